@@ -1,0 +1,2 @@
+class GapscopeError(Exception):
+    """A problem that the user can put right. The message is one line: the cause, then the remedy."""

@@ -1,0 +1,43 @@
+"""Writing output files whole or not at all, and never over a stranger's file by default."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from gapscope.errors import GapscopeError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block succeeds."""
+    try:
+        if path.is_dir():
+            raise GapscopeError(f"cannot write {path}: it is a folder. Name a file instead.")
+        if path.exists() and not path.is_file():
+            yield path  # a pipe or a device, such as /dev/stdout, must not be renamed over
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = target.with_name(f".gapscope-{os.getpid()}-{secrets.token_hex(4)}.part")
+        try:
+            yield scratch
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as problem:
+        reason = problem.strerror or problem
+        raise GapscopeError(f"cannot write {path}: {reason}. Choose another output path.") from problem
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def default_output(wanted: Path, is_ours: Callable[[Path], bool]) -> Path:
+    """`wanted`, or the first numbered name beside it that is free or that gapscope wrote itself."""
+    numbered = (wanted.with_name(f"{wanted.stem}-{n}{wanted.suffix}") if n > 1 else wanted for n in count(1))
+    return next(path for path in numbered if not os.path.lexists(path) or is_ours(path))

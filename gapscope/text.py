@@ -1,0 +1,29 @@
+"""Small helpers that turn figures and untrusted strings into display text."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a log or a host cannot drive a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def duration(ms: float) -> str:
+    size = abs(ms)
+    if size < 999.5:
+        return f"{ms:.0f} ms"
+    if size < 120_000:
+        return f"{ms / 1000:.1f} s"
+    if size < 7_200_000:
+        return f"{ms / 60_000:.1f} min"
+    return f"{ms / 3_600_000:.1f} h"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share == 0 or abs(share) >= 0.0995 else f"{share:.1%}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
