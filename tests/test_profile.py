@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+from gapscope.errors import GapscopeError
+from gapscope.profile import DeviceProfile, read_profile, write_profile
+
+PROFILE = DeviceProfile("Some GPU", 16000, 24.5, 20.0, 9.0, 4.0, 22, 5.0, 20.0, 2.5, 1.0)
+
+
+def test_a_profile_survives_the_round_trip(tmp_path):
+    write_profile(tmp_path / "card.json", PROFILE)
+    assert read_profile(tmp_path / "card.json") == PROFILE
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("gpu_name", 3),
+        ("gpu_memory_mib", 1.5),
+        ("log_domain", True),
+        ("pinned_gbps", 0),
+        ("pinned_gbps", "fast"),
+        ("pageable_gbps", float("nan")),
+        ("h_msm_ns_per_point", float("inf")),
+        ("ntt_ns_per_element", None),
+    ],
+)
+def test_a_bad_value_is_named_with_the_remedy(tmp_path, key, value):
+    path = tmp_path / "card.json"
+    write_profile(path, PROFILE)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: value}))
+    with pytest.raises(GapscopeError, match=f"{key} is not .*gapscope calibrate"):
+        read_profile(path)
+
+
+def test_keys_from_a_later_release_are_ignored(tmp_path):
+    path = tmp_path / "card.json"
+    write_profile(path, PROFILE)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"clock_mhz": 1980}))
+    assert read_profile(path) == PROFILE
