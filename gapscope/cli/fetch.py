@@ -1,0 +1,107 @@
+"""`gapscope fetch`, and the same step for commands that take a host in place of a log."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from gapscope.cli import ssh_options
+from gapscope.errors import GapscopeError
+from gapscope.remote.request import FetchResult, Request, SshOptions
+from gapscope.remote.target import is_remote, read_hosts_file
+from gapscope.text import counted, printable
+
+__all__ = ["fetch", "fetch_for_diagnosis", "is_remote"]
+
+
+def fetch(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="HOST...",
+            help="user@host, an ssh_config alias or ssh://user@host:port. Add :/path to name a file or glob.",
+            show_default=False,
+        ),
+    ] = None,
+    hosts: Annotated[
+        Path | None, typer.Option("--hosts", metavar="FILE", help="Read more hosts from a file, one a line.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="OUTPUT",
+            help="File to save (gzipped if it ends in .gz), or a folder. Default: HOST.log.gz here.",
+        ),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            "--since", metavar="TIME", help="Start at an age (2h) or a UTC time (2026-03-13T10:00)."
+        ),
+    ] = None,
+    keep_all: Annotated[bool, typer.Option("--all", help="Keep every line, not only the daemon's.")] = False,
+    unit: ssh_options.Unit = None,
+    container: ssh_options.Container = None,
+    sudo: ssh_options.Sudo = False,
+    port: ssh_options.Port = None,
+    identity: ssh_options.Identity = None,
+    jump: ssh_options.Jump = None,
+    ssh_config: ssh_options.SshConfig = None,
+    accept_new: ssh_options.AcceptNew = False,
+) -> None:
+    """Pull the daemon's log from hosts over SSH. Run it again to add only what is new."""
+    wanted = list(dict.fromkeys([*(targets or []), *(read_hosts_file(hosts) if hosts else [])]))
+    if not wanted:
+        raise GapscopeError("no host was named. Run gapscope fetch user@host, or give --hosts FILE.")
+    place = Path(output or "")
+    is_folder = place.is_dir() or hosts is not None or len(wanted) > 1 or (output or "").endswith("/")
+    if is_folder and place.exists() and not place.is_dir():
+        raise GapscopeError(f"{place} is a file, but each host gets a file of its own. Give -o a folder.")
+    request = Request(
+        ssh=SshOptions(port, tuple(identity or ()), jump, ssh_config, accept_new),
+        sudo=sudo,
+        unit=unit,
+        container=container,
+        since=since,
+        keep_all=keep_all,
+        output_file=None if is_folder else place,
+        output_folder=place if is_folder else Path(),
+    )
+    result = _run(wanted, request, sys.stdout)
+    if result.paths:
+        names = (f"./{path}" if str(path).startswith("-") else str(path) for path in result.paths)
+        print(printable(f"Next: gapscope diagnose {shlex.join(names)}"))
+    if result.failures and len(wanted) > 1:
+        raise GapscopeError(f"{len(result.failures)} of {counted(len(wanted), 'host')} failed; see above.")
+    if result.failures:
+        raise typer.Exit(1)
+
+
+def fetch_for_diagnosis(
+    targets: Sequence[str],
+    *,
+    port: int | None = None,
+    identity: Sequence[Path] | None = None,
+    jump: str | None = None,
+    ssh_config: Path | None = None,
+    sudo: bool = False,
+    accept_new: bool = False,
+    unit: str | None = None,
+    container: str | None = None,
+    folder: Path = Path(),
+) -> FetchResult:
+    """Fetch into `folder`. Progress and each failure are printed on stderr; the exit code is the caller's."""
+    ssh = SshOptions(port, tuple(identity or ()), jump, ssh_config, accept_new)
+    request = Request(ssh, sudo=sudo, unit=unit, container=container, output_folder=folder)
+    return _run(list(dict.fromkeys(targets)), request, sys.stderr)
+
+
+def _run(targets: Sequence[str], request: Request, report_to: TextIO) -> FetchResult:
+    from gapscope.remote.fleet import fetch_all
+
+    return fetch_all(targets, request, report_to)

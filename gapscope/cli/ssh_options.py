@@ -1,0 +1,30 @@
+"""The options of every command that can reach a host. All default to None, and the switches to False."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Remote hosts", show_default=False, **settings)
+
+
+Port = Annotated[int | None, _option("-p", "--port", min=1, max=65535, metavar="PORT", help="SSH port.")]
+Identity = Annotated[
+    list[Path] | None, _option("-i", "--identity", metavar="FILE", help="Private key; may be repeated.")
+]
+Jump = Annotated[
+    str | None, _option("-J", "--jump", metavar="HOSTS", help="Jump hosts: user@host:port, comma-separated.")
+]
+SshConfig = Annotated[
+    Path | None, _option("-F", "--ssh-config", metavar="FILE", help="Use this file as the ssh config.")
+]
+Sudo = Annotated[bool, _option("--sudo", help="Read the log as root, through sudo.")]
+AcceptNew = Annotated[
+    bool, _option("--accept-new", help="Trust a host key not seen before. A changed key is still refused.")
+]
+Unit = Annotated[str | None, _option("--unit", metavar="NAME", help="Read this systemd unit's journal.")]
+Container = Annotated[
+    str | None, _option("--container", metavar="NAME", help="Read this Docker container's log.")
+]

@@ -1,0 +1,81 @@
+"""What the user asked for, and what came of it."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gapscope.errors import GapscopeError
+from gapscope.hostfacts import HostFacts
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_UNIT_SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+
+
+@dataclass(frozen=True)
+class SshOptions:
+    port: int | None = None
+    identities: tuple[Path, ...] = ()
+    jump: str | None = None
+    config: Path | None = None
+    accept_new: bool = False
+
+    def __post_init__(self) -> None:
+        for identity in self.identities:
+            if not identity.is_file():
+                raise GapscopeError(f"there is no key file {identity}. Check -i.")
+        if self.config and str(self.config) != "none" and not self.config.exists():
+            raise GapscopeError(f"there is no ssh config file {self.config}. Check -F.")
+
+
+@dataclass(frozen=True)
+class Request:
+    ssh: SshOptions = field(default_factory=SshOptions)
+    sudo: bool = False
+    unit: str | None = None
+    container: str | None = None
+    since: str | None = None
+    keep_all: bool = False
+    output_file: Path | None = None
+    output_folder: Path = Path()
+
+    def __post_init__(self) -> None:
+        if self.unit is not None and self.container is not None:
+            raise GapscopeError("--unit and --container name two different logs. Give one of them.")
+        if "" in (self.unit, self.container):
+            raise GapscopeError("--unit or --container is empty. Give a name, or leave the option out.")
+        if self.since is not None:
+            since_epoch_s(self.since, now_s=0)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    path: Path
+    source: str
+    new_lines: int
+    total_lines: int
+    moved_bytes: int
+    facts: HostFacts | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FetchResult:
+    """Both in the order of the targets. Each failure is one line that starts with its host."""
+
+    paths: tuple[Path, ...]
+    failures: tuple[str, ...]
+
+
+def since_epoch_s(text: str, now_s: int) -> int:
+    """An age such as `90m` or `2 hours ago`, or an ISO date and time, in UTC unless it has an offset."""
+    age = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([a-z]+?)(?:(?<=[a-z]{3})s)?(?: ago)?", text.strip())
+    if age and age[2] in _UNIT_SECONDS:
+        return int(max(0, now_s - float(age[1]) * _UNIT_SECONDS[age[2]]))
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise GapscopeError(
+            f"--since {text!r} is not a time. Give an age (30m, 2h, 3d) or a UTC time (2026-03-13T10:00)."
+        ) from None
+    return max(0, int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
