@@ -1,0 +1,94 @@
+"""Measuring a card and its link into a device profile."""
+
+import statistics
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gapscope.profile import DeviceProfile
+from gapscope.prover import contention, machine
+from gapscope.prover.activity import Activity
+from gapscope.prover.device import Device, Stream
+from gapscope.prover.memory import Arena
+from gapscope.prover.progress import step
+from gapscope.prover.session import Session
+from gapscope.prover.settings import Recorder, Settings
+
+SETTINGS = Settings(gpu_workers=1, synthesis_workers=1, prep_threads=4)
+PARTITIONS = 5
+_UPLOAD_BYTES = 512 << 20
+_UPLOADS = 5
+_MAX_CONTENDERS = 32
+
+
+def calibrate(session: Session) -> DeviceProfile:
+    device, circuit = session.room.device, session.key.circuit
+    with TemporaryDirectory() as folder:
+        outcome = session.run(
+            SETTINGS, PARTITIONS, Path(folder, "log"), Path(folder, "activity"), Recorder.AUTO
+        )
+    kernel_ns = {phase: ns / circuit.domain for phase, ns in median_kernel_ns(outcome.activities).items()}
+    with step("Timing uploads"):
+        rates = upload_rates(device)
+    return DeviceProfile(
+        gpu_name=device.name,
+        gpu_memory_mib=device.memory_bytes >> 20,
+        log_domain=circuit.log_domain,
+        ntt_ns_per_element=round(kernel_ns["ntt"], 4),
+        h_msm_ns_per_point=round(kernel_ns["h_msm"], 4),
+        batch_add_ns_per_point=round(kernel_ns["batch_add"], 4),
+        tail_msm_ns_per_point=round(kernel_ns["tail_msm"], 4),
+        **rates,
+    )
+
+
+def upload_rates(device: Device) -> dict[str, float]:
+    """GB/s from each kind of host memory, alone and with most cores copying memory."""
+    contenders = min(max(machine.cores() - 2, 1), _MAX_CONTENDERS)
+    contenders = min(contenders, max(machine.available_bytes() // 2 // contention.BYTES_EACH, 1))
+    stream, rates = device.stream(), {}
+    with Arena(device) as memory:
+        target = memory.on_device(_UPLOAD_BYTES)
+        sources = {kind: memory.on_host(_UPLOAD_BYTES, kind == "pinned") for kind in ("pinned", "pageable")}
+        contended = memory.on_host(contenders * contention.BYTES_EACH, pinned=False)
+        for suffix, threads in (("gbps", 0), ("contended_gbps", contenders)):
+            with contention.contending(device.host, contended, threads):
+                for kind, source in sources.items():
+                    times_ns = [_upload_ns(stream, target, source) for _ in range(_UPLOADS)]
+                    rates[f"{kind}_{suffix}"] = round(_UPLOAD_BYTES / statistics.median(times_ns), 2)
+    return rates
+
+
+def _upload_ns(stream: Stream, target: int, source: int) -> int:
+    started = time.monotonic_ns()
+    stream.upload(target, source, _UPLOAD_BYTES)
+    stream.sync()
+    return time.monotonic_ns() - started
+
+
+def busy_ns(activities: Iterable[Activity]) -> int:
+    """The time in which at least one of them runs."""
+    total = reached = 0
+    for activity in sorted(activities):
+        total += max(activity.end_ns - max(activity.start_ns, reached), 0)
+        reached = max(reached, activity.end_ns)
+    return total
+
+
+def median_kernel_ns(activities: Iterable[Activity]) -> dict[str, float]:
+    """Each phase's kernel time in the median partition. The lock keeps the phases in order."""
+    phases: dict[str, list[list[Activity]]] = {"ntt": [], "h_msm": [], "batch_add": [], "tail_msm": []}
+    current = "tail_msm"
+    for kernel in sorted(activity for activity in activities if activity.kind == "kernel"):
+        family, previous = kernel.name.partition("_")[0], current
+        if family == "ntt":
+            current = "ntt"
+        elif family == "ones":
+            current = "batch_add"
+        elif family == "msm":
+            current = {"ntt": "h_msm", "batch_add": "tail_msm"}.get(current, current)
+        if current != previous:
+            phases[current].append([])
+        phases[current][-1].append(kernel)
+    return {phase: statistics.median(map(busy_ns, runs)) for phase, runs in phases.items()}

@@ -1,0 +1,136 @@
+"""Issuing multi-scalar multiplications: Pippenger's method, and the sum of the ones' points."""
+
+import ctypes
+from dataclasses import dataclass
+from itertools import accumulate
+
+from gapscope.prover.bls import G1, G2, Group, plain
+from gapscope.prover.build import HostLibrary
+from gapscope.prover.device import BLOCK_THREADS, Stream
+from gapscope.prover.memory import Memory
+
+# A result is left as (scalar, XYZZ point) pairs, and `combine` adds them up on the CPU, outside the lock.
+Terms = list[tuple[int, bytes]]
+
+_WORD = 4
+_SCHEDULE_BUCKETS = 4096  # as in native/sort.cu
+_SCATTER_DEPTH = 4  # likewise
+_ADDITIONS_PER_BUCKET = 3  # weighing a bucket takes two full additions, which cost about three mixed ones
+_REDUCTION_THREADS = 1 << 17  # enough to fill a large card a few times over
+
+
+@dataclass(frozen=True)
+class Windows:
+    """How scalars are cut into signed digits; native/digits.hpp does the cutting."""
+
+    count: int
+
+    @classmethod
+    def best_for(cls, points: int) -> "Windows":
+        return min(map(cls, range(11, 65)), key=lambda windows: windows.additions(points))
+
+    @property
+    def widths(self) -> list[int]:
+        return [256 // self.count + (window < 256 % self.count) for window in range(self.count)]
+
+    @property
+    def bucket_bits(self) -> int:
+        return self.widths[0] - 1
+
+    def additions(self, points: int) -> int:
+        return sum(points + (_ADDITIONS_PER_BUCKET << (width - 1)) for width in self.widths)
+
+    def terms(self, sums: bytes) -> Terms:
+        size = len(sums) // self.count
+        shifts = accumulate(self.widths[:-1], initial=0)
+        return [(1 << shift, sums[size * index : size * (index + 1)]) for index, shift in enumerate(shifts)]
+
+
+class Pippenger:
+    """A G1 MSM whose points arrive in chunks. Nothing waits for the device until `result`."""
+
+    def __init__(self, memory: Memory, points: int, chunk_points: int) -> None:
+        self.windows = Windows.best_for(points)
+        self._count = self.windows.count << self.windows.bucket_bits
+        # Long runs do the least work, short ones have the least latency. Only the leaves are many.
+        self._leaf_bits = min(max((self._count // _REDUCTION_THREADS).bit_length() - 1, 2), 5)
+        self._buckets = memory.on_device(self._count * G1.xyzz_bytes)
+        level_bytes = (self._count >> self._leaf_bits) * G1.xyzz_bytes
+        self._levels = [(memory.on_device(level_bytes), memory.on_device(level_bytes)) for _ in range(2)]
+        self._digits, self._entries = (
+            memory.on_device(self.windows.count * chunk_points * _WORD) for _ in range(2)
+        )
+        self._sizes, self._order, self._cursors = (
+            memory.on_device((self._count + 1) * _WORD) for _ in range(3)
+        )
+        self._window_sums = 0
+
+    def add(self, stream: Stream, points: int, scalars: int, count: int, fresh: bool) -> None:
+        """Add a chunk of points and plain scalars. `fresh` starts a new sum."""
+        windows, bits, buckets = self.windows.count, self.windows.bucket_bits, self._count
+        stream.launch("clear_words", buckets + 1, self._sizes, buckets + 1)
+        stream.launch("msm_digits", count, self._digits, self._sizes, scalars, count, windows, bits)
+        blocks = -(-buckets // _SCHEDULE_BUCKETS)
+        stream.launch_blocks("msm_schedule", blocks, self._order, self._cursors, self._sizes, buckets)
+        blocks = -(-count // (BLOCK_THREADS * _SCATTER_DEPTH))
+        stream.launch_blocks(
+            "msm_scatter", windows * blocks, self._entries, self._cursors, self._digits, count, blocks, bits
+        )
+        sorted_list = (self._entries, self._order, self._cursors, self._sizes)
+        stream.launch("msm_accumulate", buckets, self._buckets, points, *sorted_list, buckets, int(fresh))
+
+    def reduce(self, stream: Stream) -> None:
+        level, bits_left, run_bits = (self._buckets, self._buckets), self.windows.bucket_bits, self._leaf_bits
+        while bits_left:
+            bits_left -= run_bits
+            runs = self.windows.count << bits_left
+            self._levels.reverse()
+            stream.launch("msm_reduce", runs, *self._levels[0], *level, runs, run_bits)
+            level, run_bits = self._levels[0], min(2, bits_left)
+        self._window_sums = level[1]
+
+    def result(self, stream: Stream) -> Terms:
+        return self.windows.terms(stream.read(self._window_sums, self.windows.count * G1.xyzz_bytes))
+
+
+class OnesSum:
+    """The sum of the points that a bitmap picks, chunk by chunk."""
+
+    def __init__(self, memory: Memory, group: Group, chunk_points: int, multiprocessors: int) -> None:
+        self._group = group
+        blocks_each = 3 if group is G1 else 2  # what the kernels' registers allow: a single full wave
+        self._lanes = min(multiprocessors * blocks_each * BLOCK_THREADS, max(chunk_points // 8, 1))
+        self._sums = memory.on_device(self._lanes * group.xyzz_bytes)
+        self._indices = memory.on_device(chunk_points * _WORD)
+        self._listed = memory.on_device(_WORD)
+
+    def add(self, stream: Stream, points: int, bitmap: int, count: int, fresh: bool) -> None:
+        stream.launch("clear_words", 1, self._listed, 1)
+        stream.launch("ones_list", -(-count // 32), self._indices, self._listed, bitmap, count)
+        arguments = (self._sums, points, self._indices, self._listed, self._lanes, int(fresh))
+        stream.launch(f"ones_add_{self._group.name}", self._lanes, *arguments)
+
+    def reduce(self, stream: Stream) -> None:
+        count = self._lanes
+        while count > 1:
+            kept = -(-count // 3)
+            stream.launch(f"ones_fold_{self._group.name}", kept, self._sums, count, kept)
+            count = kept
+
+    def result(self, stream: Stream) -> Terms:
+        return [(1, stream.read(self._sums, self._group.xyzz_bytes))]
+
+
+def host_msm_g2(host: HostLibrary, points: int, scalars: int, count: int, threads: int) -> Terms:
+    windows = Windows.best_for(count)
+    sums = ctypes.create_string_buffer(windows.count * G2.xyzz_bytes)
+    host.call("msm_g2", sums, points, scalars, count, windows.count, windows.bucket_bits, threads)
+    return windows.terms(sums.raw)
+
+
+def combine(host: HostLibrary, group: Group, terms: Terms) -> bytes:
+    """The terms' sum, as an affine point."""
+    result = ctypes.create_string_buffer(group.affine_bytes)
+    points = b"".join(point for _, point in terms)
+    host.call(f"combine_{group.name}", result, points, plain(scalar for scalar, _ in terms), len(terms))
+    return result.raw

@@ -1,0 +1,172 @@
+// Prime fields in Montgomery form, always fully reduced, and the quadratic extension Fp2.
+#pragma once
+
+#include "constants.hpp"
+#include "limbs.hpp"
+
+// The GPU needs products inline to keep operands in registers. The host is faster with one copy of each.
+#ifdef __CUDACC__
+#define PRODUCT_INLINE INLINE
+#else
+#define PRODUCT_INLINE OUTLINE
+#endif
+
+template <class Prime>
+struct alignas(16) Field {
+    static constexpr int N = Prime::WORDS * 64 / LIMB_BITS;
+    // Whether a RowSum has room for rows of twice the modulus, besides the reduction's own.
+    static constexpr bool ROOMY = Prime::BITS + 2 <= N * LIMB_BITS;
+
+    Limb limb[N];
+
+    static INLINE Field zero() { return {}; }
+    static INLINE Field one() {
+        Field value;
+        UNROLL for (int i = 0; i < N; i++) value.limb[i] = Prime::one(i * LIMB_BITS / 64) >> i * LIMB_BITS % 64;
+        return value;
+    }
+    static INLINE Field modulus() {
+        Field value;
+        UNROLL for (int i = 0; i < N; i++)
+            value.limb[i] = Prime::modulus(i * LIMB_BITS / 64) >> i * LIMB_BITS % 64;
+        return value;
+    }
+
+    INLINE bool is_zero() const { return *this == zero(); }
+    INLINE bool operator==(const Field& other) const {
+        Limb difference = 0;
+        UNROLL for (int i = 0; i < N; i++) difference |= limb[i] ^ other.limb[i];
+        return difference == 0;
+    }
+
+    INLINE Field operator+(const Field& other) const {
+        Field sum;
+        Chain chain;
+        UNROLL for (int i = 0; i < N; i++) sum.limb[i] = chain.add(limb[i], other.limb[i]);
+        return sum.reduced();
+    }
+    INLINE Field operator-(const Field& other) const {
+        Field rest, repair = modulus();
+        Chain down, up;
+        UNROLL for (int i = 0; i < N; i++) rest.limb[i] = down.subtract(limb[i], other.limb[i]);
+        const Limb borrowed = down.subtract(0, 0);
+        UNROLL for (int i = 0; i < N; i++) repair.limb[i] &= borrowed;
+        UNROLL for (int i = 0; i < N; i++) rest.limb[i] = up.add(rest.limb[i], repair.limb[i]);
+        return rest;
+    }
+    INLINE Field operator-() const { return zero() - *this; }
+
+    PRODUCT_INLINE Field operator*(const Field& other) const {
+        return montgomery([&](RowSum<N>& sum, int i) { sum.shift_and_add_row(limb, other.limb[i]); });
+    }
+
+    // a * b + c * d, with one reduction in place of two.
+    static PRODUCT_INLINE Field dot(const Field& a, const Field& b, const Field& c, const Field& d) {
+        static_assert(ROOMY);
+        return montgomery([&](RowSum<N>& sum, int i) {
+            sum.shift_and_add_row(a.limb, b.limb[i]);
+            sum.add_row(c.limb, d.limb[i]);
+        });
+    }
+
+    INLINE Field squared() const {
+#ifdef NARROW_LIMBS
+        // Row i takes limb i once and the limbs above it doubled, so no cross product is formed twice.
+        if constexpr (ROOMY) {
+            return montgomery([&](RowSum<N>& sum, int i) {
+                Limb row[N];
+                UNROLL for (int j = 0; j < N; j++)
+                    row[j] = j <= i ? limb[j] : limb[j] << 1 | (j > i + 1 ? limb[j - 1] >> (LIMB_BITS - 1) : 0);
+                sum.shift_and_add_row(row, limb[i], i);
+            });
+        }
+#endif
+        return *this * *this;
+    }
+
+    // By Fermat's little theorem. Zero gives zero.
+    OUTLINE Field inverse() const {
+        Field two = {{2}}, exponent = -two, power = one();
+        ROLLED for (int bit = Prime::BITS - 1; bit >= 0; bit--) {
+            power = power.squared();
+            if (exponent.bit(bit)) power = power * *this;
+        }
+        return power;
+    }
+
+    // The value as an ordinary integer, out of Montgomery form.
+    INLINE Field plain() const { return *this * Field{{1}}; }
+
+    INLINE bool bit(int index) const { return limb[index / LIMB_BITS] >> index % LIMB_BITS & 1; }
+
+    // Removes and returns the lowest `count` bits, 1 to 31 of them, of a plain value.
+    INLINE u32 take_bits(u32 count) {
+        const u32 taken = u32(limb[0]) & ((1u << count) - 1);
+        UNROLL for (int i = 0; i < N; i++)
+            limb[i] = limb[i] >> count | (i + 1 < N ? limb[i + 1] << (LIMB_BITS - count) : 0);
+        return taken;
+    }
+
+  private:
+    // From below twice the modulus to below the modulus.
+    INLINE Field reduced() const {
+        Field less = modulus();
+        Chain chain;
+        UNROLL for (int i = 0; i < N; i++) less.limb[i] = chain.subtract(limb[i], less.limb[i]);
+        const Limb borrowed = chain.subtract(0, 0);
+        UNROLL for (int i = 0; i < N; i++) less.limb[i] = borrowed ? limb[i] : less.limb[i];
+        return less;
+    }
+
+    template <class AddRow>
+    static INLINE Field montgomery(AddRow add_row) {
+        const Field prime = modulus();
+        RowSum<N> sum;
+        UNROLL for (int i = 0; i < N; i++) {
+            add_row(sum, i);
+#ifdef NARROW_LIMBS
+            if constexpr (Prime::ENDS_IN_ONES_THEN_ONE) {
+                sum.cancel_lowest_by_additions(prime.limb);
+                continue;
+            }
+#endif
+            sum.add_row(prime.limb, sum.lowest() * Limb(Prime::NEGATED_INVERSE));
+        }
+        Field result;
+        sum.shift_into(result.limb);
+        return result.reduced();
+    }
+};
+
+using Fr = Field<ScalarPrime>;
+using Fp = Field<BasePrime>;
+
+// real + imaginary * u, where u^2 = -1.
+struct Fp2 {
+    Fp real, imaginary;
+
+    static INLINE Fp2 zero() { return {}; }
+    static INLINE Fp2 one() { return {Fp::one(), Fp::zero()}; }
+
+    INLINE bool is_zero() const { return real.is_zero() && imaginary.is_zero(); }
+    INLINE Fp2 operator+(const Fp2& other) const { return {real + other.real, imaginary + other.imaginary}; }
+    INLINE Fp2 operator-(const Fp2& other) const { return {real - other.real, imaginary - other.imaginary}; }
+    INLINE Fp2 operator-() const { return {-real, -imaginary}; }
+
+    OUTLINE Fp2 operator*(const Fp2& other) const {
+        const Fp2 a = *this, b = other;
+        return {Fp::dot(a.real, b.real, -a.imaginary, b.imaginary),
+                Fp::dot(a.real, b.imaginary, a.imaginary, b.real)};
+    }
+    OUTLINE Fp2 squared() const {
+        const Fp2 a = *this;
+        return {(a.real + a.imaginary) * (a.real - a.imaginary), (a.real + a.real) * a.imaginary};
+    }
+    static INLINE Fp2 dot(const Fp2& a, const Fp2& b, const Fp2& c, const Fp2& d) { return a * b + c * d; }
+
+    INLINE Fp2 inverse() const {
+        const Fp scale = Fp::dot(real, real, imaginary, imaginary).inverse();
+        return {real * scale, -(imaginary * scale)};
+    }
+    INLINE Fp2 plain() const { return {real.plain(), imaginary.plain()}; }
+};

@@ -1,0 +1,193 @@
+"""A device and a key, and timed runs on them."""
+
+import gc
+import io
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gapscope.errors import GapscopeError
+from gapscope.prover import machine
+from gapscope.prover.activity import Activity, Recording, start_recording, write_activity
+from gapscope.prover.circuit import Circuit
+from gapscope.prover.contention import contending
+from gapscope.prover.cpu import CpuDevice
+from gapscope.prover.cuda import CudaDevice, NoCudaError
+from gapscope.prover.device import Device
+from gapscope.prover.keys import ProvingKey
+from gapscope.prover.log import Log
+from gapscope.prover.memory import Arena
+from gapscope.prover.pipeline import Pipeline
+from gapscope.prover.progress import step
+from gapscope.prover.rig import Rig, Room
+from gapscope.prover.settings import MIN_LOG_DOMAIN, DeviceKind, Recorder, Settings
+from gapscope.prover.verify import Proof
+from gapscope.text import percent
+
+LOG_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    proofs: dict[int, Proof]  # by partition, all verified
+    recorder: Recorder
+    activities: list[Activity]
+    interrupted: bool
+
+
+def open_device(kind: DeviceKind) -> tuple[Device, str | None]:
+    """The device, and why it is the CPU where nobody asked for that."""
+    reason = None
+    if kind is not DeviceKind.CPU:
+        try:
+            return CudaDevice(), None
+        except NoCudaError as problem:
+            if kind is DeviceKind.CUDA:
+                raise
+            reason = str(problem)
+    return CpuDevice(), reason
+
+
+def default_log_domain(room: Room, settings: Settings) -> int:
+    """A size that fits with room to spare, and at which a default run ends within a minute."""
+    multiprocessors = room.device.multiprocessors
+    wanted = (
+        14
+        if room.device.kind == "cpu"
+        else 24
+        if multiprocessors >= 100
+        else 23
+        if multiprocessors >= 60
+        else 22
+    )
+    slots = settings.synthesis_workers + settings.gpu_workers
+    return room.largest_log_domain(wanted, settings, slots) or MIN_LOG_DOMAIN
+
+
+@contextmanager
+def driver_errors(device: Device) -> Iterator[None]:
+    try:
+        yield
+    except device.errors as problem:
+        remedy = "Check nvidia-smi for faults and for other users of the card, or lower --log-domain."
+        raise GapscopeError(f"CUDA failed: {problem}. {remedy}") from problem
+
+
+@contextmanager
+def open_session(room: Room, log_domain: int, seed: int = 0) -> Iterator["Session"]:
+    device = room.device
+    with driver_errors(device), Arena(device) as memory:
+        with step("Compiling (slow the first time only)"):
+            device.compile()
+        with step(f"Making a test key for domain 2^{log_domain}") as update:
+            key = ProvingKey(memory, Circuit(log_domain), seed)
+            key.generate(device, lambda share: update(percent(share)))
+        yield Session(room, key)
+
+
+@dataclass(frozen=True)
+class Session:
+    room: Room
+    key: ProvingKey
+
+    def run(
+        self, settings: Settings, partitions: int, log_path: Path, activity_path: Path, recorder: Recorder
+    ) -> Outcome:
+        """Prove, record and verify. Ctrl-C ends the run early, and leaves both files whole."""
+        device, circuit = self.room.device, self.key.circuit
+        sizing = self.room.sizing(circuit, settings, partitions)
+        with Arena(device) as memory:
+            with step("Allocating buffers and warming up"):
+                rig = Rig(memory, device, self.key, settings, sizing)
+                rig.bench.srs.load(rig.bench.copies)
+                Pipeline(rig, Log(io.StringIO()), 1).run(lambda done: None)
+            outcome, origin_ns = _timed_run(rig, partitions, log_path, recorder)
+        if outcome.recorder is Recorder.NONE:
+            activity_path.unlink(missing_ok=True)  # an earlier run's, which would be taken for this one's
+        else:
+            write_activity(activity_path, outcome.activities, origin_ns, circuit.vector_bytes)
+        with step("Verifying"):
+            self._verify(outcome.proofs)
+        return outcome
+
+    def _verify(self, proofs: dict[int, Proof]) -> None:
+        for partition, proof in sorted(proofs.items()):
+            if not self.key.verifying_key.accepts(proof):
+                raise GapscopeError(
+                    f"the proof of partition {partition} does not verify, so the run's timings are void. "
+                    "Test the card and the host's memory; if both are sound, report a bug in gapscope."
+                )
+
+
+def _timed_run(rig: Rig, partitions: int, log_path: Path, recorder: Recorder) -> tuple[Outcome, int]:
+    device = rig.device
+    recording: Recording | None = None
+    activities: list[Activity] = []
+    with ExitStack() as stack:
+        if isinstance(device, CudaDevice) and recorder is not Recorder.NONE:
+            recording = start_recording(device, recorder)
+            stack.callback(lambda: activities.extend(recording.stop()))
+        recorder = recording.method if recording else Recorder.NONE
+        stack.enter_context(contending(device.host, rig.contended, rig.settings.contention_threads))
+        update = stack.enter_context(step("Proving"))
+        gc.disable()  # a collection would stall whichever thread holds the GPU lock
+        stack.callback(gc.enable)
+        try:
+            with log_path.open("w", encoding="utf-8") as file:
+                log = Log(file)
+                _describe(log, rig, recorder)
+                pipeline = Pipeline(rig, log, partitions)
+                with _stopping_on_interrupt(pipeline) as interrupt:
+                    pipeline.run(lambda done: update(f"{done} of {partitions} partitions"))
+                if interrupt.is_set():
+                    log.info("cuzk_daemon", "received SIGINT, shutting down")
+                log.info("cuzk_daemon", "cuzk-daemon stopped")
+        except OSError as problem:
+            raise GapscopeError(
+                f"cannot write {log_path}: {problem.strerror}. Choose another folder."
+            ) from problem
+    return Outcome(pipeline.proofs, recorder, activities, interrupt.is_set()), log.origin_ns
+
+
+@contextmanager
+def _stopping_on_interrupt(pipeline: Pipeline) -> Iterator[threading.Event]:
+    """An exception at this point would free buffers that native threads are still using."""
+    interrupt = threading.Event()
+
+    def handle(*_: object) -> None:
+        interrupt.set()
+        pipeline.stop()
+
+    previous = signal.signal(signal.SIGINT, handle)
+    try:
+        yield interrupt
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _describe(log: Log, rig: Rig, recorder: Recorder) -> None:
+    device, settings, srs_bytes = rig.device, rig.settings, rig.key.srs.size
+    share = rig.bench.srs.resident_bytes / srs_bytes
+    log.prover(
+        version=LOG_VERSION,
+        lock=settings.lock,
+        b_g2=settings.b_g2,
+        srs={0.0: "streamed", 1.0: "resident"}.get(share, "partial"),
+        resident_share=f"{share:.4g}",
+        srs_bytes=srs_bytes,
+        upload=settings.upload,
+        device=device.kind,
+        gpu_name="_".join(device.name.split()),
+        gpu_memory_mib=device.memory_bytes >> 20,
+        activity=recorder,
+        log_domain=rig.key.circuit.log_domain,
+        gpu_workers=settings.gpu_workers,
+        synthesis_workers=settings.synthesis_workers,
+        prep_threads=settings.prep_threads,
+        b_g2_threads=settings.b_g2_threads or machine.cores(),
+        contention_threads=settings.contention_threads,
+        cores=machine.cores(),
+    )
