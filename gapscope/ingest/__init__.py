@@ -1,0 +1,1 @@
+"""Bytes to lines: find the files, undo compression and wrappers, and hand on blocks of whole lines."""

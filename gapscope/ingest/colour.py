@@ -6,7 +6,7 @@ _SPELLED_ESCAPE = r"\^\[|#033|\\+(?:033|x1[bB]|u001[bB]|u\{1b\}|e)|<0x1[bB]>|<ES
 CODE = re.compile(
     r"\x1b\[[0-9;?]{0,32}[A-Za-z]"
     rf"|(?:{_SPELLED_ESCAPE})\[[0-9;]{{0,32}}[mK]"
-    r"|\[(?:[0-3]|3[1-5])m"  # the escape itself was filtered out; only tracing's own styles are safe to assume
+    r"|\[(?:[0-3]|3[1-5])m"  # tracing's own styles, with the escape itself filtered out
 )
 
 

@@ -1,12 +1,13 @@
 """The typed tables of one host's log."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
 
 from gapscope.parse.grammar import PLACE_SCHEMA, kinds
+from gapscope.parse.texts import TextStore
 
 
 class Example(NamedTuple):
@@ -42,9 +43,10 @@ class Events:
         tables: dict[str, pl.DataFrame],
         sources: list[str],
         notes: Notes,
-        text_of: Callable[[int, int], str | None] | None = None,
+        texts: Sequence[TextStore] = (),
     ) -> None:
-        self._tables, self._text_of = tables, text_of
+        """`tables` may lack empty kinds and null columns. With `texts`, one a source, they have a `slot`."""
+        self._tables, self._texts = tables, texts
         self.sources = sources
         self.notes = notes
 
@@ -54,27 +56,44 @@ class Events:
         return list(kinds())
 
     def table(self, kind: str) -> pl.DataFrame:
-        if kind in self._tables:
-            return self._tables[kind]
-        return pl.DataFrame(schema=kinds()[kind].schema)
+        schema, stored = kinds()[kind].schema, self._tables.get(kind)
+        if stored is None:
+            return pl.DataFrame(schema=schema)
+        return stored.select(
+            name if name in stored else pl.lit(None, schema[name]).alias(name) for name in schema
+        )
 
     def frame(self) -> pl.DataFrame:
         """All the tables as one, with a `kind` column and every kind's columns."""
+        schema = {name: dtype for kind in kinds().values() for name, dtype in kind.schema.items()}
+        schema["extra"] = schema.pop("extra")
         names = pl.Enum(self.kinds)
-        tables = [self.table(kind).select(pl.lit(kind, names).alias("kind"), pl.all()) for kind in self.kinds]
-        return pl.concat(tables, how="diagonal").sort("seq").select(pl.exclude("extra"), "extra")
+        tables = [table.with_columns(kind=pl.lit(kind, names)) for kind, table in self._tables.items()]
+        wide = pl.concat(tables, how="diagonal").sort("seq")
+        return wide.select(
+            "kind", *(name if name in wide else pl.lit(None, schema[name]).alias(name) for name in schema)
+        )
 
     def locate(self, seqs: Iterable[int | None]) -> pl.DataFrame:
         """`seq`, `source` and `line` of those events that exist, once each, in the log's order."""
-        wanted = pl.Series("seq", seqs if isinstance(seqs, pl.Series) else list(seqs))
-        wanted = wanted.cast(pl.UInt32, strict=False).drop_nulls().unique().sort()
-        found = [pl.DataFrame(schema=PLACE_SCHEMA)]
-        for table in self._tables.values():
-            rows = table["seq"].search_sorted(wanted).clip(upper_bound=table.height - 1)
-            near = table.select(*PLACE_SCHEMA)[rows]
-            found.append(near.filter(near["seq"] == wanted))
-        return pl.concat(found).sort("seq")
+        return self._find(seqs, *PLACE_SCHEMA)
 
     def text(self, seqs: Iterable[int | None]) -> dict[int, str]:
-        """Those events' own text, without colour codes. Empty unless the log was read with `keep_text`."""
-        return {}
+        """Those events' own text, without prefix or colour codes. Empty unless read with `keep_text`."""
+        found = dict[int, str]()
+        if self._texts:
+            for (source,), rows in self._find(seqs, "seq", "source", "slot").group_by("source"):
+                lines = self._texts[source].lines(rows["slot"])
+                found.update((seq, lines[slot]) for seq, slot in rows.select("seq", "slot").iter_rows())
+        return found
+
+    def _find(self, seqs: Iterable[int | None], *columns: str) -> pl.DataFrame:
+        wanted = seqs if isinstance(seqs, pl.Series) else pl.Series(list(seqs), dtype=pl.Int64)
+        wanted = wanted.cast(pl.UInt32, strict=False).drop_nulls().unique().sort()
+        found = []
+        for table in self._tables.values():
+            near = table.select(columns)[
+                table["seq"].search_sorted(wanted).clip(upper_bound=table.height - 1)
+            ]
+            found.append(near.filter(near["seq"] == wanted))
+        return pl.concat(found).sort("seq")

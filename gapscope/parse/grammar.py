@@ -46,6 +46,9 @@ class Kind:
     rename: dict[str, str]
     required: frozenset[str]
 
+    def column_for(self, name_in_log: str) -> str:
+        return self.rename.get(name_in_log, name_in_log)
+
     @cached_property
     def columns(self) -> dict[str, pl.DataType]:
         """The columns that come from the line's own text."""

@@ -1,6 +1,7 @@
 """Read one line, whatever precedes it. This is the definition of what a line means."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,8 +33,9 @@ _FIELD = re.compile(
     r'(?<![^ {])([A-Za-z_][\w.]*)=(?:"((?:[^"\\]|\\.)*+)"|(.*?))(?= +[A-Za-z_][\w.]*=|$)', re.ASCII
 )
 _WHOLE = re.compile(r"(\d+)(?:ms)?|Some\((\d+)\)", re.ASCII)
-_DECIMAL = re.compile(r"-?\d{1,15}(?:\.\d+)?|NaN|-?inf", re.ASCII)
+_DECIMAL = re.compile(r"-?\d+(?:\.\d+)?|NaN|-?inf", re.ASCII)
 _LIST = re.compile(r"\[(?:\d{1,6}(?:, ?\d{1,6})*)?\]", re.ASCII)
+_QUOTED = re.compile(r'(?:[^"\\]|\\.|"")*+')
 _TRAILING = " \t\r\ufffd\x1a"
 
 
@@ -53,35 +55,34 @@ class Record:
     start: int
     values: list[Value]
     row: dict[str, object]
+    has_misfits: bool = False  # known fields whose values went to `extra`
 
 
 def read_line(line: str) -> Record | None:
     """The record that ends a line without colour codes, if it has one that can be read."""
     line = line.rstrip(_TRAILING)
-    last = None
-    for last in RECORD_START.finditer(line):  # noqa: B007
-        pass
-    if last is None:
-        return _notice(line)
-    if len(line) - last.start() > MAX_RECORD_CHARS:
-        line = line[: last.start() + MAX_RECORD_CHARS]
-        if TIMING_MARKER.search(line, last.start()):
+    start = last_start(line)
+    if start is None:
+        return _notice(line[:MAX_RECORD_CHARS])
+    if len(line) - start.start() > MAX_RECORD_CHARS:
+        line = line[: start.start() + MAX_RECORD_CHARS]
+        if TIMING_MARKER.search(line, start.start()):
             return None
-    syntax = last.lastgroup or ""
-    line = _unquoted(line, last.start())
     with suppress(ValueError, OverflowError):
-        return _READERS[syntax](line, last)
+        return _READERS[start.lastgroup or ""](_unquoted(line, start.start()), start)
     return None
 
 
+def last_start(line: str) -> re.Match[str] | None:
+    starts = deque(RECORD_START.finditer(line), maxlen=1)
+    return starts[0] if starts else None
+
+
 def _unquoted(line: str, start: int) -> str:
-    """Drop what follows a record that its prefix opened a quote or a bracket for (CSV, logfmt, rsyslog)."""
-    opening = line[max(start - 2, 0) : start]
-    if opening.endswith('"'):
-        closing = re.compile(r'(?<![\\"])"(?!")').search(line, start)
-        if closing and line[closing.start() - 1] != "=":
-            return line[: closing.start()].replace('""', '"').replace('\\"', '"').removesuffix("\\n")
-    return line.removesuffix("]") if opening == "[ " else line
+    """Undo the quotes or brackets that a prefix put a record in (CSV, logfmt, rsyslog's repeats)."""
+    if line.endswith('"', 0, start) and (quoted := _QUOTED.match(line, start)):
+        return line[:start] + quoted[0].replace('""', '"').replace('\\"', '"').removesuffix("\\n")
+    return line.removesuffix("]") if line.endswith("[ ", 0, start) else line
 
 
 def _timeline(line: str, start: re.Match[str]) -> Record | None:
@@ -143,8 +144,8 @@ def _tracing(line: str, start: re.Match[str]) -> Record | None:
         values += _with_prose_whole(kind, _fields(line, first_field.start(), len(line)))
     if kind:
         return _record(kind, line, start.start(), values, message=message)
-    if marker := TIMING_MARKER.search(line, target.end()):
-        return _unknown(line, marker.start()) if first_field else None
+    if TIMING_MARKER.search(line, target.end()):
+        return _unknown(line, start.start()) if first_field else None
     return Record(None, start.start(), values, {})
 
 
@@ -180,9 +181,9 @@ def _unknown(line: str, start: int) -> Record:
 def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: str) -> Record:
     """Raises ValueError where a value is not of its type, or a timing line lacks a field."""
     row: dict[str, object] = {name: label for name, label in labels.items() if name in kind.fields}
-    extra = []
+    extra, has_misfits = [], False
     for name, begin, end in values:
-        column, text = kind.rename.get(name, name), line[begin:end]
+        column, text = kind.column_for(name), line[begin:end]
         if column not in kind.fields:
             extra.append(f"{name}={text}")
             continue
@@ -192,11 +193,12 @@ def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: st
             if kind.marker or column == "time":
                 raise
             extra.append(f"{name}={text}")  # A daemon line still says that something happened.
+            has_misfits = True
     if any(row.get(name) is None for name in kind.required):
         raise ValueError(line)
     if extra:
         row["extra"] = " ".join(extra)
-    return Record(kind, start, values, row)
+    return Record(kind, start, values, row, has_misfits)
 
 
 def _converted(field_type: str, text: str) -> object:

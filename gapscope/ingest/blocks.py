@@ -1,0 +1,44 @@
+"""A run of whole lines, the unit in which a log is read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indexes = NDArray[np.intp]
+
+
+@dataclass
+class Block:
+    """`data` is UTF-8, perhaps with bad bytes, and ends in a newline. One NUL stands for a hole of them."""
+
+    data: bytes
+    first_number: int = 1
+    own_numbers: Indexes | None = None  # where a wrapper's lines and the log's are not one to one
+
+    @cached_property
+    def ends(self) -> Indexes:
+        """The position of each line's newline."""
+        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord("\n"))
+
+    @cached_property
+    def starts(self) -> Indexes:
+        return np.concatenate(([0], self.ends[:-1] + 1))[: len(self)]
+
+    @cached_property
+    def numbers(self) -> Indexes:
+        """Each line's number in its file, from 1."""
+        if self.own_numbers is not None:
+            return self.own_numbers
+        return np.arange(self.first_number, self.first_number + len(self))
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def lines(self, rows: Indexes) -> list[bytes]:
+        data = self.data
+        return [
+            data[start:end]
+            for start, end in zip(self.starts[rows].tolist(), self.ends[rows].tolist(), strict=True)
+        ]

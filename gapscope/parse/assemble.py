@@ -1,0 +1,142 @@
+"""Make one host's log from its files."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import polars as pl
+
+from gapscope.errors import GapscopeError
+from gapscope.ingest.limits import MAX_LINES
+from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_rank
+from gapscope.ingest.source import NotALogError, Source
+from gapscope.parse.events import Events, Notes
+from gapscope.parse.lines import TIMING_MARKER, last_start, read_line
+from gapscope.parse.notes import warnings_about
+from gapscope.parse.part import Part, combined, frame_of
+from gapscope.parse.reader import MAX_EXAMPLES, read_part, too_many_lines
+from gapscope.parse.refusals import EmptyLogError, no_log_in
+from gapscope.parse.rotation import forwards, in_order, without_repeats
+from gapscope.parse.streams import joined
+from gapscope.parse.stretch import Stretch, chained, twins
+
+OnProgress = Callable[[int, int | None], None]
+# Fewer shared events than this could be two small pieces of a log that has both streams.
+_MIN_TWINS = 5
+
+
+def read_events(
+    paths: Sequence[Path], *, keep_text: bool = False, on_progress: OnProgress | None = None
+) -> Events:
+    """Read one host's log from files, folders or `-` for standard input.
+
+    Rotated files are put in order by what they hold, and stdout and stderr saved apart are joined.
+    `on_progress` gets the bytes read and their total, which is None for a pipe.
+    """
+    parts, left_out = _read_parts(paths, keep_text, on_progress)
+    if sum(part.lines_read for part in parts) > MAX_LINES:
+        raise too_many_lines()
+    if len(parts) > 1 and any(part.loose_end for part in parts):
+        _mend_junctions(parts)
+    pieces, streams_joined = _ordered_pieces(parts)
+    log = chained(pieces)
+    hosts = set[str]().union(*(part.hosts for part in parts))
+    notes = Notes(
+        lines_read=sum(part.lines_read for part in parts),
+        torn_repaired=sum(part.torn_repaired for part in parts),
+        unreadable=sum(part.unreadable for part in parts),
+        examples=[example for part in parts for example in part.examples][:MAX_EXAMPLES],
+        streams_joined=streams_joined,
+        host=next(iter(hosts)) if len(hosts) == 1 else None,
+        warnings=left_out + warnings_about(parts, pieces, log),
+    )
+    texts = [part.texts for part in parts if part.texts]
+    return Events(log.tables, [part.name for part in parts], notes, texts)
+
+
+def _read_parts(
+    paths: Sequence[Path], keep_text: bool, on_progress: OnProgress | None
+) -> tuple[list[Part], list[str]]:
+    """The files that are logs, and a warning for each named file that is none."""
+    files = sorted(expand(paths), key=lambda found: rotation_rank(found.path))
+    done, total = 0, _total_bytes(files)
+
+    def on_read(count: int) -> None:
+        nonlocal done
+        done += count
+        if on_progress:
+            on_progress(done, total)
+
+    parts, refusals = list[Part](), list[NotALogError]()
+    for file in files:
+        source = Source(file.path, on_read)
+        try:
+            parts.append(read_part(source, source.blocks(), keep_text=keep_text))
+        except NotALogError as refusal:
+            if file.folder is None or len(files) == 1 or source.damage:
+                refusals.append(refusal)
+    telling = [refusal for refusal in refusals if not isinstance(refusal, EmptyLogError)]
+    if not parts:
+        if not paths:
+            raise GapscopeError("No log was given. Give a cuzk log, a folder of logs, or - for a pipe.")
+        raise next(iter(telling + refusals), no_log_in(name_of(paths[0])))
+    return parts, [f"A file was left out: {refusal}" for refusal in telling]
+
+
+def _total_bytes(files: list[Found]) -> int | None:
+    if any(file.path == STDIN or not file.path.is_file() for file in files):
+        return None
+    return sum(file.path.stat().st_size for file in files)
+
+
+def _stretch(source: int, part: Part) -> Stretch:
+    tables = {}
+    for name, table in part.tables.items():
+        placed = table.with_columns(seq="slot", source=pl.lit(source, pl.UInt16))
+        tables[name] = placed if part.texts else placed.drop("slot")
+    return forwards(Stretch(tables))
+
+
+def _ordered_pieces(parts: list[Part]) -> tuple[list[Stretch], bool]:
+    """The log's stretches in order, and whether one of them is two streams joined."""
+    stretches = [_stretch(source, part) for source, part in enumerate(parts)]
+    outs = [stretch for stretch in stretches if stretch.has_stdout and not stretch.has_stderr]
+    errs = [stretch for stretch in stretches if stretch.has_stderr and not stretch.has_stdout]
+    others = [stretch for stretch in stretches if stretch not in outs + errs]
+    if outs and errs:
+        out, err = (chained(without_repeats(in_order(stream))) for stream in (outs, errs))
+        if not any(other.has_stdout for other in others) or twins(out, err).height >= _MIN_TWINS:
+            return without_repeats(in_order([*others, joined(out, err)])), True
+    return without_repeats(in_order(stretches)), False
+
+
+def _mend_junctions(parts: list[Part]) -> None:
+    """Finish the lines that begin in one file and end in the next."""
+    part_of = {_stretch(source, part): part for source, part in enumerate(parts)}
+    ordered = [part_of[stretch] for stretch in in_order(list(part_of))]
+    for before, after in pairwise(ordered):
+        _mend(before, after)
+
+
+def _mend(before: Part, after: Part) -> None:
+    tear = before.loose_end
+    if tear is None:
+        return
+    cut_text, first = tear.text, next(iter(after.opening), "")
+    is_tear = not tear.is_whole_line
+    for line in after.opening if is_tear else [first]:
+        if "TIMELINE," in line or (not is_tear and last_start(line)):
+            break
+        whole = tear.completed_by(line)
+        if whole and whole.kind:
+            before.forget(2 * tear.index, 2 * tear.index + tear.is_whole_line)
+            row = frame_of(whole.kind, [{"slot": 2 * tear.index, "line": tear.number, **whole.row}])
+            old = before.tables.get(whole.kind.name)
+            before.tables[whole.kind.name] = row if old is None else combined([old, row], "slot")
+            if before.texts:
+                before.texts.mended[2 * tear.index] = tear.text[whole.start :]
+            if TIMING_MARKER.search(cut_text) and not read_line(cut_text):
+                before.uncount(tear.number)
+            if TIMING_MARKER.search(line):
+                after.uncount(1)
+            return

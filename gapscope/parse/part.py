@@ -1,0 +1,60 @@
+"""One file's events, before they take their place in the host's log."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from gapscope.parse.events import Example
+from gapscope.parse.grammar import Kind
+from gapscope.parse.tears import Tear
+from gapscope.parse.texts import TextStore
+
+Tables = dict[str, pl.DataFrame]
+
+PLACES: dict[str, pl.DataType] = {"slot": pl.UInt32(), "line": pl.UInt32()}
+
+
+@dataclass
+class Part:
+    """Each table is sorted by `slot`, has rows, and may lack columns that would be all null.
+
+    The line at index i has two slots: 2i + 1 for the record that ends it, and 2i for what comes before
+    that record, which is a torn TIMELINE line or a hole.
+    """
+
+    name: str
+    tables: Tables = field(default_factory=dict)
+    lines_read: int = 0
+    torn_repaired: int = 0
+    unreadable: int = 0
+    examples: list[Example] = field(default_factory=list)
+    blobs: int = 0  # lines that journalctl withheld
+    hosts: set[str] = field(default_factory=set)
+    damage: str | None = None
+    texts: TextStore | None = None
+    opening: list[str] = field(default_factory=list)  # may hold the end of the file before's last line
+    loose_end: Tear | None = None
+
+    def forget(self, first_slot: int, last_slot: int) -> None:
+        is_other = ~pl.col("slot").is_between(first_slot, last_slot)
+        near = [name for name, table in self.tables.items() if table["slot"][-1] >= first_slot]
+        for name in near:
+            self.tables[name] = self.tables[name].filter(is_other)
+            if self.tables[name].is_empty():
+                del self.tables[name]
+
+    def uncount(self, line_number: int) -> None:
+        """A line that was counted as unreadable has been mended after all."""
+        self.unreadable = max(self.unreadable - 1, 0)
+        self.examples = [example for example in self.examples if example.line != line_number]
+
+
+def frame_of(kind: Kind, rows: list[dict[str, object]]) -> pl.DataFrame:
+    present = set[str]().union(*rows)
+    schema = {name: dtype for name, dtype in (PLACES | kind.columns).items() if name in present}
+    return pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema=schema)
+
+
+def combined(frames: list[pl.DataFrame], order: str) -> pl.DataFrame:
+    frame = pl.concat(frames, how="diagonal", rechunk=True)
+    return frame if frame[order].is_sorted() else frame.sort(order)

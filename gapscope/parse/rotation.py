@@ -1,0 +1,119 @@
+"""Put rotated files in order by what they hold, and drop the lines that two of them share."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import permutations
+
+import numpy as np
+import polars as pl
+
+from gapscope.parse.grammar import kinds
+from gapscope.parse.stretch import INVERSION_MS, Stretch
+
+_MIN_STEPS = 10
+
+
+def forwards(stretch: Stretch) -> Stretch:
+    """Turn a log round if it has its newest line first, as from `journalctl -r`."""
+    clock, edges = ("offset_ms", stretch.offsets) if stretch.offsets else ("time", stretch.times)
+    if not edges or edges[0] <= edges[1]:  # type: ignore[operator]
+        return stretch
+    steps = np.diff(stretch.column(clock)[clock].to_physical().to_numpy())
+    if (steps < 0).sum() < _MIN_STEPS * max((steps > 0).sum(), 1):
+        return stretch
+    turned = (stretch.end - 1 - pl.col("seq")).cast(pl.UInt32).alias("seq")
+    return Stretch({name: table.reverse().with_columns(turned) for name, table in stretch.tables.items()})
+
+
+def in_order(stretches: Sequence[Stretch]) -> list[Stretch]:
+    """By time where they have one, else by whose offsets carry on from whose, else as given."""
+    after, before = dict[Stretch, Stretch](), dict[Stretch, Stretch]()
+
+    def chain_from(first: Stretch) -> list[Stretch]:
+        chain = [first]
+        while chain[-1] in after:
+            chain.append(after[chain[-1]])
+        return chain
+
+    pairs = [(a, b) for a, b in permutations(stretches, 2) if not (a.times and b.times)]
+    links = [(distance, a, b) for a, b in pairs if (distance := _distance(a, b))]
+    for _, a, b in sorted(links, key=lambda link: link[0]):
+        if a not in after and b not in before and chain_from(b)[-1] is not a:
+            after[a], before[b] = b, a
+    chains = [chain_from(first) for first in stretches if first not in before]
+    # One without a time of its own stays beside its neighbour in the chain.
+    keyed = []
+    for chain in chains:
+        time = next((stretch.times[0] for stretch in chain if stretch.times), datetime.max)
+        for stretch in chain:
+            time = stretch.times[0] if stretch.times else time
+            keyed.append((time, stretch))
+    return [stretch for _, stretch in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def _distance(a: Stretch, b: Stretch) -> tuple[bool, int] | None:
+    """How far b is from carrying on where a ends; None if it cannot."""
+    if not a.offsets or not b.offsets or b.begins_a_run:
+        return None
+    gap_ms, shares_a_job = b.offsets[0] - a.offsets[1], b.first_job in a.jobs
+    if b.offsets < a.offsets and b.offsets[0] <= a.offsets[0] <= a.offsets[1]:
+        return None
+    if gap_ms < -INVERSION_MS and not (shares_a_job and b.offsets[0] >= a.offsets[0]):
+        return None
+    return not shares_a_job, abs(gap_ms)
+
+
+def without_repeats(ordered: Sequence[Stretch]) -> list[Stretch]:
+    """Where a stretch begins by repeating the end of the one before, keep those lines once."""
+    kept = list(ordered[:1])
+    for stretch in ordered[1:]:
+        shared = overlap(kept[-1], stretch) if _may_overlap(kept[-1], stretch) else None
+        if shared is None:
+            kept.append(stretch)
+        elif shared[1]:
+            kept[-1:] = [kept[-1].between(0, shared[0]), stretch]
+    return [stretch for stretch in kept if stretch.tables]
+
+
+def _may_overlap(a: Stretch, b: Stretch) -> bool:
+    if a.times and b.times and (b.times[0] - a.times[1]).total_seconds() <= 0:
+        return True
+    return bool(
+        a.offsets and b.offsets and b.offsets[0] <= a.offsets[1] + INVERSION_MS and b.first_job in a.jobs
+    )
+
+
+def overlap(a: Stretch, b: Stretch) -> tuple[int, bool] | None:
+    """If b repeats a from some `seq` on: that `seq`, and whether b goes at least as far as a."""
+    ours, theirs = _fingerprints(a), _fingerprints(b)
+    our_marks, their_marks = ours["mark"].to_numpy(), theirs["mark"].to_numpy()
+    # Only a line with a clock is the same line twice rather than a like one.
+    anchor = theirs["has_clock"].arg_max()
+    if anchor is None or not theirs["has_clock"][anchor]:
+        return None
+    for place in np.flatnonzero(our_marks == their_marks[anchor])[:8].tolist():
+        lead = min(place, anchor)
+        ours_on, theirs_on = our_marks[place - lead :], their_marks[anchor - lead :]
+        # The last line of a copy taken while the daemon wrote may be cut short.
+        count = min(len(ours_on), len(theirs_on)) - 1
+        if np.array_equal(ours_on[:count], theirs_on[:count]):
+            return ours["seq"][place - lead], len(theirs_on) >= len(ours_on)
+    return None
+
+
+def _fingerprints(stretch: Stretch) -> pl.DataFrame:
+    frames = []
+    for name, table in stretch.tables.items():
+        columns = kinds()[name].columns
+        values = [
+            pl.col(column) if column in table else pl.lit(None, dtype).alias(column)
+            for column, dtype in columns.items()
+        ]
+        frames.append(
+            table.select("seq", *values, pl.lit(name).alias("kind")).select(
+                "seq",
+                mark=pl.struct(pl.exclude("seq")).hash(),
+                has_clock=pl.lit("time" in columns or "offset_ms" in columns),
+            )
+        )
+    return pl.concat(frames).sort("seq")

@@ -1,0 +1,42 @@
+"""Put torn TIMELINE lines back together.
+
+A TIMELINE line is nine writes, and another thread's whole line can land between any two:
+
+    TIMELINE,511CUZK_TIMING: prep_msm_ms=2
+    ,GPU_START,porep-1000-7,worker=1,partition=3
+
+The intruder is read like any record with a prefix. This module collects the pieces around it.
+"""
+
+import re
+from dataclasses import dataclass
+
+from gapscope.parse.lines import MAX_RECORD_CHARS, RECORD_START, Record, read_line
+
+# How many lines the rest of a torn line may lie behind its start.
+REACH_LINES = 64
+
+
+@dataclass
+class Tear:
+    """A line that still lacks its end. `index` and `number` are those of the line where it began."""
+
+    index: int
+    number: int
+    text: str
+    prefix: re.Pattern[str]
+    is_whole_line: bool = False  # cut off by the end of its file, not by an intruder
+
+    def completed_by(self, line: str) -> Record | None:
+        """The whole record, if this line ends it. A piece that precedes another intruder is kept."""
+        prefix = self.prefix.match(line)
+        if not prefix or len(self.text) > MAX_RECORD_CHARS:
+            return None
+        if intruder := RECORD_START.search(line):
+            self.text += line[prefix.end() : intruder.start()]
+            return None
+        piece = line[prefix.end() :].rstrip("\r")
+        record = read_line(self.text + piece) if piece else None
+        if record:
+            self.text += piece
+        return record
