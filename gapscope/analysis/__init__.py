@@ -1,0 +1,5 @@
+"""calls -> spans -> causes."""
+
+from gapscope.analysis.result import Analysis, Evidence, analyse
+
+__all__ = ["Analysis", "Evidence", "analyse"]

@@ -1,0 +1,208 @@
+"""The estimate: how a measured phase splits into kernels, uploads and host work.
+
+A circuit's kernel time is the same on every call, so it is read off the run's fastest calls. Whatever a
+phase takes beyond it is upload or host work.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gapscope.analysis.hardware import Hardware, Parameters
+from gapscope.arrays import Columns, Floats, first_known, known, or_zero, quantile
+from gapscope.stitch.circuits import BATCH_ADD_BYTES_PER_CONSTRAINT, G1_BYTES, VECTOR_BYTES_PER_CONSTRAINT
+
+FLOOR_QUANTILE = 0.1
+_LINK_BOUND_SHARE = 0.85  # of a phase, above which its stream hides its kernels
+_NEGLIGIBLE_OVERLAP = 0.25
+_PRODUCTION_CONSTRAINTS = 130e6  # assumed where nothing at all tells the size
+
+
+class Split(NamedTuple):
+    """Per call. The rest of the phase is host work."""
+
+    compute: Floats
+    h2d_vectors: Floats
+    h2d_points: Floats
+
+
+@dataclass(frozen=True)
+class Floors:
+    """The fastest that one circuit's phases ran, in ms; NaN where the log has no such line."""
+
+    constraints: float
+    link_gbps: float
+    msm_invoke: float
+    last_ntts: float  # coset_intt_sync after a pageable upload, when only kernels are left
+    pinned_ntt_msm_h: float
+    pageable_ntt_msm_h: float
+    tail_msm: float
+
+    @property
+    def domain(self) -> float:
+        return float(2 ** math.ceil(math.log2(self.constraints)))
+
+    def at_size(self, pair: tuple[float, float]) -> float:
+        """A power law through the values at 2^24 and 2^27."""
+        return float(pair[0] * (pair[1] / pair[0]) ** ((math.log2(self.domain) - 24) / 3))
+
+    def pinned_upload_ms(self, size_bytes: float) -> float:
+        return size_bytes / self.link_gbps / 1e6
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Kernel time for one circuit, in ms."""
+
+    ntt: float
+    h_msm: float
+    batch_add: float
+    tail_msm: float
+    h_msm_is_link_bound: bool
+
+
+def find_floors(calls: Columns, hardware: Hardware, model: Parameters) -> Floors:
+    """`calls` are of one circuit on one GPU, and have `b_g2_overlap`: the share of the tail beside a b_g2."""
+
+    def floor(values_ms: Floats) -> float:
+        return quantile(values_ms / calls["circuits"], FLOOR_QUANTILE)
+
+    # The batch additions wait for their points on any card, so they show the link's real rate.
+    batch_ms = floor(calls["batch_add_ms"])
+    stream_ms = max(batch_ms - model.batch_add_host_ms / 2, batch_ms / 2, 0.1) if batch_ms >= 0 else math.nan
+    constraints, link_gbps = quantile(calls["constraints"], 0.5), hardware.link_gbps or model.link_gbps
+    if math.isnan(constraints):
+        by_link = stream_ms * link_gbps * 1e6 / BATCH_ADD_BYTES_PER_CONSTRAINT
+        constraints = _PRODUCTION_CONSTRAINTS if math.isnan(by_link) else by_link
+    elif not math.isnan(stream_ms):
+        link_gbps = constraints * BATCH_ADD_BYTES_PER_CONSTRAINT / stream_ms / 1e6
+    pinned, pageable = (np.where(calls["pinned"] == state, 0, np.nan) for state in (1, 0))
+    overlap = or_zero(calls["b_g2_overlap"])
+    tail_ms = floor(np.where(overlap < _NEGLIGIBLE_OVERLAP, calls["tail_msm_ms"], np.nan))
+    if np.mean(overlap < _NEGLIGIBLE_OVERLAP) < FLOOR_QUANTILE:
+        tail_ms = floor(calls["tail_msm_ms"] / (1 + (model.tail_slowdown - 1) * overlap))
+    return Floors(
+        constraints=max(constraints, 2),
+        link_gbps=link_gbps,
+        msm_invoke=floor(calls["msm_invoke_ms"]),
+        last_ntts=floor(calls["coset_intt_sync_ms"] + pageable) + 0.5,
+        pinned_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pinned),
+        pageable_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pageable),
+        tail_msm=tail_ms,
+    )
+
+
+def pageable_upload_ms(floors: Floors, hardware: Hardware, model: Parameters) -> float:
+    """The fastest that a/b/c can come from pageable memory: staged by the driver, then sent."""
+    size_bytes = floors.constraints * VECTOR_BYTES_PER_CONSTRAINT
+    if hardware.profile:
+        return size_bytes / hardware.profile.pageable_gbps / 1e6
+    return size_bytes / model.staging_gbps / 1e6 + floors.pinned_upload_ms(size_bytes)
+
+
+def assume_pinning(calls: Columns, floors: Floors, hardware: Hardware, model: Parameters) -> Floats:
+    """Where no line says, a phase too short to hold a pageable upload and its kernels must be pinned."""
+    least_ms = pageable_upload_ms(floors, hardware, model) + 0.3 * _by_card_rate_ms(floors, model)
+    return first_known(calls["pinned"], (calls["ntt_msm_h_ms"] / calls["circuits"] < least_ms) * 1.0)
+
+
+def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kernels:
+    ntt_ratio = floors.at_size(model.ntt_to_h_msm)
+    msm_ms, hidden = _h_msm_on_device_ms(floors, hardware, model)
+    link_bound = floors.pinned_upload_ms(floors.domain * G1_BYTES) > _LINK_BOUND_SHARE * msm_ms and not hidden
+    h_msm_ms = model.h_msm_kernel_share * msm_ms
+    if link_bound:
+        h_msm_ms = min(
+            h_msm_ms, min(0.75 * h_msm_ms, _by_card_rate_ms(floors, model)) * model.hidden_h_msm_scale
+        )
+    else:
+        h_msm_ms *= model.hidden_h_msm_scale if hidden else model.h_msm_scale
+
+    ntt_ms = ntt_ratio * h_msm_ms * model.small_kernels_scale
+    timed_ntt_ms = floors.last_ntts / model.last_ntts_share
+    if 0.5 < timed_ntt_ms / max(ntt_ratio * h_msm_ms, 1e-9) < 2:
+        ntt_ms = timed_ntt_ms * model.small_kernels_scale**0.3
+    return Kernels(
+        ntt=ntt_ms,
+        h_msm=h_msm_ms,
+        batch_add=floors.at_size(model.batch_add_to_h_msm) * h_msm_ms * model.small_kernels_scale,
+        tail_msm=model.tail_kernel_share * floors.tail_msm * model.small_kernels_scale,
+        h_msm_is_link_bound=link_bound,
+    )
+
+
+def _by_card_rate_ms(floors: Floors, model: Parameters) -> float:
+    return floors.at_size(model.h_msm_ns_per_point) * floors.domain / 1e6
+
+
+def _h_msm_on_device_ms(floors: Floors, hardware: Hardware, model: Parameters) -> tuple[float, bool]:
+    """msm_invoke without the host's part, and whether a pageable upload of unknown rate hides it."""
+    if not math.isnan(floors.msm_invoke):
+        return max(floors.msm_invoke - model.h_msm_host_ms, 0.5 * floors.msm_invoke), False
+    # ntt_msm_h_ms = upload + the NTTs that follow it + H MSM + host work
+    with_last_ntts = 1 + model.last_ntts_share * floors.at_size(model.ntt_to_h_msm)
+    if not math.isnan(floors.pinned_ntt_msm_h):
+        upload_ms = floors.pinned_upload_ms(floors.constraints * VECTOR_BYTES_PER_CONSTRAINT)
+        rest_ms = floors.pinned_ntt_msm_h - upload_ms - model.h_msm_host_ms
+        return max(rest_ms, 0.3 * floors.pinned_ntt_msm_h) / with_last_ntts, False
+    by_card_ms = _by_card_rate_ms(floors, model)
+    if math.isnan(floors.pageable_ntt_msm_h):
+        return by_card_ms, True
+    rest_ms = floors.pageable_ntt_msm_h - pageable_upload_ms(floors, hardware, model)
+    by_rest_ms = (rest_ms - model.h_msm_host_ms - model.allocation_ms) / with_last_ntts
+    by_rest_ms = min(max(by_rest_ms, by_card_ms / 3), 2 * by_card_ms)
+    blended_ms = by_rest_ms ** (1 - model.card_rate_weight) * by_card_ms**model.card_rate_weight
+    return min(blended_ms, 0.75 * floors.pageable_ntt_msm_h / with_last_ntts), True
+
+
+def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Parameters) -> Floats:
+    """Without CUZK_NTT_H: how much of ntt_msm_h_ms is the H MSM. Its excess is upload only if pageable."""
+    stream_ms = floors.pinned_upload_ms(floors.domain * G1_BYTES)
+    host_ms = model.h_msm_host_ms + model.allocation_ms
+    pageable_ms = (
+        max(kernels.h_msm / model.h_msm_kernel_share, stream_ms * kernels.h_msm_is_link_bound) + host_ms
+    )
+    vectors_ms = floors.pinned_upload_ms(floors.constraints * VECTOR_BYTES_PER_CONSTRAINT)
+    upload_ntt_ms = max(vectors_ms + model.last_ntts_share * kernels.ntt, vectors_ms / 3 + kernels.ntt)
+    whole_ms, circuits = calls["ntt_msm_h_ms"], calls["circuits"]
+    msm_ms = np.where(calls["pinned"] == 1, whole_ms - upload_ntt_ms * circuits, pageable_ms * circuits)
+    return np.clip(np.round(msm_ms), 0, whole_ms)
+
+
+def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Parameters) -> dict[str, Split]:
+    """`phases` holds the durations of upload_ntt, h_msm, batch_add and tail_msm."""
+    circuits, nothing = calls["circuits"], np.zeros(len(calls["circuits"]))
+    ntt_phase_ms, msm_phase_ms = phases["upload_ntt"], phases["h_msm"]
+
+    msm_ms = np.minimum(kernels.h_msm * circuits, msm_phase_ms)
+    # Without CUZK_NTT_H the border between the two phases is itself an estimate, and moves with the kernels.
+    undivided = ~known(calls["msm_invoke_ms"])
+    overflow_ms = np.where(undivided, kernels.h_msm * circuits - msm_ms, 0)
+    ntt_ms = np.minimum(kernels.ntt * circuits + overflow_ms, ntt_phase_ms)
+    between_copies = np.where(calls["pinned"] == 1, 0, model.pageable_host_share * model.host_scale)
+    vectors_ms = (ntt_phase_ms - ntt_ms) * (1 - between_copies)
+
+    spare_ms = msm_phase_ms - msm_ms
+    host_ms = np.minimum(
+        (model.h_msm_host_ms + model.allocation_ms * undivided) * model.host_scale * circuits, spare_ms
+    )
+    first_points_ms = np.minimum((1 - model.h_msm_kernel_share) * 1.25 * msm_ms / model.host_scale, spare_ms)
+    points_ms = spare_ms - host_ms if kernels.h_msm_is_link_bound else first_points_ms
+    hidden_upload_ms = np.where(
+        undivided & (calls["pinned"] != 1), np.maximum(spare_ms - points_ms - host_ms, 0), 0
+    )
+
+    batch_ms = np.minimum(kernels.batch_add * circuits, phases["batch_add"])
+    waiting_ms = phases["batch_add"] - batch_ms
+    batch_host_ms = np.minimum(model.batch_add_host_ms * circuits, 0.4 * waiting_ms) * model.host_scale
+
+    tail_ms = np.minimum(kernels.tail_msm * circuits, phases["tail_msm"])
+    tail_upload_ms = (phases["tail_msm"] - tail_ms) * model.tail_upload_share / model.host_scale
+    return {
+        "upload_ntt": Split(ntt_ms, vectors_ms, nothing),
+        "h_msm": Split(msm_ms, hidden_upload_ms, points_ms),
+        "batch_add": Split(batch_ms, nothing, np.maximum(waiting_ms - batch_host_ms, 0)),
+        "tail_msm": Split(or_zero(tail_ms), nothing, or_zero(tail_upload_ms)),
+    }

@@ -1,0 +1,72 @@
+"""Splitting a log into runs: one start of the daemon each."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gapscope.arrays import Floats, floats
+from gapscope.parse import Events
+
+TIMELINE_KINDS = ("synth_start", "synth_end", "gpu_queue", "gpu_pickup", "gpu_start", "gpu_end")
+_START_KINDS = ("daemon_start", "engine_start", "prover_settings")
+_WORK_KINDS = (*TIMELINE_KINDS, "ntt_h", "ntt_msm_h", "tail_msm", "hot_path", "prove_returned", "failure")
+# Offsets are read before they are printed, so a stalled thread can print an old one.
+_MAX_INVERSION_MS = 60_000
+_MIN_RESET_MS = 500
+
+
+class RunLog:
+    """The events of one run."""
+
+    def __init__(self, events: Events, first_seq: int, end_seq: int) -> None:
+        self.events = events
+        self._bounds = pl.Series([first_seq, end_seq], dtype=pl.UInt32)
+        self._tables: dict[str, pl.DataFrame] = {}
+
+    def table(self, kind: str) -> pl.DataFrame:
+        if kind not in self._tables:
+            whole = self.events.table(kind)
+            first, end = whole["seq"].search_sorted(self._bounds, side="left")
+            self._tables[kind] = whole.slice(first, end - first)
+        return self._tables[kind]
+
+    def has(self, *kinds: str) -> bool:
+        return any(len(self.table(kind)) for kind in kinds)
+
+    def numbers(self, kind: str, name: str) -> Floats:
+        return floats(self.table(kind), name)
+
+    def last(self, kind: str, name: str) -> Any:
+        """The last value logged for a field, or None."""
+        values = self.table(kind)[name].drop_nulls()
+        return values[-1] if len(values) else None
+
+
+def split_runs(events: Events) -> list[RunLog]:
+    """Starts with no work between them, such as a crash loop's, count with the run that follows."""
+    work = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in _WORK_KINDS]))
+    starts = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in _START_KINDS]))
+    cuts = np.sort(np.concatenate([starts, _unannounced_restarts(events, starts)])).astype(np.int64)
+    work_before, first_cut = np.unique(np.searchsorted(work, cuts), return_index=True)
+    bounds = [0, *cuts[first_cut[work_before > 0]].tolist(), 2**32 - 1]
+    return [RunLog(events, bounds[n], bounds[n + 1]) for n in range(len(bounds) - 1)]
+
+
+def _unannounced_restarts(events: Events, starts: Floats) -> Floats:
+    """Where TIMELINE's offset falls back for good with no start-up line, as in a log of stderr alone."""
+    seq, offset_ms = (
+        np.concatenate([events.table(kind)[name].to_numpy() for kind in TIMELINE_KINDS])
+        for name in ("seq", "offset_ms")
+    )
+    order = np.argsort(seq, kind="stable")
+    seq, offset_ms = seq[order], offset_ms[order]
+    restarts = []
+    for after in np.flatnonzero(np.diff(offset_ms) < -_MIN_RESET_MS) + 1:
+        # Medians, so that one late or damaged line on either side is no restart.
+        was_ms = np.median(offset_ms[max(after - 3, 0) : after])
+        now_ms = np.median(offset_ms[after : after + 3])
+        reset = was_ms - now_ms > min(_MAX_INVERSION_MS, max(was_ms / 2, _MIN_RESET_MS))
+        if reset and np.searchsorted(starts, seq[after - 1]) == np.searchsorted(starts, seq[after]):
+            restarts.append(seq[after])
+    return np.array(restarts, dtype=np.float64)
