@@ -21,7 +21,7 @@ def fetch(
     targets: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="HOST...",
+            metavar="HOST",
             help="user@host, an ssh_config alias or ssh://user@host:port. Add :/path to name a file or glob.",
             show_default=False,
         ),

@@ -56,7 +56,6 @@ class Fetched:
     total_lines: int
     moved_bytes: int
     facts: HostFacts | None
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,228 @@
+# What gapscope runs on a host. It arrives on the standard input of sh, so nothing is installed, and it
+# only reads. POSIX sh, with options that both GNU and BusyBox tools have.
+
+LC_ALL=C TZ=UTC0 SYSTEMD_COLORS=0 PATH=$PATH:/usr/local/bin:/usr/bin:/bin
+export LC_ALL TZ SYSTEMD_COLORS PATH
+unset GZIP GREP_OPTIONS OMP_NUM_THREADS OMP_THREAD_LIMIT
+
+WINDOW=4096 # bytes in a checksum
+
+# reply MARK FUNCTION ARGUMENT...: prints its output, MARK, the end of its stderr, its status, MARK
+reply() {
+    mark=$1
+    shift
+    { said=$({ ("$@" 3>&-) 2>&1 >&3; printf '\n%s' "$?"; } | tail -c 1000); } 3>&1 </dev/null
+    printf '%s%s%s' "$mark" "$said" "$mark"
+}
+
+# sh reports only the last status of a pipeline, so the earlier stages report their own.
+stage() { "$@" || echo gapscope-stage-failed >&2; }
+has() { command -v "$1" >/dev/null 2>&1; }
+briefly() { if has timeout; then timeout 15 "$@"; else "$@"; fi; }
+matching() { grep -a -E -e "$1" || [ $? -eq 1 ]; }
+
+hello() {
+    date +%s
+    for tool in dd grep gzip head md5sum stat tail tr wc; do has "$tool" || echo "$tool"; done
+}
+
+# printf is built in, so the password shows in no process list.
+try_sudo() { printf '%s\n' "$1" | sudo -k -S sh -c : 2>/dev/null; }
+
+facts() {
+    echo "cpus, $(nproc)"
+    grep MemTotal: /proc/meminfo
+    briefly nvidia-smi --query-gpu="$1" --format=csv,noheader,nounits
+    true
+}
+
+# Files
+
+unpacker() {
+    case $1 in
+    *.gz) echo gzip ;;
+    *.xz) echo xz ;;
+    *.zst) echo zstd ;;
+    *.bz2) echo bzip2 ;;
+    esac
+}
+
+unpack() { "$(unpacker "$1")" -dc <"$1"; }
+unpacked_size() { stage unpack "$1" | wc -c; }
+
+# part FILE START COUNT
+part() {
+    if [ -n "$(unpacker "$1")" ]; then
+        unpack "$1" 2>/dev/null | tail -c +"$(($2 + 1))" | head -c "$3"
+    else
+        { dd bs=1 skip="$2" count=0 2>/dev/null && head -c "$3"; } <"$1"
+    fi
+}
+
+# before FILE END MOST: the bytes that lead up to END
+before() { if [ "$2" -gt "$3" ]; then part "$1" "$(($2 - $3))" "$3"; else part "$1" 0 "$2"; fi; }
+sum_before() { before "$1" "$2" "$WINDOW" | md5sum | tr -d ' -'; }
+
+sums_before() {
+    file=$1
+    shift
+    for end; do sum_before "$file" "$end"; done
+}
+
+# describe ROLE FILE: role, path, and "size inode mtime checksum" or why it is unreadable; NUL after each
+describe() {
+    [ -e "$2" ] || return 0
+    if [ ! -f "$2" ]; then
+        about=special
+    elif [ ! -r "$2" ]; then
+        about=forbidden
+    else
+        about=$(stat -L -c '%s %i %Y' "$2") || return 0
+        end=${about%% *}
+        if [ "$end" -gt "$WINDOW" ] || [ -n "$(unpacker "$2")" ]; then end=$WINDOW; fi
+        about="$about $(sum_before "$2" "$end")"
+    fi
+    printf '%s\000' "$1" "$2" "$about"
+}
+
+with_rotations() {
+    printf '%s\000' named "$1" absent
+    describe named "$1"
+    for file in "$1"[._-][0-9]* "$1".old* "$1".gz "$1".xz "$1".zst "$1".bz2; do describe near "$file"; done
+}
+
+# list_files PATTERN INODE...: the matches, what may be their rotations, and those inodes in the same folder
+list_files() {
+    pattern=$1 folder=${1%/*} IFS=
+    shift
+    if [ -e "$pattern" ]; then
+        with_rotations "$pattern"
+    else
+        # Unquoted and with no IFS, the pattern is globbed, but never split or run.
+        for name in $pattern; do with_rotations "$name"; done
+    fi
+    for inode; do
+        find "$folder/" -maxdepth 1 -inum "$inode" | while read -r file; do describe near "$file"; done
+    done
+    while [ -n "$folder" ] && [ ! -e "$folder" ]; do folder=${folder%/*}; done
+    if [ -d "$folder" ] && [ ! -x "$folder" ]; then printf '%s\000' named "$folder" forbidden; fi
+}
+
+# line_end FILE NEAR: where the last whole line before NEAR ends, and the checksum there
+line_end() {
+    loose=$({ before "$1" "$2" 65536 | tr '\000' '\n'; echo; } | tail -n 1 | wc -c)
+    if [ "$loose" -gt 65536 ]; then end=$2; else end=$(($2 - loose + 1)); fi
+    echo "$end"
+    sum_before "$1" "$end"
+}
+
+# A daemon that writes on after truncation leaves a hole of NULs, which grep would hold as one line.
+starts_with_hole() { [ "$(part "$1" "$2" 1 | tr -d '\000' | wc -c)" -eq 0 ]; }
+
+# kept FILE START END PATTERN
+kept() {
+    if starts_with_hole "$1" "$2"; then
+        stage part "$1" "$2" "$(($3 - $2))" | tr -d '\000' | stage matching "$4"
+    else
+        stage part "$1" "$2" "$(($3 - $2))" | stage matching "$4"
+    fi
+}
+
+# opening FILE START END PATTERN COUNT
+opening() { kept "$@" 2>/dev/null | head -c "$5" | gzip -1; }
+
+# send_checked FILE START END PATTERN INODE [OFFSET CHECKSUM]...: status 75 if it is another file by now
+send_checked() {
+    file=$1
+    kept "$@" | gzip -1 || return
+    [ "$(stat -L -c %i "$file")" = "$5" ] || return 75
+    [ -n "$(unpacker "$file")" ] || [ "$(stat -L -c %s "$file")" -ge "$3" ] || return 75
+    shift 5
+    while [ $# -gt 0 ]; do
+        [ "$(sum_before "$file" "$1")" = "$2" ] || return 75
+        shift 2
+    done
+}
+
+# offset_of_time FILE SIZE ISO_TIME: where the daemon's lines reach that time; -1 if none has a time
+offset_of_time() {
+    part "$1" 0 "$2" | tr '\000' '\n' | awk -v since="$3" '
+        /cuzk_/ && match($0, /[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]T[0-9:]+\.[0-9]+Z/) {
+            timed = 1
+            if (substr($0, RSTART, 19) >= since) exit
+        }
+        { offset += length($0) + 1 }
+        END { printf "%.0f\n", timed ? offset : -1 }'
+}
+
+# holds FILE PATTERN: prints yes if a line matches
+holds() {
+    if [ -n "$(unpacker "$1")" ]; then unpack "$1"; else cat "$1"; fi | tr -d '\000' |
+        if grep -a -q -E -e "$2"; then echo yes; fi
+}
+
+# The journal and Docker
+
+# journal UNIT OPTION...
+journal() {
+    unit=$1
+    shift
+    journalctl --unit="$unit" --no-pager --quiet --all --utc --output=short-iso-precise "$@"
+}
+
+# container NAME OPTION...: its stderr is half of the log, so a complaint from Docker is asked for apart
+container() {
+    name=$1
+    shift
+    docker logs --timestamps "$@" -- "$name" 2>&1 || { docker logs --tail 0 -- "$name" >&2; false; }
+}
+
+# send_stream PATTERN journal|container NAME OPTION...
+send_stream() {
+    pattern=$1
+    shift
+    stage "$@" | stage matching "$pattern" | gzip -1
+}
+
+last_journal_line() { journal "$2" --lines=2000 | matching "$1" | tail -n 1; }
+
+# containers PATTERN: the name and the last matching line of each that has one
+containers() {
+    has docker || return 0
+    names=$(briefly docker ps --all --last 30 --format '{{.Names}}') || return
+    for name in $names; do
+        line=$(briefly docker logs --timestamps --tail 2000 -- "$name" 2>&1 | matching "$1" | tail -n 1)
+        [ -z "$line" ] || printf '%s %s\n' "$name" "$line"
+    done
+}
+
+# Processes
+
+# outputs NAME_PATTERN: for stdout and stderr of each such process, kind, link, target and cgroup, NUL after each
+outputs() {
+    for comm in $(grep -l -x -E -e "$1" /proc/[0-9]*/comm 2>/dev/null); do
+        process=${comm%/comm}
+        for link in "$process/fd/1" "$process/fd/2"; do
+            link=$(behind_tee "$link")
+            target=$(readlink "$link")
+            [ -f "$link" ] && kind=file || kind=other
+            if [ ! "$link" -ef "$target" ] && [ "$link" -ef "$process/root$target" ]; then
+                target=$process/root$target # inside a container
+            fi
+            printf '%s\000' "$kind" "$link" "$target" "$(cat "$process/cgroup")"
+        done
+    done
+}
+
+# behind_tee LINK: the first file of a tee that reads this pipe, or else the link itself
+behind_tee() {
+    if [ -p "$1" ]; then
+        for comm in $(grep -l -x tee /proc/[0-9]*/comm 2>/dev/null); do
+            if [ "$(readlink "${comm%/comm}/fd/0")" = "$(readlink "$1")" ]; then
+                echo "${comm%/comm}/fd/3"
+                return
+            fi
+        done
+    fi
+    echo "$1"
+}

@@ -1,0 +1,94 @@
+"""Runs gapscope as a user would, with an ssh config and a known_hosts of its own."""
+
+import os
+import pty
+import select
+import subprocess
+import sys
+from dataclasses import dataclass
+from unittest import mock
+
+from gapscope.cli import main
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+class Client:
+    def __init__(self, folder, capsys):
+        self._capsys = capsys
+        self.folder = folder
+        self.config, self.known_hosts = folder / "config", folder / "known hosts"
+        self.config.write_text("")
+        self.known_hosts.write_text("")
+
+    def add(self, server, alias="rig", is_known=True):
+        self.config.write_text(self.config.read_text() + server.ssh_config(alias, self.known_hosts))
+        if is_known:
+            self.known_hosts.write_text(self.known_hosts.read_text() + server.known_hosts_line + "\n")
+
+    def set(self, *settings, host="rig"):
+        """ssh takes the first value that it finds, so these go on top."""
+        self.config.write_text("\n ".join([f"Host {host}", *settings]) + "\n" + self.config.read_text())
+
+    def drop(self, setting):
+        lines = self.config.read_text().splitlines(keepends=True)
+        self.config.write_text("".join(line for line in lines if setting not in line))
+
+    def run(self, command, *arguments):
+        words = ["gapscope", command, *map(str, arguments)]
+        with mock.patch.object(sys, "argv", words):
+            try:
+                main()
+                code = 0
+            except SystemExit as stop:
+                code = stop.code
+        return Outcome(code, *self._capsys.readouterr())
+
+    def fetch(self, *arguments):
+        return self.run("fetch", "-F", self.config, *arguments)
+
+    def fetches(self, *arguments):
+        outcome = self.fetch(*arguments)
+        assert outcome.code == 0, outcome.err
+        return outcome
+
+    def fails(self, *arguments):
+        outcome = self.fetch(*arguments)
+        assert outcome.code == 1, outcome
+        assert "unexpected" not in outcome.err
+        return outcome.err
+
+    def spawn(self, *arguments, **settings):
+        words = [sys.executable, "-m", "gapscope", "fetch", "-F", self.config, *map(str, arguments)]
+        return subprocess.Popen(words, start_new_session=True, **settings)
+
+    def on_terminal(self, *arguments, dialogue):
+        """Answer each (prompt, reply) in turn. `out` is all that the terminal showed."""
+        ours, theirs = pty.openpty()
+        process = self.spawn(*arguments, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        shown, answered_at, waiting = b"", 0, list(dialogue)
+        try:
+            while select.select([ours], [], [], 60)[0] and (text := _read(ours)):
+                shown += text
+                if waiting and waiting[0][0].encode() in shown[answered_at:]:
+                    os.write(ours, waiting.pop(0)[1].encode() + b"\n")
+                    answered_at = len(shown)
+            code = process.wait(timeout=5)
+        finally:
+            process.kill()
+            os.close(ours)
+        assert not waiting, shown
+        return Outcome(code, shown.decode(), "")
+
+
+def _read(terminal):
+    try:
+        return os.read(terminal, 1 << 16)
+    except OSError:  # how Linux says that the other side has closed
+        return b""

@@ -1,0 +1,100 @@
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+
+from gapscope.remote import discover
+from tests.remote.logs import NOISE, daemon_lines, saved
+from tests.remote.sshd import AS_ACCOUNT, GID, UID
+from tests.remote.stand_ins import START_S, add_to_container, add_to_journal
+
+
+@pytest.fixture
+def run_daemon(rig, cleanup):
+    """Starts an idle process under the daemon's name, with these redirections, as the server's account."""
+
+    def run_daemon(redirections):
+        shutil.copy("/bin/sh", rig.bin / discover.PROCESS_NAMES)
+        command = f"{rig.bin / discover.PROCESS_NAMES} -c ': >started; read never' {redirections}"
+        for log in rig.home.glob("*.log"):
+            os.chown(log, UID, GID)
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", command],
+            cwd=rig.home,
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+            **AS_ACCOUNT,
+        )
+        cleanup.enter_context(process)
+        cleanup.callback(os.killpg, process.pid, signal.SIGTERM)
+        while not (rig.home / "started").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+
+    return run_daemon
+
+
+def test_a_usual_file_that_holds_daemon_lines(rig, client):
+    rig.write("usual/cuzk-daemon.log.1", daemon_lines(0, 9))
+    rig.write("usual/cuzk-daemon.log", b"")
+    rig.write("usual/entrypoint.log", NOISE)
+    outcome = client.fetches("rig")
+    assert "rig: took usual/cuzk-daemon.log" in outcome.out
+    assert outcome.out.endswith("Next: gapscope diagnose rig.log.gz\n")
+    assert saved("rig.log.gz") == daemon_lines(0, 9)
+
+
+def test_the_log_written_last_wins_and_the_others_are_named(rig, client):
+    os.utime(rig.write("usual/cuzk-daemon.log", daemon_lines(0, 9)), (START_S - 60, START_S - 60))
+    in_journal = add_to_journal(rig, daemon_lines(10, 19))
+    outcome = client.fetches("rig")
+    assert "took the journal of cuzk" in outcome.out
+    assert "also found usual/cuzk-daemon.log" in outcome.err
+    in_container = add_to_container(rig, daemon_lines(20, 29), START_S + 60)
+    add_to_container(rig, NOISE, START_S + 120, name="database")
+    assert "took the container prover" in client.fetches("rig").out
+    assert (saved("rig.log.gz"), saved("rig-2.log.gz")) == (in_journal, in_container)
+
+
+@pytest.mark.parametrize("redirections", [">>cuzk.log 2>&1", "2>&1 | tee -a cuzk.log"])
+def test_a_running_daemons_output_wins(rig, client, run_daemon, redirections):
+    run_daemon(redirections)
+    rig.write("usual/cuzk-daemon.log", daemon_lines(500, 509))
+    assert f"took {rig.home}/cuzk.log\n" in client.fetches("rig").out
+    assert saved("rig.log.gz") == daemon_lines(0, 100)
+
+
+@pytest.mark.parametrize("is_deleted", [False, True], ids=["rotated", "deleted"])
+def test_a_daemon_is_followed_when_its_file_loses_its_name(rig, client, run_daemon, is_deleted):
+    run_daemon(">>cuzk.log 2>&1")
+    client.fetches("rig")
+    log = rig.append("cuzk.log", daemon_lines(100, 110))
+    log.unlink() if is_deleted else log.rename(f"{log}.1")
+    client.fetches("rig")
+    assert saved("rig.log.gz") == daemon_lines(0, 110)
+
+
+def test_stdout_and_stderr_in_two_files(rig, client, run_daemon):
+    tracing = b"2026-03-13T10:00:00.000001Z  INFO cuzk_daemon: cuzk-daemon starting\n"
+    os.utime(rig.write("out.log", tracing), (1000, 1000))
+    run_daemon(">>out.log 2>>cuzk.log")
+    assert "start it with 2>&1" in client.fetches("rig").err
+    assert saved("rig.log.gz") == tracing + daemon_lines(0, 100)
+
+
+def test_nothing_found_says_where_it_looked_and_what_was_in_the_way(rig, client, run_daemon):
+    run_daemon(">/dev/null 2>&1")
+    rig.write("usual/entrypoint.log", daemon_lines(0, 9)).chmod(0)
+    rig.stand_in("docker", "echo 'permission denied while trying to connect' >&2; exit 1")
+    error = client.fails("rig")
+    for words in (
+        "usual/cuzk-daemon.log",
+        "writes to /dev/null",
+        "may not read",
+        "may not ask Docker",
+        "--sudo",
+    ):
+        assert words in error

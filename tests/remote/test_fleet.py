@@ -1,0 +1,109 @@
+"""The command as a whole: several hosts, what it prints, and what it saves beside a log."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gapscope.cli.fetch import fetch_for_diagnosis
+from gapscope.hostfacts import GpuFacts, facts_beside
+from gapscope.remote import facts
+from tests.remote.logs import daemon_lines, names_in, saved
+from tests.remote.stand_ins import NVIDIA_SMI
+
+
+def test_one_hosts_failure_does_not_stop_the_others(start, client):
+    start(alias="a")
+    start(alias="b", is_known=False)
+    start(alias="c").write("cuzk.log", daemon_lines(5, 9))
+    Path("hosts").write_text("# the farm\nb:cuzk.log\n\nc:cuzk.log  # new\nme:hunter2@a\na:cuzk.log\n")
+    outcome = client.fetch("a:cuzk.log", "--hosts", "hosts", "-o", "my logs")
+    assert outcome.code == 1
+    assert (saved("my logs/a-cuzk.log.gz"), saved("my logs/c-cuzk.log.gz")) == (
+        daemon_lines(0, 100),
+        daemon_lines(5, 9),
+    )
+    assert outcome.out.endswith("Next: gapscope diagnose 'my logs/a-cuzk.log.gz' 'my logs/c-cuzk.log.gz'\n")
+    assert "gapscope: b: the host key" in outcome.err
+    assert "2 of 4 hosts failed" in outcome.err
+    assert "hunter2" not in outcome.err
+
+
+def test_hosts_run_side_by_side_with_progress(start, client):
+    """Each host's nvidia-smi answers only once the other's has started."""
+    a, b = start(alias="a"), start(alias="b")
+    for server, other in ((a, b), (b, a)):
+        server.stand_in(
+            "nvidia-smi",
+            f"touch ~/here; until [ -e {other.home}/here ]; do sleep 0.01; done; sleep 0.5{NVIDIA_SMI}",
+        )
+    outcome = client.on_terminal("a:cuzk.log", "b:cuzk.log", dialogue=[])
+    assert outcome.out.count("RTX 4090") == 2
+    assert "0 of 2 hosts done" in outcome.out
+
+
+def test_facts_are_saved_beside_the_log(rig, client):
+    rig.stand_in("nvidia-smi", NVIDIA_SMI)
+    assert "1 x NVIDIA GeForce RTX 4090 (PCIe 4 x8)" in client.fetches("rig:cuzk.log").out
+    found = facts_beside(Path("rig-cuzk.log.gz"))
+    assert found.host == "rig"
+    assert found.gpus == (
+        GpuFacts(0, "NVIDIA GeForce RTX 4090", 24564, 4, 1, 16, 8),
+        GpuFacts(1, "GRID A100, 40C", 40960),
+    )
+    assert found.cpu_count == len(os.sched_getaffinity(0))
+    assert found.ram_gib == pytest.approx(
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, abs=0.1
+    )
+
+
+def test_a_host_without_nvidia_smi(rig, client):
+    assert "no GPU seen" in client.fetches("rig:cuzk.log").out
+    assert facts_beside(Path("rig-cuzk.log.gz")).gpus == ()
+
+
+def test_a_hung_nvidia_smi_does_not_cost_the_log(rig, client, monkeypatch):
+    monkeypatch.setattr(facts, "_PATIENCE_S", 0.5)
+    rig.stand_in("nvidia-smi", "sleep 2")
+    assert "the log is saved, but not the facts" in client.fetches("rig:cuzk.log").err
+    assert saved("rig-cuzk.log.gz") == daemon_lines(0, 100)
+
+
+def test_text_from_a_host_cannot_drive_the_terminal(rig, client):
+    rig.stand_in("nvidia-smi", r"printf '0, \033[2JCard, 1, 1, 1, 1, 1\n'")
+    assert r"\x1b[2JCard" in client.fetches("rig:cuzk.log").out
+
+
+def test_fetch_for_diagnosis_keeps_stdout_clear(rig, client, capsys):
+    result = fetch_for_diagnosis(["rig:cuzk.log", "rig:absent"], ssh_config=client.config)
+    assert result.paths == (Path("rig-cuzk.log.gz"),)
+    assert [failure.partition(" on the host")[0] for failure in result.failures] == [
+        "rig: there is no absent"
+    ]
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no host was named"),
+        (["--hosts", "absent"], "cannot read absent"),
+        (["--hosts", os.devnull], "lists no host"),
+        (["rig", "--since", "teatime"], "is not a time"),
+        (["rig", "--unit=a", "--container=b"], "two different logs"),
+        (["rig:/a.log", "--unit=a"], "two different logs"),
+        (["rig:a", "rig:b", "-o", os.devnull], "Give -o a folder"),
+        (["--", "-oProxyCommand=touch made"], "is not a host name"),
+    ],
+)
+def test_bad_arguments(rig, client, arguments, message):
+    assert message in client.fails(*arguments)
+    assert "Connection from" not in rig.log
+    assert names_in(".") == []
+
+
+def test_the_command_line_starts_without_paramiko():
+    check = "import sys, gapscope.cli.fetch; sys.exit('paramiko' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

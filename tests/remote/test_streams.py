@@ -1,0 +1,74 @@
+import pytest
+
+from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
+from tests.remote.stand_ins import START_S, add_to_container, add_to_journal
+
+both = pytest.mark.parametrize(
+    ("add", "option"),
+    [(add_to_journal, "--unit=cuzk"), (add_to_container, "--container=prover")],
+    ids=["journal", "docker"],
+)
+
+
+def pull(client, *options):
+    client.fetches("rig", "-o", "out.log.gz", *options)
+    return saved("out.log.gz")
+
+
+@both
+def test_each_line_comes_once_though_many_share_a_time(rig, client, add, option):
+    expected = add(rig, daemon_lines(0, 50), lambda number: START_S + number // 10)
+    add(rig, NOISE, START_S + 4)
+    assert pull(client, option) == expected
+    assert pull(client, option) == expected
+    expected += add(rig, daemon_lines(49, 60), START_S + 4)  # the first is the twin of a saved line
+    expected += add(rig, daemon_lines(60, 61), START_S + 3)
+    assert pull(client, option) == expected
+    expected += add(rig, daemon_lines(61, 70), START_S + 60)
+    assert pull(client, option) == expected
+    assert pull(client, option) == expected
+
+
+def test_the_journal_survives_a_clock_set_back(rig, client):
+    expected = add_to_journal(rig, daemon_lines(0, 5))
+    pull(client, "--unit=cuzk")
+    expected += add_to_journal(rig, b"Suppressed 12 messages from cuzk.service\n", START_S - 3600)
+    assert pull(client, "--unit=cuzk") == expected
+
+
+@both
+def test_since_and_all(rig, client, add, option):
+    add(rig, daemon_lines(0, 5), START_S - 1)
+    expected = add(rig, daemon_lines(5, 9) + NOISE)
+    for _ in range(2):
+        assert pull(client, option, "--all", "--since", "2026-03-13 10:00") == expected
+
+
+@both
+def test_an_interrupted_fetch_resumes(rig, client, relay, add, option):
+    expected = add(rig, incompressible_lines(8_000_000), lambda number: START_S + number // 50)
+    relay.limit_bytes = 4_000_000
+    assert "dropped" in client.fails("rig", "-o", "out.log.gz", option)
+    relay.downloaded_bytes, relay.limit_bytes = 0, None
+    assert pull(client, option) == expected
+    assert relay.downloaded_bytes < 3_000_000
+
+
+@pytest.mark.parametrize("name", ["a b", "$(touch made)", "-f", "'\""])
+def test_odd_names_stay_text(rig, client, name):
+    for option, expected in (
+        ("unit", add_to_journal(rig, daemon_lines(0, 5), unit=name)),
+        ("container", add_to_container(rig, daemon_lines(5, 9), name=name)),
+    ):
+        client.fetches("rig", f"--{option}={name}", "-o", option)
+        assert saved(option) == expected
+    assert not (rig.home / "made").exists()
+
+
+def test_a_wrong_name_is_explained(rig, client):
+    assert "journalctl: not found" in client.fails("rig", "--unit=cuzk")
+    add_to_journal(rig, daemon_lines(0, 5))
+    add_to_container(rig, daemon_lines(0, 5))
+    assert "Check the unit, or add --sudo" in client.fails("rig", "--unit=other")
+    assert "No such container: other" in client.fails("rig", "--container=other", "--all")
+    assert names_in(".") == []
