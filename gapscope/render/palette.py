@@ -1,0 +1,58 @@
+"""The colours of every chart. They stay apart under the three kinds of colour blindness, light or dark."""
+
+from typing import NamedTuple
+
+
+class Colour(NamedTuple):
+    light: str
+    dark: str
+
+
+# Each is the CSS variable --NAME, and the class .c-NAME sets --c to it.
+CAUSE_COLOURS = {
+    "compute": Colour("#1e73be", "#4792e8"),
+    "h2d_vectors": Colour("#c84b2b", "#e6684e"),
+    "h2d_points": Colour("#f7d039", "#f7d06b"),
+    "barrier_wait": Colour("#87193c", "#b33073"),
+    "cpu_msm": Colour("#de85c7", "#ff9fd4"),
+    "lock_overhead": Colour("#3eaa8b", "#3ec492"),
+    "handoff": Colour("#b1a92a", "#a6aa1b"),
+    "starved": Colour("#482692", "#774bdb"),
+    "no_work": Colour("#c8c8c9", "#3f4247"),
+    "unattributed": Colour("#566769", "#899ca5"),
+}
+PAGE_COLOURS = {
+    "paper": Colour("#ffffff", "#15181d"),
+    "panel": Colour("#f5f6f8", "#1d2128"),
+    "rule": Colour("#e0e3e8", "#30353e"),
+    "muted": Colour("#5b6470", "#9ca5b1"),
+    "ink": Colour("#1a1f26", "#e7eaee"),
+    "link": Colour("#1660a5", "#7db7f7"),
+}
+COLOURS = {**CAUSE_COLOURS, "tail_msm": Colour("#8dcfff", "#9ee3ff"), **PAGE_COLOURS}
+
+# A phase borrows the colour of the cause that fills it, or that it becomes when the GPU waits for it.
+PHASE_COLOURS = {
+    "before_lock": "handoff",
+    "lock_wait": "no_work",
+    "lock_setup": "lock_overhead",
+    "upload_ntt": "h2d_vectors",
+    "h_msm": "compute",
+    "barrier": "barrier_wait",
+    "batch_add": "h2d_points",
+    "tail_msm": "tail_msm",
+    "unknown": "unattributed",
+    "lock_rest": "lock_overhead",
+    "after_lock": "cpu_msm",
+    "synthesis": "starved",
+    "queue": "handoff",
+    "prep": "barrier_wait",
+    "b_g2": "cpu_msm",
+}
+
+
+def palette_css() -> str:
+    light = "".join(f"--{name}:{colour.light};" for name, colour in COLOURS.items())
+    dark = "".join(f"--{name}:{colour.dark};" for name, colour in COLOURS.items())
+    classes = "".join(f".c-{name}{{--c:var(--{name})}}" for name in COLOURS)
+    return f":root{{{light}}}@media screen and (prefers-color-scheme:dark){{:root{{{dark}}}}}{classes}"
