@@ -41,9 +41,14 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
         status.step = "looking for the log"
         source = source or discover(shell, status.notes.append)
         status.step = f"reading {source.label}"
-        host = Target(target.host, port=None if config.port == 22 else config.port).address
         path = request.output_file or request.output_folder / default_name(target, request)
-        origin = Origin(host, source.label, request.since, request.keep_all)
+        origin = Origin(
+            target.host,
+            transport.get_remote_server_key().fingerprint,
+            source.label,
+            request.since,
+            request.keep_all,
+        )
         with open_copy(path, origin, may_rename=not request.output_file) as copy:
             transfer = Transfer(
                 shell=shell,

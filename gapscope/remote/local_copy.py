@@ -34,7 +34,8 @@ _claiming = threading.Lock()
 class Origin:
     """A copy is added to only by a fetch that asks for the same lines."""
 
-    host: str
+    host: str = field(compare=False)  # the key tells machines apart; one machine has many names
+    host_key: str
     source: str
     since: str | None
     keep_all: bool
@@ -205,7 +206,7 @@ class LocalCopy:
                 fcntl.flock(work, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 work.close()
-                is_same_log = self._read_record().get("origin", asdict(self._origin)) == asdict(self._origin)
+                is_same_log = _origin_in(self._read_record()) in (None, self._origin)
                 error = GapscopeError if is_same_log else _Taken
                 raise error(
                     f"another fetch is writing {self.path}. Wait for it, or choose another -o."
@@ -223,12 +224,11 @@ class LocalCopy:
         """The checkpoints of the log and of the working copy, each only if its file bears it out."""
         has_log = self.path.is_file() and self.path.stat().st_size > 0
         record = self._read_record()
-        if record.get("origin") != asdict(self._origin):
+        if (held := _origin_in(record)) != self._origin:
             if has_log:
-                held = Origin(**record["origin"]) if record else "something that has no fetch record"
-                raise _Taken(
-                    f"{self.path} holds {held}, not {self._origin}. Choose another -o, or delete it."
-                )
+                what = str(held or "something that has no fetch record")
+                what += " as it was under another host key" * (what == str(self._origin))
+                raise _Taken(f"{self.path} already holds {what}. Choose another -o, or delete it.")
             return None, None
         saved, partial = (Checkpoint(**record[key]) if record[key] else None for key in ("saved", "partial"))
         of_log = next(
@@ -252,6 +252,10 @@ class LocalCopy:
         parts = {"origin": self._origin, "saved": self._saved, "partial": self._partial}
         record = {key: part and asdict(part) for key, part in parts.items()}
         write_versioned(self._record_path, FORMAT, VERSION, {**record, "crc": _crc_of(record)})
+
+
+def _origin_in(record: dict[str, Any]) -> Origin | None:
+    return Origin(**record["origin"]) if record else None
 
 
 def _crc_of(record: dict[str, Any]) -> int:

@@ -19,6 +19,8 @@ from gapscope.errors import GapscopeError
 from gapscope.remote.ssh_config import HostConfig
 from gapscope.remote.user import User
 
+Word = str | bytes | int
+
 _WINDOW_BYTES = 8 << 20  # bounds what waits in memory, and fills a long link
 _START_PATIENCE_S = 45
 _PATIENCE_S = 1800  # a search of a huge log may print nothing for a long time
@@ -52,13 +54,14 @@ class Shell:
             raise GapscopeError(f"the host has no {', '.join(missing)}. Install that, or {_COPY_BY_HAND}.")
         self.now_s = int(now)
 
-    def ask(self, function: str, *arguments: str | int, patience_s: int = _PATIENCE_S) -> bytes:
+    def ask(self, function: str, *arguments: Word, patience_s: int = _PATIENCE_S) -> bytes:
         return b"".join(self.stream(function, *arguments, patience_s=patience_s))
 
-    def stream(self, function: str, *arguments: str | int, patience_s: int = _PATIENCE_S) -> Iterator[bytes]:
+    def stream(self, function: str, *arguments: Word, patience_s: int = _PATIENCE_S) -> Iterator[bytes]:
         """A function's output as it comes. It must be read to the end, which is where a failure is raised."""
         mark = secrets.token_hex(16)
-        self._send(os.fsencode(shlex.join(["reply", mark, function, *map(str, arguments)])) + b"\n")
+        words = (str(word) if isinstance(word, int) else os.fsdecode(word) for word in arguments)
+        self._send(os.fsencode(shlex.join(["reply", mark, function, *words])) + b"\n")
         try:
             yield from self._read_up_to(mark.encode(), patience_s)
             trailer = b"".join(self._read_up_to(mark.encode(), patience_s))

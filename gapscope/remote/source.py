@@ -12,7 +12,7 @@ from gapscope.remote.shell import Shell
 class Transfer:
     shell: Shell
     copy: LocalCopy
-    pattern: str
+    pattern: bytes
     since_s: int | None
     note: Callable[[str], None]
     report_share: Callable[[float], None]

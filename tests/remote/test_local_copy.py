@@ -68,7 +68,9 @@ def test_the_working_copy_of_an_interrupted_fetch_may_be_deleted(client, relay, 
 @pytest.mark.parametrize("fatal_write", range(1, 5))
 def test_a_crash_at_any_write_of_the_record_repeats_and_loses_nothing(tmp_path, monkeypatch, fatal_write):
     def fetch(last):
-        with open_copy(tmp_path / "out.log", Origin("rig", "log", None, False), may_rename=False) as copy:
+        with open_copy(
+            tmp_path / "out.log", Origin("rig", "key", "log", None, False), may_rename=False
+        ) as copy:
             copy.add_text(daemon_lines(copy.position.get("line", 0), last))
             copy.checkpoint({"line": last})
             copy.publish(b"TIMELINE,unfinished\n")
@@ -110,6 +112,15 @@ def test_a_copy_is_not_mixed_with_other_lines(rig, client):
     with Path("out.log.gz").open("ab") as log:
         log.write(b"a note of mine")
     assert "was changed after it was fetched" in client.fails(*FETCH)
+
+
+def test_another_machine_under_the_same_name_gets_its_own_copy(start, client):
+    for last in (5, 9):
+        client.config.write_text("")
+        start().write("cuzk.log", daemon_lines(0, last))
+        client.fetches("rig:cuzk.log")
+    assert (saved("rig-cuzk.log.gz"), saved("rig-cuzk-2.log.gz")) == (daemon_lines(0, 5), daemon_lines(0, 9))
+    assert "another host key" in client.fails("rig:cuzk.log", "-o", "rig-cuzk.log.gz")
 
 
 def test_a_damaged_record_is_not_believed(rig, client):

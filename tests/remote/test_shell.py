@@ -29,25 +29,8 @@ def test_any_login_shell_with_a_script_that_prints(start, client, need, name):
 
 def test_a_host_with_only_busybox(start, client, need):
     rig = start()
-    for tool in [
-        "sh",
-        "awk",
-        "cat",
-        "date",
-        "dd",
-        "find",
-        "grep",
-        "gzip",
-        "head",
-        "md5sum",
-        "nproc",
-        "readlink",
-        "stat",
-        "tail",
-        "timeout",
-        "tr",
-        "wc",
-    ]:
+    tools = "sh awk cat date dd find grep gzip head md5sum nproc readlink stat tail timeout tr wc"
+    for tool in tools.split():
         (rig.bin / tool).symlink_to(need("busybox"))
     stamp = b"2026-03-13T10:00:00.000001Z  INFO cuzk_daemon: cuzk-daemon starting\n"
     content = stamp + incompressible_lines(1_500_000)
