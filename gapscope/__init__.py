@@ -1,6 +1,10 @@
-"""Find out where a GPU prover's time went, from its log alone."""
+"""Find out where a GPU prover's time went, from its log alone.
 
+The names in `__all__` are the whole public interface. Every sub-module is private.
+"""
+
+from gapscope._api import Diagnosis, load
 from gapscope.errors import GapscopeError
 
 __version__ = "0.1.0"
-__all__ = ["GapscopeError", "__version__"]
+__all__ = ["Diagnosis", "GapscopeError", "__version__", "load"]

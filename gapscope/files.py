@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -37,7 +37,8 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def default_output(wanted: Path, is_ours: Callable[[Path], bool]) -> Path:
+def default_output(wanted: Path, is_ours: Callable[[Path], bool], taken: Container[object] = ()) -> Path:
     """`wanted`, or the first numbered name beside it that is free or that gapscope wrote itself."""
     numbered = (wanted.with_name(f"{wanted.stem}-{n}{wanted.suffix}") if n > 1 else wanted for n in count(1))
-    return next(path for path in numbered if not os.path.lexists(path) or is_ours(path))
+    free = (path for path in numbered if path.name not in taken)
+    return next(path for path in free if not os.path.lexists(path) or is_ours(path))

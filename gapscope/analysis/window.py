@@ -1,6 +1,7 @@
 """Narrowing a diagnosis to a stretch of time, a job or some GPUs."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -21,6 +22,13 @@ class Selection:
     job: str | None = None
     gpus: tuple[int, ...] = ()
     skip_warmup: bool = False
+
+    @classmethod
+    def parse(
+        cls, since: str | None, until: str | None, job: str | None, gpus: Iterable[int], skip_warmup: bool
+    ) -> "Selection":
+        first, last = (None if text is None else parse_moment(text) for text in (since, until))
+        return cls(first, last, job, tuple(gpus), skip_warmup)
 
 
 def parse_moment(text: str) -> Moment:

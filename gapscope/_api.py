@@ -1,0 +1,75 @@
+"""The public Python interface, re-exported by the package."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gapscope.errors import GapscopeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+    from gapscope.diagnosis import LogDiagnosis
+
+PathLike = str | os.PathLike[str]
+
+
+class Diagnosis:
+    """One host's diagnosed log. Get one from `load`."""
+
+    def __init__(self, diagnosis: "LogDiagnosis") -> None:
+        self._diagnosis = diagnosis
+
+    def to_polars(self, table: str) -> "pl.DataFrame":
+        """One of `events`, `calls`, `breakdown`, `spans`, `gaps` and `causes`."""
+        from gapscope.render.tables import build_table
+
+        return build_table(table, self._diagnosis.events, [run.analysis for run in self._diagnosis.runs])
+
+    def to_pandas(self, table: str) -> "pd.DataFrame":
+        """The same table as `to_polars`, with Arrow types, so that whole numbers with gaps stay whole."""
+        return self.to_polars(table).to_pandas(use_pyarrow_extension_array=True)
+
+    def to_dict(self, *, partitions: bool = True) -> dict[str, Any]:
+        """What `gapscope diagnose --json` prints: causes, findings and figures for each run."""
+        from gapscope.render.json_report import diagnosis_data
+
+        return diagnosis_data(self._diagnosis, partitions=partitions)
+
+    def __repr__(self) -> str:
+        from gapscope.render.verdict import headline
+
+        return f"<Diagnosis of {self._diagnosis.name!r}: {headline(self._diagnosis.main_run)}>"
+
+
+def load(
+    path: PathLike | Iterable[PathLike],
+    *,
+    activity: PathLike | None = None,
+    profile: PathLike | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    job: str | None = None,
+    gpus: Iterable[int] = (),
+    skip_warmup: bool = False,
+    run: int | None = None,
+) -> Diagnosis:
+    """Diagnose one host's log: a file, a folder, or several files. Raises `GapscopeError` on bad input.
+
+    The other arguments are those of `gapscope diagnose`.
+    """
+    from gapscope.analysis.window import Selection
+    from gapscope.diagnosis import Request, diagnose_log
+
+    paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    if not paths:
+        raise GapscopeError("no log was given. Pass the path of a cuzk log.")
+    request = Request(
+        Selection.parse(since, until, job, gpus, skip_warmup),
+        run,
+        activity=None if activity is None else Path(activity),
+        profile=None if profile is None else Path(profile),
+    )
+    return Diagnosis(diagnose_log(paths, request))

@@ -1,0 +1,96 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gapscope.cli import options, ssh_options
+from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
+from gapscope.errors import GapscopeError
+
+Logs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="LOG...",
+        help="Files, folders, - for stdin, or user@host[:path] to fetch first. Several hosts' logs make a fleet.",
+    ),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "-o", "--output", metavar="PATH", help="The HTML report, or a fleet's folder. Default: LOG.html."
+    ),
+]
+
+
+def diagnose(
+    logs: Logs,
+    output: Output = None,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Write no HTML report.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("-v", "--verbose", help="Print every run, finding and figure.")
+    ] = False,
+    as_json: options.Json = False,
+    no_partitions: Annotated[
+        bool, typer.Option("--no-partitions", help="Leave them out of the JSON.")
+    ] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the verdict to paste into an issue.")
+    ] = False,
+    trace: Annotated[
+        Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace.")
+    ] = None,
+    activity: options.Activity = None,
+    profile: options.Profile = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    job: options.Job = None,
+    gpu: options.Gpu = None,
+    skip_warmup: options.SkipWarmup = False,
+    run: options.RunNumber = None,
+    port: ssh_options.Port = None,
+    identity: ssh_options.Identity = None,
+    jump: ssh_options.Jump = None,
+    ssh_config: ssh_options.SshConfig = None,
+    sudo: ssh_options.Sudo = False,
+    accept_new: ssh_options.AcceptNew = False,
+    unit: ssh_options.Unit = None,
+    container: ssh_options.Container = None,
+) -> None:
+    """Say where the GPU's time went and what to change, and write an HTML report."""
+    from gapscope.cli.presenting import Wanted, present_fleet, present_host
+    from gapscope.parse import group_by_host
+
+    if as_json and markdown:
+        raise GapscopeError("--json and --markdown both print to standard output. Choose one.")
+    wanted = Wanted(
+        printed="json" if as_json else "markdown" if markdown else "verbose" if verbose else "verdict",
+        report=not no_report and (output is not None or not (as_json or markdown)),
+        output=output,
+        trace=trace,
+        partitions=not no_partitions,
+    )
+    request = options.build_request(
+        since=since, until=until, job=job, gpu=gpu, skip_warmup=skip_warmup, run=run,
+        activity=activity, profile=profile, keep_text=wanted.report,
+    )  # fmt: skip
+    local = [Path(log) for log in logs if not is_remote(log)]
+    hosts, failed = group_by_host(local) if local else [], False
+    if remote := [log for log in logs if is_remote(log)]:
+        fetched = fetch_for_diagnosis(
+            remote, port=port, identity=identity, jump=jump, ssh_config=ssh_config, sudo=sudo,
+            accept_new=accept_new, unit=unit, container=container,
+        )  # fmt: skip
+        hosts, failed = [*hosts, *([path] for path in fetched.paths)], bool(fetched.failures)
+    if len(hosts) == 1:
+        present_host(hosts[0], request, wanted)
+    elif hosts:
+        failed |= bool(present_fleet(hosts, request, wanted).failures)
+    if failed:
+        raise typer.Exit(1)
+
+
+def report_on(log: Path, activity: Path | None, output: Path) -> None:
+    """Print the verdict on one log and write its report."""
+    from gapscope.cli.presenting import Wanted, present_host
+
+    present_host([log], options.build_request(activity=activity, keep_text=True), Wanted(output=output))

@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from gapscope.diagnosis import Request
+
+
+def _narrowing(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Narrow the window", show_default=False, **settings)
+
+
+_TIME_FORMS = "90s or 1h30m after the daemon's start, -10m before the log's end, or 2026-03-13T10:00 (UTC)."
+Since = Annotated[str | None, _narrowing("--since", metavar="TIME", help=f"Start here: {_TIME_FORMS}")]
+Until = Annotated[str | None, _narrowing("--until", metavar="TIME", help="End here; same forms as --since.")]
+Job = Annotated[str | None, _narrowing("--job", metavar="ID", help="From this job's first call to its last.")]
+Gpu = Annotated[list[int] | None, _narrowing("--gpu", metavar="N", help="Only this GPU; may be repeated.")]
+SkipWarmup = Annotated[bool, _narrowing("--skip-warmup", help="Start after the daemon's cold first calls.")]
+RunNumber = Annotated[
+    int | None, _narrowing("--run", metavar="N", help="Only this start of the daemon, counting from 1.")
+]
+Activity = Annotated[
+    Path | None,
+    typer.Option("--activity", metavar="FILE", help="GPU activity CSV: measures kernels and copies."),
+]
+Profile = Annotated[
+    Path | None,
+    typer.Option("--profile", metavar="FILE", help="Device profile from `calibrate`: narrows the ranges."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
+
+
+def build_request(
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    job: str | None = None,
+    gpu: list[int] | None = None,
+    skip_warmup: bool = False,
+    run: int | None = None,
+    activity: Path | None = None,
+    profile: Path | None = None,
+    keep_text: bool = False,
+) -> "Request":
+    from gapscope.analysis.window import Selection
+    from gapscope.diagnosis import Request
+
+    return Request(
+        Selection.parse(since, until, job, gpu or (), skip_warmup), run, activity, profile, keep_text
+    )

@@ -1,0 +1,44 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gapscope.cli import options
+from gapscope.cli.outputs import stem_of
+from gapscope.files import default_output
+
+
+class TableFormat(StrEnum):
+    PARQUET = "parquet"
+    CSV = "csv"
+
+
+def parse(
+    logs: Annotated[
+        list[Path], typer.Argument(metavar="LOG...", help="One host's log: files, a folder, or - for stdin.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="DIR", help="Folder for the tables. Default: LOG-tables."),
+    ] = None,
+    table_format: Annotated[TableFormat, typer.Option("--format", help="File format.")] = TableFormat.PARQUET,
+    activity: options.Activity = None,
+    profile: options.Profile = None,
+) -> None:
+    """Write a log's events, calls, spans, gaps and causes as tables."""
+    from gapscope.diagnosis import analyse_log
+    from gapscope.findings.caveats import log_caveats
+    from gapscope.render.console import console, plain, reading_progress
+    from gapscope.render.tables import holds_our_tables, write_tables
+    from gapscope.text import counted
+
+    with reading_progress(logs[0].name) as on_progress:
+        events, analyses = analyse_log(
+            logs, options.build_request(activity=activity, profile=profile), on_progress
+        )
+    folder = output or default_output(Path(f"{stem_of(logs[0].name)}-tables"), holds_our_tables)
+    for file, rows in write_tables(folder, table_format.value, events, analyses).items():
+        console().print(plain(f"{folder / file}: {counted(rows, 'row')}"), soft_wrap=True)
+    for caveat in log_caveats(events):
+        console(stderr=True).print(plain(f"Note: {caveat}", "yellow"))

@@ -1,0 +1,138 @@
+"""The diagnosis as plain data. docs/output.md lists the keys."""
+
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.attribution import GpuTime
+from gapscope.analysis.gaps import gap_histogram
+from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.findings.finding import Finding
+from gapscope.fleet import Fleet
+
+SCHEMA = 1
+_WORST_GAPS = 10
+_PARTITION_KEYS = (
+    *(
+        "call",
+        "job_id",
+        "partition",
+        "proof_kind",
+        "circuits",
+        "gpu",
+        "worker",
+        "status",
+        "doubt",
+        "pinned",
+        "cold",
+    ),
+    *(
+        "start_at_ms",
+        "end_at_ms",
+        "ntt_msm_h_ms",
+        "batch_add_ms",
+        "tail_msm_ms",
+        "gpu_total_ms",
+        "prep_msm_ms",
+    ),
+    *("b_g2_msm_ms", "gpu_ms", "mutex_wait_ms", "barrier_wait_ms", "ntt_kernels_ms", "coset_intt_sync_ms"),
+    *("msm_invoke_ms", "prove_start_ms", "synth_ms"),
+)
+
+
+def diagnosis_data(diagnosis: LogDiagnosis, *, partitions: bool = True) -> dict[str, Any]:
+    notes = diagnosis.events.notes
+    return {
+        "schema": SCHEMA,
+        "host": asdict(diagnosis.facts) if diagnosis.facts else None,
+        "input": {
+            "files": diagnosis.events.sources,
+            "lines": notes.lines_read,
+            "torn_lines_repaired": notes.torn_repaired,
+            "unreadable_lines": notes.unreadable,
+            "unreadable_examples": [example._asdict() for example in notes.examples],
+        },
+        "caveats": diagnosis.caveats,
+        "runs": [{"name": diagnosis.name} | _run(run, partitions) for run in diagnosis.runs],
+    }
+
+
+def fleet_data(fleet: Fleet) -> dict[str, Any]:
+    return {
+        "hosts": [_rounded(asdict(host)) for host in fleet.hosts],
+        "failures": [{"log": log, "error": error} for log, error in fleet.failures],
+    }
+
+
+def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
+    analysis, setup = run.analysis, run.analysis.run.setup
+    data = {
+        "run": analysis.run.number,
+        "dialect": setup.dialect,
+        "dialect_is_certain": setup.dialect_is_certain,
+        "started_at": f"{setup.epoch.isoformat()}Z" if setup.epoch else None,
+        "has_clock": setup.has_clock,
+        "workers_per_gpu": setup.workers_per_gpu,
+        "calls": len(analysis.calls),
+        "proofs": analysis.proofs if setup.has_clock else None,
+        "seconds_per_proof": analysis.seconds_per_proof,
+        "gpus": [_gpu(gpu, setup.has_clock) for gpu in analysis.gpus],
+        "findings": [_finding(finding, run) for finding in run.findings.found],
+        "ruled_out": [asdict(check) for check in run.findings.ruled_out],
+        "not_checked": [asdict(check) for check in run.findings.not_checked],
+        "caveats": run.caveats,
+        "phases": {name: asdict(spread) for name, spread in analysis.spreads.items()},
+        "call_time": asdict(analysis.call_time) if analysis.call_time else None,
+        "uploads": [asdict(upload) for upload in analysis.uploads],
+        "gaps": _gaps(analysis),
+        "whatif": run.advice.to_json() if run.advice else None,
+    }
+    return {**_rounded(data), **({"partitions": _partitions(analysis)} if partitions else {})}
+
+
+def _gpu(gpu: GpuTime, has_clock: bool) -> dict[str, Any]:
+    return {
+        "gpu": gpu.gpu,
+        "window_ms": gpu.window_ms,
+        "start_at_ms": gpu.start_at_ms if has_clock and gpu.window_ms else None,
+        "timeline_busy_ms": gpu.timeline_busy_ms,
+        "causes": {cause: figure._asdict() for cause, figure in gpu.causes.items()},
+    }
+
+
+def _finding(finding: Finding, run: RunDiagnosis) -> dict[str, Any]:
+    data = asdict(finding)
+    for instance in data["instances"]:
+        del instance["seq"]
+    gain = run.advice.gain_for(finding.id) if run.advice else None
+    return data | {"predicted_gain": gain.to_json() if gain else None}
+
+
+def _gaps(analysis: Analysis) -> dict[str, Any]:
+    def summary(gaps: pl.DataFrame) -> dict[str, Any]:
+        worst = gaps.sort("duration_ms", descending=True, maintain_order=True).head(_WORST_GAPS)
+        return {"count": len(gaps), "total_ms": gaps["duration_ms"].sum(), "worst": worst.to_dicts()}
+
+    gaps = analysis.gaps
+    return summary(gaps) | {
+        "histogram": gap_histogram(gaps),
+        "between_jobs": summary(gaps.filter("job_ends")),
+    }
+
+
+def _partitions(analysis: Analysis) -> list[dict[str, Any]]:
+    calls = analysis.calls.select(_PARTITION_KEYS).with_columns(pl.col(pl.Float64).round(3))
+    if not analysis.run.setup.has_clock:
+        calls = calls.with_columns(gpu=None)
+    return calls.with_columns(breakdown=analysis.breakdown.drop("call").to_struct()).to_dicts()
+
+
+def _rounded(value: Any) -> Any:
+    """A microsecond is finer than any log, and JSON has no NaN."""
+    if isinstance(value, float):
+        return round(float(value), 3) if abs(value) < float("inf") else None
+    if isinstance(value, dict):
+        return {key: _rounded(inner) for key, inner in value.items()}
+    return [_rounded(inner) for inner in value] if isinstance(value, list | tuple) else value

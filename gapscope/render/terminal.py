@@ -1,0 +1,230 @@
+"""The verdict on the terminal: the answer first, and as much more as fits one screen."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.vocabulary import CAUSES
+from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.findings.finding import Finding
+from gapscope.fleet import Fleet
+from gapscope.render import verdict
+from gapscope.render.console import plain
+from gapscope.text import counted, duration, percent
+
+_BAR_CELLS = 24
+_LEAST_SHARE_SHOWN = 0.005
+_SCREEN_LINES = 24  # where the output is no terminal, and the least that any is taken to have
+_PROMPT_LINES = 1
+_MOST_ROWS = 12  # of a fleet's GPUs
+
+
+class Detail(NamedTuple):
+    findings: int  # with evidence and a remedy; the rest are named
+    evidence: int  # sentences for each
+    caveats: int
+    call_time: bool
+
+
+_EVERYTHING = Detail(findings=99, evidence=99, caveats=99, call_time=True)
+_FULLEST_FIRST = (
+    *(Detail(3, 2, 4, True), Detail(3, 1, 3, True), Detail(2, 1, 3, True), Detail(1, 2, 3, True)),
+    *(Detail(1, 1, 2, True), Detail(1, 1, 2, False), Detail(1, 1, 1, False), Detail(1, 0, 1, False)),
+)
+
+
+def print_verdict(
+    screen: Console, diagnosis: LogDiagnosis, written: list[str], *, verbose: bool = False
+) -> None:
+    if verbose:
+        for run in diagnosis.runs:
+            screen.print(Group(*_verdict(diagnosis, run, _EVERYTHING), Text()))
+    else:
+        height = max(screen.height if screen.is_terminal else 0, _SCREEN_LINES) - _PROMPT_LINES - len(written)
+        for detail in _FULLEST_FIRST:
+            page = Group(*_verdict(diagnosis, diagnosis.main_run, detail))
+            if len(screen.render_lines(page)) <= height:
+                break
+        screen.print(page)
+    for line in written:
+        screen.print(plain(line), soft_wrap=True)
+
+
+def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iterator[RenderableType]:
+    analysis, findings, full = run.analysis, run.findings, detail == _EVERYTHING
+    yield plain(verdict.headline(run), "bold")
+    if lead := [line for line in (verdict.biggest_loss(run), run.advice and run.advice.first_fix) if line]:
+        yield plain(" ".join(lead), "bold")
+    facts = verdict.describe_run(analysis) + (
+        verdict.describe_host(diagnosis.facts) if diagnosis.facts else []
+    )
+    if len(diagnosis.runs) > 1:
+        facts.insert(
+            0,
+            f"run {analysis.run.number} of {diagnosis.runs[-1].analysis.run.number}"
+            + ("" if full else ", the longest (see --run)"),
+        )
+    yield plain(" | ".join(facts), "dim")
+    if analysis.window_ms:
+        yield Padding(_causes(analysis), (1, 0, 1, 2), expand=False)
+    if len(analysis.gpus) > 1:
+        shares = [
+            f"GPU {g.gpu} {percent(g.share('compute')) if g.window_ms else 'unused'}" for g in analysis.gpus
+        ]
+        yield _labelled("Computing", ", ".join(shares) + ".")
+
+    for number, finding in enumerate(findings.found[: detail.findings], start=1):
+        yield from _finding(number, finding, run, detail)
+    if rest := findings.found[detail.findings :]:
+        alarming = [
+            finding for finding in rest if finding.id in ("failed-proofs", "unused-gpu", "narrow-link")
+        ]
+        for finding in alarming:
+            yield _labelled("Warning", f"{finding.title}: {finding.evidence[0]}", "bold yellow")
+        if others := [finding for finding in rest if finding not in alarming]:
+            named = (f.id + (f" {percent(analysis.share(f.lost_ms))}" if f.lost_ms else "") for f in others)
+            yield _labelled("Also", ", ".join(named) + ". See the report, or --verbose.")
+    time = analysis.call_time
+    if time and detail.call_time and (full or time.gpu_ms - time.lock_wait_ms > 1.25 * time.gpu_total_ms):
+        yield _labelled("Calls", verdict.describe_call_time(analysis) or "")
+
+    if full:
+        yield from (
+            _labelled("Ruled out", f"{check.title}. {check.why}", "green") for check in findings.ruled_out
+        )
+        yield from (
+            _labelled("Unchecked", f"{check.title}. It needs {check.needs}.")
+            for check in findings.not_checked
+        )
+        yield from _figures(analysis)
+    elif findings.ruled_out:
+        yield _labelled("Ruled out", ", ".join(check.title for check in findings.ruled_out) + ".", "green")
+    caveats = diagnosis.caveats + run.caveats
+    for number, caveat in enumerate(caveats[: detail.caveats], start=1):
+        more = f" (+{len(caveats) - number} more)" if number == detail.caveats < len(caveats) else ""
+        yield _labelled("Note", caveat + more, "yellow")
+
+
+def _causes(analysis: Analysis) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for justify in ("left", "left", "right", "right", "left"):
+        table.add_column(justify=justify, no_wrap=True)
+    for cause, figure in sorted(
+        analysis.causes.items(), key=lambda item: (item[0] != "compute", -item[1].ms)
+    ):
+        share = analysis.share(figure.ms)
+        if share >= _LEAST_SHARE_SHOWN:
+            estimated = figure.basis == "estimated"
+            bar = ("▒" if estimated else "█") * max(round(share * _BAR_CELLS), 1)
+            table.add_row(
+                CAUSES[cause].label,
+                Text(bar, "green" if cause == "compute" else "yellow"),
+                percent(share),
+                duration(figure.ms),
+                Text(
+                    figure.basis
+                    + (f" {verdict.share_range(analysis.window_ms, figure)}" if estimated else ""),
+                    "dim",
+                ),
+            )
+    return table
+
+
+def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -> Iterator[RenderableType]:
+    full = detail == _EVERYTHING
+    cost = verdict.cost(run.analysis, finding)
+    yield _hanging(
+        plain(f"{number}.", "bold"), plain(finding.title, "bold") + plain(f": {cost}" if cost else ""), 3
+    )
+    lines = [plain(" ".join(finding.evidence[: detail.evidence]))] if detail.evidence else []
+    lines += [
+        plain(f"{r.takes.capitalize()}: ", "cyan") + plain(r.text)
+        for r in finding.remedies[: None if full else 1]
+    ]
+    if gain := run.advice and run.advice.gain_for(finding.id):
+        outcome = "gains nothing" if gain.gains_nothing else f"saves about {percent(gain.gain_share)}"
+        lines[-1] += plain(f" In a replay, {gain.flags} {outcome}.", "dim")
+    for instance in finding.instances if full else ():
+        took = f": {duration(instance.ms)}" if instance.ms else ""
+        lines.append(
+            plain(
+                f"{instance.label}{took}"
+                + (f" ({instance.source}:{instance.line})" if instance.line else ""),
+                "dim",
+            )
+        )
+    yield from (_hanging(Text(), line, 3) for line in lines)
+
+
+def _figures(analysis: Analysis) -> Iterator[RenderableType]:
+    for upload in analysis.uploads:
+        memory = {True: "pinned", False: "pageable", None: "pinned or not (unknown)"}[upload.pinned]
+        size = f", {upload.bytes_per_call / 1e9:.2f} GB each" if upload.bytes_per_call else ""
+        rate = f", {upload.gbps:.1f} GB/s ({upload.basis})" if upload.gbps else ""
+        yield _labelled("Uploads", f"{counted(upload.calls, 'call')} {memory}{size}{rate}.")
+    phases = Table("ms", "lines", "median", "p95", "least", "most", box=None, header_style="dim")
+    for name, spread in analysis.spreads.items():
+        values = (spread.count, spread.median_ms, spread.p95_ms, spread.min_ms, spread.max_ms)
+        phases.add_row(
+            name.removesuffix("_ms"), *(Text(f"{value:,.0f}", justify="right") for value in values)
+        )
+    yield Padding(phases, (1, 0, 0, 0), expand=False)
+    if len(analysis.gaps):
+        gaps = Table("worst gaps", "GPU", "at", "cause", "", box=None, header_style="dim")
+        for gap in analysis.gaps.sort("duration_ms", descending=True).head(10).to_dicts():
+            at = f"{gap['start_at_ms'] / 1000:.1f}s" if analysis.run.setup.has_clock else ""
+            between = "between jobs" if gap["job_ends"] else ""
+            gaps.add_row(
+                duration(gap["duration_ms"]), str(gap["gpu"]), at, CAUSES[gap["cause"]].label, between
+            )
+        yield Padding(gaps, (1, 0, 0, 0), expand=False)
+
+
+def _labelled(label: str, text: str, style: str = "bold") -> RenderableType:
+    return plain(f"{label}: ", style) + plain(text)
+
+
+def _hanging(marker: Text, body: Text, indent: int) -> Table:
+    row = Table.grid()
+    row.add_column(width=indent)
+    row.add_column(overflow="fold")
+    row.add_row(marker, body)
+    return row
+
+
+def print_fleet(screen: Console, fleet: Fleet, written: list[str]) -> None:
+    window_ms, lost_ms = (
+        sum(getattr(host, name) for host in fleet.hosts) for name in ("window_ms", "lost_ms")
+    )
+    if window_ms:
+        worst = fleet.hosts[0]
+        screen.print(
+            plain(
+                f"{counted(len(fleet.hosts), 'host')} lost about {percent(lost_ms / window_ms)} of their GPU time. "
+                f"{worst.name} lost the most: {duration(worst.lost_ms)}.",
+                "bold",
+            )
+        )
+    table = Table("host", "GPU", "lost", "of its time", "top finding", box=None, header_style="dim")
+    for host in fleet.hosts:
+        rows = [
+            (host.name, "all" if len(host.gpus) > 1 else "", host.lost_ms, host.window_ms, host.top_finding)
+        ]
+        if len(host.gpus) > 1 and len(fleet.hosts) <= _MOST_ROWS:
+            rows += [("", str(gpu.gpu), gpu.lost_ms, gpu.window_ms, gpu.top_finding) for gpu in host.gpus]
+        for name, gpu, ms, of_ms, finding in rows:
+            table.add_row(
+                plain(name), gpu, duration(ms), percent(ms / of_ms) if of_ms else "", plain(finding or "none")
+            )
+    if fleet.hosts:
+        screen.print(Padding(table, (1, 0), expand=False))
+    for host in fleet.hosts:
+        if host.differs:
+            screen.print(_labelled("Differs", f"{host.name}: {' '.join(host.differs)}", "bold yellow"))
+    for line in written:
+        screen.print(plain(line), soft_wrap=True)

@@ -1,0 +1,106 @@
+"""The verdict in plain words, shared by the terminal, the HTML report and Markdown."""
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.attribution import Figure
+from gapscope.analysis.vocabulary import CAUSES
+from gapscope.diagnosis import RunDiagnosis
+from gapscope.findings.finding import Finding
+from gapscope.hostfacts import HostFacts
+from gapscope.text import counted, duration, percent
+
+
+def headline(run: RunDiagnosis) -> str:
+    """How much of the time the GPU really worked, beside what TIMELINE suggests."""
+    analysis = run.analysis
+    setup, compute, unknown = analysis.run.setup, analysis.causes["compute"], analysis.causes["unattributed"]
+    if not analysis.window_ms:
+        return "No call ran to its end, so there is no GPU time to account for."
+    used = sum(gpu.window_ms > 0 for gpu in analysis.gpus)
+    subject = "The GPU" if used == 1 else f"The {used} GPUs"
+    if setup.prover and setup.prover.get("device") == "cpu":
+        subject = "No GPU was measured. The CPU, standing in for one,"
+    busy_ms = analysis.timeline_busy_ms
+    if not compute.ms and unknown.ms:
+        return (
+            f"{subject} had a call in flight {percent(analysis.share(busy_ms or 0))} of the time. That is no "
+            "measure of work, and the lines that would give one are missing."
+        )
+    amount = share_with_doubt(analysis, compute)
+    if busy_ms is None:
+        return f"{subject} computed {amount} of the time that these lines cover. Idle time outside them is unknown."
+    missing = (
+        f", with {percent(analysis.share(unknown.ms))} unknown" if analysis.share(unknown.ms) >= 0.01 else ""
+    )
+    return f"{subject} computed {amount} of the time{missing}. TIMELINE shows {percent(analysis.share(busy_ms))} busy."
+
+
+def biggest_loss(run: RunDiagnosis) -> str | None:
+    finding = next((finding for finding in run.findings.found if finding.cause), None)
+    if finding is None or finding.cause is None:
+        return None
+    figure = run.analysis.causes[finding.cause]
+    about = "about " if figure.basis == "estimated" else ""
+    return (
+        f"The biggest loss is {CAUSES[finding.cause].label}: {about}{percent(run.analysis.share(figure.ms))}."
+    )
+
+
+def share_with_doubt(analysis: Analysis, figure: Figure) -> str:
+    share = percent(analysis.share(figure.ms))
+    if figure.basis != "estimated":
+        return f"{share} ({figure.basis})"
+    return f"about {share} (estimated: {share_range(analysis.window_ms, figure)})"
+
+
+def share_range(window_ms: float, figure: Figure) -> str:
+    return f"{100 * figure.low_ms / (window_ms or 1):.0f}-{100 * figure.high_ms / (window_ms or 1):.0f}%"
+
+
+def cost(analysis: Analysis, finding: Finding) -> str | None:
+    """What a finding loses, such as `about 6.7 s, 38%`."""
+    if not finding.lost_ms:
+        return None
+    about = "about " if finding.basis == "estimated" else ""
+    return f"{about}{duration(finding.lost_ms)}, {percent(analysis.share(finding.lost_ms))}"
+
+
+def describe_run(analysis: Analysis) -> list[str]:
+    """Short facts: dialect, size and pace."""
+    setup = analysis.run.setup
+    facts = ["reference prover"] if setup.prover else []
+    if setup.dialect and not setup.prover:
+        facts.append(f"{setup.dialect} dialect" + ("" if setup.dialect_is_certain else " (probably)"))
+    facts.append(f"{counted(len(analysis.calls), 'call')} in {duration(analysis.elapsed_ms)}")
+    if setup.workers_per_gpu:
+        facts.append(f"{counted(setup.workers_per_gpu, 'worker')} a GPU")
+    if analysis.seconds_per_proof:
+        facts.append(
+            f"{analysis.seconds_per_proof:.{1 if analysis.seconds_per_proof >= 10 else 2}f} s a proof"
+        )
+    return facts
+
+
+def describe_host(facts: HostFacts) -> list[str]:
+    cards: dict[str, int] = {}
+    for gpu in facts.gpus:
+        memory = f" {gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib else ""
+        width = gpu.pcie_width_now or gpu.pcie_width
+        link = f", PCIe {gpu.pcie_generation} x{width}" if gpu.pcie_generation and width else ""
+        card = f"{gpu.name or 'GPU'}{memory}{link}"
+        cards[card] = cards.get(card, 0) + 1
+    described = [card if count == 1 else f"{count} x {card}" for card, count in cards.items()]
+    described += [counted(facts.cpu_count, "CPU")] if facts.cpu_count else []
+    return described + ([f"{facts.ram_gib:.0f} GiB RAM"] if facts.ram_gib else [])
+
+
+def describe_call_time(analysis: Analysis) -> str | None:
+    """What gpu_ms holds besides the GPU phases."""
+    time = analysis.call_time
+    if time is None:
+        return None
+    return (
+        f"A mean call's gpu_ms is {time.gpu_ms:.0f}: {time.gpu_total_ms:.0f} in the GPU phases (prep overlaps them "
+        f"and adds only a barrier wait of {time.barrier_ms:.0f}) and {time.gpu_ms - time.gpu_total_ms:.0f} outside: "
+        f"{time.before_lock_ms:.0f} before the lock, {time.lock_wait_ms:.0f} waiting for it, "
+        f"{time.b_g2_wait_ms:.0f} for b_g2, and {time.other_ms:.0f} left (set-up, freeing, assembly)."
+    )
