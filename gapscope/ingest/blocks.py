@@ -1,5 +1,7 @@
 """A run of whole lines, the unit in which a log is read."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,3 +44,12 @@ class Block:
             data[start:end]
             for start, end in zip(self.starts[rows].tolist(), self.ends[rows].tolist(), strict=True)
         ]
+
+
+def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Read and unpack each block on another thread while the one before it is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block

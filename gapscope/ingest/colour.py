@@ -2,7 +2,9 @@
 
 import re
 
-_SPELLED_ESCAPE = r"\^\[|#033|\\+(?:033|x1[bB]|u001[bB]|u\{1b\}|e)|<0x1[bB]>|<ESC>|ESC|[\u241b\u2190\ufffd]"
+_SPELLED_ESCAPE = (
+    r"\^\[|#033|\\{1,4}(?:033|x1[bB]|u001[bB]|u\{1b\}|e)|<0x1[bB]>|<ESC>|ESC|[\u241b\u2190\ufffd]"
+)
 CODE = re.compile(
     r"\x1b\[[0-9;?]{0,32}[A-Za-z]"
     rf"|(?:{_SPELLED_ESCAPE})\[[0-9;]{{0,32}}[mK]"

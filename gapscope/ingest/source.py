@@ -3,7 +3,7 @@
 import codecs
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
@@ -48,8 +48,8 @@ class NotALogError(GapscopeError):
 class Source:
     """The attributes describe what has been read so far."""
 
-    def __init__(self, path: Path, on_read: Callable[[int], None] | None = None) -> None:
-        self.path, self.name, self._on_read = path, name_of(path), on_read
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, name_of(path)
         self.head = b""  # the start of the text, wrapper and all
         self.bytes_read = 0
         self.is_compressed = False
@@ -75,8 +75,6 @@ class Source:
                     min(size, _HEAD_BYTES) if self.is_compressed or not self.head else size
                 ):
                     self.bytes_read += len(chunk)
-                    if self._on_read:
-                        self._on_read(len(chunk))
                     yield chunk
         except OSError as problem:
             raise cannot_read(self.path, problem) from problem

@@ -12,6 +12,7 @@ _SNIFF_BYTES = 1 << 16
 _STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _BYTES = rb"\[[\d,\s]*+\]"  # journald's form for a message with control characters
 _ANY_MEMBER = re.compile(rb'"([\w@.-]{1,64})"\s{0,8}:\s{0,8}(' + _STRING + rb"|\[\s*+\d)")
+_LOOKS_LIKE_JSON = re.compile(rb'"\s{0,8}:\s{0,8}["\[]')
 _CUZK_TEXT = re.compile(
     rb"TIMELINE,\d|CUZK_TIMING: |CUZK_NTT_H: |cuzk_core::|cuzk-daemon starting|GAPSCOPE_PROVER:"
 )
@@ -53,7 +54,7 @@ class _JsonRecords:
 
     @classmethod
     def found_in(cls, data: bytes) -> "_JsonRecords | None":
-        if not _ANY_MEMBER.search(data, 0, _SNIFF_BYTES):
+        if not _LOOKS_LIKE_JSON.search(data, 0, _SNIFF_BYTES):
             return None
         for member in _ANY_MEMBER.finditer(data):
             if member[1] == b"MESSAGE" or _CUZK_TEXT.search(member[2]):
@@ -71,7 +72,7 @@ class _JsonRecords:
         found = [
             (number, line)
             for number, line in zip(block.numbers[bare].tolist(), block.lines(bare), strict=True)
-            if not line.lstrip().startswith((b'"', b"{"))
+            if not line.lstrip().startswith(b'"')
         ]
         texts = _decoded([member[1] for member in members])
         for row, number, text in zip(rows.tolist(), block.numbers[rows].tolist(), texts, strict=True):

@@ -1,12 +1,13 @@
 """Make one host's log from its files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
 
 from gapscope.errors import GapscopeError
+from gapscope.ingest.blocks import Block, read_ahead
 from gapscope.ingest.limits import MAX_LINES
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_rank
 from gapscope.ingest.source import NotALogError, Source
@@ -61,20 +62,22 @@ def _read_parts(
     files = sorted(expand(paths), key=lambda found: rotation_rank(found.path))
     done, total = 0, _total_bytes(files)
 
-    def on_read(count: int) -> None:
-        nonlocal done
-        done += count
-        if on_progress:
-            on_progress(done, total)
+    def blocks_of(source: Source) -> Iterator[Block]:
+        # A thread that waits on a pipe could not be interrupted.
+        for block in read_ahead(source.blocks()) if total else source.blocks():
+            yield block
+            if on_progress:
+                on_progress(done + source.bytes_read, total)
 
     parts, refusals = list[Part](), list[NotALogError]()
     for file in files:
-        source = Source(file.path, on_read)
+        source = Source(file.path)
         try:
-            parts.append(read_part(source, source.blocks(), keep_text=keep_text))
+            parts.append(read_part(source, blocks_of(source), keep_text=keep_text))
         except NotALogError as refusal:
             if file.folder is None or len(files) == 1 or source.damage:
                 refusals.append(refusal)
+        done += source.bytes_read
     telling = [refusal for refusal in refusals if not isinstance(refusal, EmptyLogError)]
     if not parts:
         if not paths:
@@ -94,7 +97,7 @@ def _stretch(source: int, part: Part) -> Stretch:
     for name, table in part.tables.items():
         placed = table.with_columns(seq="slot", source=pl.lit(source, pl.UInt16))
         tables[name] = placed if part.texts else placed.drop("slot")
-    return forwards(Stretch(tables))
+    return forwards(Stretch(tables, rotation_rank(part.path)))
 
 
 def _ordered_pieces(parts: list[Part]) -> tuple[list[Stretch], bool]:

@@ -197,7 +197,7 @@ class _Walk:
         places = self._stamp_digits(at)
 
         def number(start: int, end: int) -> NDArray[np.int64]:
-            total = places[start].astype(np.int64)
+            total: NDArray[np.int64] = places[start].astype(np.int64)
             for place in places[start + 1 : end]:
                 total = total * 10 + place
             return total

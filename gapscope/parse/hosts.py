@@ -99,11 +99,12 @@ def group_by_host(paths: Sequence[Path]) -> list[list[Path]]:
     return list(groups.values())
 
 
-def _links(peeks: list[_Peek]) -> Iterator[tuple[tuple[_Reason, bool, int], _Peek, _Peek]]:
+def _links(peeks: list[_Peek]) -> Iterator[tuple[tuple[_Reason, int, bool, int], _Peek, _Peek]]:
     """Pairs that may be one host's, each with a key that sorts the likeliest first."""
     for (first, a), (second, b) in combinations(enumerate(peeks), 2):
         is_near = a.file.path.parent == b.file.path.parent
         are_two_streams = {a.streams, b.streams} == {(True, False), (False, True)}
+        twin_count = twins(a.head, b.head).height + twins(b.head, a.head).height if are_two_streams else 0
         if a.host and a.host == b.host:
             reason = _Reason.SAME_HOST_NAME
         elif a.family == b.family:
@@ -111,13 +112,12 @@ def _links(peeks: list[_Peek]) -> Iterator[tuple[tuple[_Reason, bool, int], _Pee
         elif _continues(a, b) or _continues(b, a):
             reason = _Reason.CONTINUES
         elif are_two_streams:
-            are_twins = twins(a.head, b.head).height or twins(b.head, a.head).height
-            reason = _Reason.TWIN_STREAMS if are_twins else _Reason.TWO_STREAMS
+            reason = _Reason.TWIN_STREAMS if twin_count else _Reason.TWO_STREAMS
         elif is_near and a.file.folder not in (None, a.file.path.parent) and a.head.tables and b.head.tables:
             reason = _Reason.SAME_SUBFOLDER
         else:
             continue
-        yield (reason, not is_near, second - first), a, b
+        yield (reason, -twin_count, not is_near, second - first), a, b
 
 
 def _continues(a: _Peek, b: _Peek) -> bool:

@@ -28,14 +28,14 @@ _TIMELINE = re.compile(r"(?P<offset_ms>\d+),(?P<event>[A-Z][A-Z0-9_]*),", re.ASC
 _DETAIL = re.compile(r"([a-z_]\w*)=(\S+)", re.ASCII)
 _PAIR = re.compile(r"\s*([A-Za-z_]\w*)=(\S+)", re.ASCII)
 _SPANS_AND_TARGET = re.compile(r"(?:(\w+[{:].*?): )??cuzk\w*(?:::\w+)*: ", re.ASCII)
-_SPAN = re.compile(r"\{(.*?)\}(?=:|$)")
+_SPAN = re.compile(r"\{(.*?)(?:\}(?=:|$)|$)")
 _FIELD = re.compile(
-    r'(?<![^ {])([A-Za-z_][\w.]*)=(?:"((?:[^"\\]|\\.)*+)"|(.*?))(?= +[A-Za-z_][\w.]*=|$)', re.ASCII
+    r'(?<![^ {])([A-Za-z_][\w.]*)=(?:"((?:[^"\\]|\\.)*+)"|(.*?))(?= {1,4}[A-Za-z_][\w.]*=|$)', re.ASCII
 )
 _WHOLE = re.compile(r"(\d+)(?:ms)?|Some\((\d+)\)", re.ASCII)
 _DECIMAL = re.compile(r"-?\d+(?:\.\d+)?|NaN|-?inf", re.ASCII)
 _LIST = re.compile(r"\[(?:\d{1,6}(?:, ?\d{1,6})*)?\]", re.ASCII)
-_QUOTED = re.compile(r'(?:[^"\\]|\\.|"")*+')
+_QUOTED = re.compile(r'(?:[^"\\]|\\.|"")*+(?=")')
 _TRAILING = " \t\r\ufffd\x1a"
 
 
@@ -80,7 +80,10 @@ def last_start(line: str) -> re.Match[str] | None:
 
 def _unquoted(line: str, start: int) -> str:
     """Undo the quotes or brackets that a prefix put a record in (CSV, logfmt, rsyslog's repeats)."""
-    if line.endswith('"', 0, start) and (quoted := _QUOTED.match(line, start)):
+    if line.endswith('"', 0, start):
+        quoted = _QUOTED.match(line, start)
+        if not quoted:
+            raise ValueError("the record is cut short")
         return line[:start] + quoted[0].replace('""', '"').replace('\\"', '"').removesuffix("\\n")
     return line.removesuffix("]") if line.endswith("[ ", 0, start) else line
 
@@ -182,8 +185,8 @@ def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: st
     """Raises ValueError where a value is not of its type, or a timing line lacks a field."""
     row: dict[str, object] = {name: label for name, label in labels.items() if name in kind.fields}
     extra, has_misfits = [], False
-    for name, begin, end in values:
-        column, text = kind.column_for(name), line[begin:end]
+    for column, (name, begin, end) in by_column(kind, values).items():
+        text = line[begin:end]
         if column not in kind.fields:
             extra.append(f"{name}={text}")
             continue
@@ -199,6 +202,11 @@ def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: st
     if extra:
         row["extra"] = " ".join(extra)
     return Record(kind, start, values, row, has_misfits)
+
+
+def by_column(kind: Kind, values: list[Value]) -> dict[str, Value]:
+    """Where a span and its event both have a field, the event's counts."""
+    return {kind.column_for(value.name): value for value in values}
 
 
 def _converted(field_type: str, text: str) -> object:

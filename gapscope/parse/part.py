@@ -1,6 +1,7 @@
 """One file's events, before they take their place in the host's log."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars as pl
 
@@ -22,6 +23,7 @@ class Part:
     that record, which is a torn TIMELINE line or a hole.
     """
 
+    path: Path
     name: str
     tables: Tables = field(default_factory=dict)
     lines_read: int = 0
@@ -55,6 +57,6 @@ def frame_of(kind: Kind, rows: list[dict[str, object]]) -> pl.DataFrame:
     return pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema=schema)
 
 
-def combined(frames: list[pl.DataFrame], order: str) -> pl.DataFrame:
-    frame = pl.concat(frames, how="diagonal", rechunk=True)
+def combined(frames: list[pl.DataFrame], order: str, *, rechunk: bool = True) -> pl.DataFrame:
+    frame = pl.concat(frames, how="diagonal", rechunk=rechunk)
     return frame if frame[order].is_sorted() else frame.sort(order)

@@ -30,6 +30,7 @@ _EXAMPLE_CHARS = 200
 BULK_LINES = 400
 _SAMPLE_LINES = 200
 _MAX_SHAPES = 200
+_UNSETTLED_FRAMES = 400
 # A binary file is refused after so much, rather than at its end.
 _BINARY_BYTES = 16 * limits.MIB
 # Any line that matters holds one of these, even with colour codes in it.
@@ -39,7 +40,7 @@ _BLOB = re.compile(r"cuzk\S*: \[[\d.]+[KM]?B? blob data\]")
 
 def read_part(source: Source, blocks: Iterable[Block], *, keep_text: bool = False) -> Part:
     """Raises NotALogError if the blocks hold no cuzk line."""
-    reader = _Reader(Part(source.name, texts=TextStore() if keep_text else None))
+    reader = _Reader(Part(source.path, source.name, texts=TextStore() if keep_text else None))
     part = reader.part
     with ThreadPoolExecutor(1) as pool:
         for block in blocks:
@@ -70,6 +71,7 @@ class _Reader:
         self.part = part
         self._tree = ShapeTree()
         self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._settled: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._rows: dict[str, list[dict[str, object]]] = defaultdict(list)
         self._tear: Tear | None = None
         self._last_line = (0, b"")
@@ -77,7 +79,7 @@ class _Reader:
 
     @property
     def has_cuzk_lines(self) -> bool:
-        return any(name != "dropped" for name in self._frames)
+        return any(name != "dropped" for name in (*self._frames, *self._settled))
 
     def read(self, block: Block) -> None:
         if not len(block):
@@ -85,15 +87,12 @@ class _Reader:
         if not self.part.lines_read:
             opening = block.lines(np.arange(min(len(block), REACH_LINES)))
             self.part.opening = [_cleaned(raw[:1024]) for raw in opening]
-        rows = self._read_in_bulk(block, np.flatnonzero(block.ends > block.starts))
-        lines = block.lines(rows)
-        indexes, numbers = (rows + self.part.lines_read).tolist(), block.numbers[rows].tolist()
-        for index, number, raw, is_hinted in zip(indexes, numbers, lines, _hinted(lines), strict=True):
-            if is_hinted or self._tear:
-                self._read_line(index, number, _cleaned(raw))
+        self._read_one_by_one(block, self._read_in_bulk(block, np.flatnonzero(block.ends > block.starts)))
         self._store_rows()
         self._last_line = (int(block.numbers[-1]), block.data[block.starts[-1] : -1])
         self.part.lines_read += len(block)
+        if sum(map(len, self._frames.values())) > _UNSETTLED_FRAMES:
+            self._settle()
 
     def finish(self, *, ends_mid_line: bool) -> None:
         part = self.part
@@ -106,9 +105,17 @@ class _Reader:
             part.loose_end = self._tear
         self._close_tear()
         self._store_rows()
+        self._settle()
+        # Left in a few chunks each: joining them would double the peak memory.
+        part.tables = {
+            name: combined(frames, "slot", rechunk=False) for name, frames in self._settled.items()
+        }
+
+    def _settle(self) -> None:
+        """Copy the small frames into larger ones, so that the next blocks reuse their memory."""
         for name, frames in self._frames.items():
-            part.tables[name] = combined(frames, "slot")
-            frames.clear()
+            self._settled[name].append(combined(frames, "slot"))
+        self._frames.clear()
 
     def _read_in_bulk(self, block: Block, rows: Indexes) -> Indexes:
         """Returns the rows that no shape fits."""
@@ -145,6 +152,21 @@ class _Reader:
         for name, value in match.shape.constants:
             columns[name] = pl.Series([value], dtype=kind.columns[name]).new_from_index(0, len(match.rows))
         self._frames[kind.name].append(pl.DataFrame(columns | match.columns))
+
+    def _read_one_by_one(self, block: Block, rows: Indexes) -> None:
+        lines, seen = block.lines(rows), 0
+        for row, raw, is_hinted in zip(rows.tolist(), lines, _hinted(lines), strict=True):
+            if self._tear:
+                self._end_tear_at_timeline(block, seen, block.ends[row])
+            if is_hinted or self._tear:
+                self._read_line(self.part.lines_read + row, int(block.numbers[row]), _cleaned(raw))
+                seen = block.ends[row]
+        self._end_tear_at_timeline(block, seen, len(block.data))
+
+    def _end_tear_at_timeline(self, block: Block, start: int, end: int) -> None:
+        """TIMELINE lines do not tear each other, so a torn one is over when the next begins."""
+        if self._tear and block.data.find(b"TIMELINE,", start, end) >= 0:
+            self._close_tear()
 
     def _read_line(self, index: int, number: int, line: str) -> None:
         if self._tear and (index - self._tear.index > REACH_LINES or "TIMELINE," in line or "\0" in line):

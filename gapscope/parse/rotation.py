@@ -1,6 +1,7 @@
 """Put rotated files in order by what they hold, and drop the lines that two of them share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import permutations
 
@@ -22,7 +23,8 @@ def forwards(stretch: Stretch) -> Stretch:
     if (steps < 0).sum() < _MIN_STEPS * max((steps > 0).sum(), 1):
         return stretch
     turned = (stretch.end - 1 - pl.col("seq")).cast(pl.UInt32).alias("seq")
-    return Stretch({name: table.reverse().with_columns(turned) for name, table in stretch.tables.items()})
+    tables = {name: table.reverse().with_columns(turned) for name, table in stretch.tables.items()}
+    return replace(stretch, tables=tables)
 
 
 def in_order(stretches: Sequence[Stretch]) -> list[Stretch]:
@@ -56,6 +58,9 @@ def _distance(a: Stretch, b: Stretch) -> tuple[bool, int] | None:
     if not a.offsets or not b.offsets or b.begins_a_run:
         return None
     gap_ms, shares_a_job = b.offsets[0] - a.offsets[1], b.first_job in a.jobs
+    # Offsets alone could be of two different runs, so they do not overrule the files' names.
+    if not shares_a_job and a.name_rank and b.name_rank and a.name_rank > b.name_rank:
+        return None
     if b.offsets < a.offsets and b.offsets[0] <= a.offsets[0] <= a.offsets[1]:
         return None
     if gap_ms < -INVERSION_MS and not (shares_a_job and b.offsets[0] >= a.offsets[0]):

@@ -13,7 +13,7 @@ from enum import Enum
 
 from gapscope.ingest.colour import CODE
 from gapscope.parse.grammar import Kind
-from gapscope.parse.lines import MAX_DIGITS, RECORD_START, TIMING_MARKER, Record, Value, read_line
+from gapscope.parse.lines import MAX_DIGITS, RECORD_START, TIMING_MARKER, Record, Value, by_column, read_line
 from gapscope.parse.prefixes import host_span
 
 STAMP_BYTES = len("2026-03-13T10:00:01.123456Z")
@@ -125,20 +125,17 @@ def _captures(
     if record.kind is None:
         return {}
     captures, extra = dict[str, tuple[str | int, ...]](), list[str | int]()
-    for value in record.values:
+    for column, value in by_column(record.kind, record.values).items():
         pieces, position = list[str | int](), value.start
         for number, (start, end, _) in enumerate(runs):
             if value.start <= start < value.end:
                 pieces += [line[position:start], number]
                 position = end
         pieces.append(line[position : value.end])
-        column = record.kind.column_for(value.name)
         if _type_of(record, value) is None:
             extra += [f"{' ' if extra else ''}{value.name}=", *pieces]
         elif len(pieces) > 1:
             captures[column] = tuple(piece for piece in pieces if piece != "")
-        else:
-            captures.pop(column, None)  # A field overrides its span's, as it does in the record.
     if extra:
         captures["extra"] = tuple(piece for piece in extra if piece != "")
     return captures

@@ -25,6 +25,7 @@ class Stretch:
     """Each table has rows and is sorted by `seq`."""
 
     tables: Tables
+    name_rank: tuple[int, str] | None = None  # its file's `rotation_rank`
 
     @cached_property
     def end(self) -> int:

@@ -37,6 +37,8 @@ class Tear:
             return None
         piece = line[prefix.end() :].rstrip("\r")
         record = read_line(self.text + piece) if piece else None
-        if record:
-            self.text += piece
+        # Two damaged lines would also read as one, with most of both for a job id.
+        if record is None or "," in str(record.row.get("job_id")):
+            return None
+        self.text += piece
         return record
