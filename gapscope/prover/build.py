@@ -16,6 +16,8 @@ from gapscope.files import replacing
 NATIVE = Path(__file__).parent / "native"
 KERNEL_SOURCES = tuple(sorted(NATIVE.glob("*.cu")))
 HOST_SOURCES = tuple(sorted(NATIVE.glob("*.cpp")))
+# Vector moves of limbs that were just stored one by one stall the processor.
+_OPTIONS = ("-std=c++17", "-O2", "-fno-tree-vectorize", "-fPIC", "-shared", "-pthread")
 _REMEDY = "Install g++ 8 or later (apt install g++), or name another C++17 compiler in CXX."
 
 
@@ -41,7 +43,7 @@ def source_digest(sources: Sequence[Path], *salt: object) -> str:
 
 
 def host_library(sources: Sequence[Path], flags: Sequence[str] = ()) -> HostLibrary:
-    options = ["-std=c++17", "-O2", "-fPIC", "-shared", "-pthread", *_processor_flags(), *flags]
+    options = [*_OPTIONS, *_processor_flags(), *flags]
     digest = source_digest(sources, options, platform.machine(), platform.libc_ver())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gapscope"
     path = cache / f"prover-{digest}.so"
@@ -85,4 +87,4 @@ def _processor_flags() -> list[str]:
         features = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
         return []
-    return [f"-m{feature}" for feature in ("adx", "bmi2", "avx2") if feature in features]
+    return [f"-m{feature}" for feature in ("adx", "bmi2") if feature in features]

@@ -13,7 +13,7 @@ from gapscope.errors import GapscopeError
 from gapscope.prover.build import HOST_SOURCES, KERNEL_SOURCES, NATIVE, host_library, source_digest
 from gapscope.prover.device import BLOCK_THREADS, Device, Stream
 
-NVRTC_OPTIONS = ("--std=c++17", "--device-as-default-execution-space", f"-I{NATIVE}")
+NVRTC_OPTIONS = ("--std=c++17", f"-I{NATIVE}")
 _INSTALL = 'Install gapscope with its cuda12 or cuda13 extra, to match the driver (pip install ".[cuda13]")'
 
 # Called around each kernel and copy with CuPy's stream, then its kind, name, size and host memory.

@@ -5,18 +5,23 @@ import pytest
 
 from gapscope.prover.build import KERNEL_SOURCES
 from gapscope.prover.cpu import CpuDevice
-from gapscope.prover.cuda import CudaDevice, NoCudaError
+from gapscope.prover.cuda import CudaDevice, NoCudaError, load_cupy
 from gapscope.prover.memory import Arena
 
 KERNELS = (*KERNEL_SOURCES, Path(__file__).with_name("probe.cu"))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            load_cupy()
+        except NoCudaError:
+            pytest.skip("needs an NVIDIA GPU and CuPy")
+
+
 @cache
 def compiled(kind):
-    try:
-        device = CudaDevice() if kind == "cuda" else CpuDevice()
-    except NoCudaError as problem:
-        pytest.skip(f"needs a GPU: {problem}")
+    device = CudaDevice() if kind == "cuda" else CpuDevice()
     device.compile(KERNELS, ["-DNARROW_LIMBS"] if kind == "cpu-with-gpu-limbs" else [])
     return device
 

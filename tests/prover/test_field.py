@@ -24,7 +24,9 @@ def apply(desk, kernel, stored, size, pairs):
     return from_plain(desk.stream.read(results, 3 * len(data)), size)
 
 
-@pytest.mark.parametrize(("kernel", "prime", "size"), [("probe_fr", R, FR_BYTES), ("probe_fp", P, FP_BYTES)])
+@pytest.mark.parametrize(
+    ("kernel", "prime", "size"), [("probe_fr", R, FR_BYTES), ("probe_fp", P, FP_BYTES)], ids=["fr", "fp"]
+)
 def test_prime_field_matches_integers(desk, kernel, prime, size):
     pairs = list(product(awkward_values(prime, size), repeat=2))
     scale = 2 ** (8 * size)

@@ -74,7 +74,6 @@ def test_calibration_finds_pinned_memory_faster(session):
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
 def test_compute_sanitizer_is_clean(tmp_path, tool):
-    compiled("cuda")
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
     prove = ["prove", "--device=cuda", "--log-domain=10", "--partitions=1", "--recorder=none", "--no-report"]

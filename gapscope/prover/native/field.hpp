@@ -154,19 +154,13 @@ struct Fp2 {
     INLINE Fp2 operator-() const { return {-real, -imaginary}; }
 
     OUTLINE Fp2 operator*(const Fp2& other) const {
-        const Fp2 a = *this, b = other;
-        return {Fp::dot(a.real, b.real, -a.imaginary, b.imaginary),
-                Fp::dot(a.real, b.imaginary, a.imaginary, b.real)};
+        return {Fp::dot(real, other.real, -imaginary, other.imaginary),
+                Fp::dot(real, other.imaginary, imaginary, other.real)};
     }
-    OUTLINE Fp2 squared() const {
-        const Fp2 a = *this;
-        return {(a.real + a.imaginary) * (a.real - a.imaginary), (a.real + a.real) * a.imaginary};
-    }
+    OUTLINE Fp2 squared() const { return {(real + imaginary) * (real - imaginary), (real + real) * imaginary}; }
     static INLINE Fp2 dot(const Fp2& a, const Fp2& b, const Fp2& c, const Fp2& d) { return a * b + c * d; }
 
-    INLINE Fp2 inverse() const {
-        const Fp scale = Fp::dot(real, real, imaginary, imaginary).inverse();
-        return {real * scale, -(imaginary * scale)};
-    }
-    INLINE Fp2 plain() const { return {real.plain(), imaginary.plain()}; }
+    INLINE Fp norm() const { return Fp::dot(real, real, imaginary, imaginary); }
+    INLINE Fp2 conjugate_times(const Fp& scale) const { return {real * scale, -imaginary * scale}; }
+    INLINE Fp2 inverse() const { return conjugate_times(norm().inverse()); }
 };

@@ -59,8 +59,10 @@ void scan_words(Scan& scan, const Fr* witness, u64 first_word, u64 end_word) {
             zeros |= u64(value.is_zero()) << bit;
         }
         scan.ones[word] = ones;
-        for (u64 rest = ~(ones | zeros) & ~0ull >> (64 - members); rest; rest &= rest - 1)
+        for (u64 rest = ~(ones | zeros) & ~0ull >> (64 - members); rest; rest &= rest - 1) {
             large.push_back(word * 64 + __builtin_ctzll(rest));
+            __builtin_prefetch(&scan.g1[large.back()]);
+        }
     }
     u64 place = __atomic_fetch_add(&scan.found, large.size(), __ATOMIC_RELAXED);
     if (place + large.size() > scan.capacity) return;  // the caller sees it in `found`

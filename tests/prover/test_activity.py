@@ -1,0 +1,43 @@
+import gzip
+
+from gapscope.prover.activity import Activity, write_activity
+from gapscope.prover.calibration import busy_ns, median_kernel_ns
+
+
+def kernel(start, end, name="any"):
+    return Activity(start, end, "kernel", name, 0, "")
+
+
+def test_rows_are_sorted_on_the_logs_clock_and_vectors_are_named(tmp_path):
+    activities = [
+        kernel(9_000, 12_500, "ntt_forward"),
+        Activity(6_000, 8_000, "h2d", "", 640, "pageable"),
+        Activity(8_000, 9_000, "h2d", "", 480, "pinned"),
+    ]
+    write_activity(tmp_path / "a.gz", activities, origin_ns=5_000, vector_bytes=640)
+    assert gzip.decompress((tmp_path / "a.gz").read_bytes()).decode().splitlines() == [
+        "start_us,end_us,gpu,kind,name,bytes,host_memory",
+        "1,3,0,h2d,vector,640,pageable",
+        "3,4,0,h2d,,480,pinned",
+        "4,7,0,kernel,ntt_forward,0,",
+    ]
+
+
+def test_overlapping_kernels_count_once():
+    assert busy_ns([kernel(20, 25), kernel(0, 10), kernel(2, 4), kernel(8, 12)]) == 17
+
+
+def test_the_same_kernel_is_told_apart_by_the_phase_before_it():
+    steps = [
+        ("ntt_inverse", 3),
+        ("clear_words", 0),
+        ("msm_accumulate", 20),
+        ("ones_add_g1", 5),
+        ("msm_reduce", 2),
+    ]
+    kernels = [
+        kernel(start := 1000 * partition + 100 * index, start + length * slowdown, name)
+        for partition, slowdown in enumerate([1, 4, 1])
+        for index, (name, length) in enumerate(steps)
+    ]
+    assert median_kernel_ns(kernels) == {"ntt": 3, "h_msm": 20, "batch_add": 5, "tail_msm": 2}
