@@ -72,7 +72,7 @@ class KnownHosts:
             raise GapscopeError(
                 f"the host key of {self._name} has CHANGED: it is now {_describe(key)}, not the one in "
                 f"{known[-1].place}. Someone may be intercepting the connection. If you know that the host "
-                f"was reinstalled, run: ssh-keygen -R '{self._name}'"
+                "was reinstalled, remove that line."
             )
         with user.attention:
             is_first = (self._name, key.asbytes()) not in user.host_keys

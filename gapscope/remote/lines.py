@@ -14,6 +14,7 @@ _BARE_TARGET = b"cuzk[:\x1b]"
 _TORN_REST = (
     rb"(partition|worker|synth_ms)=[0-9]|kind=[a-z]|monolithic",  # the detail
     b",\r?$",  # the comma before an empty detail
+    rb',(\\n)?"[,}]',  # the same inside a JSON record
     b"^\r?$|Z \r?$",  # only the newline, perhaps behind Docker's timestamp
 )
 _FROM_THE_LOGGER = (

@@ -5,6 +5,7 @@ random marks, so text from a login script cannot get into a log.
 """
 
 import os
+import re
 import secrets
 import select
 import shlex
@@ -130,7 +131,7 @@ class Shell:
                 f"the host starts tmux at every login, so it runs no command{quoted}. Turn that off "
                 "(on vast.ai: touch ~/.no_auto_tmux), or start tmux only in interactive shells."
             )
-        if any(word in said.lower() for word in ("pty", "tty", "terminal")):
+        if re.search(r"\b(pty|tty|terminal)\b", said, re.IGNORECASE):
             return GapscopeError(
                 f"this address gives only an interactive terminal{quoted}, as the SSH proxies of some GPU "
                 "clouds do. Connect to the machine's own address and exposed TCP port instead."

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.remote.logs import daemon_lines, incompressible_lines, saved
-from tests.remote.sshd import USER
+from tests.remote.sshd import USER, public_line
 
 LOG = "rig:cuzk.log"
 
@@ -22,10 +22,19 @@ def test_include_and_match(rig, client):
     client.fetches(LOG)
 
 
-def test_options_stand_in_for_an_alias(rig, client):
+def test_options_stand_in_for_an_alias(start, client):
+    rig, gate = start(), start(alias="gate")
+    gate.authorize(public_line(rig.client_key))
     client.config.write_text(f'UserKnownHostsFile "{client.known_hosts}"\nGlobalKnownHostsFile none\n')
     client.fetches(f"{USER}@127.0.0.1:cuzk.log", "-p", rig.port, "-i", rig.client_key)
-    client.fetches(f"ssh://{USER}@127.0.0.1:{rig.port}/~/cuzk.log", "-i", rig.client_key)
+    client.fetches(
+        f"ssh://{USER}@127.0.0.1:{rig.port}/~/cuzk.log",
+        "-i",
+        rig.client_key,
+        "-J",
+        f"{USER}@127.0.0.1:{gate.port}",
+    )
+    assert "Accepted publickey" in gate.log
     assert saved(f"127.0.0.1-{rig.port}-cuzk.log.gz") == daemon_lines(0, 100)
 
 

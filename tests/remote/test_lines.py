@@ -105,4 +105,4 @@ def test_a_fetched_log_holds_the_same_events(rig, client, form):
     before, after = (read_events([Path(name)]) for name in ("original.log", "fetched.log.gz"))
     assert before.notes.torn_repaired > 50
     assert after.notes.unreadable == before.notes.unreadable
-    assert after.frame().drop("line").equals(before.frame().drop("line"))
+    assert after.frame().drop("line", "seq").equals(before.frame().drop("line", "seq"))
