@@ -11,10 +11,9 @@ from markupsafe import Markup
 
 from gapscope import __version__
 from gapscope.analysis.vocabulary import CAUSES
+from gapscope.render.labels import shown
 from gapscope.render.palette import palette_css
-from gapscope.text import counted, duration, percent, printable
-
-_LONGEST_TEXT = 2000  # characters; a log's line may be far longer than a page can bear
+from gapscope.text import counted, duration, percent
 
 
 def render_page(
@@ -33,13 +32,6 @@ def render_page(
             **context,
         )
     )
-
-
-def shown(text: str, longest: int = _LONGEST_TEXT) -> str:
-    """Text from a log, made fit to display: no control characters or stray bytes, and of bounded length."""
-    if not text.isprintable():
-        text = printable(text[: longest + 1]).encode(errors="backslashreplace").decode()
-    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def _read(name: str) -> str:

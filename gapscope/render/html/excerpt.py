@@ -1,0 +1,79 @@
+"""Which calls a report holds in full. A long run keeps its start and the stretches around its worst moments."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.intervals import Intervals
+from gapscope.arrays import Floats, Indices, first_known, floats
+from gapscope.diagnosis import RunDiagnosis
+from gapscope.render.html.overview import Slices
+
+MOST_CALLS = 1200  # about 4 kB each, with their log lines
+_WORST_OF_A_KIND = 5
+LEFT_AT_MS = pl.coalesce("end_at_ms", "unlock_at_ms", "start_at_ms")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    calls: pl.DataFrame  # rows of the run's calls, in order
+    windows: Intervals | None  # on the run's clock, the stretches that those calls fill; None if it is whole
+    worst_call: int | None  # in the slice that lost most; None if it is whole
+
+
+def choose_excerpt(run: RunDiagnosis, slices: Slices | None) -> Excerpt:
+    analysis, calls = run.analysis, run.analysis.calls
+    if len(calls) <= MOST_CALLS:
+        return Excerpt(calls, None, None)
+    start_ms = np.maximum.accumulate(first_known(floats(calls, "start_at_ms"), -np.inf))
+    in_worst_slices = _rows_in_worst_slices(slices, start_ms)
+    cited = [case.call for finding in run.findings.found for case in finding.instances]
+    anchors = np.unique(
+        np.concatenate([[0], in_worst_slices, _rows_of(calls, [*cited, *_worst_calls(analysis)])])
+    )
+    # A quarter is left for the calls that reach into a stretch from before it.
+    reach = max((MOST_CALLS * 3 // 4 // len(anchors) - 1) // 2, 0)
+    rows = Intervals.covering(np.maximum(anchors - reach, 0), np.minimum(anchors + reach + 1, len(calls)))
+    kept = np.concatenate([np.arange(first, end) for first, end in zip(rows.start, rows.end, strict=True)])
+    if slices is None:
+        return Excerpt(calls[kept], Intervals.none(), None)
+
+    edges_ms = np.append(np.maximum(start_ms, slices.edges_ms[0]), slices.edges_ms[-1])
+    windows = Intervals.covering(edges_ms[rows.start.astype(int)], edges_ms[rows.end.astype(int)])
+    reaching = np.flatnonzero(windows.overlap(start_ms, floats(calls.select(LEFT_AT_MS), "end_at_ms")) > 0)
+    kept = np.union1d(kept, np.setdiff1d(reaching, kept)[:MOST_CALLS])
+    return Excerpt(calls[kept], windows, calls["call"][int(in_worst_slices[0])])
+
+
+def _rows_in_worst_slices(slices: Slices | None, start_ms: Floats) -> Indices:
+    if slices is None:
+        return np.empty(0, dtype=np.int64)
+    lost_ms = np.sum([slices.lost_ms(gpu) for gpu in slices.causes_ms], axis=0)
+    middles_ms = slices.edges_ms[np.argsort(-lost_ms, kind="stable")[:_WORST_OF_A_KIND]] + slices.width_ms / 2
+    return np.minimum(np.searchsorted(start_ms, middles_ms), len(start_ms) - 1)
+
+
+def _worst_calls(analysis: Analysis) -> list[int | None]:
+    """Those beside the ten longest gaps, the slowest, and the first to fail."""
+    gaps = longest(analysis.gaps, 10)
+    calls = analysis.calls.select("call", "status", ms=pl.coalesce("gpu_total_ms", "ntt_msm_h_ms", "gpu_ms"))
+    return [
+        *gaps["call_before"],
+        *gaps["call_after"],
+        *calls.top_k(_WORST_OF_A_KIND, by=["ms", "call"], reverse=[False, True])["call"],
+        *calls.filter(pl.col("status") == "failed")["call"].head(_WORST_OF_A_KIND),
+    ]
+
+
+def longest(gaps: pl.DataFrame, count: int) -> pl.DataFrame:
+    """The longest first, and among equals the earliest."""
+    order = ["duration_ms", "start_at_ms", "gpu"]
+    return gaps.top_k(count, by=order, reverse=[False, True, True]).sort(
+        order, descending=[True, False, False]
+    )
+
+
+def _rows_of(calls: pl.DataFrame, numbers: list[int | None]) -> Indices:
+    return np.flatnonzero(calls["call"].is_in([number for number in numbers if number is not None]))

@@ -1,0 +1,220 @@
+"""What the report's script draws and shows: the timeline's lanes, and each call's and gap's details."""
+
+from collections import defaultdict
+from datetime import UTC
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.attribution import cause_ms
+from gapscope.analysis.vocabulary import CAUSES, PHASES, SIDE_PHASES
+from gapscope.arrays import first_known, floats
+from gapscope.parse import Events
+from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt, longest
+from gapscope.render.html.overview import CAUSE_ORDER, Slices
+from gapscope.render.html.quotes import quote_lines
+from gapscope.render.html.tables import GapList, PartitionTable, Row, call_labels
+from gapscope.render.labels import STARVED_BY, job_label
+from gapscope.render.lanes import pack_rows
+from gapscope.render.palette import PHASE_COLOURS
+from gapscope.stitch.schema import LINE_KINDS
+
+# The lines that show a gap: how one call left the GPU and the next came to it, or the wait for prep.
+_LEAVING = ("tail_msm", "lock_released", "b_g2_msm", "epilogue", "end", "failure")
+_ARRIVING = ("synth_start", "pickup", "hot_path", "start", "lock_taken")
+_AT_BARRIER = ("ntt_msm_h", "prep_msm", "barrier_wait", "batch_add")
+_MOST_PIECES = 16 * MOST_CALLS  # of one lane; a log can hold any number with no call among them
+
+
+def explorer_data(
+    events: Events,
+    analysis: Analysis,
+    excerpt: Excerpt,
+    slices: Slices | None,
+    table: PartitionTable,
+    lists: dict[str, GapList],
+) -> dict[str, Any]:
+    calls, gaps = _calls(analysis, excerpt, table), _gaps(analysis, excerpt, lists)
+    return {
+        "causes": {
+            cause: {**CAUSES[cause]._asdict(), "estimated": analysis.causes[cause].basis == "estimated"}
+            for cause in CAUSE_ORDER
+        },
+        "phases": {
+            phase: {**term._asdict(), "colour": PHASE_COLOURS[phase], "beside": phase in SIDE_PHASES}
+            for phase, term in {**PHASES, **SIDE_PHASES}.items()
+        },
+        "calls": calls,
+        "gaps": gaps,
+        "lines": quote_lines(events, [seq for each in calls + gaps for seq in each["lines"]]),
+        "timeline": slices and _timeline(analysis, excerpt, slices),
+    }
+
+
+def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[Row]:
+    numbers = excerpt.calls["call"]
+    spans = defaultdict(list)
+    placed = analysis.spans(numbers.to_numpy().astype(np.int64))
+    for call, *span in placed.select("call", "phase", pl.col("start_at_ms", "end_at_ms").round(1)).rows():
+        spans[call].append(span)
+    edges = excerpt.calls.select(
+        pl.coalesce("start_at_ms", "lock_at_ms"), LEFT_AT_MS, "lock_at_ms", "unlock_at_ms"
+    )
+    return [
+        {
+            **{name: row[name] for name in ("call", "label", "marks", "gpu", "worker", "pinned", "gpu_ms")},
+            "start": start_ms,
+            "end": end_ms,
+            "lock": None if lock_ms is None or unlock_ms is None else [lock_ms, unlock_ms],
+            "estimated": row["h_msm_is_estimated"],
+            "ms": {phase: row[f"{phase}_ms"] for phase in PHASES if row[f"{phase}_ms"]},
+            "spans": spans[row["call"]],
+            "lines": lines,
+        }
+        for row, (start_ms, end_ms, lock_ms, unlock_ms), lines in zip(
+            table.rows, edges.rows(), _lines(analysis, numbers, ("synth_start", *LINE_KINDS)), strict=True
+        )
+    ]
+
+
+def _lines(analysis: Analysis, numbers: pl.Series, kinds: tuple[str, ...]) -> list[list[int]]:
+    """For each call, its events of these kinds in the log's order."""
+    run = analysis.run
+    syntheses = run.syntheses.select("call", synth_start_seq="start_seq").filter(
+        pl.col("call").is_in(numbers.implode())
+    )
+    seqs = run.calls.select(pl.col("call", "^.*_seq$").gather(numbers)).join(
+        syntheses.unique("call", keep="last"), on="call", how="left", maintain_order="left"
+    )
+    return [
+        sorted({seq for seq in row if seq is not None})
+        for row in seqs.select(f"{kind}_seq" for kind in kinds).rows()
+    ]
+
+
+def _gaps(analysis: Analysis, excerpt: Excerpt, lists: dict[str, GapList]) -> list[Row]:
+    every = analysis.gaps.with_row_index("gap")
+    drawn = longest(_inside(every, excerpt), 2 * MOST_CALLS)["gap"].to_list()
+    listed = [row["gap"] for each in lists.values() for row in each.rows]
+    gaps = every.filter(pl.col("gap").is_in(drawn + listed)).sort("start_at_ms", "gpu")
+    before, after = gaps["call_before"], gaps["call_after"]
+    parts = _gap_parts(analysis, gaps)
+    return [
+        {
+            **{name: gap[name] for name in ("gap", "gpu", "cause", "job_ends")},
+            "start": gap["start_at_ms"],
+            "end": gap["end_at_ms"],
+            "parts": parts.get(gap["gap"]) or [(gap["cause"], None, gap["duration_ms"])],
+            "before": [gap["call_before"], gap["before"]],
+            "after": [gap["call_after"], gap["after"]],
+            "lines": at_barrier if gap["cause"] == "barrier_wait" else sorted({*leaving, *arriving}),
+        }
+        for gap, leaving, arriving, at_barrier in zip(
+            gaps.with_columns(
+                before=call_labels(analysis, before), after=call_labels(analysis, after)
+            ).to_dicts(),
+            _lines(analysis, before, _LEAVING),
+            _lines(analysis, after, _ARRIVING),
+            _lines(analysis, after, _AT_BARRIER),
+            strict=True,
+        )
+    ]
+
+
+def _gap_parts(analysis: Analysis, gaps: pl.DataFrame) -> dict[int, list[tuple[str, str | None, float]]]:
+    """Each gap's causes, in order of appearance: (cause, what starved it, ms)."""
+    pieces = (
+        analysis.stretches.select("gpu", "call", "cause", "reason", "start_at_ms", "end_at_ms")
+        .filter(pl.col("call").is_null())
+        .sort("start_at_ms")
+        .join_asof(
+            gaps.select("gap", "gpu", "start_at_ms", gap_end_ms="end_at_ms"),
+            on="start_at_ms",
+            by="gpu",
+            check_sortedness=False,
+        )
+        .filter(pl.col("start_at_ms") < pl.col("gap_end_ms"))
+        .group_by("gap", "cause", "reason", maintain_order=True)
+        .agg((pl.col("end_at_ms") - pl.col("start_at_ms")).sum())
+    )
+    parts = defaultdict(list)
+    for gap, cause, reason, ms in pieces.rows():
+        parts[gap].append((cause, STARVED_BY.get(reason), round(ms, 1)))
+    return parts
+
+
+def _inside(frame: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
+    windows = excerpt.windows
+    if windows is None or frame.is_empty():
+        return frame
+    return pl.concat(
+        chunk.filter(windows.overlap(floats(chunk, "start_at_ms"), floats(chunk, "end_at_ms")) > 0)
+        for chunk in frame.iter_slices(200_000)
+    )
+
+
+def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str, Any]:
+    epoch, windows = analysis.run.setup.epoch, excerpt.windows
+    stretches = _inside(analysis.stretches, excerpt).sort("start_at_ms")
+    return {
+        "start": slices.edges_ms[0],
+        "end": slices.edges_ms[-1],
+        "epoch_ms": epoch and epoch.replace(tzinfo=UTC).timestamp() * 1000,
+        "calls_a_gpu": max(len(analysis.calls) / len(slices.causes_ms), 1),
+        "windows": None if windows is None else np.column_stack([windows.start, windows.end]).tolist(),
+        "syntheses": _syntheses(analysis, excerpt, slices),
+        "gpus": [
+            {
+                "gpu": gpu,
+                "workers": _workers(excerpt.calls.filter(pl.col("gpu") == gpu)),
+                "slices": _thousandths(np.column_stack(list(causes_ms.values())) / slices.width_ms),
+                "stretches": _stretches(stretches.filter(pl.col("gpu") == gpu).head(_MOST_PIECES)),
+            }
+            for gpu, causes_ms in slices.causes_ms.items()
+        ],
+    }
+
+
+def _workers(calls: pl.DataFrame) -> list[int | None]:
+    return calls["worker"].unique().sort(nulls_last=True).to_list()
+
+
+def _thousandths(shares: np.ndarray) -> list[list[int]]:
+    return np.rint(1000 * shares).astype(int).tolist()  # type: ignore[no-any-return]
+
+
+def _stretches(stretches: pl.DataFrame) -> list[tuple[Any, ...]]:
+    """(start, end, call, phase, each cause's thousandths in CAUSE_ORDER)."""
+    length_ms = (pl.col("end_at_ms") - pl.col("start_at_ms")).clip(lower_bound=1e-9)
+    shares = stretches.select(cause_ms(cause) / length_ms for cause in CAUSE_ORDER).to_numpy()
+    places = stretches.select(pl.col("start_at_ms", "end_at_ms").round(1), "call", "phase").rows()
+    return [(*place, share) for place, share in zip(places, _thousandths(shares), strict=True)]
+
+
+def _syntheses(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> list[Row]:
+    start_ms, end_ms = analysis.supply.synthesising
+    end_ms = first_known(end_ms, start_ms)
+    syntheses = analysis.run.syntheses.select(
+        "job_id",
+        "partition",
+        "call",
+        "start_at_ms",
+        done_ms=pl.Series(end_ms),
+        end_at_ms=pl.max_horizontal("pickup_at_ms", pl.Series(end_ms, nan_to_null=True)),
+    ).drop_nulls("start_at_ms")
+    in_view = pl.col("end_at_ms") >= slices.edges_ms[0], pl.col("start_at_ms") <= slices.edges_ms[-1]
+    syntheses = _inside(syntheses.filter(*in_view), excerpt).sort("start_at_ms").head(4 * MOST_CALLS)
+    rows = pack_rows(syntheses["start_at_ms"], syntheses["end_at_ms"])
+    return [
+        {
+            "label": job_label(job_id or "", partition),
+            "call": call,
+            "start": start,
+            "done": done,
+            "end": end,
+            "row": row,
+        }
+        for (job_id, partition, call, start, done, end), row in zip(syntheses.rows(), rows, strict=True)
+    ]

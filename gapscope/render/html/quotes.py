@@ -1,0 +1,28 @@
+"""Log lines to show as evidence."""
+
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import NamedTuple
+
+from gapscope.parse import Events
+from gapscope.render.labels import shown
+
+_LONGEST_LINE = 400
+
+
+class Quote(NamedTuple):
+    place: str  # the line's number, after its file's name where there are several
+    text: str  # empty if the log was read without its text
+
+
+def quote_lines(events: Events, seqs: Iterable[int | None]) -> dict[int, Quote]:
+    places = events.locate(seqs)
+    texts = events.text(places["seq"])
+    names = [PurePath(source).name for source in events.sources]
+    if len(set(names)) < len(names):
+        names = events.sources
+    prefixes = [f"{shown(name, 80)}:" if len(names) > 1 else "" for name in names]
+    return {
+        seq: Quote(f"{prefixes[source]}{line}", shown(texts.get(seq, ""), _LONGEST_LINE))
+        for seq, source, line in places.select("seq", "source", "line").iter_rows()
+    }

@@ -1,0 +1,104 @@
+"""One host's report: its main run in full, and the other runs in a table."""
+
+from typing import Any
+
+from markupsafe import Markup
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.vocabulary import PHASES, SIDE_PHASES
+from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.render import labels, verdict
+from gapscope.render.html import charts, series
+from gapscope.render.html.excerpt import Excerpt, choose_excerpt
+from gapscope.render.html.explorer import explorer_data
+from gapscope.render.html.overview import Slices, segments, slice_causes
+from gapscope.render.html.quotes import quote_lines
+from gapscope.render.html.svg import draw
+from gapscope.render.html.tables import gap_lists, partition_table
+from gapscope.render.pages import render_page
+from gapscope.render.palette import PHASE_COLOURS
+
+MOST_RUNS = 40
+_SCRIPTS = ("common.js", "tables.js", "details.js", "lanes.js", "canvas.js", "timeline.js")
+# A chart across the page is drawn twice, since text that shrank to a phone's width could not be read.
+_PAGE_WIDTH, _COLUMN_WIDTH, _PHONE_WIDTH = 1040, 440, 360
+_CHART_SLICES = 120
+
+
+def render_report(diagnosis: LogDiagnosis) -> str:
+    return render_page(
+        "report.html.j2",
+        styles=("report.css",),
+        scripts=_SCRIPTS,
+        PHASES={**PHASES, **SIDE_PHASES},
+        PHASE_COLOURS=PHASE_COLOURS,
+        verdict=verdict,
+        labels=labels,
+        segments=segments,
+        **report_data(diagnosis),
+    )
+
+
+def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
+    run = diagnosis.main_run
+    analysis = run.analysis
+    slices = slice_causes(analysis)
+    excerpt = choose_excerpt(run, slices)
+    table, gaps = partition_table(analysis, excerpt), gap_lists(analysis)
+    cited = [case.seq for finding in run.findings.found for case in finding.instances]
+    return {
+        "diagnosis": diagnosis,
+        "run": run,
+        "analysis": analysis,
+        "setup": analysis.run.setup,
+        "narrowing": labels.narrowing(analysis.selection),
+        "runs": _runs_to_list(diagnosis),
+        "excerpt": excerpt,
+        "held_calls": set(excerpt.calls["call"]),
+        "partitions": table,
+        "gaps": gaps,
+        "quotes": quote_lines(diagnosis.events, cited),
+        "explorer": explorer_data(diagnosis.events, analysis, excerpt, slices, table, gaps),
+        "charts": _charts(analysis, excerpt, slices),
+    }
+
+
+def _runs_to_list(diagnosis: LogDiagnosis) -> list[RunDiagnosis]:
+    """The longest, in the log's order."""
+    longest = sorted(reversed(diagnosis.runs), key=lambda run: -run.analysis.window_ms)[:MOST_RUNS]
+    return sorted(longest, key=lambda run: run.analysis.run.number)
+
+
+def _charts(analysis: Analysis, excerpt: Excerpt, slices: Slices | None) -> dict[str, dict[str, Any] | None]:
+    """Each chart's data and drawings, or None where the log has nothing for it."""
+    epoch = analysis.run.setup.epoch
+    estimated = {cause for cause, figure in analysis.causes.items() if figure.basis == "estimated"}
+    trend = slices.merged(_CHART_SLICES) if slices and len(slices.edges_ms) > 3 else None
+    across, column = (_PAGE_WIDTH, _PHONE_WIDTH), (_COLUMN_WIDTH,)
+    return {
+        "over_time": _chart(
+            "Causes over time", across, charts.causes_over_time, trend, estimated=estimated, epoch=epoch
+        ),
+        "stack": _chart("Each call's phases", across, charts.phase_stack, series.phase_stack(analysis)),
+        "waterfall": _chart(
+            "Each worker's calls", across, charts.waterfall, series.waterfall(analysis, excerpt), epoch=epoch
+        ),
+        "gaps": _chart("Gaps by length", column, charts.gap_histogram, series.gap_bars(analysis)),
+        "distributions": _chart(
+            "Each logged time's spread", column, charts.phase_distributions, series.distributions(analysis)
+        ),
+        "uploads": _chart(
+            "Upload time against syntheses", column, charts.upload_scatter, series.upload_scatter(analysis)
+        ),
+    }
+
+
+def _chart(
+    description: str, widths: tuple[int, ...], plot: Any, data: object, **options: object
+) -> dict[str, Any] | None:
+    if data is None:
+        return None
+    drawings: list[Markup] = [
+        draw(description, width, lambda figure: plot(figure, data, **options)) for width in widths
+    ]
+    return {"data": data, "drawings": drawings}

@@ -1,0 +1,93 @@
+"""What to call a call, a moment and a predicted gain, in every output that shows single ones."""
+
+import shlex
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from gapscope.analysis.window import Moment, Selection
+from gapscope.text import percent, printable
+from gapscope.whatif import Prediction
+
+STARVED_BY = {
+    "srs_load": "an SRS load",
+    "memory_budget": "the memory budget",
+    "pacer": "the pacer",
+    "synthesis": "synthesis",
+}
+_LONGEST_TEXT = 2000  # characters; a log's line may be far longer than a page can bear
+_LONGEST_JOB_ID = 80
+
+
+def shown(text: str, longest: int = _LONGEST_TEXT) -> str:
+    """Text from a log, made fit to display: no control characters or stray bytes, and of bounded length."""
+    if not text.isprintable():
+        text = printable(text[: longest + 1]).encode(errors="backslashreplace").decode()
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def call_label(call: Mapping[str, Any]) -> str:
+    if call["job_id"] is None:
+        return f"call {call['call'] + 1}"
+    return job_label(call["job_id"], call["partition"])
+
+
+def job_label(job_id: str, partition: int | None) -> str:
+    return shown(job_id, _LONGEST_JOB_ID) + ("" if partition is None else f" p{partition}")
+
+
+def call_marks(call: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """What is unusual about a call: a word, and the sentence behind it."""
+    marks = []
+    if call["status"] == "failed":
+        marks.append(("failed", "The call ended in an error."))
+    if call["status"] == "cut":
+        marks.append(("cut", "The log lacks this call's start or end."))
+    if call["doubt"]:
+        marks.append(("doubtful", f"Its {call['doubt']} may belong to another call."))
+    if call["cold"]:
+        marks.append(("cold", "It paid for a first allocation, or was among the first to be synthesised."))
+    return marks
+
+
+def clock(at_ms: float) -> str:
+    """A moment on the run's clock, in the form that --since and --until take: 12.5s, 1h02m03s."""
+    if round(at_ms) < 120_000:
+        return f"{at_ms / 1000:.2f}".rstrip("0").rstrip(".") + "s"
+    minutes, seconds = divmod(round(at_ms / 1000), 60)
+    hours, minutes = divmod(minutes, 60)
+    rest = f"{seconds:02}s" if seconds else ""
+    if not hours:
+        return f"{minutes}m{rest}"
+    return f"{hours}h{minutes:02}m{rest}" if minutes or seconds else f"{hours}h"
+
+
+def utc(epoch: datetime | None, at_ms: float, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str | None:
+    try:
+        return None if epoch is None else (epoch + timedelta(milliseconds=at_ms)).strftime(form)
+    except OverflowError:  # a damaged offset
+        return None
+
+
+def narrowing(selection: Selection) -> str:
+    """The flags that make this selection; empty for the whole log."""
+
+    def written(moment: Moment) -> str:
+        if isinstance(moment, datetime):
+            return moment.isoformat()
+        return ("-" if moment < 0 else "") + clock(abs(moment))
+
+    limits = {"--since": selection.since, "--until": selection.until}
+    flags = [f"{flag} {written(moment)}" for flag, moment in limits.items() if moment is not None]
+    flags += [] if selection.job is None else [f"--job {shlex.quote(selection.job)}"]
+    flags += [f"--gpu {gpu}" for gpu in selection.gpus]
+    return " ".join(flags + (["--skip-warmup"] if selection.skip_warmup else []))
+
+
+def gain(prediction: Prediction) -> str:
+    if prediction.gains_nothing and prediction.high_gain_share >= 0:
+        return "no gain"
+    if prediction.gain_share < 0:
+        return f"about {percent(-prediction.gain_share)} more time"
+    low, high = (round(100 * share) for share in (prediction.low_gain_share, prediction.high_gain_share))
+    return f"about {percent(prediction.gain_share)} less time ({low} to {high}%)"

@@ -1,0 +1,136 @@
+"""A verdict to paste into an issue."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from gapscope import __version__
+from gapscope.analysis import Analysis
+from gapscope.analysis.vocabulary import CAUSES
+from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.findings.finding import Finding
+from gapscope.fleet import Fleet
+from gapscope.render import verdict
+from gapscope.render.labels import gain, narrowing, shown
+from gapscope.text import counted, duration, percent
+
+_FULL_FINDINGS = 3  # the rest get a line each
+# An underscore inside a word is no emphasis, and field names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
+
+
+def render_markdown(diagnosis: LogDiagnosis) -> str:
+    run = diagnosis.main_run
+    analysis, advice = run.analysis, run.advice
+    facts = verdict.describe_run(analysis) + (
+        verdict.describe_host(diagnosis.facts) if diagnosis.facts else []
+    )
+    if len(diagnosis.runs) > 1:
+        facts.insert(0, f"run {analysis.run.number}, the longest of {len(diagnosis.runs)}")
+    if flags := narrowing(analysis.selection):
+        facts.append(f"narrowed by {flags}")
+    opening = filter(None, [verdict.biggest_loss(run), advice and advice.first_fix])
+    ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
+    return _document(
+        f"## gapscope: {_text(diagnosis.name)}",
+        " ".join([f"**{_text(verdict.headline(run))}**", *map(_text, opening)]),
+        _text(" · ".join(facts)),
+        _causes(analysis),
+        _gpus(analysis),
+        *_findings(run),
+        ruled_out and f"**Ruled out:** {_text(ruled_out)}.",
+        _section("Caveats", _bullets(diagnosis.caveats + run.caveats)),
+    )
+
+
+def render_fleet_markdown(fleet: Fleet) -> str:
+    def loss(lost_ms: float, window_ms: float) -> list[str]:
+        return [f"about {duration(lost_ms)}", percent(lost_ms / window_ms if window_ms else 0)]
+
+    rows = []
+    for host in fleet.hosts:
+        rows.append([host.name, *loss(host.lost_ms, host.window_ms), host.top_finding or ""])
+        rows += [
+            [f"{host.name}, GPU {gpu.gpu}", *loss(gpu.lost_ms, gpu.window_ms), gpu.top_finding or ""]
+            for gpu in (host.gpus if len(host.gpus) > 1 else [])
+        ]
+    differing = (f"{host.name}: {' '.join(host.differs)}" for host in fleet.hosts if host.differs)
+    return _document(
+        f"## gapscope: {counted(len(fleet.hosts), 'host')}, by GPU time lost",
+        _table(["Host", "Lost", "Of its time", "Top finding"], "lrrl", rows),
+        _section("Unlike the rest", _bullets(differing)),
+        _section("Not diagnosed", _bullets(f"{log}: {why}" for log, why in fleet.failures)),
+    )
+
+
+def _causes(analysis: Analysis) -> str:
+    rows = [
+        [
+            CAUSES[cause].label,
+            percent(analysis.share(figure.ms)),
+            duration(figure.ms),
+            verdict.share_range(analysis.window_ms, figure),
+            figure.basis,
+        ]
+        for cause, figure in sorted(analysis.causes.items(), key=lambda pair: -pair[1].ms)
+        if analysis.share(figure.ms) >= 0.001
+    ]
+    return _table(["Cause", "Share", "Time", "Range", "Basis"], "lrrrl", rows)
+
+
+def _gpus(analysis: Analysis) -> str:
+    rows = []
+    for gpu in analysis.gpus if len(analysis.gpus) > 1 else []:
+        worst = max((cause for cause in CAUSES if cause != "compute"), key=gpu.share)
+        about = "about " if gpu.causes["compute"].basis == "estimated" else ""
+        figures = [
+            about + percent(gpu.share("compute")),
+            f"{CAUSES[worst].label}, {percent(gpu.share(worst))}",
+        ]
+        rows.append([str(gpu.gpu), *(figures if gpu.window_ms else ["no calls", ""])])
+    return _table(["GPU", "Computing", "Biggest loss"], "lrl", rows)
+
+
+def _findings(run: RunDiagnosis) -> list[str]:
+    found = run.findings.found
+    items = [_finding(run, finding, rank) for rank, finding in enumerate(found, start=1)]
+    return ["### Findings", *items] if found else []
+
+
+def _finding(run: RunDiagnosis, finding: Finding, rank: int) -> str:
+    cost = verdict.cost(run.analysis, finding)
+    title = f"{rank}. **{_text(finding.title)}**" + (f" ({cost})" if cost else "")
+    if rank > _FULL_FINDINGS:
+        return title
+    points = [
+        *finding.evidence[:2],
+        *(f"Remedy ({each.takes}): {each.text}" for each in finding.remedies[:2]),
+    ]
+    if prediction := run.advice and run.advice.gain_for(finding.id):
+        points.append(f"Predicted: {prediction.label}, for {gain(prediction)}.")
+    if worst := next((case for case in finding.instances if case.line), None):
+        points.append(f"Worst: {worst.label}, at line {worst.line}.")
+    return "\n".join([title, *(f"   - {_text(point)}" for point in points)])
+
+
+def _document(*blocks: str) -> str:
+    return "\n\n".join([*filter(None, blocks), f"<sub>gapscope {__version__}</sub>"]) + "\n"
+
+
+def _section(title: str, body: str) -> str:
+    return body and f"### {title}\n\n{body}"
+
+
+def _bullets(sentences: Iterable[str]) -> str:
+    return "\n".join(f"- {_text(sentence)}" for sentence in sentences)
+
+
+def _table(titles: Sequence[str], sides: str, rows: list[list[str]]) -> str:
+    """`sides` has an l or an r for each column."""
+    rule = ["---:" if side == "r" else "---" for side in sides]
+    lines = [titles, rule, *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else ""
+
+
+def _text(text: str) -> str:
+    """Text that stays text: no markup, link or mention of a user comes of it."""
+    return _MARKUP.sub(r"\\\g<0>", shown(text)).replace("@", "@&#8203;")

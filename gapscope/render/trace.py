@@ -1,0 +1,193 @@
+"""A trace for Perfetto, in Chrome's JSON format. Each run's times are its own TIMELINE offsets."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import polars as pl
+
+from gapscope import __version__
+from gapscope.analysis import Analysis
+from gapscope.analysis.attribution import cause_ms
+from gapscope.analysis.vocabulary import CAUSES, DEVICE_CAUSES, PHASES, SIDE_PHASES
+from gapscope.diagnosis import LogDiagnosis
+from gapscope.files import replacing
+from gapscope.render.labels import call_label, clock, job_label
+from gapscope.render.lanes import pack_rows
+from gapscope.text import counted
+
+MOST_CALLS = 40_000  # about 4 kB each; Perfetto's page cannot load much more
+_PHASE_LABELS = {phase: term.label for phase, term in {**PHASES, **SIDE_PHASES}.items()}
+_CAUSE_LABELS = {cause: term.label for cause, term in CAUSES.items()}
+_PHASE_NAME = pl.col("phase").cast(pl.String).replace_strict(_PHASE_LABELS, default=None)
+_IN_US = {
+    edge: (1000 * pl.col(f"{edge}_at_ms")).round().clip(0, 2**62).cast(pl.Int64) for edge in ("start", "end")
+}
+
+
+def write_trace(diagnosis: LogDiagnosis, path: Path) -> str | None:
+    """Returns a notice where the log is too long to export whole. The main run has the first claim."""
+    main = diagnosis.main_run
+    room = MOST_CALLS
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        trace = _Trace(file)
+        for run in [main, *(run for run in diagnosis.runs if run is not main)]:
+            calls = run.analysis.calls.head(room)
+            room -= len(calls)
+            if len(calls):
+                prefix = f"run {run.analysis.run.number}: " if len(diagnosis.runs) > 1 else ""
+                _write_run(trace, run.analysis, calls, prefix)
+        notice = _notice(diagnosis)
+        trace.close({"generator": f"gapscope {__version__}", "notice": notice})
+    return notice
+
+
+def _notice(diagnosis: LogDiagnosis) -> str | None:
+    total = sum(len(run.analysis.calls) for run in diagnosis.runs)
+    if total <= MOST_CALLS:
+        return None
+    calls = diagnosis.main_run.analysis.calls
+    next_ms = calls["start_at_ms"][MOST_CALLS] if len(calls) > MOST_CALLS else None
+    remedy = f"--since {clock(next_ms)} gives the next ones" if next_ms else "--run N gives another run's"
+    return f"The trace holds the first {MOST_CALLS:,} of {counted(total, 'call')}; {remedy}."
+
+
+class _Trace:
+    """Writes events as they come. Slices are frames of name, start and end in µs, and any arguments."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._last_id = 0
+        self._process = 0
+        file.write('{"displayTimeUnit":"ms","traceEvents":[')
+
+    def close(self, about: dict[str, Any]) -> None:
+        self._file.write(f'\n],"metadata":{json.dumps(about)}}}\n')
+
+    def start_process(self, name: str) -> None:
+        self._process = self._last_id + 1
+        self._name("process", name)
+
+    def add_tracks(self, name: str, slices: pl.DataFrame, inner: pl.DataFrame | None = None) -> None:
+        """As many tracks as keep `slices` from overlapping. `inner` slices nest in those with their `call`."""
+        slices = slices.filter(pl.col("end") > pl.col("start")).sort("start", maintain_order=True)
+        rows = pl.Series(list(pack_rows(slices["start"], slices["end"])), dtype=pl.Int64)
+        slices = slices.with_columns(tid=rows + self._last_id + 1)
+        for row in range(rows.n_unique()):
+            self._name("thread", f"{name} ({row + 1})" if row else name)
+        self._write(slices)
+        if inner is not None:
+            outer = slices.select("call", "tid", first="start", last="end")
+            inner = inner.join(outer, on="call").sort("call", "start", "end")
+            earlier_end = pl.col("end").cum_max().shift().over("call")
+            self._write(
+                inner.with_columns(
+                    start=pl.max_horizontal("start", "first", earlier_end),
+                    end=pl.min_horizontal("end", "last"),
+                )
+                .filter(pl.col("end") > pl.col("start"))
+                .drop("first", "last")
+            )
+
+    def _name(self, kind: str, name: str) -> None:
+        comma = "," if self._last_id else ""
+        self._last_id += 1
+        place = {"ph": "M", "pid": self._process, "tid": self._last_id}
+        named = {**place, "name": f"{kind}_name", "args": {"name": name}}
+        ordered = {**place, "name": f"{kind}_sort_index", "args": {"sort_index": self._last_id}}
+        self._file.write(f"{comma}\n{json.dumps(named)},\n{json.dumps(ordered)}")
+
+    def _write(self, slices: pl.DataFrame) -> None:
+        arguments = [name for name in slices.columns if name not in ("name", "start", "end", "tid", "call")]
+        event = pl.struct(
+            "name",
+            "tid",
+            *([pl.struct(arguments).alias("args")] if arguments else []),
+            pid=self._process,
+            ph=pl.lit("X"),
+            ts="start",
+            dur=pl.col("end") - pl.col("start"),
+        )
+        for chunk in slices.iter_slices(20_000):
+            self._file.writelines(
+                f",\n{line}" for line in chunk.select(event.struct.json_encode()).to_series()
+            )
+
+
+def _write_run(trace: _Trace, analysis: Analysis, calls: pl.DataFrame, prefix: str) -> None:
+    labels = [call_label(call) for call in calls.select("call", "job_id", "partition").iter_rows(named=True)]
+    calls = calls.with_columns(name=pl.Series(labels))
+    stretches = analysis.stretches
+    if len(calls) < len(analysis.calls):
+        stretches = stretches.filter(pl.col("start_at_ms") < calls["unlock_at_ms"].max())
+    has_clock = analysis.run.setup.has_clock
+    if has_clock and len(stretches):
+        trace.start_process(f"{prefix}synthesis")
+        for name, slices in _supply(analysis, stretches):
+            trace.add_tracks(name, slices)
+    spans = analysis.spans(calls["call"].to_numpy().astype(np.int64)).with_columns(name=_PHASE_NAME, **_IN_US)
+    for gpu in analysis.gpus:
+        on_gpu = pl.col("gpu") == gpu.gpu
+        trace.start_process(prefix + (f"GPU {gpu.gpu}" if has_clock else "calls laid end to end (no clock)"))
+        basis = gpu.causes["compute"].basis
+        trace.add_tracks("lock and gaps", *_lock(stretches.filter(on_gpu), calls, basis))
+        if has_clock:
+            _write_workers(trace, calls.filter(on_gpu), spans.filter(on_gpu))
+
+
+def _supply(analysis: Analysis, stretches: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+    first_ms, last_ms = stretches.select(pl.min("start_at_ms"), pl.max("end_at_ms")).row(0)
+    syntheses = analysis.run.syntheses.filter(
+        pl.coalesce("pickup_at_ms", "end_at_ms", "failed_at_ms") >= first_ms,
+        pl.coalesce("start_at_ms", "end_at_ms") <= last_ms,
+    ).head(2 * MOST_CALLS)
+    names = [
+        job_label(job or "", partition) for job, partition in syntheses.select("job_id", "partition").rows()
+    ]
+    for track, start_ms, end_ms in (
+        ("synthesis", pl.col("start_at_ms"), pl.coalesce("end_at_ms", "failed_at_ms")),
+        ("queued", pl.col("end_at_ms"), pl.col("pickup_at_ms")),
+    ):
+        timed = syntheses.select(start_at_ms=start_ms, end_at_ms=end_ms)
+        yield track, timed.select(name=pl.Series(names, dtype=pl.String), **_IN_US)
+
+
+def _lock(stretches: pl.DataFrame, calls: pl.DataFrame, basis: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each holder with its phases inside, and between the holders why the lock was free."""
+    stretches = stretches.with_columns(**_IN_US)
+    held = stretches.filter(pl.col("call").is_not_null())
+    holders = held.group_by("call").agg(pl.min("start"), pl.max("end"))
+    cause = pl.col("cause").cast(pl.String).replace_strict(_CAUSE_LABELS, default=None)
+    free = stretches.filter(pl.col("call").is_null()).select(
+        "call", "start", "end", name=pl.concat_str(cause, "reason", separator=": ", ignore_nulls=True)
+    )
+    names = calls.select("call", "name")
+    holders = holders.join(names, on="call", how="left").with_columns(pl.col("name").fill_null("held"))
+    phases = held.select(
+        "call",
+        "start",
+        "end",
+        *(cause_ms(cause).round(1) for cause in DEVICE_CAUSES),
+        name=_PHASE_NAME,
+        basis=pl.lit(basis),
+    )
+    return pl.concat([holders, free]), phases
+
+
+def _write_workers(trace: _Trace, calls: pl.DataFrame, spans: pl.DataFrame) -> None:
+    """A worker's slice ends when it moves on. What its call does after that is on a track of its own."""
+    calls = calls.with_columns(
+        finished_at_ms="end_at_ms", end_at_ms=pl.coalesce("free_at_ms", "end_at_ms", "unlock_at_ms")
+    ).with_columns(**_IN_US)
+    phases = spans.filter(pl.col("phase").is_in(list(PHASES))).select("call", "name", "start", "end")
+    arguments = ("job_id", "partition", "gpu_ms", "pinned", "status", "doubt")
+    for (worker,), own in calls.sort("worker").group_by("worker", maintain_order=True):
+        name = f"worker {'?' if worker is None else worker}"
+        trace.add_tracks(name, own.select("call", "name", "start", "end", *arguments), phases)
+    finishing = calls.select("name", start_at_ms="end_at_ms", end_at_ms="finished_at_ms")
+    trace.add_tracks("finalizer", finishing.select("name", **_IN_US))
+    beside = spans.filter(pl.col("phase").is_in(["prep", "b_g2"]))
+    beside = beside.join(calls.select("call", of="name"), on="call", maintain_order="left")
+    trace.add_tracks("CPU", beside.select("name", "start", "end", "of"))

@@ -1,0 +1,105 @@
+// What the timeline holds: its lanes, and the boxes in them. Times are ms; `top` and `height` are pixels.
+// A box is {start, end, top, height, colour or shares, estimated, text, item, describe}. Later ones lie on top.
+
+const AXIS_HEIGHT = 24;
+const CAUSE_NAMES = Object.keys(data.causes);
+
+function describeShares(title, shares) {
+  const present = CAUSE_NAMES.map((name, index) => [name, shares[index]]).filter(([, share]) => share >= 5);
+  const line = ([name, share]) => {
+    const { label, estimated, meaning } = data.causes[name];
+    const amount = `${estimated ? "~" : ""}${Math.round(share / 10)}%`;
+    return element("div", {}, swatch(name, estimated), `${label} ${amount}`, present.length === 1 && `. ${meaning}`);
+  };
+  return [element("b", {}, title), ...present.map(line)];
+}
+
+function describePhase(label, phase, ms, estimated) {
+  const { colour, label: name, meaning } = data.phases[phase];
+  const amount = (estimated ? "~" : "") + duration(ms);
+  return [element("b", {}, label), element("div", {}, swatch(colour, estimated), `${name}, ${amount}. ${meaning}`)];
+}
+
+function synthesisLane(syntheses) {
+  const rows = syntheses.reduce((most, each) => Math.max(most, each.row + 1), 1);
+  const pitch = Math.min(9, 90 / rows);
+  const boxes = syntheses.flatMap(({ label, call, start, done, end, row }) => {
+    const box = (phase, from, to, inset) => ({
+      start: from,
+      end: to,
+      top: (row + inset) * pitch,
+      height: (0.8 - 2 * inset) * pitch,
+      colour: data.phases[phase].colour,
+      item: callsByNumber.get(call),
+      describe: () => describePhase(label, phase, to - from),
+    });
+    return [box("synthesis", start, done, 0), ...(end > done ? [box("queue", done, end, 0.27)] : [])];
+  });
+  return { name: "Synthesis", height: Math.max(rows * pitch, 14), boxes };
+}
+
+function sliceBoxes(gpu, height) {
+  const widthMs = (data.timeline.end - data.timeline.start) / gpu.slices.length;
+  return gpu.slices.map((shares, index) => {
+    const start = data.timeline.start + index * widthMs;
+    const describe = () => describeShares(`${duration(widthMs)} from ${clock(start, 0)}`, shares);
+    return { start, end: start + widthMs, top: 0, height, shares, describe };
+  });
+}
+
+function gpuLane(gpu, gaps, height) {
+  const boxes = gpu.stretches.map(([start, end, call, phase, shares]) => {
+    const holder = callsByNumber.get(call);
+    const title = phase ? [holder?.label, data.phases[phase].label].filter(Boolean).join(": ") : "The lock is free";
+    const describe = () => describeShares(`${title}, ${duration(end - start)}`, shares);
+    const gap = (!phase || phase === "barrier") && gaps.find((each) => each.start < end && start < each.end);
+    return { start, end, top: 0, height, shares, describe, item: gap || holder };
+  });
+  return { name: `GPU ${gpu.gpu}`, leads: true, height, boxes, slices: sliceBoxes(gpu, height) };
+}
+
+function lockLane(calls, gaps) {
+  const height = 18;
+  const held = calls.filter((call) => call.lock).map((call) => {
+    const [start, end] = call.lock;
+    const describe = () => [element("b", {}, call.label), element("div", {}, `Holds the lock for ${duration(end - start)}.`)];
+    return { start, end, top: 0, height, colour: "rule", text: call.label, item: call, describe };
+  });
+  const free = gaps.map((gap) => {
+    const { label, meaning } = data.causes[gap.cause];
+    const title = `A gap of ${duration(gap.end - gap.start)}`;
+    const describe = () => [element("b", {}, title), element("div", {}, swatch(gap.cause), `${label}. ${meaning}`)];
+    return { start: gap.start, end: gap.end, top: 0, height, colour: gap.cause, item: gap, describe };
+  });
+  return { name: "lock, gaps", height, boxes: [...held, ...free] };
+}
+
+function workerLane(worker, calls) {
+  const places = { prep: [18, 3], b_g2: [22, 3] };
+  const boxes = calls.flatMap((call) =>
+    call.spans
+      .filter(([phase]) => phase !== "synthesis" && phase !== "queue")
+      .map(([phase, start, end]) => {
+        const [top, height] = places[phase] ?? [0, 16];
+        const estimated = isEstimated(call, phase);
+        const describe = () => describePhase(call.label, phase, end - start, estimated);
+        return { start, end, top, height, colour: data.phases[phase].colour, estimated, item: call, describe };
+      }),
+  );
+  return { name: `worker ${worker ?? "?"}`, height: 25, boxes };
+}
+
+function buildLanes({ syntheses, gpus }) {
+  const lanes = syntheses.length ? [synthesisLane(syntheses)] : [];
+  for (const gpu of gpus) {
+    const [calls, gaps] = [data.calls, data.gaps].map((items) => items.filter((item) => item.gpu === gpu.gpu));
+    lanes.push(gpuLane(gpu, gaps, gpus.length > 2 ? 34 : 60), lockLane(calls, gaps));
+    lanes.push(...gpu.workers.map((worker) => workerLane(worker, calls.filter((call) => call.worker === worker))));
+  }
+  let top = AXIS_HEIGHT;
+  for (const lane of lanes) {
+    lane.top = top + (lane.leads ? 16 : 5);
+    top = lane.top + lane.height;
+  }
+  return lanes;
+}

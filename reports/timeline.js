@@ -1,0 +1,263 @@
+// The timeline: which stretch is in view, and how the pointer and the keys move it.
+
+const SHORTEST_VIEW_MS = 20;
+const MOST_CALLS_A_PIXEL = 0.2; // beyond this a GPU's lane shows its slices, as single phases would be noise
+
+class Timeline {
+  constructor() {
+    this.whole = { start: data.timeline.start, end: data.timeline.end };
+    this.windows = data.timeline.windows?.map(([start, end]) => ({ start, end }));
+    this.lanes = buildLanes(data.timeline);
+    this.canvas = byId("lanes");
+    this.callMs = (this.whole.end - this.whole.start) / data.timeline.calls_a_gpu;
+    byId("explorer").hidden = false;
+    this.view = this.whole;
+    this.draw();
+    this.listenToControls();
+    this.listenToPointer();
+    this.listenToMinimap();
+    new ResizeObserver(() => this.canvas.clientWidth !== this.sheet.width && this.redraw()).observe(this.canvas);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.redraw());
+    document.addEventListener("selected", () => this.redraw());
+    document.addEventListener("reveal", () => this.reveal());
+  }
+
+  get spanMs() {
+    return this.view.end - this.view.start;
+  }
+
+  show(start, spanMs) {
+    const span = clamp(spanMs, SHORTEST_VIEW_MS, this.whole.end - this.whole.start);
+    const from = clamp(start, this.whole.start, this.whole.end - span);
+    this.view = { start: from, end: from + span };
+    this.redraw();
+  }
+
+  zoom(factor, aroundMs = this.view.start + this.spanMs / 2) {
+    const span = Math.max(this.spanMs * factor, SHORTEST_VIEW_MS);
+    this.show(aroundMs - ((aroundMs - this.view.start) * span) / this.spanMs, span);
+  }
+
+  pan(share) {
+    this.show(this.view.start + share * this.spanMs, this.spanMs);
+  }
+
+  centre({ start, end }, spanMs) {
+    this.show((start + end - spanMs) / 2, spanMs);
+  }
+
+  // Keep the zoom if the item is legible in it.
+  bringIntoView(item) {
+    const lengthMs = item.end - item.start;
+    const legible = this.spanMs >= lengthMs && this.spanMs < Math.max(60 * lengthMs, 4 * this.callMs);
+    if (!legible) this.centre(item, Math.max(3 * lengthMs, 3 * this.callMs));
+    else if (item.start < this.view.start || item.end > this.view.end) this.centre(item, this.spanMs);
+  }
+
+  reveal() {
+    this.bringIntoView(selected);
+    const lane = this.lanes.find((each) => each.name === `GPU ${selected.gpu}`);
+    const below = Math.max((lane?.top ?? 0) - 160, 0);
+    scrollTo(0, scrollY + byId("explorer").getBoundingClientRect().top - 50 + below);
+    this.canvas.focus({ preventScroll: true });
+  }
+
+  step(items, direction) {
+    const at = items.indexOf(selected);
+    const first = items.find((item) => item.start >= (selected ?? this.view).start) ?? items.at(-1);
+    const item = at < 0 ? first : items[at + direction];
+    if (!item) return;
+    select(item);
+    this.bringIntoView(item);
+  }
+
+  nextWindow() {
+    const middleMs = this.view.start + this.spanMs / 2;
+    const zoomedIn = this.spanMs < this.whole.end - this.whole.start;
+    const next = (zoomedIn && this.windows.find((each) => each.start > middleMs)) || this.windows[0];
+    this.centre(next, next.end - next.start);
+  }
+
+  redraw() {
+    this.pending ||= requestAnimationFrame(() => {
+      this.pending = null;
+      this.draw();
+    });
+  }
+
+  draw() {
+    const last = this.lanes.at(-1);
+    const sheet = (this.sheet = new Sheet(this.canvas, last.top + last.height + 6, this.view));
+    const coarse = this.spanMs / this.callMs > sheet.width * MOST_CALLS_A_PIXEL;
+    const binned = this.binnedStretches().filter((stretch) => sheet.shows(stretch));
+    sheet.drawAxis();
+    for (const lane of this.lanes) {
+      sheet.write(lane.name, 0, lane.top + 8, lane.leads ? { colour: "ink", weight: 600 } : {});
+      lane.drawn = this.boxesInView(lane, coarse, binned);
+      if (!lane.slices) {
+        for (const [left, right] of binned.map((stretch) => sheet.edges(stretch))) {
+          sheet.fill("panel", false, left, lane.top, right - left, lane.height);
+        }
+      }
+      for (const box of lane.drawn) sheet.drawBox(box, lane.top);
+      this.outlineSelection(lane);
+    }
+    this.drawMinimap();
+    this.describeView(binned);
+  }
+
+  // What lies between the stretches that are held in full.
+  binnedStretches() {
+    if (!this.windows) return [];
+    const edges = [this.whole.start, ...this.windows.flatMap(({ start, end }) => [start, end]), this.whole.end];
+    const between = edges.flatMap((start, index) => (index % 2 ? [] : [{ start, end: edges[index + 1] }]));
+    return between.filter(({ start, end }) => end - start > 1);
+  }
+
+  boxesInView(lane, coarse, binned) {
+    const inView = (boxes) => boxes.filter((box) => this.sheet.shows(box));
+    if (!lane.slices) return inView(lane.boxes);
+    if (coarse) return inView(lane.slices);
+    const cut = (slice, { start, end }) => ({ ...slice, start: Math.max(slice.start, start), end: Math.min(slice.end, end) });
+    const between = binned.flatMap((stretch) => inView(lane.slices).map((slice) => cut(slice, stretch)));
+    return [...between.filter((slice) => slice.end > slice.start), ...inView(lane.boxes)];
+  }
+
+  outlineSelection(lane) {
+    const own = lane.drawn.filter((box) => selected && box.item === selected);
+    if (!own.length) return;
+    const least = (edge) => Math.min(...own.map(edge));
+    const [left, right] = this.sheet.edges({ start: least((box) => box.start), end: -least((box) => -box.end) });
+    const top = least((box) => box.top);
+    this.sheet.outline(left, right, lane.top + top - 1, -least((box) => -box.top - box.height) - top + 2);
+  }
+
+  drawMinimap() {
+    const sheet = (this.minimap = new Sheet(byId("minimap"), 30, this.whole));
+    const gpuLanes = this.lanes.filter((lane) => lane.slices);
+    const height = 22 / gpuLanes.length;
+    sheet.write("Whole run", 0, 13);
+    gpuLanes.forEach((lane, row) => lane.slices.forEach((slice) => sheet.drawBox({ ...slice, height }, 2 + row * height)));
+    for (const [left, right] of (this.windows ?? []).map((each) => sheet.edges(each))) {
+      sheet.fill("ink", false, Math.min(left, sheet.width - 3), 27, Math.max(right - left, 3), 3);
+    }
+    const [left, right] = sheet.edges(this.view);
+    sheet.pen.globalAlpha = 0.6;
+    sheet.fill("paper", false, sheet.left, 0, left - sheet.left, 25);
+    sheet.fill("paper", false, right, 0, sheet.width - right, 25);
+    sheet.pen.globalAlpha = 1;
+    sheet.outline(left, Math.min(right, sheet.width - 1), 1, 24);
+  }
+
+  describeView(binned) {
+    const decimals = this.spanMs > 600e3 ? 0 : 2;
+    const [since, until] = [this.view.start, this.view.end].map((atMs) => clock(atMs, decimals));
+    const date = data.timeline.epoch_ms === null ? null : new Date(data.timeline.epoch_ms + this.view.start).toJSON();
+    byId("view").value = `${since} to ${until}${date ? `, from ${date.slice(0, 19).replace("T", " ")} UTC` : ""}`;
+    byId("binned").hidden = !binned.length;
+    byId("binned").replaceChildren(
+      "Shaded lanes are not held in full; the marks under the top strip show what is. For a report on this view, add ",
+      element("code", {}, `--since ${since} --until ${until}`),
+      ".",
+    );
+  }
+
+  boxAt(x, y) {
+    const lane = this.lanes.find((each) => y >= each.top && y <= each.top + each.height);
+    if (!lane || x < this.sheet.left) return undefined;
+    const within = (reach) => (box) => {
+      const [left, right] = this.sheet.edges(box);
+      const down = y - lane.top - box.top;
+      return x >= left - reach && x <= right + reach && down >= -1 && down <= box.height + 1;
+    };
+    // A gap may be thinner than the pointer.
+    const gap = lane.slices ? null : lane.drawn.findLast((box) => box.item && isGap(box.item) && within(2)(box));
+    return gap ?? lane.drawn.findLast(within(0));
+  }
+
+  showTip({ offsetX, offsetY }) {
+    const [box, tip] = [this.boxAt(offsetX, offsetY), byId("tip")];
+    this.canvas.style.cursor = box?.item ? "pointer" : "";
+    tip.hidden = !box;
+    if (!box) return;
+    tip.replaceChildren(...box.describe());
+    tip.style.left = `${clamp(offsetX + 14, 0, this.sheet.width - tip.offsetWidth)}px`;
+    tip.style.top = `${this.canvas.offsetTop + offsetY + 18}px`;
+  }
+
+  listenToControls() {
+    const actions = {
+      in: () => this.zoom(0.5),
+      out: () => this.zoom(2),
+      all: () => this.show(this.whole.start, Infinity),
+      left: () => this.pan(-0.2),
+      right: () => this.pan(0.2),
+      nextCall: () => this.step(data.calls, 1),
+      previousCall: () => this.step(data.calls, -1),
+      nextGap: () => this.step(data.gaps, 1),
+      previousGap: () => this.step(data.gaps, -1),
+      nextWindow: () => this.nextWindow(),
+    };
+    const keys = {
+      "+": "in", "=": "in", "-": "out", 0: "all", ArrowLeft: "left", ArrowRight: "right",
+      p: "nextCall", P: "previousCall", g: "nextGap", G: "previousGap",
+    };
+    for (const button of document.querySelectorAll("[data-action]")) button.onclick = actions[button.dataset.action];
+    byId("explorer").onkeydown = (event) => {
+      if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      actions[keys[event.key]]();
+    };
+  }
+
+  listenToPointer() {
+    const pointers = new Map(); // each finger or button that is down, and its x
+    let travelled = 0;
+    this.canvas.onpointerdown = (event) => {
+      this.canvas.setPointerCapture(event.pointerId);
+      travelled = pointers.size ? Infinity : 0;
+      pointers.set(event.pointerId, event.offsetX);
+    };
+    this.canvas.onpointermove = (event) => {
+      if (!pointers.has(event.pointerId)) return this.showTip(event);
+      const [from, to] = [pointers.get(event.pointerId), event.offsetX];
+      const other = [...pointers].find(([id]) => id !== event.pointerId)?.[1];
+      pointers.set(event.pointerId, to);
+      travelled += Math.abs(to - from);
+      byId("tip").hidden = true;
+      if (other === undefined) this.pan((from - to) / (this.sheet.width - this.sheet.left));
+      else this.zoom(Math.max(Math.abs(from - other), 20) / Math.max(Math.abs(to - other), 20), this.sheet.atMs(other));
+    };
+    this.canvas.onpointerup = (event) => {
+      if (!pointers.delete(event.pointerId) || travelled > 4) return;
+      const box = this.boxAt(event.offsetX, event.offsetY);
+      if (box && !box.item) this.zoom(0.25, this.sheet.atMs(event.offsetX));
+      else select(box?.item ?? null);
+    };
+    this.canvas.onpointercancel = (event) => pointers.delete(event.pointerId);
+    this.canvas.onpointerleave = () => (byId("tip").hidden = true);
+    const onWheel = (event) => {
+      const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
+      if (!sideways && !event.ctrlKey && !event.metaKey) return; // the page scrolls
+      event.preventDefault();
+      if (sideways) this.pan(event.deltaX / this.sheet.width);
+      else this.zoom(Math.exp(clamp(event.deltaY, -40, 40) / 100), this.sheet.atMs(event.offsetX));
+    };
+    this.canvas.addEventListener("wheel", onWheel, { passive: false });
+  }
+
+  listenToMinimap() {
+    const minimap = byId("minimap");
+    const moveTo = ({ offsetX }) => {
+      const spanMs = this.spanMs < this.whole.end - this.whole.start ? this.spanMs : this.spanMs / 8;
+      this.show(this.minimap.atMs(offsetX) - spanMs / 2, spanMs);
+    };
+    minimap.onpointerdown = (event) => {
+      minimap.setPointerCapture(event.pointerId);
+      moveTo(event);
+    };
+    minimap.onpointermove = (event) => minimap.hasPointerCapture(event.pointerId) && moveTo(event);
+  }
+}
+
+if (data.timeline) new Timeline();
