@@ -11,5 +11,5 @@ MAX_FILES = 10_000
 # A compressed file may expand this far whatever its size. Beyond it, it may not pass the ratio.
 # NUL bytes get more room, since copytruncate leaves holes that compress to nothing.
 FREE_TEXT_BYTES = 256 * MIB
-FREE_HOLE_BYTES = 2 * GIB
+FREE_HOLE_BYTES = GIB
 MAX_RATIO = 250

@@ -21,6 +21,7 @@ _HEAD_BYTES = 1 << 16
 _MAX_NESTING = 3
 # Shorter runs of NUL are stray bytes, or the high bytes of UTF-16 without a byte order mark.
 _HOLE = re.compile(b"\0" * 16 + b"+")
+_SHORT_HOLE = bytes(64)
 _ENCODINGS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -91,22 +92,36 @@ class Source:
             self.damage = str(problem)
 
     def _within_limits(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        total = text = 0
-        for chunk in chunks:
-            total += len(chunk)
-            text += len(chunk) - (chunk.count(0) if 0 in chunk else 0)
-            if total > limits.MAX_FILE_BYTES:
-                raise GapscopeError(
-                    f"{self.name} holds over {limits.MAX_FILE_BYTES // GIB} GiB, the limit for one file. "
-                    "Give the part that you need, for instance with `tail -c 2G`."
-                )
-            is_large = text > limits.FREE_TEXT_BYTES or total > limits.FREE_HOLE_BYTES
-            if is_large and total > limits.MAX_RATIO * self.bytes_read:
-                raise GapscopeError(
-                    f"{self.name} expands more than {limits.MAX_RATIO}-fold, which no real log does. "
-                    "If you trust it, decompress it yourself and give the result."
-                )
-            yield chunk
+        """Output that outruns the ratio is held back, so that no time goes on parsing what may be refused."""
+        total, text, held = 0, 0, list[bytes]()
+        try:
+            for chunk in chunks:
+                total += len(chunk)
+                if chunk.startswith(_SHORT_HOLE) and chunk == bytes(len(chunk)):
+                    chunk = chunk[: len(_SHORT_HOLE) + len(chunk) % 4]  # keeps wide characters aligned
+                text += len(chunk)
+                self._check_size(total, text)
+                held.append(chunk)
+                if total <= limits.MAX_RATIO * (self.bytes_read - _HEAD_BYTES):
+                    yield from held
+                    held.clear()
+        except DamagedArchiveError:
+            yield from held
+            raise
+        yield from held
+
+    def _check_size(self, total: int, text: int) -> None:
+        if total > limits.MAX_FILE_BYTES:
+            raise GapscopeError(
+                f"{self.name} holds over {limits.MAX_FILE_BYTES // GIB} GiB, the limit for one file. "
+                "Give the part that you need, for instance with `tail -c 2G`."
+            )
+        is_large = text > limits.FREE_TEXT_BYTES or total > limits.FREE_HOLE_BYTES
+        if is_large and total > limits.MAX_RATIO * self.bytes_read:
+            raise GapscopeError(
+                f"{self.name} expands more than {limits.MAX_RATIO}-fold, which no real log does. "
+                "If you trust it, decompress it yourself and give the result."
+            )
 
     def _decoded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         self.head, chunks = _peeked(chunks, 4096)
