@@ -18,10 +18,14 @@ class Baseline:
     replayed_calls: int  # fewer where only a sample was replayed
     bottleneck: str | None  # a key of analysis.vocabulary.CAUSES
     causes: dict[str, float]  # each cause's share of the replayed window
+    cost_per_proof: float | None = None
 
     @property
     def is_sample(self) -> bool:
         return self.replayed_calls < self.calls
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "is_sample": self.is_sample}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Prediction:
     extrapolations: tuple[str, ...] = ()  # sentences on where it goes beyond what the log shows
     notes: tuple[str, ...] = ()  # sentences on what it needs, such as GPU memory
     answers: tuple[str, ...] = ()  # ids of the findings that it would put right
+    cost_per_proof: float | None = None
 
     @property
     def extrapolates(self) -> bool:
@@ -62,6 +67,7 @@ class Unranked:
     id: str
     label: str
     reason: str  # a sentence
+    is_already_so: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,10 +89,29 @@ class Advice:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "baseline": {**asdict(self.baseline), "is_sample": self.is_sample},
+            "baseline_ms": self.baseline.replayed_ms,
+            "baseline": self.baseline.to_json(),
             "first_fix": self.first_fix,
             "ranking": [each.to_json() for each in self.ranking],
             "best": self.best.to_json() if self.best else None,
             "unranked": [asdict(each) for each in self.unranked],
+            "notes": list(self.notes),
+        }
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The reply to one question: what would this change do?"""
+
+    baseline: Baseline
+    prediction: Prediction
+    notes: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "baseline_ms": self.baseline.replayed_ms,
+            "predicted_ms": self.prediction.window_ms,
+            "baseline": self.baseline.to_json(),
+            "prediction": self.prediction.to_json(),
             "notes": list(self.notes),
         }

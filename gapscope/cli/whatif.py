@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gapscope.cli import options
+from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
+from gapscope.errors import GapscopeError
+
+if TYPE_CHECKING:
+    from gapscope.analysis import Analysis
+    from gapscope.diagnosis import Request
+
+
+def _change(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Changes", show_default=False, **settings)
+
+
+Logs = Annotated[
+    list[str],
+    typer.Argument(metavar="LOG...", help="One host's files or folder, - for stdin, or user@host[:path]."),
+]
+Faster = Annotated[
+    list[str] | None,
+    _change(
+        "--faster",
+        metavar="PHASE=FACTOR",
+        help="Speed up synthesis, prep, b_g2, lock_setup, upload_ntt, h_msm, ntt_msm_h, batch_add, tail_msm "
+        "or handoff; may be repeated.",
+    ),
+]
+
+
+def whatif(
+    logs: Logs,
+    pinned: Annotated[bool, _change("--pinned", help="Upload a/b/c from a pool of pinned memory.")] = False,
+    gpu_workers: Annotated[int | None, _change(metavar="N", help="Workers for each GPU.")] = None,
+    synthesis_workers: Annotated[int | None, _change(metavar="N", help="Partitions made at once.")] = None,
+    gpus: Annotated[int | None, _change(metavar="N", help="GPUs in all, each like the log's.")] = None,
+    narrow_lock: Annotated[bool, _change("--narrow-lock", help="Lock only the GPU phases.")] = False,
+    split_finalize: Annotated[bool, _change("--split-finalize", help="No worker waits for b_g2.")] = False,
+    resident_srs: Annotated[bool, _change("--resident-srs", help="Keep the SRS in GPU memory.")] = False,
+    h2d_gbps: Annotated[float | None, _change(metavar="X", help="The link's pinned rate, in GB/s.")] = None,
+    faster: Faster = None,
+    cost_per_hour: Annotated[
+        float | None, typer.Option(metavar="PRICE", help="What the host costs; gives the cost of a proof.")
+    ] = None,
+    as_json: options.Json = False,
+    profile: options.Profile = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    job: options.Job = None,
+    skip_warmup: options.SkipWarmup = False,
+    run: options.RunNumber = None,
+) -> None:
+    """Predict what a change would gain, by replaying the log. With no change, rank them all."""
+    from gapscope.render.console import console
+    from gapscope.render.whatif import print_whatif, whatif_data
+    from gapscope.whatif import Change, ask
+    from gapscope.whatif.change import parse_speedups
+
+    change = Change(
+        pinned=pinned, narrow_lock=narrow_lock, split_finalize=split_finalize, gpu_workers=gpu_workers,
+        synthesis_workers=synthesis_workers, gpus=gpus, resident_srs=resident_srs, h2d_gbps=h2d_gbps,
+        faster=parse_speedups(faster or ()),
+    )  # fmt: skip
+    request = options.build_request(
+        since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile
+    )
+    analysis, notes = read_main_run(local_paths(logs), request)
+    result = ask(analysis, change, cost_per_hour)
+    if as_json:
+        print(json.dumps(whatif_data(analysis, result, notes)))
+    else:
+        print_whatif(console(), result, notes)
+
+
+def local_paths(logs: list[str]) -> list[Path]:
+    """Remote logs are fetched first, with the settings in ~/.ssh/config."""
+    paths = [Path(log) for log in logs if not is_remote(log)]
+    if remote := [log for log in logs if is_remote(log)]:
+        fetched = fetch_for_diagnosis(remote)
+        if fetched.failures:
+            raise typer.Exit(1)
+        paths += fetched.paths
+    return paths
+
+
+def read_runs(paths: list[Path], request: "Request") -> "list[Analysis]":
+    from gapscope.diagnosis import analyse_log
+    from gapscope.parse import group_by_host
+    from gapscope.render.console import reading_progress
+
+    if len(hosts := group_by_host(paths)) > 1:
+        raise GapscopeError(f"these logs come from {len(hosts)} hosts. Give one host's log at a time.")
+    with reading_progress(paths[0].name) as on_progress:
+        return analyse_log(paths, request, on_progress)[1]
+
+
+def read_main_run(paths: list[Path], request: "Request") -> "tuple[Analysis, list[str]]":
+    """The run with the most GPU time, and a note where the log has others."""
+    analyses = read_runs(paths, request)
+    longest = max(reversed(analyses), key=lambda analysis: analysis.window_ms)
+    note = f"The log holds {len(analyses)} runs. This is run {longest.run.number}, the longest; see --run."
+    return longest, [note] * (len(analyses) > 1)

@@ -1,0 +1,86 @@
+"""What a change does to the work in each call. How calls then fit together is the pipeline's business."""
+
+import numpy as np
+
+from gapscope.analysis import model
+from gapscope.analysis.hardware import Parameters
+from gapscope.analysis.phases import SPLIT_PHASES, Group
+from gapscope.arrays import Columns, Floats, floats, known, or_zero, quantile
+from gapscope.stitch.circuits import G1_BYTES, VECTOR_BYTES_PER_CONSTRAINT
+from gapscope.whatif.change import PHASE_STEPS, Change
+from gapscope.whatif.stretch import Stretch
+
+_ENOUGH_PINNED_CALLS = 3
+
+
+def change_work(work_ms: Columns, stretch: Stretch, change: Change, parameters: list[Parameters]) -> Columns:
+    """`parameters` has an entry for each of the stretch's groups."""
+    work_ms = {step: values_ms.copy() for step, values_ms in work_ms.items()}
+    for group, assumed in zip(stretch.groups, parameters, strict=True):
+        if change.pinned or change.resident_srs or change.h2d_gbps:
+            own_ms = {phase: work_ms[phase][group.rows] for phase in SPLIT_PHASES}
+            _change_uploads(own_ms, group, change, assumed)
+            for phase, values_ms in own_ms.items():
+                work_ms[phase][group.rows] = values_ms
+    if change.pinned:  # a pool is pinned once, where the prestage dialect pins on the way to the lock
+        work_ms["pre_lock"][known(floats(stretch.calls, "prestage_setup_seq"))] = 0
+    if change.split_finalize:
+        work_ms["rejoin"] = np.maximum(work_ms["rejoin"] - work_ms["finish"], 0)
+    for phase, factor in change.faster:
+        for step in PHASE_STEPS[phase]:
+            work_ms[step] /= factor
+    return work_ms
+
+
+def _change_uploads(work_ms: Columns, group: Group, change: Change, assumed: Parameters) -> None:
+    kernels, circuits = group.kernels(assumed), group.inputs["circuits"]
+    pageable = group.inputs["pinned"] == 0
+    if change.pinned:
+        _pin(work_ms, group, assumed)
+        pageable = np.zeros_like(pageable)
+    splits = model.split_phases(group.inputs | {"pinned": 1.0 - pageable}, work_ms, kernels, assumed)
+    if change.h2d_gbps:
+        slower = group.floors.link_gbps / change.h2d_gbps
+        vectors_ms = _vectors_ms(group)
+        pinned_ms = [_pinned_phase_ms(vectors_ms * factor, kernels, assumed) for factor in (1, slower)]
+        added_ms = circuits * np.where(pageable, vectors_ms * (slower - 1), pinned_ms[1] - pinned_ms[0])
+        work_ms["upload_ntt"] = np.maximum(work_ms["upload_ntt"] + added_ms, splits["upload_ntt"].compute)
+        if not change.resident_srs:
+            _stream_points(work_ms, splits, group, slower)
+    if change.resident_srs:
+        for phase in ("h_msm", "batch_add"):
+            work_ms[phase] = work_ms[phase] - splits[phase].h2d_points
+
+
+def _pin(work_ms: Columns, group: Group, assumed: Parameters) -> None:
+    kernels, circuits = group.kernels(assumed), group.inputs["circuits"]
+    pageable = group.inputs["pinned"] == 0
+    if np.count_nonzero(~pageable) >= _ENOUGH_PINNED_CALLS:
+        pinned_ms = quantile((work_ms["upload_ntt"] / circuits)[~pageable], 0.5)
+    else:
+        pinned_ms = _pinned_phase_ms(_vectors_ms(group), kernels, assumed)
+    work_ms["upload_ntt"][pageable] = np.minimum(pinned_ms * circuits, work_ms["upload_ntt"])[pageable]
+    # Without CUZK_NTT_H, what the upload leaves of ntt_msm_h_ms is itself an estimate.
+    hidden = pageable & np.isnan(group.inputs["msm_invoke_ms"])
+    work_ms["h_msm"][hidden] *= kernels.h_msm / max(group.kernels().h_msm, 1e-9) if kernels.h_msm else 1
+
+
+def _vectors_ms(group: Group) -> float:
+    return group.floors.pinned_upload_ms(group.floors.constraints * VECTOR_BYTES_PER_CONSTRAINT)
+
+
+def _pinned_phase_ms(vectors_ms: float, kernels: model.Kernels, assumed: Parameters) -> float:
+    """Each vector's NTTs run while the next one crosses, so either the link or the kernels set the pace."""
+    return max(vectors_ms + assumed.last_ntts_share * kernels.ntt, vectors_ms / 3 + kernels.ntt)
+
+
+def _stream_points(work_ms: Columns, splits: dict[str, model.Split], group: Group, slower: float) -> None:
+    """A phase that streams its points takes the longer of its kernels and its stream, plus the host's part."""
+    h_points_ms = group.floors.pinned_upload_ms(group.floors.domain * G1_BYTES) * group.inputs["circuits"]
+    for phase in ("h_msm", "batch_add"):
+        compute_ms, _, waiting_ms = splits[phase]
+        device_ms: Floats = compute_ms + waiting_ms
+        stream_ms = np.minimum(h_points_ms, device_ms) if phase == "h_msm" else device_ms
+        first_chunk_ms = np.minimum(waiting_ms, 0.1 * stream_ms)  # which no kernel can hide
+        now_ms, then_ms = (np.maximum(compute_ms + first_chunk_ms * k, stream_ms * k) for k in (1, slower))
+        work_ms[phase] = work_ms[phase] + or_zero(then_ms - now_ms)
