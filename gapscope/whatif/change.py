@@ -17,7 +17,6 @@ PHASE_STEPS = {
         for name in (
             "synthesis",
             "prep",
-            "b_g2",
             "lock_setup",
             "upload_ntt",
             "h_msm",
@@ -25,6 +24,7 @@ PHASE_STEPS = {
             "tail_msm",
         )
     },
+    "b_g2": ("b_g2", "b_g2_rest"),
     "ntt_msm_h": ("upload_ntt", "h_msm"),
     "handoff": ("tracker", "enter", "pre_lock", "rejoin"),
 }

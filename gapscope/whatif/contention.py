@@ -27,11 +27,11 @@ class Sensitivity(NamedTuple):
 # What is assumed until the log shows otherwise. upload_ntt is sensitive only from pageable memory.
 _PRIORS = {
     "synthesis": Sensitivity(0.015, 0.0),
-    "prep": Sensitivity(0.02, math.log(1.6)),
+    "prep": Sensitivity(0.02, math.log(1.8)),
     "b_g2": Sensitivity(0.02, math.log(1.6)),
     "upload_ntt": Sensitivity(0.02, math.log(1.1)),
     "batch_add": Sensitivity(0.0, math.log(1.1)),
-    "tail_msm": Sensitivity(0.0, math.log(1.9)),
+    "tail_msm": Sensitivity(0.0, math.log(2.4)),
 }
 SENSITIVE_STEPS = tuple(_PRIORS)
 _PRIOR_DOUBT = np.array([0.02, 0.3])  # standard deviations

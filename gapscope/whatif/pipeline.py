@@ -222,6 +222,7 @@ class _Pipeline:
         self.engine.add_load(0, 1)
         yield "b_g2", self._work_ms["b_g2"][partition]
         self.engine.add_load(0, -1)
+        yield None, self._work_ms["b_g2_rest"][partition]
         self.at["b_g2_end"][partition] = self.engine.now_ms
         self._finish_cpu_step(partition, 2)
 

@@ -24,6 +24,8 @@ from gapscope.arrays import (
 from gapscope.whatif.contention import Contention, Load, Span
 
 _ROUNDING_MS = 2.0
+# b_g2 takes every core only at first. A tail MSM beside its last quarter runs as fast as one alone.
+_B_G2_PARALLEL_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ def read_stretch(analysis: Analysis, rows: Indices, lead_in: int, weight: float)
         waited, end["barrier"], np.minimum(prep_end_ms, first_known(end["barrier"], np.inf))
     )
     b_g2_end_ms = np.minimum(prep_end_ms + floats(calls, "b_g2_msm_ms") + 0.5, at["end"])
+    b_g2_narrows_ms = prep_end_ms + _B_G2_PARALLEL_SHARE * (b_g2_end_ms - prep_end_ms)
     done_ms = np.maximum(at["unlock"], first_known(b_g2_end_ms, -np.inf))
     held_for_b_g2 = whole_lock and run.setup.b_g2_joined
     rest_start_ms = np.fmax(start["lock_rest"], b_g2_end_ms) if held_for_b_g2 else start["lock_rest"]
@@ -101,7 +104,8 @@ def read_stretch(analysis: Analysis, rows: Indices, lead_in: int, weight: float)
         **{phase: (start[phase], end[phase]) for phase in SPLIT_PHASES},
         "lock_rest": (rest_start_ms, at["unlock"]),
         "prep": (prep_start_ms, prep_end_ms),
-        "b_g2": (prep_end_ms, b_g2_end_ms),
+        "b_g2": (prep_end_ms, b_g2_narrows_ms),
+        "b_g2_rest": (b_g2_narrows_ms, b_g2_end_ms),
         "finish": (done_ms, at["end"]),
         "rejoin": _rejoining(calls, at, done_ms if run.setup.b_g2_joined else at["unlock"]),
     }
