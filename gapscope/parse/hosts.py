@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 
+from gapscope.errors import GapscopeError
 from gapscope.ingest.blocks import Block
 from gapscope.ingest.limits import MIB
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_family
@@ -47,6 +48,7 @@ class _Peek:
     head: Stretch
     tail: Stretch
     host: str | None = None
+    is_faulty: bool = False  # reading it will say why, so it must not be skipped
 
     @property
     def streams(self) -> tuple[bool, bool]:
@@ -78,7 +80,7 @@ def group_by_host(paths: Sequence[Path]) -> list[list[Path]]:
     files = expand(paths)
     if len(files) == 1:
         return [[files[0].path]]
-    peeks = [peek for peek in map(_peek, files) if peek.head.tables or peek.file.folder is None]
+    peeks = [peek for peek in map(_peek, files) if peek.head.tables or peek.is_faulty or not peek.file.folder]
     for path in paths:
         if path != STDIN and path.is_dir() and not any(peek.file.path.is_relative_to(path) for peek in peeks):
             raise no_log_in(name_of(path))
@@ -104,7 +106,7 @@ def _links(peeks: list[_Peek]) -> Iterator[tuple[tuple[_Reason, int, bool, int],
     for (first, a), (second, b) in combinations(enumerate(peeks), 2):
         is_near = a.file.path.parent == b.file.path.parent
         are_two_streams = {a.streams, b.streams} == {(True, False), (False, True)}
-        twin_count = twins(a.head, b.head).height + twins(b.head, a.head).height if are_two_streams else 0
+        twin_count = len(a.head.twin_keys & b.head.twin_keys) if are_two_streams else 0
         if a.host and a.host == b.host:
             reason = _Reason.SAME_HOST_NAME
         elif a.family == b.family:
@@ -159,29 +161,30 @@ def _repeats(a: _Peek, b: _Peek) -> bool:
 
 def _peek(file: Found) -> _Peek:
     peek = _Peek(file, Stretch({}), Stretch({}))
-    if file.path == STDIN or not file.path.is_file():
-        return peek
-    source = Source(file.path)
-    blocks, seen = source.blocks(_EDGE_BYTES), 0
-    last = list[Block]()
-    try:
-        for block in blocks:
-            seen += len(block.data)
-            last = [*last[-1:], block]
-            if not peek.head.tables and (b"cuzk" in block.data.lower() or b"TIMELINE," in block.data):
-                peek.head, peek.host = _edge(source, [block])
-            if peek.head.tables and not source.can_skip and seen <= _UNPACK_BYTES:
-                continue
-            if peek.head.tables or seen > _SEARCH_BYTES:
-                skip_bytes = max(file.path.stat().st_size - _EDGE_BYTES, 0)
-                last = list(Source(file.path).blocks(_EDGE_BYTES, skip_bytes)) if source.can_skip else []
-                break
-    except NotALogError:
-        return peek
+    if file.path != STDIN and file.path.is_file():
+        try:
+            _read_edges(peek)
+        except GapscopeError as problem:
+            peek.is_faulty = not isinstance(problem, NotALogError)
+    return peek
+
+
+def _read_edges(peek: _Peek) -> None:
+    source, seen, last = Source(peek.file.path), 0, list[Block]()
+    for block in source.blocks(_EDGE_BYTES):
+        seen += len(block.data)
+        last = [*last[-1:], block]
+        if not peek.head.tables and (b"cuzk_" in block.data.lower() or b"TIMELINE," in block.data):
+            peek.head, peek.host = _edge(source, [block])
+        enough = _SEARCH_BYTES if not peek.head.tables else 0 if source.can_skip else _UNPACK_BYTES
+        if seen > enough:
+            skip_bytes = max(source.path.stat().st_size - _EDGE_BYTES, 0)
+            last = list(Source(source.path).blocks(_EDGE_BYTES, skip_bytes)) if source.can_skip else []
+            break
     peek.tail, _ = _edge(source, last)
+    peek.is_faulty = bool(source.damage)
     if not peek.head.tables:
         peek.head = peek.tail
-    return peek
 
 
 def _edge(source: Source, blocks: list[Block]) -> tuple[Stretch, str | None]:

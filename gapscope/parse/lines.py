@@ -27,7 +27,9 @@ TIMING_MARKER = re.compile(r"TIMELINE,|CUZK_TIMING:|CUZK_NTT_H:|GPU_TIMING |FIN_
 _TIMELINE = re.compile(r"(?P<offset_ms>\d+),(?P<event>[A-Z][A-Z0-9_]*),", re.ASCII)
 _DETAIL = re.compile(r"([a-z_]\w*)=(\S+)", re.ASCII)
 _PAIR = re.compile(r"\s*([A-Za-z_]\w*)=(\S+)", re.ASCII)
-_SPANS_AND_TARGET = re.compile(r"(?:(\w+[{:].*?): )??cuzk\w*(?:::\w+)*: ", re.ASCII)
+_SPANS_AND_TARGET = re.compile(
+    r"(?:(\w+[{:].*?): )??(?:cuzk\w*(?:::\w+)*: |(?=GPU_TIMING |FIN_TIMING ))", re.ASCII
+)
 _SPAN = re.compile(r"\{(.*?)(?:\}(?=:|$)|$)")
 _FIELD = re.compile(
     r'(?<![^ {])([A-Za-z_][\w.]*)=(?:"((?:[^"\\]|\\.)*+)"|(.*?))(?= {1,4}[A-Za-z_][\w.]*=|$)', re.ASCII
@@ -37,6 +39,7 @@ _DECIMAL = re.compile(r"-?\d+(?:\.\d+)?|NaN|-?inf", re.ASCII)
 _LIST = re.compile(r"\[(?:\d{1,6}(?:, ?\d{1,6})*)?\]", re.ASCII)
 _QUOTED = re.compile(r'(?:[^"\\]|\\.|"")*+(?=")')
 _TRAILING = " \t\r\ufffd\x1a"
+_SPELLED_LINE_ENDS = ("$", "^M", "#015")  # from `cat -A`, `cat -v` and rsyslog
 
 
 class Value(NamedTuple):
@@ -60,7 +63,7 @@ class Record:
 
 def read_line(line: str) -> Record | None:
     """The record that ends a line without colour codes, if it has one that can be read."""
-    line = line.rstrip(_TRAILING)
+    line = trimmed(line)
     start = last_start(line)
     if start is None:
         return _notice(line[:MAX_RECORD_CHARS])
@@ -71,6 +74,13 @@ def read_line(line: str) -> Record | None:
     with suppress(ValueError, OverflowError):
         return _READERS[start.lastgroup or ""](_unquoted(line, start.start()), start)
     return None
+
+
+def trimmed(line: str) -> str:
+    line = line.rstrip(_TRAILING)
+    for ending in _SPELLED_LINE_ENDS:
+        line = line.removesuffix(ending)
+    return line
 
 
 def last_start(line: str) -> re.Match[str] | None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 _SYSLOG_HOST = re.compile(
     r"(?:\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| [A-Z]{3,5})?|\d\.\d{6}(?: <[^>]{0,20}>)?\]?) "
-    r"(?P<host>[A-Za-z0-9][\w.-]{0,252}) [^\s:]{1,64}: $"
+    r"(?!(?:INFO|WARN|WARNING|ERROR|DEBUG) )(?P<host>[A-Za-z0-9][\w.-]{0,252}) [^\s:]{1,64}: $"
 )
 _JOURNAL_HOST = re.compile(rb'_HOSTNAME(?:"\s*:\s*"|=)([\w.-]{1,253})')
 _VARYING = re.compile(r"(\d+)|([A-Za-z]+)|( +)|(.)", re.DOTALL)

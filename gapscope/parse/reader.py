@@ -17,7 +17,7 @@ from gapscope.parse import prefixes
 from gapscope.parse.bulk import Match, ShapeTree
 from gapscope.parse.events import Example
 from gapscope.parse.grammar import kinds
-from gapscope.parse.lines import RECORD_START, TIMING_MARKER, Record, read_line
+from gapscope.parse.lines import RECORD_START, TIMING_MARKER, Record, read_line, trimmed
 from gapscope.parse.part import Part, combined, frame_of
 from gapscope.parse.refusals import is_binary, why_no_log
 from gapscope.parse.shapes import Shape, shape_of
@@ -169,9 +169,10 @@ class _Reader:
             self._close_tear()
 
     def _read_line(self, index: int, number: int, line: str) -> None:
-        if self._tear and (index - self._tear.index > REACH_LINES or "TIMELINE," in line or "\0" in line):
+        has_hole = "\0" in line
+        if self._tear and (index - self._tear.index > REACH_LINES or "TIMELINE," in line or has_hole):
             self._close_tear()
-        if "\0" in line:
+        if has_hole:
             cut, _, line = line.rpartition("\0")
             self._count_if_timing(number, cut)
             self._add(2 * index, number, Record(kinds()["dropped"], 0, [], {}))
@@ -185,19 +186,19 @@ class _Reader:
             self._note_host(line)
         elif _BLOB.search(line, 0, 1024):
             self.part.blobs += 1
-        if record is None or record.start:
-            self._check_rest(index, number, line, record)
-
-    def _check_rest(self, index: int, number: int, line: str, record: Record | None) -> None:
-        """Look for timing text that the line's record, if it has one, does not account for."""
         rest = line[: record.start] if record else line
-        begin = rest.find("TIMELINE,")
-        if begin >= 0:
-            intruder = RECORD_START.search(rest, begin + 1)
-            text = rest[begin : intruder.start() if intruder else None].rstrip("\r")
-            self._tear = Tear(index, number, text, prefixes.like(rest[:begin]))
-            rest = rest[intruder.start() :] if intruder else ""
+        # A hole has taken the slot that a torn line would need.
+        if not has_hole and "TIMELINE," in rest:
+            rest = self._open_tear(index, number, rest if record else trimmed(rest))
         self._count_if_timing(number, rest)
+
+    def _open_tear(self, index: int, number: int, text: str) -> str:
+        """Returns the intruder, if the text holds one that could not be read."""
+        begin = text.index("TIMELINE,")
+        intruder = RECORD_START.search(text, begin + 1)
+        end = intruder.start() if intruder else len(text)
+        self._tear = Tear(index, number, text[begin:end], prefixes.like(text[:begin]))
+        return text[end:]
 
     def _close_tear(self) -> None:
         """No more of it will come. It may have lacked only its newline."""
@@ -236,7 +237,8 @@ class _Reader:
 
 
 def _cleaned(raw: bytes) -> str:
-    return without_colour(raw.decode(errors="replace"))
+    # A log pasted through a web page comes with non-breaking spaces.
+    return without_colour(raw.decode(errors="replace")).replace("\xa0", " ")
 
 
 def _hinted(lines: list[bytes]) -> list[bool]:

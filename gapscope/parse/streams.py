@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gapscope.parse.part import combined
-from gapscope.parse.stretch import INVERSION_MS, Stretch, chained, twins
+from gapscope.parse.stretch import INVERSION_MS, START_KINDS, Stretch, chained, twins
 
 Numbers = NDArray[np.int64]
 
@@ -42,12 +42,10 @@ def joined(out: Stretch, err: Stretch) -> Stretch:
 def _stdout_cuts(out: Stretch) -> list[int]:
     """Where each run begins, and where the last ends."""
     starts = sorted(
-        (seq, name) for name in ("daemon_start", "engine_start") for seq in _seqs(out, name).tolist()
+        (seq, stage) for stage, name in enumerate(START_KINDS) for seq in _seqs(out, name).tolist()
     )
     cuts = [
-        seq
-        for (_, before), (seq, name) in pairwise([(0, ""), *starts])
-        if (before, name) != ("daemon_start", "engine_start")
+        seq for (_, before), (seq, stage) in pairwise([(0, len(START_KINDS)), *starts]) if stage <= before
     ]
     return _bounds(out, cuts)
 
@@ -93,6 +91,8 @@ def _merged(out: Stretch, err: Stretch, tied_epoch_us: int | None) -> Stretch:
     err_seqs, err_ms = _carried(err, "offset_ms")
     # An offset is rounded down, and a tracing line in its millisecond may precede it.
     moments = np.concatenate((out_us - epoch_us, err_ms * 1000 + 500))
+    for seq in _seqs(err, "prover_settings")[:1]:  # printed before anything else of its run
+        moments[len(out_seqs) :][err_seqs <= seq] = moments.min() - 1
     places = np.empty(len(moments), np.uint32)
     places[np.argsort(moments, kind="stable")] = np.arange(len(moments), dtype=np.uint32)
     frames = dict[str, list[pl.DataFrame]]()

@@ -12,6 +12,8 @@ from gapscope.parse.part import Tables
 
 # TIMELINE offsets are read before they are printed, so they can fall back a little within a run.
 INVERSION_MS = 1000
+# In the order in which a run prints them.
+START_KINDS = ("prover_settings", "daemon_start", "engine_start")
 # A TIMELINE line, the tracing line printed with it, and the column that tells apart a retry.
 _TWINS = [
     ("gpu_end", "partition_done", "gpu_ms", "gpu_ms"),
@@ -67,6 +69,17 @@ class Stretch:
     def first_job(self) -> str | None:
         return next(iter(self._edges("job_id")["job_id"]), None)
 
+    @cached_property
+    def twin_keys(self) -> frozenset[tuple[object, ...]]:
+        """What its lines have in common with their twins in the other stream. For short stretches only."""
+        keys = set[tuple[object, ...]]()
+        for timeline, tracing, timeline_column, tracing_column in _TWINS:
+            for name, column in ((timeline, timeline_column), (tracing, tracing_column)):
+                table, wanted = self.tables.get(name), ["job_id", "partition", column]
+                if table is not None and set(wanted) <= set(table.columns):
+                    keys.update((timeline, *row) for row in table.select(wanted).iter_rows())
+        return frozenset(keys)
+
     def column(self, name: str) -> pl.DataFrame:
         """`seq` and that column, from every table that has it, in order."""
         found = [table.select("seq", name) for table in self.tables.values() if name in table]
@@ -83,9 +96,6 @@ class Stretch:
     def _edges(self, name: str) -> pl.DataFrame:
         ends = {kind: table[[0, -1]] for kind, table in self.tables.items() if name in table}
         return Stretch(ends).column(name)
-
-
-START_KINDS = ("daemon_start", "engine_start", "prover_settings")
 
 
 def chained(stretches: Sequence[Stretch]) -> Stretch:

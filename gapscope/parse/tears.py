@@ -11,7 +11,7 @@ The intruder is read like any record with a prefix. This module collects the pie
 import re
 from dataclasses import dataclass
 
-from gapscope.parse.lines import MAX_RECORD_CHARS, RECORD_START, Record, read_line
+from gapscope.parse.lines import MAX_RECORD_CHARS, RECORD_START, Record, read_line, trimmed
 
 # How many lines the rest of a torn line may lie behind its start.
 REACH_LINES = 64
@@ -35,7 +35,7 @@ class Tear:
         if intruder := RECORD_START.search(line):
             self.text += line[prefix.end() : intruder.start()]
             return None
-        piece = line[prefix.end() :].rstrip("\r")
+        piece = trimmed(line[prefix.end() :])
         record = read_line(self.text + piece) if piece else None
         # Two damaged lines would also read as one, with most of both for a job id.
         if record is None or "," in str(record.row.get("job_id")):

@@ -93,6 +93,8 @@ FORMS = {
     "crlf": joined(COLOURED, "\r\n"),
     "cr-cr-lf": joined(COLOURED, "\r\r\n"),
     "cr": joined(COLOURED, "\r"),
+    "cat-A": joined(COLOURED, "^M$\n").replace(b"\x1b", b"^["),
+    "non-breaking-spaces": joined(PLAIN).replace(b" ", "\xa0".encode()),
     "trailing-spaces": joined(COLOURED, "  \n"),
     "stray-byte-at-line-ends": DATA.replace(b"\n", b"\xff\n"),
     "bom": b"\xef\xbb\xbf" + DATA,

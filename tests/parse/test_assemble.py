@@ -141,6 +141,12 @@ def test_each_restart_keeps_its_lines_together(tmp_path, second):
     assert starts.to_list() == [0, len(PLAIN), len(PLAIN) + 6]
 
 
+def test_the_provers_settings_stay_at_the_start_of_their_run(tmp_path):
+    err = write(tmp_path / "err", ["GAPSCOPE_PROVER: upload=pinned", *STDERR] * 2)
+    frame = content(read_events([err, write(tmp_path / "out", STDOUT * 2)]))
+    assert frame.with_row_index().filter(kind="prover_settings")["index"].to_list() == [0, len(PLAIN) + 1]
+
+
 def test_a_run_that_only_stderr_has_stays_apart(tmp_path):
     frame = join_streams(tmp_path, STDERR + later_run(PLAIN, 1))
     assert frame["kind"][len(STDERR)] == "daemon_start"

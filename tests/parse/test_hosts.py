@@ -81,6 +81,11 @@ def test_named_files_stay_so_that_reading_them_can_say_what_is_wrong(tmp_path):
     assert group_by_host([notes, empty, old, Path("-")]) == [[notes], [empty, old], [Path("-")]]
 
 
+def test_a_hosts_ruined_log_is_not_skipped_in_silence(tmp_path):
+    logs = [write(tmp_path / "a.log.gz", packed(PLAIN)[:20]), write(tmp_path / "b.log", PLAIN)]
+    assert group_by_host([tmp_path]) == [[log] for log in logs]
+
+
 def test_a_file_named_twice():
     assert group_by_host([SAMPLE, SAMPLE]) == [[SAMPLE]]
 
