@@ -68,7 +68,10 @@ def whatif(
     request = options.build_request(
         since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile
     )
-    analysis, notes = read_main_run(local_paths(logs), request)
+    analysis, runs = read_main_run(local_paths(logs), request)
+    notes = [f"This is run {analysis.run.number}, the longest of {runs}. Choose another with --run."] * (
+        runs > 1
+    )
     result = ask(analysis, change, cost_per_hour)
     if as_json:
         print(json.dumps(whatif_data(analysis, result, notes)))
@@ -98,9 +101,7 @@ def read_runs(paths: list[Path], request: "Request") -> "list[Analysis]":
         return analyse_log(paths, request, on_progress)[1]
 
 
-def read_main_run(paths: list[Path], request: "Request") -> "tuple[Analysis, list[str]]":
-    """The run with the most GPU time, and a note where the log has others."""
+def read_main_run(paths: list[Path], request: "Request") -> "tuple[Analysis, int]":
+    """The run with the most GPU time, and how many there were to choose from."""
     analyses = read_runs(paths, request)
-    longest = max(reversed(analyses), key=lambda analysis: analysis.window_ms)
-    note = f"The log holds {len(analyses)} runs. This is run {longest.run.number}, the longest; see --run."
-    return longest, [note] * (len(analyses) > 1)
+    return max(reversed(analyses), key=lambda analysis: analysis.window_ms), len(analyses)

@@ -32,7 +32,7 @@ def whatif_data(analysis: Analysis, result: Answer | Advice, notes: list[str]) -
 def print_whatif(screen: Console, result: Answer | Advice, notes: list[str]) -> None:
     body = _answer(result) if isinstance(result, Answer) else _ranking(result)
     closing = [("Replay", _match(result.baseline)), *(("Note", note) for note in (*notes, *result.notes))]
-    screen.print(Group(*body, *_labelled(closing)))
+    screen.print(Group(*body, *labelled(closing)))
 
 
 def _answer(answer: Answer) -> Iterator[RenderableType]:
@@ -49,17 +49,17 @@ def _answer(answer: Answer) -> Iterator[RenderableType]:
         scaled = ", at a price in proportion to the GPUs" * ("--gpus " in prediction.flags)
         lines.append(("Cost a proof", f"{before} before, {after} after{scaled}."))
     lines.append(("Next bottleneck", f"{_bottleneck(prediction)}."))
-    yield from _labelled(lines)
+    yield from labelled(lines)
     yield Padding(_causes(baseline, prediction), (1, 0, 1, 2), expand=False)
-    yield from _labelled([(prediction.takes.capitalize(), " ".join([prediction.how, *prediction.notes]))])
-    yield from _labelled(("Extrapolates", text) for text in prediction.extrapolations)
+    yield from labelled([(prediction.takes.capitalize(), " ".join([prediction.how, *prediction.notes]))])
+    yield from labelled(("Extrapolates", text) for text in prediction.extrapolations)
 
 
 def _causes(baseline: Baseline, prediction: Prediction) -> Table:
     table = Table("seconds a proof", "before", "after", "", box=None, header_style="dim", pad_edge=False)
     table.columns[1].justify = table.columns[2].justify = "right"
     longest = max(baseline.seconds_per_proof, prediction.seconds_per_proof)
-    places = _places(longest)
+    places = decimal_places(longest)
     for cause in sorted(CAUSES, key=lambda cause: (cause != "compute", -prediction.causes[cause])):
         before, after = (each.causes[cause] * each.seconds_per_proof for each in (baseline, prediction))
         if max(before, after) >= _LEAST_SHARE_SHOWN * longest:
@@ -74,9 +74,8 @@ def _ranking(advice: Advice) -> Iterator[RenderableType]:
         advice.first_fix or "No setting or upgrade that the model knows would gain much here.", "bold"
     )
     cost = "" if baseline.cost_per_proof is None else f", at a cost of {_figure(baseline.cost_per_proof)}"
-    yield plain(
-        f"A proof now takes {_figure(baseline.seconds_per_proof)} s{cost}. Bottleneck: {_bottleneck(baseline)}."
-    )
+    seconds = _figure(baseline.seconds_per_proof)
+    yield plain(f"A proof now takes {seconds} s{cost}. Bottleneck: {_bottleneck(baseline)}.")
 
     gaining = [each for each in advice.ranking if not each.gains_nothing]
     if gaining or advice.best:
@@ -95,7 +94,7 @@ def _ranking(advice: Advice) -> Iterator[RenderableType]:
     ]
     if done := [each.id for each in advice.unranked if each.is_already_so]:
         lines.append(("Already so", ", ".join(f"--{name}" for name in done) + "."))
-    yield from _labelled(lines)
+    yield from labelled(lines)
 
 
 def _ranking_table(gaining: list[Prediction], best: Prediction | None) -> Table:
@@ -136,19 +135,19 @@ def _match(baseline: Baseline) -> str:
 
 
 def _seconds_after(prediction: Prediction, word: str = "") -> str:
-    places = _places(prediction.seconds_per_proof)
+    places = decimal_places(prediction.seconds_per_proof)
     low, high = prediction.low_seconds_per_proof, prediction.high_seconds_per_proof
     return f"{prediction.seconds_per_proof:.{places}f}{word} ({low:.{places}f} to {high:.{places}f})"
 
 
 def _figure(value: float) -> str:
-    return f"{value:.{_places(value)}f}"
+    return f"{value:.{decimal_places(value)}f}"
 
 
-def _places(value: float) -> int:
+def decimal_places(value: float) -> int:
     """Enough for three figures."""
     return max(2 - int(f"{value:.2e}".partition("e")[2]), 0)
 
 
-def _labelled(lines: Iterable[tuple[str, str]]) -> Iterator[Text]:
+def labelled(lines: Iterable[tuple[str, str]]) -> Iterator[Text]:
     return (plain("") + plain(f"{label}: ", "bold") + plain(text) for label, text in lines)

@@ -24,6 +24,6 @@ def advise(analysis: Analysis) -> Advice | None:
 
 
 def ask(analysis: Analysis, change: Change, cost_per_hour: float | None = None) -> Answer | Advice:
-    """What a change would do; with an empty one, the ranking. Raises GapscopeError with the reason if neither."""
+    """What a change would do, or the ranking for an empty one. Raises GapscopeError where it cannot say."""
     predictor = Predictor(Replay(analysis, _CALLS_ON_REQUEST), cost_per_hour)
     return predictor.answer(change) if change else rank_changes(predictor)

@@ -54,7 +54,7 @@ class Change:
         slowest, fastest = _H2D_GBPS_RANGE
         if self.h2d_gbps is not None and not slowest <= self.h2d_gbps <= fastest:
             raise GapscopeError(
-                f"--h2d-gbps {self.h2d_gbps:g} is no link's rate. Give gigabytes a second, from {slowest:g} to "
+                f"--h2d-gbps {self.h2d_gbps:g} is no link's rate. Give GB/s, from {slowest:g} to "
                 f"{fastest:g}: PCIe x16 reaches about 12 in generation 3, 25 in 4 and 50 in 5."
             )
 
@@ -104,8 +104,8 @@ def parse_speedups(texts: Iterable[str]) -> tuple[tuple[str, float], ...]:
             factor = math.nan
         if not 1 / MAX_FACTOR <= factor <= MAX_FACTOR:
             raise GapscopeError(
-                f"--faster {text}: give a factor from {1 / MAX_FACTOR:g} to {MAX_FACTOR:g}, as in {phase}=2 for "
-                f"twice as fast or {phase}=0.5 for half."
+                f"--faster {text}: give a factor from {1 / MAX_FACTOR:g} to {MAX_FACTOR:g}, as in "
+                f"{phase}=2 for twice as fast or {phase}=0.5 for half."
             )
         if phase in speedups:
             raise GapscopeError(f"--faster names {phase} twice. Give each phase one factor.")

@@ -75,7 +75,7 @@ def _pinned_phase_ms(vectors_ms: float, kernels: model.Kernels, assumed: Paramet
 
 
 def _stream_points(work_ms: Columns, splits: dict[str, model.Split], group: Group, slower: float) -> None:
-    """A phase that streams its points takes the longer of its kernels and its stream, plus the host's part."""
+    """A phase that streams points takes the longer of its kernels and its stream, plus the host's part."""
     h_points_ms = group.floors.pinned_upload_ms(group.floors.domain * G1_BYTES) * group.inputs["circuits"]
     for phase in ("h_msm", "batch_add"):
         compute_ms, _, waiting_ms = splits[phase]

@@ -130,8 +130,8 @@ def _synthesis_workers(replay: Replay, change: Change) -> Lever:
     if added < 0:
         return Lever(change, label, "setting", how, ("memory-contention",))
     beyond = (
-        f"The log never shows more than {counted(was, 'synthesis', 'syntheses')} at once, and they compete for "
-        "cores and memory. More workers have made real runs slower: 44 s a proof at 10, 60 s at 30."
+        f"The log never shows more than {counted(was, 'synthesis', 'syntheses')} at once, and they compete "
+        "for cores and memory. More workers have made real runs slower: 44 s a proof at 10, 60 s at 30."
     )
     return Lever(
         change,

@@ -1,7 +1,7 @@
 """cuzk's pipeline as a discrete-event model.
 
-synthesis slots -> queue -> worker:  lock wait | set-up, upload and NTT, H MSM, barrier, batch add, tail | ...
-                            CPU:     prep ------------------------------------------^  b_g2 ------------> finish
+synthesis -> queue -> worker: wait [ set-up, upload and NTT, H MSM, barrier, batch add, tail ] rejoin
+                      CPU:    prep -----------------------------------^ b_g2 ----------------> finish
 """
 
 from collections import deque

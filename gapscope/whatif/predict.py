@@ -102,21 +102,21 @@ class Predictor:
         replay, baseline = self.replay, self.baseline
         if baseline.is_sample:
             yield (
-                f"The sample is {len(replay.stretches)} of the log's stretches, chosen from the quick to the slow "
-                "by the time that they took. Its result is scaled to the whole."
+                f"The sample is {len(replay.stretches)} of the log's stretches, chosen from the quick to "
+                "the slow by the time that they took. Its result is scaled to the whole."
             )
         if abs(baseline.error_share) > _GOOD_MATCH_SHARE:
             yield (
-                f"The unchanged replay misses the log by {percent(abs(baseline.error_share))}, so the model lacks "
-                "something that happened in it, such as failed calls. Treat the gains as rough."
+                f"The unchanged replay misses the log by {percent(abs(baseline.error_share))}, so the "
+                "model lacks something that happened in it, such as failed calls. Treat the gains as rough."
             )
         if any(demand.has_pauses for demand in replay.demands):
             yield (
-                "At times the daemon waited for a job. Those jobs keep their arrival times, so a faster pipeline "
-                "finishes each one sooner but cannot make many more proofs."
+                "At times the daemon waited for a job. Those jobs keep their arrival times, so a faster "
+                "pipeline finishes each one sooner but cannot make many more proofs."
             )
         if replay.analysis.selection.gpus:
-            yield "The GPUs share one queue and one host, so all of them are replayed, not only those selected."
+            yield "The GPUs share one queue and one host, so the replay covers all of them."
 
     def _sampling_doubt(self, change: Change) -> float:
         """Two standard errors of the gain between stretches."""

@@ -34,7 +34,7 @@ _LEAST_TIMED_SHARE = 0.7
 _WORST_ERROR_SHARE = 0.2
 _SHARED_QUEUE_ERROR_SHARE = 0.02
 _PROBED_CALLS = 2000
-# How often the worker that releases the mutex takes it again, when it can: 12% in the recordings, 28% at most.
+# How often the worker that releases the mutex takes it again, when it can: 12% as measured, 28% at most.
 _RETAKE_SHARES: dict[Outlook, float] = {"central": 0.12, "hopeful": 0.0, "wary": 0.28}
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and never fall into step with the workers
 
@@ -96,9 +96,9 @@ class Replay:
                 self._keeps_gpus, self.baseline = False, shared
         if not abs(self.baseline.ratio - 1) <= _WORST_ERROR_SHARE:
             raise GapscopeError(
-                f"the unchanged replay misses this log's time by {percent(abs(self.baseline.ratio - 1))}, so no "
-                "prediction from it would hold. Lost lines or failed calls do that: see `gapscope diagnose`, "
-                "and select a clean stretch with --since and --until."
+                f"the unchanged replay misses this log's time by {percent(abs(self.baseline.ratio - 1))}, "
+                "so no prediction from it would hold. Lost lines or failed calls do that: see "
+                "`gapscope diagnose`, and select a clean stretch with --since and --until."
             )
 
     @property

@@ -1,0 +1,113 @@
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gapscope.cli import options
+from gapscope.cli.outputs import refuse_overwriting_inputs
+from gapscope.cli.whatif import local_paths, read_main_run, read_runs
+from gapscope.errors import GapscopeError
+from gapscope.files import write_text
+
+if TYPE_CHECKING:
+    from gapscope.compare import Side
+    from gapscope.diagnosis import Request
+
+_LOG_FORMS = "a file, a folder, - for stdin, or user@host[:path]"
+_NARROWING = "Narrow the window"
+Split = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Compare one log until and since this time (as --since), or `half`."),
+]
+BeforeRun = Annotated[
+    int | None,
+    typer.Option(metavar="N", rich_help_panel=_NARROWING, help="Which start of the daemon is the before."),
+]
+AfterRun = Annotated[
+    int | None,
+    typer.Option(metavar="N", rich_help_panel=_NARROWING, help="Which start of the daemon is the after."),
+]
+
+
+def compare(
+    before: Annotated[str, typer.Argument(help=f"The log before the change: {_LOG_FORMS}.")],
+    after: Annotated[
+        str | None, typer.Argument(help="The log after it. Without one, BEFORE's last two runs are compared.")
+    ] = None,
+    split: Split = None,
+    fail_if_slower: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Exit with status 1 if the after is slower by more than this."),
+    ] = None,
+    as_json: options.Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print it to paste into an issue.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Also write an HTML page.")
+    ] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    gpu: options.Gpu = None,
+    skip_warmup: options.SkipWarmup = False,
+    before_run: BeforeRun = None,
+    after_run: AfterRun = None,
+) -> None:
+    """Measure what a change did: better, worse or within noise, and where."""
+    from gapscope import compare as comparing
+    from gapscope.render.compare import comparison_data, print_comparison
+    from gapscope.render.console import console
+
+    if as_json and markdown:
+        raise GapscopeError("--json and --markdown both print to standard output. Choose one.")
+    if fail_if_slower is not None and not 0 <= fail_if_slower < math.inf:
+        raise GapscopeError("--fail-if-slower takes a percentage of 0 or more, such as 5.")
+    if split is not None and (after is not None or after_run is not None):
+        raise GapscopeError("--split divides one run of one log. Leave out the second log and --after-run.")
+    if before == after == "-":
+        raise GapscopeError("standard input can be read only once. Save one of the two logs to a file.")
+    request = options.build_request(since=since, until=until, gpu=gpu, skip_warmup=skip_warmup)
+    logs = [local_paths([log]) for log in (before, after) if log is not None]
+    refuse_overwriting_inputs([output], [path for paths in logs for path in paths])
+
+    comparison = comparing.compare(*_read_sides(logs, request, split, (before_run, after_run)))
+    gate = None if fail_if_slower is None else comparing.judge_gate(comparison, fail_if_slower)
+    if output:
+        from gapscope.render.compare_html import render_comparison_page
+
+        write_text(output, render_comparison_page(comparison, gate))
+    if as_json:
+        print(json.dumps(comparison_data(comparison, gate)))
+    elif markdown:
+        from gapscope.render.compare_markdown import render_comparison_markdown
+
+        print(render_comparison_markdown(comparison, gate))
+    else:
+        print_comparison(console(), comparison, gate, output)
+    if gate and not gate.passed:
+        raise typer.Exit(1)
+
+
+def _read_sides(
+    logs: list[list[Path]], request: "Request", split: str | None, runs: tuple[int | None, int | None]
+) -> "list[Side]":
+    from gapscope.compare import Side
+    from gapscope.compare.sides import parse_split, pick_runs, split_run
+
+    name = str(logs[0][0])
+    if len(logs) == 1 and split is None:
+        return [
+            Side(f"{name}, run {each.run.number}", each)
+            for each in pick_runs(read_runs(logs[0], request), *runs)
+        ]
+    at = None if split is None else parse_split(split)
+    sides = []
+    for paths, run in zip(logs, runs, strict=False):
+        analysis, of_runs = read_main_run(paths, replace(request, run=run))
+        sides.append(
+            Side(str(paths[0]) + f", run {analysis.run.number}" * (of_runs > 1 or run is not None), analysis)
+        )
+    return (
+        sides if split is None else [Side(sides[0].name, part) for part in split_run(sides[0].analysis, at)]
+    )

@@ -1,0 +1,5 @@
+"""The measured effect of a change, from a log before it and a log after it."""
+
+from gapscope.compare.comparison import Comparison, Gate, Row, Side, compare, judge_gate
+
+__all__ = ["Comparison", "Gate", "Row", "Side", "compare", "judge_gate"]

@@ -1,0 +1,101 @@
+"""One side of a comparison: its pace, its causes and its phases, each with its doubt."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.attribution import cause_ms
+from gapscope.analysis.summaries import phase_values_ms
+from gapscope.analysis.vocabulary import CAUSES, PHASES
+from gapscope.arrays import Columns, Floats, first_known, floats, known, or_zero
+from gapscope.compare.statistics import Estimate, block_edges, estimate_rate
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds a proof. The causes sum to the total."""
+
+    total: Estimate
+    causes: dict[str, Estimate]
+    blocks: list[float]  # the total in each block, in order
+
+
+def measure_pace(analysis: Analysis, shares: Floats) -> Pace | None:
+    """`shares` says how much of a proof each selected call makes. None if none was finished.
+
+    Time runs from one call's unlock to the next. Each GPU's first call only starts the clock, so that filling
+    and draining the pipeline do not count against the shorter run.
+    """
+    calls, gpus = analysis.calls, [gpu for gpu in analysis.gpus if gpu.window_ms]
+    done_ms = first_known(floats(calls, "unlock_at_ms"), floats(calls, "end_at_ms"))
+    counted = known(done_ms) & (shares > 0)
+    order = np.flatnonzero(counted)[np.argsort(done_ms[counted], kind="stable")]
+    if not len(order) or not gpus:
+        return None
+    skipped = len(gpus) if len(order) > len(gpus) else 0
+    start_ms = done_ms[order[skipped - 1]] if skipped else min(gpu.start_at_ms for gpu in gpus)
+    order = order[skipped:]
+    edges = block_edges(len(order))
+    edges_ms = np.append(start_ms, done_ms[order])[edges]
+    proofs, elapsed_ms = np.add.reduceat(shares[order], edges[:-1]), float(edges_ms[-1] - edges_ms[0])
+    if elapsed_ms <= 0:
+        return None
+
+    took_s = np.diff(edges_ms) / 1000
+    causes_s = {cause: ms / 1000 / len(gpus) for cause, ms in _causes_between(analysis, edges_ms).items()}
+    causes_s["no_work"] += np.maximum(took_s - sum(causes_s.values()), 0)  # outside a GPU's own window
+    total, *causes = (estimate_rate(amounts, proofs, elapsed_ms) for amounts in (took_s, *causes_s.values()))
+    assert total is not None
+    return Pace(total, dict(zip(causes_s, filter(None, causes), strict=True)), (took_s / proofs).tolist())
+
+
+def measure_phases(analysis: Analysis) -> dict[str, Estimate]:
+    """Mean milliseconds a call, for each phase that the log times."""
+    calls = analysis.calls
+
+    def between(start: str, end: str) -> Floats:
+        return np.maximum(floats(calls, f"{end}_at_ms") - floats(calls, f"{start}_at_ms"), 0)
+
+    whole = known(floats(calls, "gpu_total_ms")) if calls["gpu_total_ms"].count() else True
+    values_ms = {
+        **{phase: np.where(whole, floats(analysis.breakdown, f"{phase}_ms"), np.nan) for phase in PHASES},
+        "synthesis": between("synth_start", "queued"),
+        "queue": between("queued", "pickup"),
+        "prep": phase_values_ms(analysis.run, calls, "prep_msm_ms"),
+        "b_g2": phase_values_ms(analysis.run, calls, "b_g2_msm_ms"),
+    }
+    means = {phase: _mean(values, analysis) for phase, values in values_ms.items()}
+    return {phase: mean for phase, mean in means.items() if mean}
+
+
+def measure_lock_time(analysis: Analysis) -> Estimate | None:
+    """Mean seconds a call under the lock: all that a log with no clock can tell of its pace."""
+    held_ms = floats(analysis.calls, "unlock_at_ms") - floats(analysis.calls, "lock_at_ms")
+    return _mean(np.where(held_ms > 0, held_ms / 1000, np.nan), analysis)
+
+
+def _mean(values: Floats, analysis: Analysis) -> Estimate | None:
+    values = values[known(values)]
+    if not len(values):
+        return None
+    edges = block_edges(len(values))
+    counts = np.diff(edges).astype(np.float64)
+    return estimate_rate(np.add.reduceat(values, edges[:-1]), counts, analysis.elapsed_ms)
+
+
+def _causes_between(analysis: Analysis, edges_ms: Floats) -> Columns:
+    """Each cause's time between consecutive edges, summed over the GPUs."""
+    totals_ms = {cause: np.zeros(len(edges_ms) - 1) for cause in CAUSES}
+    for gpu in analysis.gpus:
+        own = analysis.stretches.filter(pl.col("gpu") == gpu.gpu).sort("end_at_ms")
+        if own.is_empty():
+            continue
+        start_ms, end_ms = floats(own, "start_at_ms"), floats(own, "end_at_ms")
+        cut = np.minimum(np.searchsorted(end_ms, edges_ms), len(own) - 1)  # the stretch that each edge is in
+        left_share = np.clip((end_ms[cut] - edges_ms) / np.maximum(end_ms[cut] - start_ms[cut], 1e-9), 0, 1)
+        for cause in CAUSES:
+            amounts_ms = or_zero(own.select(cause_ms(cause)).to_series().to_numpy())
+            totals_ms[cause] += np.diff(np.cumsum(amounts_ms)[cut] - left_share * amounts_ms[cut])
+    return totals_ms

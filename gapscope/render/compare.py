@@ -1,0 +1,189 @@
+"""A comparison in words and table rows, which all its outputs share; and on the terminal and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+
+from gapscope.analysis.vocabulary import CAUSES, PHASES, SIDE_PHASES, Term
+from gapscope.compare import Comparison, Gate, Row, Side
+from gapscope.compare.statistics import CONFIDENCE, Difference
+from gapscope.render.console import plain
+from gapscope.render.labels import narrowing
+from gapscope.render.whatif import decimal_places, labelled
+from gapscope.text import counted, duration
+
+SCHEMA = 1
+INTERVAL = f"{CONFIDENCE:.0%} interval"
+_LEAST_SHARE_SHOWN = 0.005
+_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "within noise": "bold"}
+
+
+class Line(NamedTuple):
+    """A row, with its figures as text."""
+
+    row: Row
+    term: Term
+    before: str
+    after: str
+    change: str
+    interval: str
+    mark: str  # less or more, where that is clear
+
+
+class Section(NamedTuple):
+    title: str
+    unit: str
+    lines: list[Line]
+
+
+def unit(comparison: Comparison) -> str:
+    return "s a proof" if comparison.measure == "seconds_per_proof" else "s a call under the lock"
+
+
+def headline(comparison: Comparison) -> str:
+    total, places = comparison.total, decimal_places(min(comparison.total.before, comparison.total.after))
+    verdict = comparison.verdict.capitalize() + ", but not comparable" * (not comparison.is_comparable)
+    return f"{verdict}: {total.before:.{places}f} to {total.after:.{places}f} {unit(comparison)}."
+
+
+def summary(comparison: Comparison) -> str:
+    change = f"The change is {_signed(100 * comparison.change_share, 1)}%"
+    if comparison.share_bounds is None:
+        return f"{change}, from too few calls to give an interval."
+    low, high = (_signed(100 * share, 1) for share in comparison.share_bounds)
+    text = f"{change} ({INTERVAL} {low} to {high}%)."
+    moved = [row for row in comparison.causes if row.is_clear]
+    if comparison.verdict != "within noise" and moved:
+        row = max(moved, key=lambda row: row.difference.change * comparison.total.change)
+        if row.difference.change * comparison.total.change > 0:
+            amount = _signed(row.difference.change, decimal_places(abs(row.difference.change)))
+            text += f" The largest part is {CAUSES[row.name].label}: {'about ' * row.is_estimated}{amount} s."
+    return text
+
+
+def describe_side(side: Side) -> str:
+    analysis, selected = side.analysis, narrowing(side.analysis.selection)
+    size = f"{counted(len(analysis.calls), 'call')} in {duration(analysis.elapsed_ms)}"
+    return f"{side.name} {selected}".strip() + f" ({size})"
+
+
+def describe_settings(comparison: Comparison) -> str:
+    return "; ".join(f"{name} {before} to {after}" for name, before, after in comparison.settings)
+
+
+def describe_gate(gate: Gate) -> str:
+    return f"{'Passed' if gate.passed else 'Failed'}: {gate.reason}."
+
+
+def sections(comparison: Comparison) -> list[Section]:
+    """Rows that are next to nothing on both sides are left out."""
+    longest = max(comparison.total.before, comparison.total.after)
+    causes = sorted(comparison.causes, key=lambda row: -abs(row.difference.change))
+    found = [
+        Section(
+            "Causes",
+            "s a proof",
+            _lines(causes, CAUSES, decimal_places(longest), _LEAST_SHARE_SHOWN * longest),
+        ),
+        Section("Phases of a call", "ms a call", _lines(comparison.phases, PHASES, 0, 1)),
+        Section("On the CPU, and queued", "ms a call", _lines(comparison.phases, SIDE_PHASES, 0, 1)),
+    ]
+    return [section for section in found if section.lines]
+
+
+def print_comparison(screen: Console, comparison: Comparison, gate: Gate | None, page: Path | None) -> None:
+    screen.print(Group(*_terminal(comparison, gate)))
+    if page:
+        screen.print(plain(f"Report: {page}"), soft_wrap=True)
+
+
+def comparison_data(comparison: Comparison, gate: Gate | None) -> dict[str, Any]:
+    low_share, high_share = comparison.share_bounds or (None, None)
+    return {
+        "schema": SCHEMA,
+        "verdict": comparison.verdict,
+        "comparable": comparison.is_comparable,
+        "warnings": comparison.warnings,
+        "confidence": CONFIDENCE,
+        "before": _side_data(comparison.before),
+        "after": _side_data(comparison.after),
+        "seconds_per_proof": None,
+        "lock_seconds_per_call": None,
+        comparison.measure: _difference_data(comparison.total),
+        "change_share": comparison.change_share,
+        "low_change_share": low_share,
+        "high_change_share": high_share,
+        "causes": {row.name: _row_data(row) for row in comparison.causes},
+        "phases": {row.name: _row_data(row) for row in comparison.phases},
+        "settings": [setting._asdict() for setting in comparison.settings],
+        "gate": asdict(gate) if gate else None,
+    }
+
+
+def _lines(rows: list[Row], terms: dict[str, Term], places: int, least: float) -> list[Line]:
+    lines = []
+    for row in rows:
+        each = row.difference
+        if row.name in terms and max(each.before, each.after) >= least:
+            bounds = [_signed(bound, places) for bound in (each.low, each.high) if bound is not None]
+            figures = (
+                f"{each.before:,.{places}f}",
+                f"{each.after:,.{places}f}",
+                _signed(each.change, places),
+            )
+            mark = ("less" if each.change < 0 else "more") * row.is_clear
+            lines.append(Line(row, terms[row.name], *figures, " to ".join(bounds), mark))
+    return lines
+
+
+def _signed(value: float, places: int) -> str:
+    return f"{value:+,.{places}f}" if round(value, places) else f"{0:.{places}f}"
+
+
+def _terminal(comparison: Comparison, gate: Gate | None) -> Iterator[RenderableType]:
+    yield plain(
+        headline(comparison), _VERDICT_STYLES[comparison.verdict] if comparison.is_comparable else "bold"
+    )
+    yield plain(summary(comparison))
+    yield from (plain("") + plain("Warning: ", "bold yellow") + plain(text) for text in comparison.warnings)
+    table = Table.grid(padding=(0, 2))
+    for justify in ("left", "right", "right", "right", "right", "left"):
+        table.add_column(justify=justify, no_wrap=True)
+    found = sections(comparison)
+    for section in found:
+        table.add_row()
+        table.add_row(f"{section.title}, {section.unit}", "before", "after", "change", INTERVAL, style="dim")
+        for line in section.lines:
+            label = line.term.label + " ~" * line.row.is_estimated
+            figures = (line.before, line.after, line.change, line.interval, line.mark)
+            table.add_row(label, *figures, style="bold" if line.mark else "")
+    yield Padding(table, (0, 0, 1, 2), expand=False)
+    lines = [("Before", describe_side(comparison.before)), ("After", describe_side(comparison.after))]
+    lines += [("Changed", describe_settings(comparison) + ".")] * bool(comparison.settings)
+    if any(line.row.is_estimated for section in found for line in section.lines):
+        lines.append(("~", "An estimate. Its interval covers noise, not the model's error."))
+    yield from labelled(lines + ([("Gate", describe_gate(gate))] if gate else []))
+
+
+def _side_data(side: Side) -> dict[str, Any]:
+    analysis = side.analysis
+    return {
+        "name": side.name,
+        "run": analysis.run.number,
+        "dialect": analysis.run.setup.dialect,
+        "calls": len(analysis.calls),
+        "elapsed_ms": analysis.elapsed_ms,
+    }
+
+
+def _difference_data(difference: Difference) -> dict[str, Any]:
+    return {**asdict(difference), "change": difference.change}
+
+
+def _row_data(row: Row) -> dict[str, Any]:
+    return {**_difference_data(row.difference), "is_clear": row.is_clear, "is_estimated": row.is_estimated}
