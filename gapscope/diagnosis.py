@@ -1,4 +1,4 @@
-"""The whole job for one host's log: read, stitch, analyse, apply the rules. Every renderer starts from here."""
+"""The whole job for one host's log: read, stitch, analyse, apply the rules. Renderers start from here."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from pathlib import Path
 from gapscope.analysis import Analysis, Evidence, analyse
 from gapscope.analysis.activity import read_activity
 from gapscope.analysis.window import Selection
+from gapscope.arrays import floats, quantile
 from gapscope.errors import GapscopeError
 from gapscope.findings import Findings, apply_rules
 from gapscope.findings.caveats import log_caveats, run_caveats
@@ -119,7 +120,8 @@ def _why_nothing_is_selected(runs: list[Run], selection: Selection) -> str:
         )
     last = runs[-1]
     started = f", which started at {last.setup.epoch:%Y-%m-%dT%H:%M:%S} UTC" if last.setup.epoch else ""
+    first_ms = quantile(floats(last.calls, "start_at_ms"), 0)
     return (
-        f"the selection leaves no GPU time. The calls run from {(last.calls['start_at_ms'].first() or 0) / 1000:.1f}s "
-        f"to {last.end_at_ms / 1000:.1f}s on the clock of run {last.number}{started}. Widen the selection."
+        f"the selection leaves no GPU time. The calls run from {first_ms / 1000:.1f}s to "
+        f"{last.end_at_ms / 1000:.1f}s on the clock of run {last.number}{started}. Widen the selection."
     )

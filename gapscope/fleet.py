@@ -1,4 +1,4 @@
-"""Several hosts side by side. Only a small summary of each is kept, so memory does not grow with the fleet."""
+"""Several hosts side by side. Only a summary of each is kept, so memory does not grow with the fleet."""
 
 from dataclasses import dataclass, replace
 from statistics import median

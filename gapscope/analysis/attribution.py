@@ -1,6 +1,6 @@
 """spans -> causes: every instant of a GPU's window gets exactly one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from gapscope.analysis.idle import Supply, explain_free_time
 from gapscope.analysis.intervals import Intervals
 from gapscope.analysis.phases import LOCKED_PHASES, SPLIT_PHASES, Phases
 from gapscope.analysis.vocabulary import CAUSE, CAUSES, DEVICE_CAUSES, ESTIMATED_CAUSES, PHASE, REASON
-from gapscope.arrays import Columns, Floats, Indices, first_known, floats, known
+from gapscope.arrays import Columns, Floats, Indices, first_known, floats, known, or_zero
 from gapscope.stitch import Run
 
 # Disjoint pieces of a window. The three device causes take their ms; `cause` takes what is left.
@@ -31,8 +31,6 @@ STRETCHES = pl.Schema(
 )
 REST_MS = pl.col("end_at_ms") - pl.col("start_at_ms") - pl.sum_horizontal(f"{c}_ms" for c in DEVICE_CAUSES)
 _PHASE_CAUSES = {"barrier": "barrier_wait", "unknown": "unattributed"}
-_EDGE_DOUBT_MS = 1.0  # each edge of a stretch comes from figures rounded to the millisecond
-_UNTIMED_EDGE_DOUBT_MS = 4.0  # where no mutex line dates the lock
 _RECORDING_MARGIN_SHARE = 0.01  # of the window: lock time outside the activity file that may be ignored
 
 
@@ -97,9 +95,7 @@ def attribute_gpu(
         guesses = {c: ms[part.rows] * guessed_shares[-1] for c, ms in device_ms.get(part.phase, {}).items()}
         labels = {"call": pl.Series(part.rows), "phase": part.phase, "cause": part.cause}
         frames.append(_stretches(gpu, part.start, part.end, labels, guesses, busy))
-    lock = Intervals.covering(
-        *(np.concatenate([getattr(part, e) for part in held]) for e in ("start", "end"))
-    )
+    lock = Intervals.covering(np.concatenate([p.start for p in held]), np.concatenate([p.end for p in held]))
     if run.setup.has_clock:
         for cause, reason, idle in explain_free_time(supply, gpu, Intervals.between(*window) - lock):
             frames.append(_stretches(gpu, idle.start, idle.end, {"cause": cause, "reason": reason}, {}, busy))
@@ -166,7 +162,7 @@ def _stretches(
     gpu: int,
     start: Floats,
     end: Floats,
-    labels: dict[str, pl.Series | str | None],
+    labels: Mapping[str, object],
     guesses: Columns,
     busy: dict[str, Intervals] | None,
 ) -> pl.DataFrame:
@@ -185,18 +181,19 @@ def _stretches(
 def _with_derived_ranges(
     totals_ms: dict[str, float], stretches: pl.DataFrame, run: Run, window_ms: float
 ) -> dict[str, Figure]:
+    """Each stretch may be off by the log's rounding, and by more beside a lock that no line dates."""
     counts = dict(stretches["cause"].value_counts().rows())
-    edge_ms = _EDGE_DOUBT_MS if run.log.has("lock_taken") else _UNTIMED_EDGE_DOUBT_MS
+    holders = stretches.filter(pl.col("phase") == "h_msm")["call"]
+    lock_doubts_ms = np.sort(or_zero(floats(run.calls.select("lock_doubt_ms")[holders], "lock_doubt_ms")))[
+        ::-1
+    ]
     figures = {}
     for cause, ms in totals_ms.items():
-        logged = cause == "barrier_wait" and run.log.has("barrier_wait")
-        doubt_ms = (
-            0.0 if cause in DEVICE_CAUSES else counts.get(cause, 0) * (_EDGE_DOUBT_MS if logged else edge_ms)
-        )
-        if cause == "lock_overhead":  # its stretches adjoin, so only each call's two outer edges are in doubt
-            doubt_ms = edge_ms * stretches["call"].drop_nulls().n_unique()
-        basis = "measured" if logged or cause in DEVICE_CAUSES else "derived"
-        figures[cause] = Figure(ms, max(ms - doubt_ms, 0.0), max(min(ms + doubt_ms, window_ms), ms), basis)
+        count = counts.get(cause, 0)
+        doubt_ms = float(count if cause == "barrier_wait" else lock_doubts_ms[:count].sum())
+        measured = cause in DEVICE_CAUSES or (cause == "barrier_wait" and run.log.has("barrier_wait"))
+        high_ms = max(min(ms + doubt_ms, window_ms), ms)
+        figures[cause] = Figure(ms, max(ms - doubt_ms, 0.0), high_ms, "measured" if measured else "derived")
     return figures
 
 
@@ -226,8 +223,9 @@ def _with_estimated_ranges(
 def _timeline_busy_ms(run: Run, gpu: int, window: tuple[float, float]) -> float | None:
     if not run.setup.has_clock:
         return None
-    calls = run.calls.select("gpu", "start_at_ms", "end_at_ms").filter(pl.col("gpu") == gpu)
+    calls = run.calls.select("gpu", "start_at_ms", "end_at_ms", "free_at_ms").filter(pl.col("gpu") == gpu)
     inside = Intervals.covering(
-        floats(calls, "start_at_ms"), first_known(floats(calls, "end_at_ms"), window[1])
+        floats(calls, "start_at_ms"),
+        first_known(floats(calls, "end_at_ms"), floats(calls, "free_at_ms"), window[1]),
     )
     return (inside & Intervals.between(*window)).total

@@ -70,9 +70,11 @@ def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
 
 
 def gap_histogram(gaps: pl.DataFrame) -> list[dict[str, float | None]]:
-    bins = []
+    bins: list[dict[str, float | None]] = []
     for low_ms, high_ms in zip((0, *HISTOGRAM_EDGES_MS), (*HISTOGRAM_EDGES_MS, None), strict=True):
         durations = gaps["duration_ms"]
         inside = durations.filter(durations.is_between(low_ms, high_ms or float("inf"), closed="left"))
-        bins.append({"from_ms": low_ms, "to_ms": high_ms, "count": len(inside), "total_ms": inside.sum()})
+        bins.append(
+            {"from_ms": low_ms, "to_ms": high_ms, "count": len(inside), "total_ms": float(inside.sum())}
+        )
     return bins

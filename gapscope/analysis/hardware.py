@@ -1,5 +1,7 @@
 """What is known of the card and its link, and the model's parameters for what is not."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gapscope.hostfacts import HostFacts
@@ -18,6 +20,10 @@ class Hardware:
     memory_mib: int | None = None
     link_gbps: float | None = None  # pinned uploads
     profile: DeviceProfile | None = None
+    # The reference prover can use the link in ways that no cuzk does.
+    runs_reference_prover: bool = False
+    streamed_share: float = 1.0  # of the SRS
+    uploads_under_lock: bool = True
 
     @property
     def is_reference_card(self) -> bool:
@@ -28,7 +34,26 @@ class Hardware:
         )
 
 
-def hardware_of(gpu: int, facts: HostFacts | None, profile: DeviceProfile | None) -> Hardware:
+def hardware_of(
+    gpu: int, facts: HostFacts | None, profile: DeviceProfile | None, prover: Mapping[str, str] | None
+) -> Hardware:
+    hardware = _card_and_link(gpu, facts, profile)
+    if prover is None:
+        return hardware
+    on_cpu = prover.get("device") == "cpu"
+    try:
+        resident_share = min(max(float(prover.get("resident_share", "")), 0), 1)
+    except ValueError:
+        resident_share = float(prover.get("srs") == "resident")
+    return replace(
+        hardware,
+        runs_reference_prover=True,
+        streamed_share=0.0 if on_cpu or math.isnan(resident_share) else 1 - resident_share,
+        uploads_under_lock=not on_cpu and prover.get("upload") != "overlapped",
+    )
+
+
+def _card_and_link(gpu: int, facts: HostFacts | None, profile: DeviceProfile | None) -> Hardware:
     if profile:
         return Hardware(profile.gpu_name, profile.gpu_memory_mib, profile.pinned_gbps, profile)
     card = next((card for card in facts.gpus if card.index == gpu), None) if facts else None
@@ -73,7 +98,17 @@ class Parameters:
 
 
 def central_parameters(hardware: Hardware) -> Parameters:
-    return Parameters(card_rate_weight=0.9) if hardware.is_reference_card else Parameters()
+    if not hardware.runs_reference_prover:
+        return Parameters(card_rate_weight=0.9) if hardware.is_reference_card else Parameters()
+    # It sums its buckets on the GPU, so its phases hold hardly any host work.
+    own = Parameters(h_msm_host_ms=0.5, batch_add_host_ms=1, tail_kernel_share=0.95, tail_slowdown=1)
+    if profile := hardware.profile:
+        ntt, batch_add = (
+            rate / profile.h_msm_ns_per_point
+            for rate in (profile.ntt_ns_per_element, profile.batch_add_ns_per_point)
+        )
+        return replace(own, ntt_to_h_msm=(ntt, ntt), batch_add_to_h_msm=(batch_add, batch_add))
+    return own
 
 
 def extreme_parameters(hardware: Hardware) -> list[Parameters]:

@@ -56,7 +56,7 @@ class Intervals:
         covered = np.cumsum(self.end - self.start)
         edges = np.column_stack([self.start, self.end]).ravel()
         totals = np.column_stack([np.append(0, covered[:-1]), covered]).ravel()
-        return np.maximum(np.interp(end, edges, totals) - np.interp(start, edges, totals), 0)
+        return np.asarray(np.maximum(np.interp(end, edges, totals) - np.interp(start, edges, totals), 0))
 
 
 def concurrency(start: Floats, end: Floats, during_start: Floats, during_end: Floats) -> Floats:

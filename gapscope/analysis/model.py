@@ -12,12 +12,16 @@ import numpy as np
 
 from gapscope.analysis.hardware import Hardware, Parameters
 from gapscope.arrays import Columns, Floats, first_known, known, or_zero, quantile
-from gapscope.stitch.circuits import BATCH_ADD_BYTES_PER_CONSTRAINT, G1_BYTES, VECTOR_BYTES_PER_CONSTRAINT
+from gapscope.stitch.circuits import (
+    BATCH_ADD_BYTES_PER_CONSTRAINT,
+    G1_BYTES,
+    PROOF_KINDS,
+    VECTOR_BYTES_PER_CONSTRAINT,
+)
 
 FLOOR_QUANTILE = 0.1
 _LINK_BOUND_SHARE = 0.85  # of a phase, above which its stream hides its kernels
 _NEGLIGIBLE_OVERLAP = 0.25
-_PRODUCTION_CONSTRAINTS = 130e6  # assumed where nothing at all tells the size
 
 
 class Split(NamedTuple):
@@ -38,6 +42,8 @@ class Floors:
     last_ntts: float  # coset_intt_sync after a pageable upload, when only kernels are left
     pinned_ntt_msm_h: float
     pageable_ntt_msm_h: float
+    ntt: float  # ntt_kernels and coset_intt_sync together
+    batch_add: float
     tail_msm: float
 
     @property
@@ -69,29 +75,49 @@ def find_floors(calls: Columns, hardware: Hardware, model: Parameters) -> Floors
     def floor(values_ms: Floats) -> float:
         return quantile(values_ms / calls["circuits"], FLOOR_QUANTILE)
 
-    # The batch additions wait for their points on any card, so they show the link's real rate.
-    batch_ms = floor(calls["batch_add_ms"])
-    stream_ms = max(batch_ms - model.batch_add_host_ms / 2, batch_ms / 2, 0.1) if batch_ms >= 0 else math.nan
-    constraints, link_gbps = quantile(calls["constraints"], 0.5), hardware.link_gbps or model.link_gbps
-    if math.isnan(constraints):
-        by_link = stream_ms * link_gbps * 1e6 / BATCH_ADD_BYTES_PER_CONSTRAINT
-        constraints = _PRODUCTION_CONSTRAINTS if math.isnan(by_link) else by_link
-    elif not math.isnan(stream_ms):
-        link_gbps = constraints * BATCH_ADD_BYTES_PER_CONSTRAINT / stream_ms / 1e6
+    constraints, link_gbps = _size_and_link(
+        quantile(calls["constraints"], 0.5),
+        floor(calls["batch_add_ms"]),
+        floor(calls["msm_invoke_ms"]),
+        hardware,
+        model,
+    )
     pinned, pageable = (np.where(calls["pinned"] == state, 0, np.nan) for state in (1, 0))
     overlap = or_zero(calls["b_g2_overlap"])
     tail_ms = floor(np.where(overlap < _NEGLIGIBLE_OVERLAP, calls["tail_msm_ms"], np.nan))
     if np.mean(overlap < _NEGLIGIBLE_OVERLAP) < FLOOR_QUANTILE:
         tail_ms = floor(calls["tail_msm_ms"] / (1 + (model.tail_slowdown - 1) * overlap))
     return Floors(
-        constraints=max(constraints, 2),
+        constraints=constraints,
         link_gbps=link_gbps,
         msm_invoke=floor(calls["msm_invoke_ms"]),
         last_ntts=floor(calls["coset_intt_sync_ms"] + pageable) + 0.5,
         pinned_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pinned),
         pageable_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pageable),
+        ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"]),
+        batch_add=floor(calls["batch_add_ms"]),
         tail_msm=tail_ms,
     )
+
+
+def _size_and_link(
+    constraints: float, batch_add_ms: float, msm_invoke_ms: float, hardware: Hardware, model: Parameters
+) -> tuple[float, float]:
+    """The batch additions wait for their points on any card, so with the size they give the link's rate."""
+    link_gbps = hardware.link_gbps or model.link_gbps
+    streams = hardware.streamed_share == 1 and batch_add_ms > 0
+    stream_ms = max(batch_add_ms - model.batch_add_host_ms / 2, batch_add_ms / 2) if streams else math.nan
+    if constraints >= 2:
+        return (
+            constraints,
+            constraints * BATCH_ADD_BYTES_PER_CONSTRAINT / stream_ms / 1e6 if streams else link_gbps,
+        )
+    by_link = stream_ms * link_gbps * 1e6 / BATCH_ADD_BYTES_PER_CONSTRAINT
+    by_card = (
+        msm_invoke_ms * 1e6 / model.h_msm_ns_per_point[0] / 2**0.5
+    )  # so that the domain rounds to nearest
+    usual = PROOF_KINDS["porep-c2"].constraints
+    return next(size for size in (by_link, by_card, usual) if size >= 2), link_gbps
 
 
 def pageable_upload_ms(floors: Floors, hardware: Hardware, model: Parameters) -> float:
@@ -105,13 +131,16 @@ def pageable_upload_ms(floors: Floors, hardware: Hardware, model: Parameters) ->
 def assume_pinning(calls: Columns, floors: Floors, hardware: Hardware, model: Parameters) -> Floats:
     """Where no line says, a phase too short to hold a pageable upload and its kernels must be pinned."""
     least_ms = pageable_upload_ms(floors, hardware, model) + 0.3 * _by_card_rate_ms(floors, model)
-    return first_known(calls["pinned"], (calls["ntt_msm_h_ms"] / calls["circuits"] < least_ms) * 1.0)
+    return first_known(
+        calls["pinned"], np.where(calls["ntt_msm_h_ms"] / calls["circuits"] < least_ms, 1.0, 0.0)
+    )
 
 
 def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kernels:
     ntt_ratio = floors.at_size(model.ntt_to_h_msm)
     msm_ms, hidden = _h_msm_on_device_ms(floors, hardware, model)
-    link_bound = floors.pinned_upload_ms(floors.domain * G1_BYTES) > _LINK_BOUND_SHARE * msm_ms and not hidden
+    stream_ms = floors.pinned_upload_ms(floors.domain * G1_BYTES * hardware.streamed_share)
+    link_bound = stream_ms > _LINK_BOUND_SHARE * msm_ms and not hidden
     h_msm_ms = model.h_msm_kernel_share * msm_ms
     if link_bound:
         h_msm_ms = min(
@@ -124,10 +153,16 @@ def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kerne
     timed_ntt_ms = floors.last_ntts / model.last_ntts_share
     if 0.5 < timed_ntt_ms / max(ntt_ratio * h_msm_ms, 1e-9) < 2:
         ntt_ms = timed_ntt_ms * model.small_kernels_scale**0.3
+    batch_add_ms = floors.at_size(model.batch_add_to_h_msm) * h_msm_ms * model.small_kernels_scale
+    # A phase that waits for no upload shows its kernels directly.
+    if not hardware.uploads_under_lock and floors.ntt >= 0:
+        ntt_ms = model.h_msm_kernel_share * floors.ntt * model.h_msm_scale
+    if not hardware.streamed_share and floors.batch_add >= 0:
+        batch_add_ms = model.h_msm_kernel_share * floors.batch_add * model.h_msm_scale
     return Kernels(
         ntt=ntt_ms,
         h_msm=h_msm_ms,
-        batch_add=floors.at_size(model.batch_add_to_h_msm) * h_msm_ms * model.small_kernels_scale,
+        batch_add=batch_add_ms,
         tail_msm=model.tail_kernel_share * floors.tail_msm * model.small_kernels_scale,
         h_msm_is_link_bound=link_bound,
     )
@@ -171,7 +206,9 @@ def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Para
     return np.clip(np.round(msm_ms), 0, whole_ms)
 
 
-def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Parameters) -> dict[str, Split]:
+def split_phases(
+    calls: Columns, phases: Columns, kernels: Kernels, hardware: Hardware, model: Parameters
+) -> dict[str, Split]:
     """`phases` holds the durations of upload_ntt, h_msm, batch_add and tail_msm."""
     circuits, nothing = calls["circuits"], np.zeros(len(calls["circuits"]))
     ntt_phase_ms, msm_phase_ms = phases["upload_ntt"], phases["h_msm"]
@@ -200,9 +237,10 @@ def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Param
 
     tail_ms = np.minimum(kernels.tail_msm * circuits, phases["tail_msm"])
     tail_upload_ms = (phases["tail_msm"] - tail_ms) * model.tail_upload_share / model.host_scale
+    uploads, streams = hardware.uploads_under_lock, hardware.streamed_share > 0
     return {
-        "upload_ntt": Split(ntt_ms, vectors_ms, nothing),
-        "h_msm": Split(msm_ms, hidden_upload_ms, points_ms),
-        "batch_add": Split(batch_ms, nothing, np.maximum(waiting_ms - batch_host_ms, 0)),
-        "tail_msm": Split(or_zero(tail_ms), nothing, or_zero(tail_upload_ms)),
+        "upload_ntt": Split(ntt_ms, vectors_ms * uploads, nothing),
+        "h_msm": Split(msm_ms, hidden_upload_ms * uploads, points_ms * streams),
+        "batch_add": Split(batch_ms, nothing, np.maximum(waiting_ms - batch_host_ms, 0) * streams),
+        "tail_msm": Split(or_zero(tail_ms), nothing, or_zero(tail_upload_ms) * streams),
     }

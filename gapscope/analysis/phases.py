@@ -17,7 +17,15 @@ from gapscope.stitch.circuits import rows_by_kind
 SPLIT_PHASES = ("upload_ntt", "h_msm", "batch_add", "tail_msm")
 LOCKED_PHASES = tuple(PHASES)[2:-1]
 _MODEL_INPUTS = (
-    *("circuits", "constraints", "pinned", "ntt_msm_h_ms", "msm_invoke_ms", "coset_intt_sync_ms"),
+    *(
+        "circuits",
+        "constraints",
+        "pinned",
+        "ntt_msm_h_ms",
+        "msm_invoke_ms",
+        "ntt_kernels_ms",
+        "coset_intt_sync_ms",
+    ),
     *("batch_add_ms", "tail_msm_ms"),
 )
 BREAKDOWN = pl.Schema(
@@ -68,7 +76,9 @@ class Phases:
 
     def split(self, group: Group, parameters: Parameters) -> dict[str, model.Split]:
         durations = {name: or_zero(self.duration_ms(name)[group.rows]) for name in SPLIT_PHASES}
-        return model.split_phases(group.inputs, durations, group.kernels(parameters), parameters)
+        return model.split_phases(
+            group.inputs, durations, group.kernels(parameters), group.hardware, parameters
+        )
 
 
 def cut_phases(run: Run, hardware_of: Callable[[int], Hardware]) -> Phases:

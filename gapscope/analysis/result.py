@@ -119,7 +119,9 @@ class Analysis:
 def analyse(run: Run, evidence: Evidence | None = None, selection: Selection | None = None) -> Analysis:
     evidence, selection = evidence or Evidence(), selection or Selection()
     windows, chosen = select(run, selection)
-    phases = cut_phases(run, partial(hardware_of, facts=evidence.facts, profile=evidence.profile))
+    phases = cut_phases(
+        run, partial(hardware_of, facts=evidence.facts, profile=evidence.profile, prover=run.setup.prover)
+    )
     supply = Supply(run)
     attributed = [
         attribute_gpu(supply, phases, gpu, window, evidence.activity) for gpu, window in windows.items()

@@ -147,21 +147,12 @@ def upload_inventory(run: Run, phases: Phases, chosen: pl.Series, activity: Acti
         rates = floats(alike, "size") / floats(alike, "ms") / 1e6
         measured = _measured_rates_gbps(activity, pinned) if activity else np.empty(0)
         rates, basis = (measured, "measured") if len(measured) else (rates, "estimated")
-        size, typical, slowest = (
-            quantile(floats(alike, "size"), 0.5),
-            quantile(rates, 0.5),
-            quantile(rates, 0),
+        size = quantile(floats(alike, "size"), 0.5)
+        typical, slowest = (
+            None if np.isnan(gbps) else gbps for gbps in (quantile(rates, 0.5), quantile(rates, 0))
         )
-        sized, rated = not np.isnan(size), not np.isnan(typical)
         inventory.append(
-            Upload(
-                kind,
-                pinned,
-                len(alike),
-                int(size) if sized else None,
-                *((typical, slowest) if rated else (None, None)),
-                basis,
-            )
+            Upload(kind, pinned, len(alike), None if np.isnan(size) else int(size), typical, slowest, basis)
         )
     return inventory
 

@@ -43,7 +43,8 @@ def parse_moment(text: str) -> Moment:
         moment = datetime.fromisoformat(bare)
     except ValueError:
         raise GapscopeError(
-            f"cannot read the time {text!r}. Give one after the daemon's start (90s, 1h30m), before the log's "
+            f"cannot read the time {text!r}. Give one after the daemon's start (90s, 1h30m), "
+            "before the log's "
             "end (-10m), or a UTC date and time (2026-03-13T10:00:00)."
         ) from None
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment

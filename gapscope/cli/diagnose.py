@@ -11,7 +11,10 @@ Logs = Annotated[
     list[str],
     typer.Argument(
         metavar="LOG...",
-        help="Files, folders, - for stdin, or user@host[:path] to fetch first. Several hosts' logs make a fleet.",
+        help=(
+            "Files, folders, - for stdin, or user@host[:path] to fetch first. Several hosts' logs "
+            "make a fleet."
+        ),
     ),
 ]
 Output = Annotated[

@@ -39,7 +39,8 @@ def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
     if wanted.trace:
         from gapscope.render.trace import write_trace
 
-        write_trace(diagnosis, wanted.trace)
+        if notice := write_trace(diagnosis, wanted.trace):
+            console(stderr=True).print(plain(f"Note: {notice}", "yellow"))
         written.append(f"Trace: {wanted.trace} (open it at ui.perfetto.dev)")
     if wanted.printed == "json":
         print(json.dumps(diagnosis_data(diagnosis, partitions=wanted.partitions)))
@@ -55,7 +56,8 @@ def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> 
     """One host at a time, each let go before the next is read. One host's failure does not stop the rest."""
     if request.activity or wanted.trace:
         raise GapscopeError(
-            f"these logs come from {len(hosts)} hosts, and --activity and --trace are for one. Give one host's log."
+            f"these logs come from {len(hosts)} hosts, and --activity and --trace are for one. "
+            "Give one host's log."
         )
     folder = wanted.output or default_output(Path("gapscope-fleet"), lambda path: is_our_page(path / _INDEX))
     if wanted.report and (folder / _INDEX).exists() and not is_our_page(folder / _INDEX):

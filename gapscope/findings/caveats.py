@@ -38,6 +38,8 @@ def run_caveats(analysis: Analysis) -> list[str]:
 
 def _missing_families(analysis: Analysis) -> Iterator[str]:
     log, setup = analysis.run.log, analysis.run.setup
+    if setup.prover and setup.prover.get("device") == "cpu":
+        yield "No GPU was measured: the CPU did the GPU's work, so nothing here says how a card would fare."
     adds = []
     if not setup.has_clock:
         adds.append(
@@ -58,9 +60,15 @@ def _missing_families(analysis: Analysis) -> Iterator[str]:
 def _doubts(analysis: Analysis) -> Iterator[str]:
     calls = analysis.calls
     if locked := (calls["doubt"] == "locked lines").sum():
-        yield f"The GPU phases of {counted(int(locked), 'call')} may belong to a neighbour, or do not add up. They are marked."
+        yield (
+            f"The GPU phases of {counted(int(locked), 'call')} may belong to a neighbour, or do not "
+            "add up. They are marked."
+        )
     if unlocked := (calls["doubt"] == "prep or b_g2").sum():
-        yield f"The prep or b_g2 lines of {counted(int(unlocked), 'call')} may belong to a neighbour. They are marked."
+        yield (
+            f"The prep or b_g2 lines of {counted(int(unlocked), 'call')} may belong to a neighbour. "
+            "They are marked."
+        )
     if cut := (calls["status"] == "cut").sum():
         yield f"The log lacks the start or the end of {counted(int(cut), 'call')}."
     if analysis.selection.skip_warmup and not analysis.run.calls["cold"].any():
@@ -76,9 +84,15 @@ def _on_activity(analysis: Analysis) -> Iterator[str]:
     if guessed := [
         str(gpu.gpu) for gpu in analysis.gpus if gpu.window_ms and gpu.causes["compute"].basis == "estimated"
     ]:
-        yield f"The activity file covers only part of the window of GPU {', '.join(guessed)}; the rest is estimated."
+        yield (
+            f"The activity file covers only part of the window of GPU {', '.join(guessed)}; the rest "
+            "is estimated."
+        )
     idle = pl.col("cause").is_in(["starved", "no_work", "cpu_msm", "barrier_wait"])
     stray_ms = analysis.stretches.filter(idle)["compute_ms"].sum()
     if analysis.selection == Selection() and stray_ms > _STRAY_KERNEL_SHARE * analysis.causes["compute"].ms:
         share = percent(float(stray_ms) / analysis.causes["compute"].ms)
-        yield f"{share} of the recorded kernel time falls where the log has the GPU idle. Is the activity file from this run?"
+        yield (
+            f"{share} of the recorded kernel time falls where the log has the GPU idle. Is the "
+            "activity file from this run?"
+        )

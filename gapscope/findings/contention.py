@@ -40,7 +40,7 @@ def memory_contention(case: Case) -> Iterator[Outcome]:
         needs = f"{_LEAST_CALLS} or more timed calls, beside a varying number of syntheses"
         yield NotChecked(rule[0], "memory-bandwidth contention", needs)
     elif not real:
-        checked = ", ".join(swing.what for swing in swings)
+        checked = ", ".join(swing.what.lower() for swing in swings)
         yield RuledOut(
             rule[0], "memory-bandwidth contention", f"Not clearly slower beside more syntheses: {checked}."
         )
@@ -60,8 +60,8 @@ def memory_contention(case: Case) -> Iterator[Outcome]:
             Remedy("hardware", "Fill every memory channel, and keep the daemon on the GPU's NUMA node.")
         )
         instances = case.worst_calls(worst.lost_ms, "ntt_h" if worst.cause == "h2d_vectors" else "prep_msm")
-        lost = (worst.cause, worst.lost_ms.sum()) if costly else (None, None)
-        yield case.finding(rule, *lost, evidence, remedies, instances)
+        blamed, lost_ms = (worst.cause, worst.lost_ms.sum()) if costly else (None, None)
+        yield case.finding(rule, blamed, lost_ms, evidence, remedies, instances)
 
 
 def _swings(case: Case) -> Iterator[_Swing]:
@@ -78,14 +78,14 @@ def _swings(case: Case) -> Iterator[_Swing]:
     upload_ms = upload_times_ms(case.run, phases)
     for what, cause, calls, took_ms, start_ms, end_ms in (
         (
-            "the upload",
+            "The upload",
             "h2d_vectors",
             uploading,
             upload_ms,
             phases.start["upload_ntt"],
             phases.end["upload_ntt"],
         ),
-        ("prep", "barrier_wait", alike, case.column("prep_msm_ms"), entry_ms, prep_end_ms),
+        ("Prep", "barrier_wait", alike, case.column("prep_msm_ms"), entry_ms, prep_end_ms),
         ("b_g2", "cpu_msm", alike, case.column("b_g2_msm_ms"), prep_end_ms, b_g2_end_ms),
     ):
         calls = calls & known(took_ms + start_ms + end_ms)
@@ -118,7 +118,7 @@ def _swing(
     correlation = sample.select(pl.corr("beside", "took_ms", method="spearman")).item() or 0.0
     least = max(_LEAST_CORRELATION, _LEAST_SIGMAS / math.sqrt(len(sample) - 1))
     sentence = (
-        f"{what[0].upper() + what[1:] if what != 'b_g2' else what} takes {quiet_ms:.0f} ms beside {few:.1f} syntheses "
+        f"{what} takes {quiet_ms:.0f} ms beside {few:.1f} syntheses "
         f"and {busy_ms:.0f} ms beside {many:.1f} (rank correlation {correlation:.2f}, {len(sample):,} calls)."
     )
     lost_ms = np.minimum(np.maximum(or_zero(took_ms - quiet_ms), 0) * calls, exposed_ms)

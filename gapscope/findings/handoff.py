@@ -61,15 +61,14 @@ def tracker_lock(case: Case) -> Iterator[Outcome]:
     if not case.logs("tracker_wait_ms"):
         yield NotChecked(rule[0], suspect, "GPU_TIMING and FIN_TIMING lines (stdout, lock-timed dialect)")
         return
-    lost_ms, calls = _tracker_ms(case), case.analysis.calls
-    evidence = [
-        f"Between pickup and GPU_START, workers waited up to {duration(calls['tracker_wait_ms'].max())} for it."
-    ]  # type: ignore[arg-type]
+    lost_ms, longest_ms = _tracker_ms(case), quantile(case.column("tracker_wait_ms")[case.chosen], 1)
+    evidence = [f"Between pickup and GPU_START, workers waited up to {duration(longest_ms)} for it."]
     for name, holder in (("malloc_trim_ms", "malloc_trim"), ("finalizer_process_ms", "The finalizer")):
         if case.logs(name):
             values_ms = case.column(name)[case.chosen]
             evidence.append(
-                f"{holder} holds it {duration(quantile(values_ms, 0.5))}, at most {duration(quantile(values_ms, 1))}."
+                f"{holder} holds it {duration(quantile(values_ms, 0.5))}, at most "
+                f"{duration(quantile(values_ms, 1))}."
             )
     if not case.is_costly("handoff", lost_ms.sum()):
         yield RuledOut(
@@ -106,9 +105,11 @@ def slow_handoff(case: Case) -> Iterator[Outcome]:
     after_ms = case.free_time_during("handoff", case.column("unlock_at_ms"), case.column("free_at_ms")).sum()
     after_ms = min(after_ms, lost_ms)
     evidence = [
-        f"{duration(after_ms)} of it falls after a call's unlock, until its worker is back: unpinning, freeing "
+        f"{duration(after_ms)} of it falls after a call's unlock, until its worker is back: "
+        "unpinning, freeing "
         "a/b/c and assembly. Neither prep nor b_g2 explains that.",
-        f"{duration(lost_ms - after_ms)} of it falls before a call's lock: dispatch, thread start and set-up.",
+        f"{duration(lost_ms - after_ms)} of it falls before a call's lock: dispatch, thread "
+        "start and set-up.",
     ]
     remedies = [
         *second_worker(case, "the other's hand-off"),

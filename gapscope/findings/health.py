@@ -31,7 +31,8 @@ def cold_start(case: Case) -> Iterator[Outcome]:
     evidence = []
     if unpinned.any():
         evidence.append(
-            f"{counted(int(unpinned.sum()), 'partition')} began before the daemon knew their size, so went unpinned "
+            f"{counted(int(unpinned.sum()), 'partition')} began before the daemon knew their "
+            "size, so went unpinned "
             f"and lost about {duration(upload_ms.sum())}. That is expected, and no fallback."
         )
     evidence.append(f"First allocations on the GPU took {duration(allocation_ms.sum())}.")
@@ -112,7 +113,8 @@ def failed_proofs(case: Case) -> Iterator[Outcome]:
     remedies = [
         Remedy(
             "investigation",
-            "Read the errors. A CUDA error points at VRAM or the card; a failed self-check at the inputs or the RAM.",
+            "Read the errors. A CUDA error points at VRAM or the card; a failed self-check at "
+            "the inputs or the RAM.",
         )
     ]
     rows = [
@@ -135,7 +137,9 @@ def missing_lines(case: Case) -> Iterator[Outcome]:
         if blind
         else []
     )
-    if not case.setup.has_queue:
+    if not case.logs("gpu_total_ms") and case.logs("prove_start_ms"):
+        evidence.append(f"A call takes {case.typical('prove_start_ms')}, its wait for the lock included.")
+    if not case.setup.has_queue and case.setup.has_clock:
         evidence.append("No line shows synthesis or the queue, so an idle GPU's reason is unknown.")
     if holes := len(case.run.holes_at_ms[0]):
         evidence.append(f"The log itself reports dropped lines in {counted(holes, 'place')}.")
@@ -147,4 +151,11 @@ def missing_lines(case: Case) -> Iterator[Outcome]:
             0, Remedy("setting", "Lift journald's rate limit: LogRateLimitIntervalSec=0 in the unit.")
         )
     instances = case.worst_gaps(pl.col("cause") == "unattributed") if case.setup.has_clock else ()
-    yield case.finding(rule, "unattributed", case.total_ms("unattributed"), evidence, remedies, instances)
+    yield case.finding(
+        rule,
+        "unattributed",
+        case.total_ms("unattributed"),
+        evidence or ["Some calls cannot be placed."],
+        remedies,
+        instances,
+    )

@@ -83,7 +83,8 @@ def barrier_wait(case: Case) -> Iterator[Outcome]:
     if (case.setup.workers_per_gpu or 0) > 1 and case.setup.has_clock:
         at_once = case.column("lock_at_ms") - case.column("lock_request_at_ms") < 5
         evidence.append(
-            f"{np.count_nonzero(waited & at_once):,} of them got the lock at once, so no other call hid their prep."
+            f"{np.count_nonzero(waited & at_once):,} of them got the lock at once, so no other "
+            "call hid their prep."
         )
     remedies = [
         *second_worker(case, "the other's prep"),
@@ -148,5 +149,7 @@ def whole_call_lock(case: Case) -> Iterator[Outcome]:
             "With no start-up lines, this may instead be the narrow-lock dialect with one worker."
         )
     remedies = [Remedy("upgrade", f"Move to {RELEASE}, which locks only the GPU phases. No setting does.")]
-    lost = (cause, case.total_ms(cause)) if case.matters(cause) else (None, None)
-    yield case.finding(rule, *lost, evidence, remedies, case.worst_calls(case.per_call_ms(cause), "epilogue"))
+    blamed, lost_ms = (cause, case.total_ms(cause)) if case.matters(cause) else (None, None)
+    yield case.finding(
+        rule, blamed, lost_ms, evidence, remedies, case.worst_calls(case.per_call_ms(cause), "epilogue")
+    )

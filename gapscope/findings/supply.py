@@ -60,12 +60,14 @@ def _by_synthesis(case: Case, running: float) -> _Advice:
     )
     if needed > 0:
         evidence.append(
-            f"A partition takes {duration(synthesis_ms)} to synthesise and holds the GPU {duration(held_ms)}, "
+            f"A partition takes {duration(synthesis_ms)} to synthesise and holds the GPU "
+            f"{duration(held_ms)}, "
             f"so it takes {needed:.1f} at once to keep up."
         )
     more_jobs = Remedy(
         "setting",
-        "Keep the next job queued (Curio's [Cuzk] MaxPending), so its synthesis overlaps this one's GPU work.",
+        "Keep the next job queued (Curio's [Cuzk] MaxPending), so its synthesis overlaps this "
+        "one's GPU work.",
     )
     if slots and (slots > needed or running < slots - 1):
         evidence.append("The slots suffice: the GPU waits because jobs arrive only after it has run dry.")
@@ -140,7 +142,8 @@ def no_work(case: Case) -> Iterator[Outcome]:
         pauses = case.analysis.stretches.filter(pl.col("cause") == "no_work")
         longest_ms = quantile(floats(pauses, "end_at_ms") - floats(pauses, "start_at_ms"), 1)
         evidence = [
-            f"{counted(len(pauses), 'pause')} with nothing queued or in synthesis, the longest {duration(longest_ms)}."
+            f"{counted(len(pauses), 'pause')} with nothing queued or in synthesis, the longest "
+            f"{duration(longest_ms)}."
         ]
         if not case.log.has("job_enqueued", "job_dispatched"):
             evidence.append(
@@ -149,7 +152,8 @@ def no_work(case: Case) -> Iterator[Outcome]:
         remedies = [
             Remedy(
                 "setting",
-                "Send more jobs, and let them queue (Curio's [Cuzk] MaxPending). No tuning of the prover helps.",
+                "Send more jobs, and let them queue (Curio's [Cuzk] MaxPending). No tuning of "
+                "the prover helps.",
             )
         ]
         yield case.finding(

@@ -77,7 +77,8 @@ def pageable_upload(case: Case) -> Iterator[Outcome]:
 
     assumed = "" if case.logs("pinned") else "Going by their length, "
     evidence = [
-        f"{assumed}{count:,} of {counted(len(case.analysis.calls), 'call')} upload a/b/c unpinned inside ntt_msm_h"
+        f"{assumed}{count:,} of {counted(len(case.analysis.calls), 'call')} upload a/b/c unpinned "
+        "inside ntt_msm_h"
         f"{_describe_upload(case, always)}."
     ]
     if case.logs("ntt_kernels_ms"):
@@ -116,7 +117,8 @@ def _pinning_remedies(case: Case, always: Mask) -> list[Remedy]:
         *remedies,
         Remedy(
             "investigation",
-            "This build has the pinned pool, yet pinned nothing. Look for its `pinned pool` warnings on stdout, "
+            "This build has the pinned pool, yet pinned nothing. Look for its `pinned pool` "
+            "warnings on stdout, "
             "and leave it RAM: raise memory.safety_margin.",
         ),
         calmer,
@@ -127,17 +129,21 @@ def pool_fallback(case: Case) -> Iterator[Outcome]:
     rule = ("pool-fallback", "Some partitions fell back from pinned to pageable memory")
     fallback = unpinned_calls(case).fallback
     lost_ms = case.per_call_ms("h2d_vectors") * fallback
-    count = np.count_nonzero(fallback & case.chosen)
+    count = int(np.count_nonzero(fallback & case.chosen))
     if not case.is_costly("h2d_vectors", lost_ms.sum()):
         if (case.pinned == 1).any():
             why = f"{counted(count, 'call')} fell back, at a cost of {case.amount(lost_ms.sum())}."
             yield RuledOut(rule[0], "pinned-pool fallback", why if count else "No warm call was unpinned.")
         return
     evidence = [
-        f"{count:,} of {counted(len(case.analysis.calls), 'call')} fell back{_describe_upload(case, fallback)}."
+        f"{count:,} of {counted(len(case.analysis.calls), 'call')} fell "
+        f"back{_describe_upload(case, fallback)}."
     ]
     if (case.pinned[case.chosen] == 1).any():
         evidence.append(f"The others were pinned{_describe_upload(case, case.pinned == 1)}.")
+    gpus = np.unique(case.column("gpu")[fallback & case.chosen])
+    if len(gpus) == 1 < len(case.analysis.gpus):
+        evidence.append(f"All that fell back ran on GPU {gpus[0]:.0f}.")
     for kind, message in (
         ("pool_fallback", "pinned pool checkout FAILED"),
         ("pool_alloc_failed", "cudaHostAlloc failed"),

@@ -18,7 +18,7 @@ from gapscope.render.console import plain
 from gapscope.text import counted, duration, percent
 
 _BAR_CELLS = 24
-_LEAST_SHARE_SHOWN = 0.005
+_LEAST_SHARE_SHOWN = 0.01
 _SCREEN_LINES = 24  # where the output is no terminal, and the least that any is taken to have
 _PROMPT_LINES = 1
 _MOST_ROWS = 12  # of a fleet's GPUs
@@ -28,13 +28,13 @@ class Detail(NamedTuple):
     findings: int  # with evidence and a remedy; the rest are named
     evidence: int  # sentences for each
     caveats: int
-    call_time: bool
+    lists: bool = True  # of the other findings and of what is ruled out
 
 
-_EVERYTHING = Detail(findings=99, evidence=99, caveats=99, call_time=True)
+_EVERYTHING = Detail(findings=99, evidence=99, caveats=99)
 _FULLEST_FIRST = (
-    *(Detail(3, 2, 4, True), Detail(3, 1, 3, True), Detail(2, 1, 3, True), Detail(1, 2, 3, True)),
-    *(Detail(1, 1, 2, True), Detail(1, 1, 2, False), Detail(1, 1, 1, False), Detail(1, 0, 1, False)),
+    *(Detail(3, 2, 4), Detail(3, 1, 3), Detail(2, 1, 3), Detail(1, 2, 3)),
+    *(Detail(1, 1, 2), Detail(1, 1, 1), Detail(1, 0, 1), Detail(1, 0, 1, lists=False)),
 )
 
 
@@ -86,11 +86,11 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
         ]
         for finding in alarming:
             yield _labelled("Warning", f"{finding.title}: {finding.evidence[0]}", "bold yellow")
-        if others := [finding for finding in rest if finding not in alarming]:
+        if others := [finding for finding in rest if finding not in alarming and detail.lists]:
             named = (f.id + (f" {percent(analysis.share(f.lost_ms))}" if f.lost_ms else "") for f in others)
             yield _labelled("Also", ", ".join(named) + ". See the report, or --verbose.")
     time = analysis.call_time
-    if time and detail.call_time and (full or time.gpu_ms - time.lock_wait_ms > 1.25 * time.gpu_total_ms):
+    if time and (full or time.gpu_ms - time.lock_wait_ms > 1.25 * time.gpu_total_ms):
         yield _labelled("Calls", verdict.describe_call_time(analysis) or "")
 
     if full:
@@ -102,7 +102,7 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
             for check in findings.not_checked
         )
         yield from _figures(analysis)
-    elif findings.ruled_out:
+    elif findings.ruled_out and detail.lists:
         yield _labelled("Ruled out", ", ".join(check.title for check in findings.ruled_out) + ".", "green")
     caveats = diagnosis.caveats + run.caveats
     for number, caveat in enumerate(caveats[: detail.caveats], start=1):
@@ -146,9 +146,10 @@ def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -
         plain(f"{r.takes.capitalize()}: ", "cyan") + plain(r.text)
         for r in finding.remedies[: None if full else 1]
     ]
-    if gain := run.advice and run.advice.gain_for(finding.id):
+    gains = [run.advice and run.advice.gain_for(each.id) for each in run.findings.found[:number]]
+    if (gain := gains.pop()) and gain not in gains:
         outcome = "gains nothing" if gain.gains_nothing else f"saves about {percent(gain.gain_share)}"
-        lines[-1] += plain(f" In a replay, {gain.flags} {outcome}.", "dim")
+        lines[-1] += plain(f" (whatif {gain.flags}: {outcome})", "dim")
     for instance in finding.instances if full else ():
         took = f": {duration(instance.ms)}" if instance.ms else ""
         lines.append(
@@ -205,7 +206,8 @@ def print_fleet(screen: Console, fleet: Fleet, written: list[str]) -> None:
         worst = fleet.hosts[0]
         screen.print(
             plain(
-                f"{counted(len(fleet.hosts), 'host')} lost about {percent(lost_ms / window_ms)} of their GPU time. "
+                f"{counted(len(fleet.hosts), 'host')} lost about {percent(lost_ms / window_ms)} "
+                "of their GPU time. "
                 f"{worst.name} lost the most: {duration(worst.lost_ms)}.",
                 "bold",
             )

@@ -27,22 +27,26 @@ def headline(run: RunDiagnosis) -> str:
         )
     amount = share_with_doubt(analysis, compute)
     if busy_ms is None:
-        return f"{subject} computed {amount} of the time that these lines cover. Idle time outside them is unknown."
+        return (
+            f"{subject} computed {amount} of the time that these lines cover. Idle time outside "
+            "them is unknown."
+        )
     missing = (
         f", with {percent(analysis.share(unknown.ms))} unknown" if analysis.share(unknown.ms) >= 0.01 else ""
     )
-    return f"{subject} computed {amount} of the time{missing}. TIMELINE shows {percent(analysis.share(busy_ms))} busy."
+    return (
+        f"{subject} computed {amount} of the time{missing}. TIMELINE shows "
+        f"{percent(analysis.share(busy_ms))} busy."
+    )
 
 
 def biggest_loss(run: RunDiagnosis) -> str | None:
-    finding = next((finding for finding in run.findings.found if finding.cause), None)
-    if finding is None or finding.cause is None:
+    cause = next((f.cause for f in run.findings.found if f.cause not in (None, "unattributed")), None)
+    if cause is None:
         return None
-    figure = run.analysis.causes[finding.cause]
+    figure = run.analysis.causes[cause]
     about = "about " if figure.basis == "estimated" else ""
-    return (
-        f"The biggest loss is {CAUSES[finding.cause].label}: {about}{percent(run.analysis.share(figure.ms))}."
-    )
+    return f"Biggest loss: {CAUSES[cause].label} ({about}{percent(run.analysis.share(figure.ms))})."
 
 
 def share_with_doubt(analysis: Analysis, figure: Figure) -> str:
@@ -99,8 +103,8 @@ def describe_call_time(analysis: Analysis) -> str | None:
     if time is None:
         return None
     return (
-        f"A mean call's gpu_ms is {time.gpu_ms:.0f}: {time.gpu_total_ms:.0f} in the GPU phases (prep overlaps them "
-        f"and adds only a barrier wait of {time.barrier_ms:.0f}) and {time.gpu_ms - time.gpu_total_ms:.0f} outside: "
-        f"{time.before_lock_ms:.0f} before the lock, {time.lock_wait_ms:.0f} waiting for it, "
-        f"{time.b_g2_wait_ms:.0f} for b_g2, and {time.other_ms:.0f} left (set-up, freeing, assembly)."
+        f"Mean gpu_ms {time.gpu_ms:.0f} is {time.gpu_total_ms:.0f} of GPU phases (prep overlaps them, adding "
+        f"{time.barrier_ms:.0f} at the barrier) and {time.gpu_ms - time.gpu_total_ms:.0f} outside: "
+        f"{time.before_lock_ms:.0f} before the lock, {time.lock_wait_ms:.0f} lock wait, "
+        f"{time.b_g2_wait_ms:.0f} b_g2, {time.other_ms:.0f} left (set-up, freeing)."
     )

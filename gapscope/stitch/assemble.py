@@ -58,6 +58,7 @@ def stitch_run(log: RunLog, number: int) -> Run:
     if tangled := _is_tangled(sections, setup):
         sections = interleaved.found_sections(lines, timeline.clock)
     inner_lines = lines if tangled else None
+    del lines  # memory: the sections hold their own copy
 
     syntheses = anchors.anchor_syntheses(timeline, calls)
     anchors.number_attempts(syntheses, calls)
@@ -65,6 +66,7 @@ def stitch_run(log: RunLog, number: int) -> Run:
         setup = _stitch_on_clock(calls, sections, inner_lines, timeline, setup)
     else:
         calls = _stitch_without_clock(sections, inner_lines, timeline, list(calls))
+    del sections, inner_lines
     _drop_foreign_ntt_detail(calls)
 
     call_frame = _call_frame(calls, timeline, setup)
@@ -121,10 +123,10 @@ def _stitch_on_clock(
     setup: Setup,
 ) -> Setup:
     log, clock, count = timeline.log, timeline.clock, len(calls["job"])
-    one_lock = setup.lock_scope == "whole" and setup.prover is None
     owners.match_epilogues(calls, log)
     calls["prep_msm_ms"], calls["b_g2_msm_ms"] = unknown(count), unknown(count)
-    if not log.has("lock_taken") and not one_lock:  # a first pass, as evidence of who held the lock when
+    if not log.has("lock_taken") and not setup.enters_under_lock:
+        # A first pass, as evidence of who held the lock when.
         owners.match_cpu_lines(calls, log, clock, (unknown(count), unknown(count)))
 
     match = owners.match_sections(calls, sections, *start_bounds_ms(sections, clock))
@@ -140,9 +142,10 @@ def _stitch_on_clock(
     calls["doubtful"] = np.fmax(calls.get("doubtful", 0.0), match.doubtful)
 
     setup = _assign_devices(calls, log, setup)
-    if one_lock:
+    if setup.enters_under_lock:
         calls["lock"] = np.zeros(count)
         placement.enter_under_one_lock(calls)
+    calls["doubtful"] = np.maximum(calls["doubtful"], devices.overlaps_under_one_lock(calls, calls["lock"]))
     earliest_ms, latest_ms = start_bounds_ms(calls, clock)
     _match_cpu_lines_between_sections(calls, timeline, earliest_ms, latest_ms)
     placement.place_calls(calls, setup, earliest_ms, latest_ms)
@@ -189,7 +192,8 @@ def _assign_devices(calls: Columns, log: RunLog, setup: Setup) -> Setup:
     if len(gpus) > 1 and not setup.is_at_least("ntt-detail"):
         calls["gpu"] = np.zeros(len(lock))
         notes.append(
-            f"The {setup.dialect} dialect runs every single-circuit call on device 0, whichever GPU its worker "
+            f"The {setup.dialect} dialect runs every single-circuit call on device 0, whichever "
+            "GPU its worker "
             "names, so all calls are charged to GPU 0."
         )
     if log.numbers("tail_msm", "gpu_tid").max(initial=0) > 0:

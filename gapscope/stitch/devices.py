@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, first_known, known, neighbour_in_group, take
+from gapscope.arrays import Columns, Floats, Mask, first_known, known, neighbour_in_group, take
 from gapscope.stitch.runs import RunLog
 from gapscope.stitch.sections import seq_range
 
 _MOST_WORKERS_PER_GPU = 8
-_STRAY_OVERLAP_SHARE = 0.05
+_STRAY_OVERLAP_SHARE = 0.15
 
 
 def configured_gpus(log: RunLog) -> tuple[int, ...]:
@@ -38,14 +38,19 @@ def logged_gpu(log: RunLog, calls: Columns) -> Floats:
     return gpu
 
 
-def inferred_workers_per_gpu(calls: Columns) -> int:
-    """The most workers that can share a lock, seeing that sections under one lock never overlap."""
+def overlaps_under_one_lock(calls: Columns, lock: Floats) -> Mask:
+    """Calls whose section overlaps a neighbour's under the same lock, which cannot really happen."""
     first_seq, last_seq = seq_range(calls)
+    previous = neighbour_in_group(lock, last_seq, -1)
+    overlaps = first_seq < take(last_seq, previous)
+    overlaps[previous[overlaps]] = True
+    return overlaps
+
+
+def inferred_workers_per_gpu(calls: Columns) -> int:
+    """The most workers that can share a lock without their sections overlapping."""
     worker = first_known(calls["worker"], 0.0)
-    workers = int(worker.max(initial=0)) + 1
-    for per_gpu in range(min(workers, _MOST_WORKERS_PER_GPU), 1, -1):
-        previous = neighbour_in_group(worker // per_gpu, last_seq, -1)
-        overlaps = np.count_nonzero(first_seq < take(last_seq, previous))
-        if overlaps <= _STRAY_OVERLAP_SHARE * np.count_nonzero(previous >= 0):
+    for per_gpu in range(min(int(worker.max()) + 1, _MOST_WORKERS_PER_GPU), 1, -1):
+        if overlaps_under_one_lock(calls, worker // per_gpu).mean() <= _STRAY_OVERLAP_SHARE:
             return per_gpu
     return 1

@@ -94,7 +94,7 @@ def match_cpu_lines(calls: Columns, log: RunLog, clock: Clock, prep_bounds_ms: t
         done_ms = prep_end_ms[call] + g2["b_g2_msm_ms"][line] + 1.5
         high_ms = np.fmin(g2_high_ms[line], end_ms[call] + 1) + _SLACK_MS
         # With no prep line the fit cannot be checked, so any call that can check it goes first.
-        return outside(done_ms, g2_low_ms[line] - _SLACK_MS, high_ms) + _HINT_MS * np.isnan(done_ms)
+        return np.where(known(done_ms), outside(done_ms, g2_low_ms[line] - _SLACK_MS, high_ms), _HINT_MS)
 
     after_seq = first_known(calls["prep_msm_seq"], calls["open_seq"])
     b_g2 = match_lines(

@@ -7,12 +7,24 @@ start  entry   lock_request      lock  phases_start      phases_end  unlock     
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, first_known, known, neighbour_in_group, or_zero, quantile, take
+from gapscope.arrays import (
+    Columns,
+    Floats,
+    Mask,
+    first_known,
+    known,
+    neighbour_in_group,
+    or_zero,
+    quantile,
+    take,
+)
+from gapscope.stitch.circuits import VECTOR_BYTES_PER_CONSTRAINT
 from gapscope.stitch.owners import barrier_end_offset_ms
 from gapscope.stitch.sections import ROUNDING_MS, seq_range
 from gapscope.stitch.setup import Setup
 
 _TEARDOWN_MS = 3  # thread join and MSM teardown, where no line times them: mutex_held_ms - gpu_total_ms
+_PINNING_GBPS = 16  # cudaHostRegister, in the recordings and in the published prestage figures alike
 _LONGEST_TEARDOWN_SHARE = 0.25  # of a section; a longer hole before the next lock is something else
 
 
@@ -43,60 +55,70 @@ def enter_under_one_lock(calls: Columns) -> None:
 
 def place_calls(calls: Columns, setup: Setup, earliest_ms: Floats, latest_ms: Floats) -> None:
     """Add the `*_at_ms` moments. The bounds are on the start of the GPU phases, from the brackets."""
-    entry_ms, length_ms, setup_ms = (
-        calls["entry_at_ms"],
-        phases_length_ms(calls),
-        or_zero(calls["prestage_ms"]),
-    )
-    _, order = seq_range(calls)
-    timed_ms = timed_lock_ms(calls)
-    order = np.where(known(length_ms) | known(timed_ms), order, np.nan)
+    entry_ms, setup_ms = calls["entry_at_ms"], or_zero(calls["prestage_ms"])
+    length_ms, timed_ms = phases_length_ms(calls), timed_lock_ms(calls)
+    order = np.where(known(length_ms) | known(timed_ms), seq_range(calls)[1], np.nan)
+    previous, following = (neighbour_in_group(calls["lock"], order, step) for step in (-1, 1))
     calls["prep_end_at_ms"] = entry_ms + calls["prep_msm_ms"] + 0.5
     calls["b_g2_end_at_ms"] = np.minimum(
         calls["prep_end_at_ms"] + calls["b_g2_msm_ms"] + 0.5, first_known(calls["end_at_ms"], np.inf)
     )
+
+    # A barrier wait ends with the call's prep, which dates the lock where no mutex line does.
     dated_ms = first_known(timed_ms, calls["prep_end_at_ms"] - barrier_end_offset_ms(calls) - setup_ms + 1)
-    previous = neighbour_in_group(calls["lock"], order, -1)
-    following = neighbour_in_group(calls["lock"], order, 1)
-
-    request_ms = entry_ms + first_known(calls["pre_lock_cpu_ms"], 0.0)
-    if known(calls["prestaged"]).any():
-        previous_end_ms = take(first_known(dated_ms, latest_ms - setup_ms) + setup_ms + length_ms, previous)
-        request_ms = request_ms + _typical_pinning_ms(dated_ms - entry_ms, ~(previous_end_ms > entry_ms))
-    last_chance_ms = np.fmin(latest_ms, calls["free_at_ms"] + 1 - length_ms) - setup_ms
-    wanted_ms = np.fmax(first_known(dated_ms, request_ms), earliest_ms - setup_ms)
-    occupied_ms = first_known(calls["mutex_held_ms"], setup_ms + length_ms, 0.0)
-    lock_ms = _one_at_a_time(wanted_ms, occupied_ms, last_chance_ms, calls["lock"], order)
-    lock_ms = np.maximum(lock_ms, entry_ms)
-
-    phases_end_ms = lock_ms + setup_ms + length_ms
-    unlock_ms = first_known(lock_ms + calls["mutex_held_ms"] + 1, phases_end_ms + _TEARDOWN_MS, lock_ms)
-    unlock_ms = np.fmin(unlock_ms, calls["free_at_ms"] + 0.5)
-    # A waiting call takes the lock the moment it is dropped, so the next lock dates this unlock.
-    next_lock_ms = take(lock_ms, following)
-    longest_ms = np.where(known(calls["mutex_held_ms"]), ROUNDING_MS, _LONGEST_TEARDOWN_SHARE * length_ms)
-    handed_over = (take(request_ms, following) < unlock_ms - 1) & (next_lock_ms - unlock_ms < longest_ms)
-    unlock_ms = np.where(handed_over, next_lock_ms, np.fmin(unlock_ms, next_lock_ms))
-    if setup.lock_scope == "whole" and setup.prover is None:
-        unlock_ms = first_known(entry_ms + calls["pre_destructor_ms"] + 1, calls["end_at_ms"], unlock_ms)
-        unlock_ms = np.fmin(unlock_ms, take(entry_ms, following))
-    unlock_ms = np.maximum(np.fmin(unlock_ms, calls["end_at_ms"]), lock_ms)
-
-    found_free = ~(take(unlock_ms, previous) > lock_ms - 1)
-    calls["lock_request_at_ms"] = np.where(
-        found_free & np.isnan(calls["pre_lock_cpu_ms"]), lock_ms, np.minimum(request_ms, lock_ms)
+    previous_end_ms = take(first_known(dated_ms + setup_ms, latest_ms) + length_ms, previous)
+    pinning_ms = _pinning_ms(calls, dated_ms - entry_ms, met_holder=previous_end_ms > entry_ms)
+    request_ms = entry_ms + or_zero(calls["pre_lock_cpu_ms"]) + pinning_ms
+    lock_ms = _one_at_a_time(
+        wanted_ms=np.fmax(first_known(dated_ms, request_ms), earliest_ms - setup_ms),
+        length_ms=first_known(calls["mutex_held_ms"], setup_ms + length_ms, 0.0),
+        latest_ms=np.fmin(latest_ms, calls["free_at_ms"] + 1 - length_ms) - setup_ms,
+        lock=calls["lock"],
+        order=order,
     )
-    if setup.lock_scope == "whole" and setup.prover is None:
-        calls["lock_request_at_ms"] = np.minimum(calls["start_at_ms"], lock_ms)
-    calls["lock_at_ms"], calls["unlock_at_ms"] = lock_ms, unlock_ms
+    lock_ms = calls["lock_at_ms"] = np.maximum(lock_ms, entry_ms)
+    phases_end_ms = lock_ms + setup_ms + length_ms
+    if setup.enters_under_lock:
+        unlock_ms = first_known(entry_ms + calls["pre_destructor_ms"] + 1, calls["end_at_ms"], phases_end_ms)
+        unlock_ms = np.fmin(unlock_ms, take(entry_ms, following))
+    else:
+        unlock_ms = _unlock_ms(calls, phases_end_ms, take(request_ms, following), take(lock_ms, following))
+    unlock_ms = calls["unlock_at_ms"] = np.maximum(np.fmin(unlock_ms, calls["end_at_ms"]), lock_ms)
     calls["phases_start_at_ms"] = np.minimum(lock_ms + setup_ms, unlock_ms)
     calls["phases_end_at_ms"] = np.fmin(phases_end_ms, unlock_ms)
 
+    found_free = ~(take(unlock_ms, previous) > lock_ms - 1)
+    if setup.enters_under_lock:
+        request_ms = calls["start_at_ms"]
+    else:
+        request_ms = np.where(found_free & np.isnan(timed_ms), lock_ms, request_ms)
+    calls["lock_request_at_ms"] = np.minimum(request_ms, lock_ms)
+    guessed_ms = np.where(found_free & np.isnan(dated_ms), pinning_ms / 2, 0)
+    calls["lock_doubt_ms"] = np.where(known(timed_ms), 1, ROUNDING_MS + guessed_ms) + 0 * lock_ms
 
-def _typical_pinning_ms(before_lock_ms: Floats, found_free: np.ndarray) -> float:
-    """prestage pins a/b/c before it asks for the lock, untimed. Calls that met no lock holder show it."""
-    typical_ms = quantile(before_lock_ms[found_free], 0.5)
-    return float(np.fmax(typical_ms if typical_ms == typical_ms else quantile(before_lock_ms, 0), 0))
+
+def _unlock_ms(
+    calls: Columns, phases_end_ms: Floats, next_request_ms: Floats, next_lock_ms: Floats
+) -> Floats:
+    lock_ms, held_ms = calls["lock_at_ms"], calls["mutex_held_ms"]
+    unlock_ms = first_known(lock_ms + held_ms + 1, phases_end_ms + _TEARDOWN_MS, lock_ms)
+    unlock_ms = np.fmin(unlock_ms, calls["free_at_ms"] + 0.5)
+    # A waiting call takes the lock the moment it is dropped, so the next lock dates this unlock.
+    longest_ms = np.where(known(held_ms), ROUNDING_MS, _LONGEST_TEARDOWN_SHARE * (phases_end_ms - lock_ms))
+    handed_over = (next_request_ms < unlock_ms - 1) & (next_lock_ms - unlock_ms < longest_ms)
+    return np.where(handed_over, next_lock_ms, np.fmin(unlock_ms, next_lock_ms))
+
+
+def _pinning_ms(calls: Columns, before_lock_ms: Floats, met_holder: Mask) -> Floats:
+    """prestage pins a/b/c before it asks for the lock, untimed. Dated calls that met no holder show it."""
+    domains, pinning_ms = calls["domain"], np.zeros(len(met_holder))
+    for domain in np.unique(domains[known(domains)]):
+        alike = domains == domain
+        by_size_ms = domain * VECTOR_BYTES_PER_CONSTRAINT / _PINNING_GBPS / 1e6
+        seen_ms = quantile(before_lock_ms[alike & ~met_holder], 0.5)
+        at_most_ms = np.fmin(by_size_ms, quantile(before_lock_ms[alike], 0))
+        pinning_ms[alike] = max(at_most_ms if np.isnan(seen_ms) else seen_ms, 0)
+    return pinning_ms
 
 
 def _one_at_a_time(
@@ -114,7 +136,7 @@ def _one_at_a_time(
         lengths_ms = np.fmin(or_zero(length_ms[rows]), room_ms)
         before_ms = np.cumsum(lengths_ms) - lengths_ms
         starts_ms[rows] = before_ms + np.maximum.accumulate(wanted_ms[rows] - before_ms)
-    return np.minimum(starts_ms, first_known(latest_ms, np.inf))
+    return np.where(starts_ms > latest_ms, latest_ms, starts_ms)
 
 
 def lay_end_to_end(calls: Columns) -> None:

@@ -40,6 +40,7 @@ CALLS = pl.Schema(
         "cold": pl.Boolean(),  # paid for a first allocation, or synthesised before a capacity hint
         "constraints": pl.Int64(),  # per circuit
         **{f"{name}_at_ms": pl.Float64() for name in _MOMENTS},
+        "lock_doubt_ms": pl.Float32(),  # how far off lock_at_ms may be
         **{f"{name}_ms": pl.Int32() for name in _LOGGED_MS},
         **{f"{kind}_seq": pl.UInt32() for kind in LINE_KINDS},  # the events that the row was built from
     }

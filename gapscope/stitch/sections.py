@@ -18,7 +18,7 @@ NTT_H_PARTS = (
 # In the order printed: each kind of line, and {column: field} for what it adds to a section.
 FIELDS = {
     "lock_taken": {"pre_lock_cpu_ms": "pre_lock_cpu_ms", "mutex_wait_ms": "mutex_wait_ms"},
-    "prestage_setup": {"prestage_ms": "total_ps_ms", "prestaged": "prestaged"},
+    "prestage_setup": {"prestage_ms": "total_ps_ms", "prestaged": "prestaged", "domain": "domain"},
     "ntt_h": {**{name: name for name in NTT_H_PARTS}, "ntt_h_total_ms": "total_ms"},
     "ntt_msm_h": {"ntt_msm_h_ms": "ntt_msm_h_ms"},
     "barrier_wait": {"barrier_wait_ms": "barrier_wait_ms"},
@@ -99,7 +99,7 @@ def sum_misfit_ms(sections: Columns) -> Floats:
 
 
 def is_whole(sections: Columns) -> Mask:
-    return known(residual_ms(sections)) & (sum_misfit_ms(sections) == 0)
+    return known(residual_ms(sections)) & ~(sum_misfit_ms(sections) > 0)
 
 
 def line_offsets_ms(sections: Columns) -> Columns:

@@ -33,6 +33,11 @@ class Setup:
     prover: Mapping[str, str] | None = None  # the reference prover's GAPSCOPE_PROVER settings
     notes: tuple[str, ...] = field(default=())  # what stitching had to assume
 
+    @property
+    def enters_under_lock(self) -> bool:
+        """cuzk's whole-lock dialect: one lock for the process, taken before the call prints anything."""
+        return self.lock_scope == "whole" and self.prover is None
+
     def is_at_least(self, dialect: str) -> bool:
         return self.dialect is None or DIALECTS.index(self.dialect) >= DIALECTS.index(dialect)
 

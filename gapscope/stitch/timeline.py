@@ -14,6 +14,8 @@ _KINDS_WITH_JOBS = (
     *TIMELINE_KINDS,
     *("hot_path", "prove_returned", "synthesis_complete", "job_enqueued", "job_dispatched", "failure"),
 )
+# Tracing lines that are printed together with a TIMELINE line.
+_TWINS = (("hot_path", "gpu_start"), ("synthesis_complete", "synth_end"), ("partition_done", "gpu_end"))
 WHOLE_JOB = -1  # stands in for the partition, since null keys do not join
 
 
@@ -83,7 +85,13 @@ class Timeline:
             at_ms = (pl.col("time") - pl.lit(self.epoch, pl.Datetime("us"))).dt.total_microseconds() / 1000
         keys = {"seq": pl.col("seq").cast(pl.Float64), "at_ms": at_ms.cast(pl.Float64)}
         if "job_id" in table.columns:
-            keys["job"] = pl.col("job_id").cast(pl.String).cast(self._job_type).to_physical().cast(pl.Int64)
+            keys["job"] = (
+                pl.col("job_id")
+                .cast(pl.String)
+                .cast(self._job_type, strict=False)
+                .to_physical()
+                .cast(pl.Int64)
+            )
         if "partition" in table.columns:
             keys["partition"] = pl.col("partition").cast(pl.Int64).fill_null(WHOLE_JOB)
         for name in {"worker", "worker_id"}.intersection(table.columns):
@@ -99,7 +107,7 @@ class Timeline:
             kinds = ("hot_path", "prove_start", "prove_returned", "synthesis_complete", "failure")
             firsts = [log.table(kind)["time"].drop_nulls().head(1).to_list() for kind in kinds]
             return min((time for first in firsts for time in first), default=None)
-        for traced, marked in (("hot_path", "gpu_start"), ("synthesis_complete", "synth_end")):
+        for traced, marked in _TWINS:
             twins = [
                 log.table(kind).head(200).with_columns(pl.col("job_id").cast(pl.String))
                 for kind in (traced, marked)
