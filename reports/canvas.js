@@ -61,10 +61,11 @@ class Sheet {
     Object.assign(this.pen, { font, fillStyle: this.colour(colour), textAlign: align }).fillText(text, x, y);
   }
 
-  drawBox(box, laneTop) {
-    // Whole device pixels leave no seams between neighbours.
-    const [left, right] = this.edges(box).map((x) => Math.round(x * devicePixelRatio) / devicePixelRatio);
-    const top = laneTop + box.top;
+  drawBox(box, laneTop, leastWidth = 0) {
+    const [from, to] = this.edges(box);
+    // Whole device pixels leave no seams between neighbours. A thinner box fades instead, in true proportion.
+    const snap = (x) => (box.shares || to - from >= 1 ? Math.round(x * devicePixelRatio) / devicePixelRatio : x);
+    const [left, right, top] = [snap(from), snap(to), laneTop + box.top];
     if (box.shares) {
       let bottom = top + box.height;
       CAUSE_NAMES.forEach((name, index) => {
@@ -73,12 +74,12 @@ class Sheet {
         if (height) this.fill(name, data.causes[name].estimated, left, bottom, right - left, height);
       });
     } else if (box.text) {
-      this.fill(box.colour, false, left, top, Math.max(right - left - 1, 0.5), box.height);
+      this.fill(box.colour, false, left, top, right - left - (right - left > 4), box.height);
       const fits = (text) => text.length * 6.8 + 8 < right - left;
       const text = [box.text, box.text.split(" ").at(-1)].find(fits);
-      if (text) this.write(text, left + 4, top + box.height / 2, { colour: "ink" });
+      if (text) this.write(text, right - 5, top + box.height / 2 + 1, { colour: "ink", align: "right" });
     } else {
-      this.fill(box.colour, box.estimated, left, top, Math.max(right - left, box.item && isGap(box.item) ? 1 : 0), box.height);
+      this.fill(box.colour, box.estimated, left, top, Math.max(right - left, leastWidth), box.height);
     }
   }
 
@@ -88,7 +89,7 @@ class Sheet {
   }
 
   drawAxis() {
-    const leastMs = 96 / this.pixelsPerMs;
+    const leastMs = (this.range.end < 120e3 ? 56 : 96) / this.pixelsPerMs;
     const stepMs = CLOCK_STEPS_MS.find((step) => step >= leastMs) ?? 21600e3 * 2 ** Math.ceil(Math.log2(leastMs / 21600e3));
     for (let tick = Math.ceil(this.range.start / stepMs); tick * stepMs < this.range.end; tick += 1) {
       const x = Math.round(this.x(tick * stepMs));

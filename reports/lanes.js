@@ -41,9 +41,9 @@ function synthesisLane(syntheses) {
 function sliceBoxes(gpu, height) {
   const widthMs = (data.timeline.end - data.timeline.start) / gpu.slices.length;
   return gpu.slices.map((shares, index) => {
-    const start = data.timeline.start + index * widthMs;
+    const [start, end] = [index, index + 1].map((edge) => data.timeline.start + edge * widthMs);
     const describe = () => describeShares(`${duration(widthMs)} from ${clock(start, 0)}`, shares);
-    return { start, end: start + widthMs, top: 0, height, shares, describe };
+    return { start, end, top: 0, height, shares, describe };
   });
 }
 

@@ -97,9 +97,10 @@ class Timeline {
       if (!lane.slices) {
         for (const [left, right] of binned.map((stretch) => sheet.edges(stretch))) {
           sheet.fill("panel", false, left, lane.top, right - left, lane.height);
+          if (right - left > 160) sheet.write("not held in full", (left + right) / 2, lane.top + lane.height / 2, { align: "center" });
         }
       }
-      for (const box of lane.drawn) sheet.drawBox(box, lane.top);
+      for (const box of lane.drawn) sheet.drawBox(box, lane.top, !coarse && box.item && isGap(box.item) ? 1 : 0);
       this.outlineSelection(lane);
     }
     this.drawMinimap();
@@ -155,10 +156,11 @@ class Timeline {
     const date = data.timeline.epoch_ms === null ? null : new Date(data.timeline.epoch_ms + this.view.start).toJSON();
     byId("view").value = `${since} to ${until}${date ? `, from ${date.slice(0, 19).replace("T", " ")} UTC` : ""}`;
     byId("binned").hidden = !binned.length;
+    const fits = (this.spanMs / this.callMs) * data.timeline.gpus.length < data.timeline.most_calls;
+    const flags = element("code", {}, `--since ${since} --until ${until}`);
     byId("binned").replaceChildren(
-      "Shaded lanes are not held in full; the marks under the top strip show what is. For a report on this view, add ",
-      element("code", {}, `--since ${since} --until ${until}`),
-      ".",
+      "The marks under the top strip show the stretches that are held in full. ",
+      ...(fits ? ["For this view in full, diagnose again with ", flags, "."] : ["Zoom in on any other for the flags that report on it."]),
     );
   }
 

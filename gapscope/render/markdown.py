@@ -28,7 +28,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         facts.insert(0, f"run {analysis.run.number}, the longest of {len(diagnosis.runs)}")
     if flags := narrowing(analysis.selection):
         facts.append(f"narrowed by {flags}")
-    opening = filter(None, [verdict.biggest_loss(run), advice and advice.first_fix])
+    opening = filter(None, [verdict.biggest_loss(run), advice.first_fix if advice else None])
     ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
     return _document(
         f"## gapscope: {_text(diagnosis.name)}",
@@ -68,7 +68,7 @@ def _causes(analysis: Analysis) -> str:
             CAUSES[cause].label,
             percent(analysis.share(figure.ms)),
             duration(figure.ms),
-            verdict.share_range(analysis.window_ms, figure),
+            verdict.share_range(analysis.window_ms, figure) if figure.basis == "estimated" else "",
             figure.basis,
         ]
         for cause, figure in sorted(analysis.causes.items(), key=lambda pair: -pair[1].ms)
@@ -113,7 +113,7 @@ def _finding(run: RunDiagnosis, finding: Finding, rank: int) -> str:
 
 
 def _document(*blocks: str) -> str:
-    return "\n\n".join([*filter(None, blocks), f"<sub>gapscope {__version__}</sub>"]) + "\n"
+    return "\n\n".join([*filter(None, blocks), f"<sub>gapscope {__version__}</sub>"])
 
 
 def _section(title: str, body: str) -> str:

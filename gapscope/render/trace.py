@@ -71,7 +71,7 @@ class _Trace:
         self._name("process", name)
 
     def add_tracks(self, name: str, slices: pl.DataFrame, inner: pl.DataFrame | None = None) -> None:
-        """As many tracks as keep `slices` from overlapping. `inner` slices nest in those with their `call`."""
+        """As many tracks as keep `slices` from overlapping. `inner` ones nest in that of their `call`."""
         slices = slices.filter(pl.col("end") > pl.col("start")).sort("start", maintain_order=True)
         rows = pl.Series(list(pack_rows(slices["start"], slices["end"])), dtype=pl.Int64)
         slices = slices.with_columns(tid=rows + self._last_id + 1)

@@ -61,7 +61,7 @@ def phase_stack(figure: Figure, stack: Stack) -> None:
     stacked = panels(figure, heights, left=56, top=24, foot=40, gap=34)
     size, count = stack.calls_a_bar, len(total_ms)
     middle = (np.arange(count) + 0.5) * size + 0.5
-    half = size * (0.41 if stacked[0].bbox.width / count > 5 else 0.5)
+    half = size * (0.41 if stacked[0].bbox.width / count > 8 else 0.5)
     titles = ("phases, one after another", "beside them, on the CPU")
     for axes, parts, height, title in zip(
         stacked, (stack.phases_ms, stack.beside_ms), heights, titles, strict=False
@@ -72,7 +72,7 @@ def phase_stack(figure: Figure, stack: Stack) -> None:
             boxes(axes, edges, PHASE_COLOURS[phase], phase in stack.estimated)
             bottom = bottom + ms
         axes.set(xlim=(0.5, max(count, 8) * size + 0.5), ylim=(0, top_ms * height / 220), xticks=[])
-        _duration_ticks(axes.yaxis, top_ms, 4)
+        _duration_ticks(axes.yaxis, top_ms, 6)
         axes.annotate(title, (0, 1), (0, 7), "axes fraction", "offset points")
     ticks = MaxNLocator(_room(stacked[-1], 90), integer=True, steps=[1, 2, 5, 10]).tick_values(
         0, count * size
@@ -96,10 +96,10 @@ def waterfall(figure: Figure, fall: Waterfall, epoch: datetime | None) -> None:
     first_ms, last_ms = fall.spans.select(pl.min("start_at_ms"), pl.max("end_at_ms")).row(0)
     axes.set(xlim=(first_ms, last_ms), ylim=(top[-1] + 1, 0), yticks=[])
     margin = axes.get_yaxis_transform()
-    for label, y in zip(fall.labels, top, strict=True):
-        longest = 23 if roomy else 11
+    longest = 23 if roomy else 11
+    for label, row_top in zip(fall.labels, top, strict=True):
         short = label if len(label) <= longest else "…" + label[1 - longest :]
-        axes.text(-0.01, y + 0.6, short, transform=margin, ha="right", size=11)
+        axes.text(-0.01, row_top + 0.6, short, transform=margin, ha="right", size=11)
     for name, first in fall.workers:
         left = -axes.bbox.x0 / axes.bbox.width
         axes.text(left, top[first] - 0.35, name, transform=margin, color=paint("ink"), weight="bold")
@@ -163,7 +163,7 @@ def _room(axes: Axes, label_width: int) -> int:
 
 def _duration_ticks(axis: Axis, top_ms: float, count: int) -> None:
     units = (("h", 3_600_000), ("min", 60_000), ("s", 1000))
-    unit, unit_ms = next(((name, ms) for name, ms in units if top_ms >= 3 * ms), ("ms", 1))
+    unit, unit_ms = next(((name, ms) for name, ms in units if top_ms >= 2 * ms), ("ms", 1))
     ticks = MaxNLocator(count + 1, steps=[1, 2, 5, 10]).tick_values(0, top_ms / unit_ms)
     ticks = [tick for tick in ticks if tick * unit_ms <= max(axis.get_view_interval())]
     axis.set_ticks(
@@ -175,10 +175,10 @@ def _duration_ticks(axis: Axis, top_ms: float, count: int) -> None:
 def _clock_ticks(axes: Axes, epoch: datetime | None) -> None:
     """On the run's clock, with UTC beneath where the stretch is long enough for that to help."""
     start_ms, end_ms = axes.get_xlim()
-    least_s = (end_ms - start_ms) / 1000 / _room(axes, 90)
+    least_s = (end_ms - start_ms) / 1000 / _room(axes, 56 if end_ms < 120_000 else 90)
     longer_s = (21_600 * 2**doublings for doublings in range(200))
     step_ms = 1000 * next(step for step in (*_CLOCK_STEPS_S, *longer_s) if step >= least_s)
-    ticks = np.arange(np.ceil(start_ms / step_ms), end_ms / step_ms - 0.15) * step_ms
+    ticks = np.arange(np.ceil(start_ms / step_ms), end_ms / step_ms - 0.3) * step_ms
     form = "%d %b %H:%M" if step_ms > 3_600_000 else "%H:%M UTC"
     dated = epoch is not None and step_ms >= 60_000
     axes.set_xticks(ticks, [clock(t) + (f"\n{utc(epoch, t, form) or ''}" if dated else "") for t in ticks])

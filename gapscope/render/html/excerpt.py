@@ -1,5 +1,6 @@
-"""Which calls a report holds in full. A long run keeps its start and the stretches around its worst moments."""
+"""Which calls a report holds in full. Of a long run: its start, and those around its worst moments."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from gapscope.arrays import Floats, Indices, first_known, floats
 from gapscope.diagnosis import RunDiagnosis
 from gapscope.render.html.overview import Slices
 
-MOST_CALLS = 1200  # about 4 kB each, with their log lines
+MOST_CALLS = 1200  # about 3 kB each, with their log lines
 _WORST_OF_A_KIND = 5
 LEFT_AT_MS = pl.coalesce("end_at_ms", "unlock_at_ms", "start_at_ms")
 
@@ -33,9 +34,7 @@ def choose_excerpt(run: RunDiagnosis, slices: Slices | None) -> Excerpt:
     anchors = np.unique(
         np.concatenate([[0], in_worst_slices, _rows_of(calls, [*cited, *_worst_calls(analysis)])])
     )
-    # A quarter is left for the calls that reach into a stretch from before it.
-    reach = max((MOST_CALLS * 3 // 4 // len(anchors) - 1) // 2, 0)
-    rows = Intervals.covering(np.maximum(anchors - reach, 0), np.minimum(anchors + reach + 1, len(calls)))
+    rows = _widest_around(anchors, len(calls))
     kept = np.concatenate([np.arange(first, end) for first, end in zip(rows.start, rows.end, strict=True)])
     if slices is None:
         return Excerpt(calls[kept], Intervals.none(), None)
@@ -45,6 +44,16 @@ def choose_excerpt(run: RunDiagnosis, slices: Slices | None) -> Excerpt:
     reaching = np.flatnonzero(windows.overlap(start_ms, floats(calls.select(LEFT_AT_MS), "end_at_ms")) > 0)
     kept = np.union1d(kept, np.setdiff1d(reaching, kept)[:MOST_CALLS])
     return Excerpt(calls[kept], windows, calls["call"][int(in_worst_slices[0])])
+
+
+def _widest_around(anchors: Indices, count: int) -> Intervals:
+    """Rows on either side of each anchor. Room is left for the calls that reach in from before them."""
+
+    def around(reach: int) -> Intervals:
+        return Intervals.covering(np.maximum(anchors - reach, 0), np.minimum(anchors + reach + 1, count))
+
+    too_wide = bisect_right(range(MOST_CALLS), 0.8 * MOST_CALLS, key=lambda reach: around(reach).total)
+    return around(max(too_wide - 1, 0))
 
 
 def _rows_in_worst_slices(slices: Slices | None, start_ms: Floats) -> Indices:

@@ -163,6 +163,7 @@ def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str,
         "end": slices.edges_ms[-1],
         "epoch_ms": epoch and epoch.replace(tzinfo=UTC).timestamp() * 1000,
         "calls_a_gpu": max(len(analysis.calls) / len(slices.causes_ms), 1),
+        "most_calls": MOST_CALLS,
         "windows": None if windows is None else np.column_stack([windows.start, windows.end]).tolist(),
         "syntheses": _syntheses(analysis, excerpt, slices),
         "gpus": [

@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -26,7 +26,7 @@ def paint(name: str) -> str:
     return COLOURS[name].light
 
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     **{key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"},
     "svg.fonttype": "none",
     "text.parse_math": False,  # a job id may hold dollar signs
@@ -46,7 +46,7 @@ _STYLE = {
 def draw(description: str, width: int, plot: Callable[[Figure], None]) -> Markup:
     """`plot` adds its panels with `panel`, then sets the figure's height. One point is one CSS pixel."""
     # The salt keeps the ids of one page's charts apart, and the same from one run to the next.
-    style = cast(Any, {**_STYLE, "svg.hashsalt": f"{description}{width}"})
+    style = _STYLE | {"svg.hashsalt": f"{description}{width}"}
     with mpl.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser picks the font
         figure = Figure(figsize=(width / 72, 1), dpi=72, frameon=False)

@@ -1,0 +1,81 @@
+"""The report as a file, before any browser reads it."""
+
+import html
+import re
+from dataclasses import replace
+
+import matplotlib as mpl
+import pytest
+
+from gapscope import __version__
+from gapscope.render.html import render_index, render_report
+from gapscope.render.html.report import MOST_RUNS
+from tests.daemon import Config, Daemon, Job
+from tests.render.samples import SAMPLES, diagnose_text, fleet, sample, sample_text
+
+GENERATOR = f'<meta name="generator" content="gapscope {__version__}">'.encode()
+
+
+def words(page):
+    """What a reader sees, closed sections included."""
+    page = re.sub(r"<(script|style)\b.*?</\1>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page)).split())
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_it_holds_the_whole_diagnosis(report, name):
+    diagnosis, text = sample(name), words(report(name))
+    run = diagnosis.main_run
+    assert GENERATOR in report(name).encode()[:512]
+    wanted = [*diagnosis.caveats, *run.caveats, *(check.why[1:] for check in run.findings.ruled_out)]
+    for finding in run.findings.found:
+        wanted += [finding.title, *(remedy.text for remedy in finding.remedies)]
+        wanted += [f"line {case.line}" for case in finding.instances if case.line]
+        wanted += finding.evidence if name != "hostile" else []
+    assert [sentence for sentence in wanted if sentence not in text] == []
+    assert not re.search(r"\b(None(?! falls)|nan|inf)\b", text)
+
+
+def test_ids_are_unique_and_links_lead_somewhere(report):
+    page = report("restarts")
+    ids = re.findall(r' id="([^"]+)"', page)
+    assert len(ids) == len(set(ids))
+    assert set(re.findall(r'(?:href="|url\()#([^")]+)', page)) <= set(ids)
+
+
+def test_charts_take_every_colour_from_the_page(report):
+    drawings = re.findall(r"<svg viewBox.*?</svg>", report("starved"), flags=re.DOTALL)
+    assert len(drawings) == 9
+    assert not re.search(r"(fill|stroke): #", "".join(drawings))
+
+
+def test_the_users_matplotlib_settings_change_nothing(report):
+    with mpl.rc_context({"text.usetex": True, "axes.facecolor": "red", "savefig.bbox": "tight"}):
+        assert render_report(sample("old")) == report("old")
+
+
+def test_a_long_run_says_what_it_left_out(report):
+    assert re.search(r"600 bins.*kept in full: [\d,]+ of 1,500 calls", words(report("long")))
+    assert "kept in full" not in words(report("mixed"))
+    assert len(report("long").encode()) < 6e6
+
+
+def test_many_runs_are_listed_up_to_a_limit():
+    short = Daemon(Config(jobs=[Job("a", partitions=1)])).text
+    diagnosis = diagnose_text(short + sample_text("mixed"))
+    page = render_report(replace(diagnosis, runs=[diagnosis.runs[0]] * 300 + [diagnosis.runs[1]]))
+    assert "run 2, the longest of 301" in words(page)
+    assert page[page.index('id="run-table"') :].count("<tr") == 1 + MOST_RUNS
+
+
+def test_it_says_how_it_was_narrowed_and_what_it_could_not_read(report):
+    assert "Narrowed by --since 4s --until -6s --gpu 1" in words(report("narrowed"))
+    assert "run.log:101CUZK_TIMING: gpu_tid=0 batch_add_ms=<b>" in words(report("damaged"))
+
+
+def test_a_file_name_with_a_stray_byte_can_be_written():
+    assert b"caf\\udce9.log" in render_report(replace(sample("no-calls"), name="caf\udce9.log")).encode()
+
+
+def test_the_index_is_marked_as_ours():
+    assert GENERATOR in render_index(fleet()).encode()[:512]
