@@ -99,7 +99,7 @@ def measure(server: Server, relay: Relay, rounds: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--megabytes", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--other-share", type=float, default=0.0, help="share of lines from other programs")
     options = parser.parse_args()
     os.umask(0o022)

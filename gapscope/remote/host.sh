@@ -15,11 +15,20 @@ reply() {
     printf '%s%s%s' "$mark" "$said" "$mark"
 }
 
+# Into a pipe, grep and head write a few KiB at a time, which costs more than their real work.
+if stdbuf -o64K dd iflag=skip_bytes,count_bytes status=none count=0 </dev/null >/dev/null 2>&1; then
+    in_blocks() { stdbuf -o64K "$@"; }
+    slice() { dd bs=64K iflag=skip_bytes,count_bytes status=none skip="$1" count="$2"; }
+else
+    in_blocks() { "$@"; }
+    slice() { dd bs=1 skip="$1" count=0 2>/dev/null && head -c "$2"; }
+fi
+
 # sh reports only the last status of a pipeline, so the earlier stages report their own.
 stage() { "$@" || echo gapscope-stage-failed >&2; }
 has() { command -v "$1" >/dev/null 2>&1; }
 briefly() { if has timeout; then timeout 15 "$@"; else "$@"; fi; }
-matching() { grep -a -E -e "$1" || [ $? -eq 1 ]; }
+matching() { in_blocks grep -a -E -e "$1" || [ $? -eq 1 ]; }
 
 hello() {
     date +%s
@@ -55,7 +64,7 @@ part() {
     if [ -n "$(unpacker "$1")" ]; then
         unpack "$1" 2>/dev/null | tail -c +"$(($2 + 1))" | head -c "$3"
     else
-        { dd bs=1 skip="$2" count=0 2>/dev/null && head -c "$3"; } <"$1"
+        slice "$2" "$3" <"$1"
     fi
 }
 

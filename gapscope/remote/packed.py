@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gapscope.errors import GapscopeError
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 16  # larger pieces get fresh pages from the system each time
 _DAMAGED = "the data from the host arrived damaged. Stop any login script that prints in the background."
 
 

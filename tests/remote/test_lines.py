@@ -106,3 +106,19 @@ def test_a_fetched_log_holds_the_same_events(rig, client, form):
     assert before.notes.torn_repaired > 50
     assert after.notes.unreadable == before.notes.unreadable
     assert after.frame().drop("line", "seq").equals(before.frame().drop("line", "seq"))
+
+
+def without_places(entry):
+    """The file's name and line numbers are all that may differ."""
+    return {key: value for key, value in entry.items() if key not in ("name", "source", "line")}
+
+
+def test_diagnose_of_a_host_says_what_diagnose_of_the_file_says(rig, client):
+    log = rig.write("cuzk.log", with_noise((RECORDINGS / "release-pageable.log").read_bytes()))
+    local = client.run("diagnose", log, "--json")
+    remote = client.run("diagnose", "rig:~/cuzk.log", "-F", client.config, "--json")
+    assert (local.code, remote.code) == (0, 0), remote.err
+    before, after = (json.loads(outcome.out, object_hook=without_places) for outcome in (local, remote))
+    assert before["runs"][0]["findings"]
+    assert after["runs"] == before["runs"]
+    assert (before["host"], after["host"]["host"]) == (None, "rig")

@@ -32,6 +32,7 @@ def test_a_host_with_only_busybox(start, client, need):
     tools = "sh awk cat date dd find grep gzip head md5sum nproc readlink stat tail timeout tr wc"
     for tool in tools.split():
         (rig.bin / tool).symlink_to(need("busybox"))
+    rig.stand_in("stdbuf", "exit 127")
     stamp = b"2026-03-13T10:00:00.000001Z  INFO cuzk_daemon: cuzk-daemon starting\n"
     content = stamp + incompressible_lines(1_500_000)
     rig.write("cuzk.log", stamp.replace(b"T10", b"T09") + content + NOISE)
