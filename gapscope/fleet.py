@@ -1,6 +1,7 @@
 """Several hosts side by side. Only a summary of each is kept, so memory does not grow with the fleet."""
 
 from dataclasses import dataclass, replace
+from math import log
 from statistics import median
 
 from gapscope.analysis.vocabulary import CAUSES
@@ -9,7 +10,7 @@ from gapscope.text import percent
 
 _UNUSUAL_SHARE = 0.1  # of the window: a cause this far from the other hosts' sets a host apart
 _UNUSUAL_PACE = 1.25
-_LEAST_HOSTS = 3  # with two, neither is the odd one
+_LEAST_OTHERS = 2  # of two hosts, neither is the odd one
 
 
 @dataclass(frozen=True)
@@ -89,27 +90,26 @@ def _lost_ms(causes_ms: dict[str, float]) -> float:
 
 
 def _differences(host: HostSummary, others: list[HostSummary]) -> tuple[str, ...]:
-    """A host differs where most of the others agree with one another and it does not."""
-    if len(others) + 1 < _LEAST_HOSTS:
-        return ()
-    differences = []
-    usual_shares = {cause: median(other.share(cause) for other in others) for cause in CAUSES}
-    for cause in sorted(CAUSES, key=lambda cause: usual_shares[cause] - host.share(cause)):
-        usual = usual_shares[cause]
-        agreeing = sum(abs(other.share(cause) - usual) < _UNUSUAL_SHARE / 2 for other in others)
-        if agreeing > len(others) / 2 and abs(host.share(cause) - usual) > _UNUSUAL_SHARE:
-            label = CAUSES[cause].label
-            differences.append(
-                f"{percent(host.share(cause))} {label}, against {percent(usual)} on the others."
-            )
-    paces = [other.gpu_seconds_per_proof for other in others if other.gpu_seconds_per_proof]
-    if host.gpu_seconds_per_proof and len(paces) + 1 >= _LEAST_HOSTS:
-        usual = median(paces)
-        agreeing = sum(max(pace / usual, usual / pace) < _UNUSUAL_PACE**0.5 for pace in paces)
-        ratio = host.gpu_seconds_per_proof / usual
-        if agreeing > len(paces) / 2 and max(ratio, 1 / ratio) > _UNUSUAL_PACE:
-            differences.append(f"{host.gpu_seconds_per_proof:.1f} GPU-seconds a proof, against {usual:.1f}.")
+    shares = []
+    for cause, term in CAUSES.items():
+        share, usual = host.share(cause), [other.share(cause) for other in others]
+        if _stands_out(share, usual, _UNUSUAL_SHARE):
+            sentence = f"{percent(share)} {term.label}, against {percent(median(usual))} on the others."
+            shares.append((median(usual) - share, sentence))
+    differences = [sentence for _, sentence in sorted(shares)]
+    pace, paces = host.gpu_seconds_per_proof, [p for other in others if (p := other.gpu_seconds_per_proof)]
+    if pace and _stands_out(log(pace), [log(each) for each in paces], log(_UNUSUAL_PACE)):
+        differences.append(f"{pace:.1f} GPU-seconds a proof, against {median(paces):.1f}.")
     dialects = {other.dialect for other in others}
-    if len(dialects) == 1 and None not in {host.dialect, *dialects} and host.dialect not in dialects:
+    if len(others) >= _LEAST_OTHERS and len(dialects) == 1 and len({host.dialect, *dialects} - {None}) == 2:
         differences.append(f"It runs the {host.dialect} dialect; the others run {dialects.pop()}.")
     return tuple(differences)
+
+
+def _stands_out(value: float, others: list[float], distance: float) -> bool:
+    """Most of the others agree with one another, and hardly any agrees with this value."""
+    if len(others) < _LEAST_OTHERS:
+        return False
+    usual = median(others)
+    agreeing, alike = (sum(abs(other - near) <= distance / 2 for other in others) for near in (usual, value))
+    return abs(value - usual) > distance and agreeing > len(others) / 2 and alike < len(others) / 4

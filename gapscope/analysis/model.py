@@ -67,6 +67,8 @@ class Kernels:
     batch_add: float
     tail_msm: float
     h_msm_is_link_bound: bool
+    wait_for_vectors: bool
+    wait_for_points: bool
 
 
 def find_floors(calls: Columns, hardware: Hardware, model: Parameters) -> Floors:
@@ -165,6 +167,8 @@ def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kerne
         batch_add=batch_add_ms,
         tail_msm=model.tail_kernel_share * floors.tail_msm * model.small_kernels_scale,
         h_msm_is_link_bound=link_bound,
+        wait_for_vectors=hardware.uploads_under_lock,
+        wait_for_points=hardware.streamed_share > 0,
     )
 
 
@@ -206,9 +210,7 @@ def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Para
     return np.clip(np.round(msm_ms), 0, whole_ms)
 
 
-def split_phases(
-    calls: Columns, phases: Columns, kernels: Kernels, hardware: Hardware, model: Parameters
-) -> dict[str, Split]:
+def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Parameters) -> dict[str, Split]:
     """`phases` holds the durations of upload_ntt, h_msm, batch_add and tail_msm."""
     circuits, nothing = calls["circuits"], np.zeros(len(calls["circuits"]))
     ntt_phase_ms, msm_phase_ms = phases["upload_ntt"], phases["h_msm"]
@@ -237,7 +239,7 @@ def split_phases(
 
     tail_ms = np.minimum(kernels.tail_msm * circuits, phases["tail_msm"])
     tail_upload_ms = (phases["tail_msm"] - tail_ms) * model.tail_upload_share / model.host_scale
-    uploads, streams = hardware.uploads_under_lock, hardware.streamed_share > 0
+    uploads, streams = kernels.wait_for_vectors, kernels.wait_for_points
     return {
         "upload_ntt": Split(ntt_ms, vectors_ms * uploads, nothing),
         "h_msm": Split(msm_ms, hidden_upload_ms * uploads, points_ms * streams),

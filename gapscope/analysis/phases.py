@@ -76,9 +76,7 @@ class Phases:
 
     def split(self, group: Group, parameters: Parameters) -> dict[str, model.Split]:
         durations = {name: or_zero(self.duration_ms(name)[group.rows]) for name in SPLIT_PHASES}
-        return model.split_phases(
-            group.inputs, durations, group.kernels(parameters), group.hardware, parameters
-        )
+        return model.split_phases(group.inputs, durations, group.kernels(parameters), parameters)
 
 
 def cut_phases(run: Run, hardware_of: Callable[[int], Hardware]) -> Phases:

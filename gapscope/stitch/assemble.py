@@ -19,11 +19,10 @@ from gapscope.stitch.sections import (
     pick,
     residual_ms,
     sections_in_order,
-    seq_range,
     start_bounds_ms,
     sum_misfit_ms,
 )
-from gapscope.stitch.setup import Setup, find_dialect, prover_settings
+from gapscope.stitch.setup import Setup, read_setup
 from gapscope.stitch.timeline import WHOLE_JOB, Clock, Timeline
 
 _TANGLED_SHARE = 0.1  # of sections broken by order alone, above which several locks must be printing
@@ -54,7 +53,7 @@ def stitch_run(log: RunLog, number: int) -> Run:
     calls = anchors.anchor_calls(timeline)
     lines = locked_lines(log)
     sections = sections_in_order(lines)
-    setup = _read_setup(log, timeline, calls, sections)
+    setup = read_setup(timeline, has_clock=len(calls["job"]) > 0)
     if tangled := _is_tangled(sections, setup):
         sections = interleaved.found_sections(lines, timeline.clock)
     inner_lines = lines if tangled else None
@@ -74,38 +73,6 @@ def stitch_run(log: RunLog, number: int) -> Run:
     holes = timeline.clock.bracket(log.numbers("dropped", "seq"))
     jobs = list_jobs(timeline, synthesis_frame, call_frame)
     return Run(number, setup, call_frame, synthesis_frame, jobs, log, timeline.end_ms, holes)
-
-
-def _read_setup(log: RunLog, timeline: Timeline, calls: Columns, sections: Columns) -> Setup:
-    dialect, certain = find_dialect(log, sections_overlap_calls=_lock_outlives_no_call(log, sections))
-    prover = prover_settings(log)
-    said = prover or {}
-    joined = dialect in ("whole-lock", "narrow-lock", "prestage")
-    whole = said["lock"] == "whole" if "lock" in said else dialect == "whole-lock"
-    return Setup(
-        dialect=dialect,
-        dialect_is_certain=certain,
-        lock_scope="whole" if whole else "narrow",
-        b_g2_joined=said["b_g2"] == "joined" if "b_g2" in said else joined,
-        has_clock=len(calls["job"]) > 0,
-        has_queue=len(timeline.marks["synth_end"]) > 0,
-        epoch=timeline.epoch,
-        gpus=devices.configured_gpus(log),
-        workers_per_gpu=devices.configured_workers_per_gpu(log),
-        synthesis_workers=log.last("pipeline_start", "synth_worker_count")
-        or log.last("dispatcher_start", "partition_workers"),
-        partitions_in_budget=log.last("pipeline_start", "max_partitions_in_budget"),
-        prover=prover,
-    )
-
-
-def _lock_outlives_no_call(log: RunLog, sections: Columns) -> bool:
-    """Under a whole-call lock, a call's split_vectors line can only follow the last call's epilogue."""
-    entries, exits = log.numbers("split_vectors", "seq"), log.numbers("epilogue", "seq")
-    first_seq, last_seq = seq_range(sections)
-    inside = np.searchsorted(entries, last_seq) - np.searchsorted(entries, first_seq)
-    unfinished = np.diff(np.searchsorted(exits, entries)) == 0
-    return int(np.count_nonzero(inside) + np.count_nonzero(unfinished)) > max(1, 0.02 * len(entries))
 
 
 def _is_tangled(sections: Columns, setup: Setup) -> bool:

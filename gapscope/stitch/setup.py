@@ -5,13 +5,20 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+import numpy as np
+
+from gapscope.arrays import quantile
+from gapscope.stitch import devices
 from gapscope.stitch.runs import RunLog
+from gapscope.stitch.timeline import Timeline
 
 DIALECTS = ("whole-lock", "narrow-lock", "prestage", "split", "ntt-detail", "lock-timed")  # oldest first
 _LOCK_TIMED_KINDS = (
     *("lock_taken", "lock_released", "barrier_wait"),
     *("hot_path", "prove_start", "prove_returned", "finalizer"),
 )
+_OVERLAP_FACTOR = 1.25  # calls this much longer than their spacing must run side by side
+_EARLY_CALLS = 20
 _PRESTAGE_KINDS = ("prestage_setup", "prestage_vram", "host_register")
 
 
@@ -42,12 +49,36 @@ class Setup:
         return self.dialect is None or DIALECTS.index(self.dialect) >= DIALECTS.index(dialect)
 
 
-def prover_settings(log: RunLog) -> dict[str, str] | None:
+def read_setup(timeline: Timeline, has_clock: bool) -> Setup:
+    log = timeline.log
+    dialect, certain = _find_dialect(log)
+    prover = _prover_settings(log)
+    said = prover or {}
+    joined = dialect in ("whole-lock", "narrow-lock", "prestage")
+    whole = said["lock"] == "whole" if "lock" in said else dialect == "whole-lock"
+    return Setup(
+        dialect=dialect,
+        dialect_is_certain=certain,
+        lock_scope="whole" if whole else "narrow",
+        b_g2_joined=said["b_g2"] == "joined" if "b_g2" in said else joined,
+        has_clock=has_clock,
+        has_queue=len(timeline.marks["synth_end"]) > 0,
+        epoch=timeline.epoch,
+        gpus=devices.configured_gpus(log),
+        workers_per_gpu=devices.configured_workers_per_gpu(log),
+        synthesis_workers=log.last("pipeline_start", "synth_worker_count")
+        or log.last("dispatcher_start", "partition_workers"),
+        partitions_in_budget=log.last("pipeline_start", "max_partitions_in_budget"),
+        prover=prover,
+    )
+
+
+def _prover_settings(log: RunLog) -> dict[str, str] | None:
     text = log.last("prover_settings", "settings")
     return None if text is None else dict(word.partition("=")[::2] for word in text.split())
 
 
-def find_dialect(log: RunLog, sections_overlap_calls: bool) -> tuple[str | None, bool]:
+def _find_dialect(log: RunLog) -> tuple[str | None, bool]:
     """The dialect, and whether the lines at hand rule out every other."""
     if log.has(*_LOCK_TIMED_KINDS) or log.last("synthesis_complete", "is_pinned") is not None:
         return "lock-timed", True
@@ -63,7 +94,18 @@ def find_dialect(log: RunLog, sections_overlap_calls: bool) -> tuple[str | None,
             return "narrow-lock", True
         if log.has("gpu_workers"):
             return "whole-lock", True
-        return ("narrow-lock", True) if sections_overlap_calls else ("whole-lock", False)
+        return ("narrow-lock", True) if _calls_overlap(log) else ("whole-lock", False)
     if log.has("tail_msm"):  # with neither epilogue nor prestage lines: CUZK_NTT_H was filtered out
         return "ntt-detail", log.has("async_dealloc")
     return None, False
+
+
+def _calls_overlap(log: RunLog) -> bool:
+    """Under a whole-call lock, one call's C++ part ends before the next begins."""
+    ends_ms, took_ms = log.numbers("gpu_end", "offset_ms"), log.numbers("epilogue", "pre_destructor_ms")
+    if quantile(took_ms, 0.5) > _OVERLAP_FACTOR * quantile(ends_ms[2:] - ends_ms[:-2], 0.5) / 2:
+        return True
+    entries, exits = log.numbers("split_vectors", "seq"), log.numbers("epilogue", "seq")
+    unfinished = np.arange(len(entries)) - np.searchsorted(exits, entries)
+    # Early entries only: over a long log, lost epilogue lines would add up to an overlap.
+    return len(entries) > 1 and bool(np.median(unfinished[1:_EARLY_CALLS]) > 0)
