@@ -22,7 +22,8 @@ struct alignas(16) Field {
     static INLINE Field zero() { return {}; }
     static INLINE Field one() {
         Field value;
-        UNROLL for (int i = 0; i < N; i++) value.limb[i] = Prime::one(i * LIMB_BITS / 64) >> i * LIMB_BITS % 64;
+        UNROLL for (int i = 0; i < N; i++)
+            value.limb[i] = Prime::one(i * LIMB_BITS / 64) >> i * LIMB_BITS % 64;
         return value;
     }
     static INLINE Field modulus() {
@@ -75,8 +76,10 @@ struct alignas(16) Field {
         if constexpr (ROOMY) {
             return montgomery([&](RowSum<N>& sum, int i) {
                 Limb row[N];
-                UNROLL for (int j = 0; j < N; j++)
-                    row[j] = j <= i ? limb[j] : limb[j] << 1 | (j > i + 1 ? limb[j - 1] >> (LIMB_BITS - 1) : 0);
+                UNROLL for (int j = 0; j < N; j++) {
+                    const Limb from_below = j > i + 1 ? limb[j - 1] >> (LIMB_BITS - 1) : 0;
+                    row[j] = j <= i ? limb[j] : limb[j] << 1 | from_below;
+                }
                 sum.shift_and_add_row(row, limb[i], i);
             });
         }
@@ -157,7 +160,9 @@ struct Fp2 {
         return {Fp::dot(real, other.real, -imaginary, other.imaginary),
                 Fp::dot(real, other.imaginary, imaginary, other.real)};
     }
-    OUTLINE Fp2 squared() const { return {(real + imaginary) * (real - imaginary), (real + real) * imaginary}; }
+    OUTLINE Fp2 squared() const {
+        return {(real + imaginary) * (real - imaginary), (real + real) * imaginary};
+    }
     static INLINE Fp2 dot(const Fp2& a, const Fp2& b, const Fp2& c, const Fp2& d) { return a * b + c * d; }
 
     INLINE Fp norm() const { return Fp::dot(real, real, imaginary, imaginary); }

@@ -17,7 +17,8 @@ INLINE void add_listed(Point<F>* sums, const Affine<F>* points, const u32* indic
                        bool fresh) {
     FOR_ITEMS(lane, lanes) {
         Point<F> sum = fresh ? Point<F>{} : sums[lane];
-        ROLLED for (u32 place = lane; place < listed; place += lanes) sum.add(Affine<F>(points[indices[place]]));
+        ROLLED for (u32 place = lane; place < listed; place += lanes)
+            sum.add(Affine<F>(points[indices[place]]));
         sums[lane] = sum;
     }
 }

@@ -64,7 +64,9 @@ void run_blocks(void (*block)(Arguments...), u64 blocks, u64 threads, const u64*
     });
 }
 
-INLINE u32 fetch_add(u32* counter, u32 amount) { return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED); }
+INLINE u32 fetch_add(u32* counter, u32 amount) {
+    return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
 INLINE u32 top_bit(u32 word) { return 31 - __builtin_clz(word); }
 INLINE u32 count_bits(u32 word) { return __builtin_popcount(word); }
 

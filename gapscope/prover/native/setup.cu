@@ -35,7 +35,8 @@ KERNEL(setup_columns, 4, Fr* scalars, const Fr* lagrange, const Fr* weights, u64
     }
 }
 
-// points[i] = scalars[i] * G, for plain scalars. table[window << width | digit] is (digit << window * width) * G.
+// points[i] = scalars[i] * G, for plain scalars.
+// table[window << width | digit] is (digit << window * width) * G.
 template <class F>
 INLINE void multiply_generator(Affine<F>* points, const Fr* scalars, const Affine<F>* table, u32 width,
                                u64 count) {
@@ -62,7 +63,8 @@ INLINE void multiply_generator(Affine<F>* points, const Fr* scalars, const Affin
     }
 }
 
-KERNEL(setup_points_g1, 2, Affine<Fp>* points, const Fr* scalars, const Affine<Fp>* table, u64 width, u64 count) {
+KERNEL(setup_points_g1, 2, Affine<Fp>* points, const Fr* scalars, const Affine<Fp>* table, u64 width,
+       u64 count) {
     multiply_generator(points, scalars, table, width, count);
 }
 

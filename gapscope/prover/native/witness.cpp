@@ -27,7 +27,8 @@ struct Random {
 // A vector is far larger than the cache, so reading its lines in before writing them would be wasted.
 INLINE void store_uncached(Fr* target, const Fr& value) {
 #ifdef __x86_64__
-    for (int half = 0; half < 2; half++) _mm_stream_si128((__m128i*)target + half, ((const __m128i*)&value)[half]);
+    for (int half = 0; half < 2; half++)
+        _mm_stream_si128((__m128i*)target + half, ((const __m128i*)&value)[half]);
 #else
     *target = value;
 #endif
@@ -93,7 +94,8 @@ extern "C" void synthesise(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, u64 
         for (u32 place = 0; place < size; place++) {
             const auto [gate, partner] = constraints[place];
             if (gate == Gate::BIT) {
-                own[place] = in_a[place] = in_b[place] = in_c[place] = gadget + place == 0 || random.word() % 2;
+                own[place] = gadget + place == 0 || random.word() % 2;
+                in_a[place] = in_b[place] = in_c[place] = own[place];
             } else if (gate == Gate::XOR) {
                 own[place] = own[place - 1] ^ own[partner];
                 in_a[place] = 2 * own[place];
@@ -106,7 +108,8 @@ extern "C" void synthesise(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, u64 
             }
         }
         for (const auto& [vector, picks] : {std::pair(witness, own), {a, in_a}, {b, in_b}, {c, in_c}}) {
-            for (u32 place = 0; place < size; place++) store_uncached(vector + gadget + place, values[picks[place]]);
+            for (u32 place = 0; place < size; place++)
+                store_uncached(vector + gadget + place, values[picks[place]]);
         }
     }
     std::atomic_thread_fence(std::memory_order_seq_cst);  // the card's copy engine reads these next
