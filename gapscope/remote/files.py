@@ -1,21 +1,17 @@
 """Logs in files. A file is known by its content, not its name, so rotation of any kind cannot fool it."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
 from gapscope.errors import GapscopeError
 from gapscope.remote import lines, overlap
+from gapscope.remote.chunks import SUMMED_BYTES, Cut, Replaced, line_end, read_chunks, request_chunk
 from gapscope.remote.listing import Listing, RemoteFile, list_files
 from gapscope.remote.packed import unpack
 from gapscope.remote.shell import CommandFailed
 from gapscope.remote.source import Transfer
 
-_SUMMED_BYTES = 4096  # WINDOW in host.sh
-_REPLACED_STATUS = 75
-_FIRST_CHUNK_BYTES = 1 << 20
-_CHUNK_S = 3  # chunks double until one takes this long, which is about what an interruption loses
 _PROBE_BYTES = 1 << 20
 _MOST_LISTINGS = 4
 _MOST_VANISHED = 50
@@ -34,7 +30,7 @@ class Files:
         for _ in range(_MOST_LISTINGS):
             try:
                 return _Pass(self, transfer).run()
-            except _Replaced:
+            except Replaced:
                 transfer.copy.rewind()
         raise GapscopeError(f"{self.label} keeps being replaced while it is read. Fetch again to resume.")
 
@@ -49,10 +45,6 @@ class Bookmark:
     inode: int | None = None  # None once no file on the host fits
     packed_bytes: int | None = None  # the size of the archive that it was read to its end in
     unfinished: str = ""  # the bytes after `offset` that had no newline yet, as Latin-1
-
-
-class _Replaced(Exception):
-    """The file was rotated or truncated after it was listed."""
 
 
 class _Pass:
@@ -100,7 +92,7 @@ class _Pass:
 
     def _bookmark_of(self, file: RemoteFile) -> Bookmark | None:
         """The furthest one that fits. A short one is checked by its tail alone, which is all of it."""
-        alike = [m for m in self._bookmarks if m.head_sum == file.head_sum or 0 < m.offset < _SUMMED_BYTES]
+        alike = [m for m in self._bookmarks if m.head_sum == file.head_sum or 0 < m.offset < SUMMED_BYTES]
         if file.is_packed:
             for mark in alike:
                 if (mark.head_sum, mark.packed_bytes) == (file.head_sum, file.size_bytes):
@@ -139,59 +131,39 @@ class _Pass:
             return
         if (size_bytes := self._text_size(file)) is None:
             return
-        end, end_sum = (
-            self._line_end(file, size_bytes) if is_growing else (size_bytes, self._sum(file, size_bytes))
-        )
+        if is_growing:
+            end = line_end(self._shell, file, size_bytes)
+        else:
+            end = Cut(size_bytes, self._sum(file, size_bytes))
         if not mark:
-            start = min(self._start_of(file, size_bytes), end)
+            start = min(self._start_of(file, size_bytes), end.offset)
             mark = Bookmark(file.head_sum, start, self._sum(file, start))
-            self._skip_known_lines(file, mark, end, end_sum)
+            self._skip_known_lines(file, mark, end)
             self._bookmarks.append(mark)
         mark.inode, mark.head_sum = file.inode, file.head_sum
-        self._read_up_to(file, mark, end, end_sum)
+        self._read_up_to(file, mark, end)
         mark.packed_bytes = file.size_bytes if file.is_packed else mark.packed_bytes
         loose_bytes = size_bytes - mark.offset
         loose = self._shell.ask("part", file.path, mark.offset, loose_bytes) if loose_bytes > 0 else b""
         mark.unfinished = loose.decode("latin-1") if self._kept(loose.decode("latin-1")) else ""
         self._checkpoint()
 
-    def _read_up_to(self, file: RemoteFile, mark: Bookmark, end: int, end_sum: str) -> None:
-        chunk_bytes = _FIRST_CHUNK_BYTES
-        while mark.offset < end:
-            started = time.monotonic()
-            is_last = (
-                file.is_packed or mark.offset + chunk_bytes >= end
-            )  # an archive cannot be entered midway
-            stop, stop_sum = (end, end_sum) if is_last else self._line_end(file, mark.offset + chunk_bytes)
-            if stop <= mark.offset:
-                raise _Replaced
-            self._copy.add_packed(self._chunk(file, mark, stop, stop_sum))
-            self._done_bytes += file.size_bytes if file.is_packed else stop - mark.offset
-            mark.offset, mark.tail_sum, mark.unfinished = stop, stop_sum, ""
+    def _read_up_to(self, file: RemoteFile, mark: Bookmark, end: Cut) -> None:
+        def take(packed: Iterator[bytes], stop: Cut) -> None:
+            self._copy.add_packed(packed)
+            self._done_bytes += file.size_bytes if file.is_packed else stop.offset - mark.offset
+            (mark.offset, mark.tail_sum), mark.unfinished = stop, ""
             self._checkpoint()
             self._transfer.report_share(min(1, self._done_bytes / self._total_bytes))
-            if time.monotonic() - started < _CHUNK_S:
-                chunk_bytes *= 2
 
-    def _chunk(self, file: RemoteFile, mark: Bookmark, end: int, end_sum: str) -> Iterator[bytes]:
-        """Read, and only then have the host confirm that it is still the file that was listed."""
-        head_bytes = _SUMMED_BYTES if file.is_packed else min(file.size_bytes, _SUMMED_BYTES)
-        checks: list[str | int] = [mark.offset, mark.tail_sum] if mark.offset else [head_bytes, file.head_sum]
-        checks += [] if file.is_packed else [end, end_sum]
-        span = (file.path, mark.offset, end, self._transfer.pattern)
-        try:
-            yield from self._shell.stream("send_checked", *span, file.inode, *checks)
-        except CommandFailed as failure:
-            if failure.status == _REPLACED_STATUS:
-                raise _Replaced from failure
-            raise
+        read_chunks(self._shell, file, Cut(mark.offset, mark.tail_sum), end, self._transfer.pattern, take)
 
-    def _skip_known_lines(self, file: RemoteFile, mark: Bookmark, end: int, end_sum: str) -> None:
+    def _skip_known_lines(self, file: RemoteFile, mark: Bookmark, end: Cut) -> None:
         """A trimmed log, or an early copy of one, fits no bookmark and yet starts with saved lines."""
         has_twin = any(other.head_sum == file.head_sum for other in self._bookmarks)
-        if not (self._has_lost_a_file or has_twin) or end <= mark.offset:
+        if not (self._has_lost_a_file or has_twin) or end.offset <= mark.offset:
             return
-        span = (file.path, mark.offset, min(end, mark.offset + _PROBE_BYTES), self._transfer.pattern)
+        span = (file.path, mark.offset, min(end.offset, mark.offset + _PROBE_BYTES), self._transfer.pattern)
         opening = b"".join(unpack(self._shell.stream("opening", *span, overlap.PROOF_BYTES)))
         if len(opening) < overlap.PROOF_BYTES or not lines.matches(lines.DAEMON, opening):
             return
@@ -199,9 +171,11 @@ class _Pass:
             if (found := overlap.find(known, opening)) is None:
                 return
             known.seek(found)
-            for text in overlap.after_common_lines(unpack(self._chunk(file, mark, end, end_sum)), known):
+            start = Cut(mark.offset, mark.tail_sum)
+            packed = request_chunk(self._shell, file, start, end, self._transfer.pattern)
+            for text in overlap.after_common_lines(unpack(packed), known):
                 self._copy.add_text(text)
-        mark.offset, mark.tail_sum = end, end_sum
+        mark.offset, mark.tail_sum = end
 
     def _text_size(self, file: RemoteFile) -> int | None:
         if not file.is_packed:
@@ -220,10 +194,6 @@ class _Pass:
         if offset < 0:
             self._transfer.note(f"{file.path} has no timestamps for --since to go by, so all of it was taken")
         return max(0, offset)
-
-    def _line_end(self, file: RemoteFile, near: int) -> tuple[int, str]:
-        end, end_sum = self._shell.ask("line_end", file.path, near).decode().splitlines()
-        return int(end), end_sum
 
     def _sum(self, file: RemoteFile, end: int) -> str:
         if (file.path, end) not in self._sums:

@@ -12,6 +12,7 @@ import shlex
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.resources import files
 
 import paramiko
@@ -43,8 +44,22 @@ class Shell:
     def __init__(self, transport: paramiko.Transport, config: HostConfig) -> None:
         self._transport, self._config = transport, config
         self._unread = self._stderr = b""
-        self.received_bytes = 0
+        self._received_bytes = 0
+        self._twin: Shell | None = None
         self.now_s = 0  # by the host's clock
+
+    @property
+    def received_bytes(self) -> int:
+        return self._received_bytes + (self._twin.received_bytes if self._twin else 0)
+
+    def twin(self) -> "Shell | None":
+        """A second shell like this one, if the server allows another session."""
+        if not self._twin:
+            with suppress(GapscopeError):
+                twin = Shell(self._transport, self._config)
+                twin._start(*self._started_with)
+                self._twin = twin
+        return self._twin
 
     def start(self, sudo: bool, user: User) -> None:
         self._start("sh")
@@ -59,10 +74,13 @@ class Shell:
         return b"".join(self.stream(function, *arguments, patience_s=patience_s))
 
     def stream(self, function: str, *arguments: Word, patience_s: int = _PATIENCE_S) -> Iterator[bytes]:
-        """A function's output as it comes. It must be read to the end, which is where a failure is raised."""
+        """Start a function. Its output must be read to the end, which is where a failure is raised."""
         mark = secrets.token_hex(16)
         words = (str(word) if isinstance(word, int) else os.fsdecode(word) for word in arguments)
         self._send(os.fsencode(shlex.join(["reply", mark, function, *words])) + b"\n")
+        return self._reply(mark, patience_s)
+
+    def _reply(self, mark: str, patience_s: int) -> Iterator[bytes]:
         try:
             yield from self._read_up_to(mark.encode(), patience_s)
             trailer = b"".join(self._read_up_to(mark.encode(), patience_s))
@@ -74,6 +92,7 @@ class Shell:
             raise CommandFailed(int(status) if status.isdecimal() else 1, complaint)
 
     def _start(self, command: str, first_line: bytes = b"") -> None:
+        self._started_with = command, first_line
         self._unread = self._stderr = b""
         try:
             self._channel = self._transport.open_session(
@@ -167,7 +186,7 @@ class Shell:
                 self._stderr = (self._stderr + channel.recv_stderr(_WINDOW_BYTES))[-1000:]
             if channel.recv_ready():
                 text = channel.recv(_WINDOW_BYTES)
-                self.received_bytes += len(text)
+                self._received_bytes += len(text)
                 return text
             if has_ended:
                 break

@@ -10,8 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.remote import files
+from gapscope.remote import chunks
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "_FIRST_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(chunks, "_WORTH_A_SECOND_SHELL_BYTES", 0)
 
 
 def pull(client, *options, path="cuzk.log"):
@@ -170,21 +176,28 @@ def test_a_daemon_that_writes_on_past_a_truncation_leaves_no_nuls(rig, client):
 
 
 @pytest.mark.parametrize("rotate", [rename("cuzk.log.1"), copy_and_truncate], ids=["rename", "copytruncate"])
-@pytest.mark.parametrize("at_chunk", [0, 1])
-def test_rotation_in_the_middle_of_a_fetch(rig, client, monkeypatch, rotate, at_chunk):
-    monkeypatch.setattr(files, "_FIRST_CHUNK_BYTES", 10_000)
-    log = rig.write("cuzk.log", daemon_lines(0, 1000))
-    chunk, started = files._Pass._chunk, []
+@pytest.mark.parametrize("at_chunk", [0, 1, 2])
+def test_rotation_in_the_middle_of_a_fetch(rig, client, monkeypatch, small_chunks, rotate, at_chunk):
+    log = rig.write("cuzk.log", daemon_lines(0, 2000))
+    request_chunk, requests = chunks.request_chunk, []
 
     def rotate_first(*arguments):
-        if len(started) == at_chunk:
+        if len(requests) == at_chunk:
             rotate(log)
-            rig.append("cuzk.log", daemon_lines(1000, 2500))
-        started.append(True)
-        return chunk(*arguments)
+            rig.append("cuzk.log", daemon_lines(2000, 4500))
+        requests.append(arguments)
+        return request_chunk(*arguments)
 
-    monkeypatch.setattr(files._Pass, "_chunk", rotate_first)
-    assert pull(client) == daemon_lines(0, 2500)
+    monkeypatch.setattr(chunks, "request_chunk", rotate_first)
+    assert pull(client) == daemon_lines(0, 4500)
+
+
+@pytest.mark.parametrize("sessions", [1, 2])
+def test_a_large_file_takes_a_second_session_where_there_is_one(start, client, small_chunks, sessions):
+    rig = start(f"MaxSessions {sessions}")
+    rig.write("cuzk.log", daemon_lines(0, 5000))
+    assert pull(client) == daemon_lines(0, 5000)
+    assert rig.log.count("Starting session") == sessions
 
 
 def test_a_log_written_in_pieces_throughout(rig, client):
