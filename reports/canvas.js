@@ -75,7 +75,7 @@ class Sheet {
       });
     } else if (box.text) {
       this.fill(box.colour, false, left, top, right - left - (right - left > 4), box.height);
-      const fits = (text) => text.length * 6.8 + 8 < right - left;
+      const fits = (text) => text.length * 6.8 + 8 < right - Math.max(this.x(box.textStart), left);
       const text = [box.text, box.text.split(" ").at(-1)].find(fits);
       if (text) this.write(text, right - 5, top + box.height / 2 + 1, { colour: "ink", align: "right" });
     } else {
@@ -88,13 +88,14 @@ class Sheet {
     this.pen.strokeRect(left, top, Math.max(right - left, 2), height);
   }
 
-  drawAxis() {
+  // The ticks are labelled at each of these heights.
+  drawAxis(labelHeights) {
     const leastMs = (this.range.end < 120e3 ? 56 : 96) / this.pixelsPerMs;
     const stepMs = CLOCK_STEPS_MS.find((step) => step >= leastMs) ?? 21600e3 * 2 ** Math.ceil(Math.log2(leastMs / 21600e3));
     for (let tick = Math.ceil(this.range.start / stepMs); tick * stepMs < this.range.end; tick += 1) {
       const x = Math.round(this.x(tick * stepMs));
       this.fill("rule", false, x, AXIS_HEIGHT - 5, 1, this.height);
-      if (x < this.width - 30) this.write(clock(tick * stepMs, 3), x, 9, { align: "center" });
+      for (const y of x < this.width - 30 ? labelHeights : []) this.write(clock(tick * stepMs, 3), x, y, { align: "center" });
     }
   }
 }

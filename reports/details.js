@@ -72,14 +72,14 @@ function partsAndLines(parts, seqs, explain) {
     "div",
     { className: "split" },
     element("div", {}, bar, element("table", { className: "parts" }, ...parts.map(partRow))),
-    element("div", { className: "scroll", tabIndex: 0 }, element("table", { className: "lines nowrap" }, ...lines.map(lineRow))),
+    element("table", { className: "lines" }, ...lines.map(lineRow)),
   );
 }
 
 function callDetails(call) {
   const phases = Object.entries(call.ms).map(([phase, ms]) => ({ ...data.phases[phase], ms, estimated: isEstimated(call, phase) }));
-  const beside = call.spans
-    .filter(([phase]) => data.phases[phase].beside)
+  const before = call.spans
+    .filter(([phase]) => isSupply(phase))
     .map(([phase, start, end]) => ({ ...data.phases[phase], ms: end - start }));
   const facts = [
     data.timeline && `at ${clock(call.start)} on GPU ${call.gpu}`,
@@ -88,7 +88,7 @@ function callDetails(call) {
     call.gpu_ms !== null && `gpu_ms ${call.gpu_ms}`,
   ];
   const marks = call.marks.map(([word, meaning]) => element("p", {}, element("span", { className: `tag ${word}` }, word), ` ${meaning}`));
-  return [detailsHead(call.label, facts), ...marks, partsAndLines([...phases, ...beside], call.lines, false)];
+  return [detailsHead(call.label, facts), ...marks, partsAndLines([...before, ...phases], call.lines, false)];
 }
 
 function gapDetails(gap) {

@@ -50,7 +50,7 @@ function sliceBoxes(gpu, height) {
 function gpuLane(gpu, gaps, height) {
   const boxes = gpu.stretches.map(([start, end, call, phase, shares]) => {
     const holder = callsByNumber.get(call);
-    const title = phase ? [holder?.label, data.phases[phase].label].filter(Boolean).join(": ") : "The lock is free";
+    const title = phase ? [holder?.label, data.phases[phase].label].filter(Boolean).join(": ") : "No lock holder";
     const describe = () => describeShares(`${title}, ${duration(end - start)}`, shares);
     const gap = (!phase || phase === "barrier") && gaps.find((each) => each.start < end && start < each.end);
     return { start, end, top: 0, height, shares, describe, item: gap || holder };
@@ -63,7 +63,8 @@ function lockLane(calls, gaps) {
   const held = calls.filter((call) => call.lock).map((call) => {
     const [start, end] = call.lock;
     const describe = () => [element("b", {}, call.label), element("div", {}, `Holds the lock for ${duration(end - start)}.`)];
-    return { start, end, top: 0, height, colour: "rule", text: call.label, item: call, describe };
+    const textStart = call.spans.find(([phase]) => phase === "barrier")?.[2] ?? start; // clear of that gap
+    return { start, end, top: 0, height, colour: "rule", text: call.label, textStart, item: call, describe };
   });
   const free = gaps.map((gap) => {
     const { label, meaning } = data.causes[gap.cause];
@@ -78,7 +79,7 @@ function workerLane(worker, calls) {
   const places = { prep: [18, 3], b_g2: [22, 3] };
   const boxes = calls.flatMap((call) =>
     call.spans
-      .filter(([phase]) => phase !== "synthesis" && phase !== "queue")
+      .filter(([phase]) => !isSupply(phase))
       .map(([phase, start, end]) => {
         const [top, height] = places[phase] ?? [0, 16];
         const estimated = isEstimated(call, phase);

@@ -46,16 +46,20 @@ class Timeline {
     this.show((start + end - spanMs) / 2, spanMs);
   }
 
+  zoomTo(item) {
+    this.centre(item, 3 * Math.max(item.end - item.start, this.callMs));
+  }
+
   // Keep the zoom if the item is legible in it.
   bringIntoView(item) {
     const lengthMs = item.end - item.start;
     const legible = this.spanMs >= lengthMs && this.spanMs < Math.max(60 * lengthMs, 4 * this.callMs);
-    if (!legible) this.centre(item, Math.max(3 * lengthMs, 3 * this.callMs));
+    if (!legible) this.zoomTo(item);
     else if (item.start < this.view.start || item.end > this.view.end) this.centre(item, this.spanMs);
   }
 
   reveal() {
-    this.bringIntoView(selected);
+    this.zoomTo(selected);
     const lane = this.lanes.find((each) => each.name === `GPU ${selected.gpu}`);
     const below = Math.max((lane?.top ?? 0) - 160, 0);
     scrollTo(0, scrollY + byId("explorer").getBoundingClientRect().top - 50 + below);
@@ -90,7 +94,8 @@ class Timeline {
     const sheet = (this.sheet = new Sheet(this.canvas, last.top + last.height + 6, this.view));
     const coarse = this.spanMs / this.callMs > sheet.width * MOST_CALLS_A_PIXEL;
     const binned = this.binnedStretches().filter((stretch) => sheet.shows(stretch));
-    sheet.drawAxis();
+    const laterGpus = this.lanes.filter((lane) => lane.leads).filter((_, index) => index > 0 && index % 2 === 0);
+    sheet.drawAxis([9, ...laterGpus.map((lane) => lane.top - 7)]);
     for (const lane of this.lanes) {
       sheet.write(lane.name, 0, lane.top + 8, lane.leads ? { colour: "ink", weight: 600 } : {});
       lane.drawn = this.boxesInView(lane, coarse, binned);
@@ -157,7 +162,7 @@ class Timeline {
     byId("view").value = `${since} to ${until}${date ? `, from ${date.slice(0, 19).replace("T", " ")} UTC` : ""}`;
     byId("binned").hidden = !binned.length;
     const fits = (this.spanMs / this.callMs) * data.timeline.gpus.length < data.timeline.most_calls;
-    const flags = element("code", {}, `--since ${since} --until ${until}`);
+    const flags = element("code", {}, `${byId("binned").dataset.flags}--since ${since} --until ${until}`);
     byId("binned").replaceChildren(
       "The marks under the top strip show the stretches that are held in full. ",
       ...(fits ? ["For this view in full, diagnose again with ", flags, "."] : ["Zoom in on any other for the flags that report on it."]),

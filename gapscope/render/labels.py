@@ -86,7 +86,7 @@ def narrowing(selection: Selection) -> str:
 
 def gain(prediction: Prediction) -> str:
     if prediction.gains_nothing and prediction.high_gain_share >= 0:
-        return "no gain"
+        return "no gain by itself"
     if prediction.gain_share < 0:
         return f"about {percent(-prediction.gain_share)} more time"
     low, high = (round(100 * share) for share in (prediction.low_gain_share, prediction.high_gain_share))

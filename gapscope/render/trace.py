@@ -50,7 +50,8 @@ def _notice(diagnosis: LogDiagnosis) -> str | None:
         return None
     calls = diagnosis.main_run.analysis.calls
     next_ms = calls["start_at_ms"][MOST_CALLS] if len(calls) > MOST_CALLS else None
-    remedy = f"--since {clock(next_ms)} gives the next ones" if next_ms else "--run N gives another run's"
+    run = f"--run {diagnosis.main_run.analysis.run.number} " if len(diagnosis.runs) > 1 else ""
+    remedy = f"{run}--since {clock(next_ms)} gives the next" if next_ms else "select fewer for the rest"
     return f"The trace holds the first {MOST_CALLS:,} of {counted(total, 'call')}; {remedy}."
 
 

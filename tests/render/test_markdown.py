@@ -34,7 +34,7 @@ def test_causes_carry_their_basis():
 
 
 def test_it_says_which_run_selection_and_gpus():
-    assert "run 2, the longest of 3" in render_markdown(sample("restarts"))
+    assert "run 3, the longest of 3" in render_markdown(sample("restarts"))
     assert "--since 4s --until -6s --gpu 1" in render_markdown(sample("narrowed"))
     assert "| 5 | no calls |" in render_markdown(sample("eight-gpus"))
 

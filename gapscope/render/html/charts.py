@@ -183,4 +183,4 @@ def _clock_ticks(axes: Axes, epoch: datetime | None) -> None:
     dated = epoch is not None and step_ms >= 60_000
     axes.set_xticks(ticks, [clock(t) + (f"\n{utc(epoch, t, form) or ''}" if dated else "") for t in ticks])
     if not dated:
-        axes.set_xlabel("time since the daemon started")
+        axes.set_xlabel("time on the run's clock")

@@ -14,6 +14,7 @@ from gapscope.render.html.overview import Slices
 
 MOST_CALLS = 1200  # about 3 kB each, with their log lines
 _WORST_OF_A_KIND = 5
+_SLICES_A_SPELL = 20  # one slice stands for its neighbours, so that one bad spell does not crowd out the rest
 LEFT_AT_MS = pl.coalesce("end_at_ms", "unlock_at_ms", "start_at_ms")
 
 
@@ -21,7 +22,7 @@ LEFT_AT_MS = pl.coalesce("end_at_ms", "unlock_at_ms", "start_at_ms")
 class Excerpt:
     calls: pl.DataFrame  # rows of the run's calls, in order
     windows: Intervals | None  # on the run's clock, the stretches that those calls fill; None if it is whole
-    worst_call: int | None  # in the slice that lost most; None if it is whole
+    worst_call: int | None  # in the slice that lost most with work to do; None if it is whole
 
 
 def choose_excerpt(run: RunDiagnosis, slices: Slices | None) -> Excerpt:
@@ -59,8 +60,9 @@ def _widest_around(anchors: Indices, count: int) -> Intervals:
 def _rows_in_worst_slices(slices: Slices | None, start_ms: Floats) -> Indices:
     if slices is None:
         return np.empty(0, dtype=np.int64)
-    lost_ms = np.sum([slices.lost_ms(gpu) for gpu in slices.causes_ms], axis=0)
-    middles_ms = slices.edges_ms[np.argsort(-lost_ms, kind="stable")[:_WORST_OF_A_KIND]] + slices.width_ms / 2
+    order = np.argsort(-slices.lost_ms, kind="stable")
+    _, worst_of_spell = np.unique(order // _SLICES_A_SPELL, return_index=True)
+    middles_ms = slices.edges_ms[order[np.sort(worst_of_spell)[:_WORST_OF_A_KIND]]] + slices.width_ms / 2
     return np.minimum(np.searchsorted(start_ms, middles_ms), len(start_ms) - 1)
 
 

@@ -25,6 +25,7 @@ from gapscope.stitch.schema import LINE_KINDS
 _LEAVING = ("tail_msm", "lock_released", "b_g2_msm", "epilogue", "end", "failure")
 _ARRIVING = ("synth_start", "pickup", "hot_path", "start", "lock_taken")
 _AT_BARRIER = ("ntt_msm_h", "prep_msm", "barrier_wait", "batch_add")
+_PHASE_COLUMNS = {phase: f"{phase}_ms" for phase in PHASES} | {"prep": "prep_msm_ms", "b_g2": "b_g2_msm_ms"}
 _MOST_PIECES = 16 * MOST_CALLS  # of one lane; a log can hold any number with no call among them
 
 
@@ -69,7 +70,7 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
             "end": end_ms,
             "lock": None if lock_ms is None or unlock_ms is None else [lock_ms, unlock_ms],
             "estimated": row["h_msm_is_estimated"],
-            "ms": {phase: row[f"{phase}_ms"] for phase in PHASES if row[f"{phase}_ms"]},
+            "ms": {phase: row[column] for phase, column in _PHASE_COLUMNS.items() if row[column]},
             "spans": spans[row["call"]],
             "lines": lines,
         }

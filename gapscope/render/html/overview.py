@@ -50,9 +50,11 @@ class Slices:
     def width_ms(self) -> float:
         return float(self.edges_ms[1] - self.edges_ms[0])
 
-    def lost_ms(self, gpu: int) -> Floats:
-        lost = [ms for cause, ms in self.causes_ms[gpu].items() if cause not in ("compute", "unattributed")]
-        return np.asarray(np.sum(lost, axis=0))
+    @property
+    def lost_ms(self) -> Floats:
+        """On all the GPUs, while there was work to do."""
+        lost = [cause for cause in CAUSES if cause not in ("compute", "no_work", "unattributed")]
+        return np.asarray(np.sum([ms[cause] for ms in self.causes_ms.values() for cause in lost], axis=0))
 
     def merged(self, most: int) -> "Slices":
         count = len(self.edges_ms) - 1

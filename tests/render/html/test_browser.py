@@ -208,7 +208,7 @@ def test_job_ids_stay_text_everywhere(visit, report):
     labels = page.locator("#partition-table .pick").all_inner_texts()
     assert {f"{job_id} p0" for job_id in HOSTILE_IDS[:4]} <= set(labels)
     assert f"{HOSTILE_IDS[2]} p1" in page.locator("#waterfall text").all_text_contents()
-    page.locator("#partition-table .pick").first.click()
+    page.locator("#partition-table .pick", has_text=HOSTILE_IDS[0]).first.click()
     expect(page.locator("#details .lines")).to_contain_text(HOSTILE_IDS[0])
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
     assert page.evaluate("window.hacked") is None
@@ -218,9 +218,8 @@ def test_advice_opens_the_report_and_is_ranked(visit):
     page = visit(render_report(advised()))
     expect(page.locator("header .callout")).to_contain_text("Fix alpha first.")
     expect(page.locator(".finding").first).to_contain_text("alpha, for about 20% less time")
-    expect(page.locator(".ranking tbody tr")).to_contain_text(
-        ["~20%", "nothing", "This goes beyond the log."]
-    )
+    expect(page.locator(".ranking tbody tr")).to_contain_text(["~20%", "This goes beyond the log."])
+    expect(page.locator("#no-gain")).to_contain_text("beta")
     assert "The card is unknown." in page.text_content("#whatif")
 
 

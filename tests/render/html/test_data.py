@@ -66,6 +66,7 @@ def test_a_long_run_keeps_its_worst_moments_in_full():
     slowest = run.analysis.calls["gpu_total_ms"].arg_max()
     cited = {case.call for finding in run.findings.found for case in finding.instances} - {None}
     assert {0, pause["call_before"], pause["call_after"], slowest, *cited} <= held
+    assert run.analysis.calls["pinned"][excerpt.worst_call] is False
     for start_ms, end_ms in zip(excerpt.windows.start, excerpt.windows.end, strict=True):
         inside = run.analysis.calls.filter(pl.col("end_at_ms") > start_ms, pl.col("start_at_ms") < end_ms)
         assert set(inside["call"]) <= held

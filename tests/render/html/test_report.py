@@ -32,7 +32,7 @@ def test_it_holds_the_whole_diagnosis(report, name):
         wanted += [finding.title, *(remedy.text for remedy in finding.remedies)]
         wanted += [f"line {case.line}" for case in finding.instances if case.line]
         wanted += finding.evidence if name != "hostile" else []
-    assert [sentence for sentence in wanted if sentence not in text] == []
+    assert [sentence for sentence in wanted if sentence.replace("`", "") not in text.replace("`", "")] == []
     assert not re.search(r"\b(None(?! falls)|nan|inf)\b", text)
 
 
