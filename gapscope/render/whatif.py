@@ -51,7 +51,7 @@ def _answer(answer: Answer) -> Iterator[RenderableType]:
     lines.append(("Next bottleneck", f"{_bottleneck(prediction)}."))
     yield from labelled(lines)
     yield Padding(_causes(baseline, prediction), (1, 0, 1, 2), expand=False)
-    yield from labelled([(prediction.takes.capitalize(), " ".join([prediction.how, *prediction.notes]))])
+    yield from labelled([(f"How ({prediction.takes})", " ".join([prediction.how, *prediction.notes]))])
     yield from labelled(("Extrapolates", text) for text in prediction.extrapolations)
 
 

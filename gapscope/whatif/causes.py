@@ -31,7 +31,8 @@ def replayed_causes(run: Run, layout: Layout, replays: list[Replayed]) -> dict[s
     """Each cause's share of the replayed time."""
     totals = dict.fromkeys(CAUSES, 0.0)
     gpus = range(min(layout.gpus, _MOST_GPUS))
-    windows, weights, shifted = [], [], []
+    windows: list[tuple[float, float]] = []
+    weights, shifted = [], []
     for stretch, at, pageable in replays:
         # The stretches are laid end to end, so that the idle rules run once for all of them.
         shift_ms = (windows[-1][1] + 1 if windows else 0) - np.nanmin(
@@ -72,13 +73,13 @@ def _locked_ms(
     start_ms, end_ms = stretch.window(at)
 
     def inside_ms(start: Floats, end: Floats) -> Floats:
-        return np.maximum(np.minimum(end, end_ms) - np.maximum(start, start_ms), 0) * counted
+        return np.where(counted, np.maximum(np.minimum(end, end_ms) - np.maximum(start, start_ms), 0), 0)
 
     totals = dict.fromkeys(DEVICE_CAUSES, 0.0)
     for group in stretch.groups:
         edges = {phase: (at[a][group.rows], at[b][group.rows]) for phase, (a, b) in _PHASE_EDGES.items()}
         durations_ms = {phase: end - start for phase, (start, end) in edges.items()}
-        inputs = group.inputs | {"pinned": 1.0 - pageable[group.rows]}
+        inputs = group.inputs | {"pinned": np.where(pageable[group.rows], 0.0, 1.0)}
         splits = model.split_phases(inputs, durations_ms, group.kernels(), central_parameters(group.hardware))
         for phase, (a, b) in _PHASE_EDGES.items():
             share = inside_ms(at[a], at[b])[group.rows] / np.maximum(durations_ms[phase], 1e-9)

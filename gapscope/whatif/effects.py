@@ -5,7 +5,7 @@ import numpy as np
 from gapscope.analysis import model
 from gapscope.analysis.hardware import Parameters
 from gapscope.analysis.phases import SPLIT_PHASES, Group
-from gapscope.arrays import Columns, Floats, floats, known, or_zero, quantile
+from gapscope.arrays import Columns, Floats, Mask, floats, known, or_zero, quantile
 from gapscope.stitch.circuits import G1_BYTES, VECTOR_BYTES_PER_CONSTRAINT
 from gapscope.whatif.change import PHASE_STEPS, Change
 from gapscope.whatif.stretch import Stretch
@@ -19,7 +19,10 @@ def change_work(work_ms: Columns, stretch: Stretch, change: Change, parameters: 
     for group, assumed in zip(stretch.groups, parameters, strict=True):
         if change.pinned or change.resident_srs or change.h2d_gbps:
             own_ms = {phase: work_ms[phase][group.rows] for phase in SPLIT_PHASES}
-            _change_uploads(own_ms, group, change, assumed)
+            if change.pinned:
+                _pin(own_ms, group, stretch.pinnable[group.rows], assumed)
+            pageable = stretch.pageable & ~(stretch.pinnable & change.pinned)
+            _change_link(own_ms, group, pageable[group.rows], change, assumed)
             for phase, values_ms in own_ms.items():
                 work_ms[phase][group.rows] = values_ms
     if change.pinned:  # a pool is pinned once, where the prestage dialect pins on the way to the lock
@@ -32,13 +35,9 @@ def change_work(work_ms: Columns, stretch: Stretch, change: Change, parameters: 
     return work_ms
 
 
-def _change_uploads(work_ms: Columns, group: Group, change: Change, assumed: Parameters) -> None:
+def _change_link(work_ms: Columns, group: Group, pageable: Mask, change: Change, assumed: Parameters) -> None:
     kernels, circuits = group.kernels(assumed), group.inputs["circuits"]
-    pageable = group.inputs["pinned"] == 0
-    if change.pinned:
-        _pin(work_ms, group, assumed)
-        pageable = np.zeros_like(pageable)
-    splits = model.split_phases(group.inputs | {"pinned": 1.0 - pageable}, work_ms, kernels, assumed)
+    splits = model.split_phases(group.inputs | {"pinned": np.where(pageable, 0.0, 1.0)}, work_ms, kernels, assumed)
     if change.h2d_gbps:
         slower = group.floors.link_gbps / change.h2d_gbps
         vectors_ms = _vectors_ms(group)
@@ -52,17 +51,17 @@ def _change_uploads(work_ms: Columns, group: Group, change: Change, assumed: Par
             work_ms[phase] = work_ms[phase] - splits[phase].h2d_points
 
 
-def _pin(work_ms: Columns, group: Group, assumed: Parameters) -> None:
+def _pin(work_ms: Columns, group: Group, pinning: Mask, assumed: Parameters) -> None:
     kernels, circuits = group.kernels(assumed), group.inputs["circuits"]
-    pageable = group.inputs["pinned"] == 0
-    if np.count_nonzero(~pageable) >= _ENOUGH_PINNED_CALLS:
-        pinned_ms = quantile((work_ms["upload_ntt"] / circuits)[~pageable], 0.5)
+    pinned = group.inputs["pinned"] == 1
+    if np.count_nonzero(pinned) >= _ENOUGH_PINNED_CALLS:
+        pinned_ms = quantile((work_ms["upload_ntt"] / circuits)[pinned], 0.5)
     else:
         pinned_ms = _pinned_phase_ms(_vectors_ms(group), kernels, assumed)
-    work_ms["upload_ntt"][pageable] = np.minimum(pinned_ms * circuits, work_ms["upload_ntt"])[pageable]
-    # Without CUZK_NTT_H, what the upload leaves of ntt_msm_h_ms is itself an estimate.
-    hidden = pageable & np.isnan(group.inputs["msm_invoke_ms"])
-    work_ms["h_msm"][hidden] *= kernels.h_msm / max(group.kernels().h_msm, 1e-9) if kernels.h_msm else 1
+    work_ms["upload_ntt"][pinning] = np.fmin(pinned_ms * circuits, work_ms["upload_ntt"])[pinning]
+    if group.kernels().h_msm > 0:  # without CUZK_NTT_H, what the upload leaves is itself an estimate
+        hidden = pinning & np.isnan(group.inputs["msm_invoke_ms"])
+        work_ms["h_msm"][hidden] *= kernels.h_msm / group.kernels().h_msm
 
 
 def _vectors_ms(group: Group) -> float:

@@ -64,23 +64,19 @@ def link_gbps(replay: Replay) -> float:
 
 
 def _pinned(replay: Replay, change: Change) -> Lever:
-    setup, calls = replay.analysis.run.setup, _calls(replay, "partition", "cold", "prestage_setup_seq")
+    setup, calls = replay.analysis.run.setup, _calls(replay, "partition", "prestage_setup_seq")
     _need_a_gpu(replay)
-    pageable = calls.filter(np.concatenate([each.pageable for each in replay.stretches]))
-    if pageable.is_empty() and calls["prestage_setup_seq"].is_null().all():
+    if not any(each.pinnable.any() for each in replay.stretches) and not calls["prestage_setup_seq"].count():
+        if any(each.pageable.any() for each in replay.stretches):
+            raise AlreadySoError("only a cold daemon's first calls or whole-job proofs were pageable")
         raise AlreadySoError("every call already uploads a/b/c from pinned memory")
     takes: Effort
     if setup.prover:
         takes, how = "setting", "Run `gapscope prove` with --upload pinned."
-    elif len(pageable) and pageable["partition"].is_null().all():
+    elif not calls["partition"].count():
         takes, how = "code change", "cuzk pins only partitions. Batches and PoSt bypass its pinned pool."
     elif setup.dialect != "lock-timed":
         takes, how = "upgrade", f"Move to {_RELEASE}, which pins a pool of buffers once."
-    elif pageable["cold"].all() and len(pageable) < len(calls):
-        takes, how = (
-            "code change",
-            "Only a cold daemon's first syntheses were pageable. cuzk never pins those.",
-        )
     else:
         takes = "setting"
         how = "This build has the pinned pool. Leave it RAM, and pace it with pipeline.max_gpu_queue_depth."
@@ -108,7 +104,7 @@ def _gpu_workers(replay: Replay, change: Change) -> Lever:
         raise AlreadySoError(f"each GPU already has {counted(was, 'worker')}")
     label = f"Run {counted(count, 'worker')} a GPU"
     if replay.analysis.run.setup.dialect == "whole-lock" and not replay.analysis.run.setup.prover:
-        return Lever(change, label, "upgrade", f"This build has one worker a GPU; {_RELEASE} has two.")
+        return Lever(change, label, "upgrade", "This build has one worker a GPU, and later ones have two.")
     answers = ("barrier-wait", "b-g2-critical-path", "handoff", "tracker-lock") if count > was else ()
     return Lever(
         change, label, "setting", _setting(replay, change, "gpus.gpu_workers_per_device", count), answers
@@ -159,7 +155,7 @@ def _gpus(replay: Replay, change: Change) -> Lever:
         )
     installed, label = max(len(setup.gpus), was), f"Use {counted(count, 'GPU')}"
     if count < was:
-        return Lever(change, label, "setting", "List fewer in gpus.devices.", price_factor=count / installed)
+        return Lever(change, label, "setting", "Give the daemon fewer GPUs.", price_factor=count / installed)
     beyond = (
         "The added GPUs are taken to be like the others, each on a link of its own, fed by the same CPUs.",
     )
@@ -185,7 +181,7 @@ def _resident_srs(replay: Replay, change: Change) -> Lever:
         change,
         "Keep the SRS on the GPU",
         "setting" if prover else "code change",
-        "Run `gapscope prove` with --srs resident." if prover else "No cuzk release does this.",
+        "Run `gapscope prove` with --srs resident." if prover else "No cuzk release keeps the SRS resident.",
         answers=("srs-streaming",),
         extrapolations=(
             "No line times the kernels that would be left of batch_add, so they are an estimate.",

@@ -115,6 +115,8 @@ class Predictor:
                 "At times the daemon waited for a job. Those jobs keep their arrival times, so a faster "
                 "pipeline finishes each one sooner but cannot make many more proofs."
             )
+        if replay.analysis.run.log.has("pacer_enabled", "pacer_status"):
+            yield "The pacer is taken to dispatch sooner whenever the queue runs shorter than it did."
         if replay.analysis.selection.gpus:
             yield "The GPUs share one queue and one host, so the replay covers all of them."
 

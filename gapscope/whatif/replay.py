@@ -134,7 +134,7 @@ class Replay:
             logged_gpus = np.searchsorted(self.gpus, floats(stretch.calls, "gpu")).tolist()
             script = Script(
                 work_ms,
-                pageable=stretch.pageable & (not change.pinned),
+                pageable=stretch.pageable & ~(stretch.pinnable & change.pinned),
                 turns=np.argsort(np.argsort(first_known(stretch.at["lock"], stretch.at["start"]))).tolist(),
                 retakes=_retakes(stretch, layout, outlook),
                 gpus=logged_gpus if self._keeps_gpus and layout.gpus == len(self.gpus) else None,

@@ -21,6 +21,7 @@ from gapscope.arrays import (
     quantile,
     take,
 )
+from gapscope.stitch import Run
 from gapscope.whatif.contention import Contention, Load, Span
 
 _ROUNDING_MS = 2.0
@@ -37,6 +38,7 @@ class Stretch:
     spans: dict[str, Span]  # when each step ran; NaN where lines are missing
     groups: list[Group]  # the analysis's, narrowed to these calls and numbered within them
     pageable: Mask
+    pinnable: Mask  # of those, the ones that a pinned pool would take
     retook: Mask  # its worker released the lock and was the next to take it
     load: Load
 
@@ -62,7 +64,7 @@ class Stretch:
             work_ms[step] = np.where(sensitive, unloaded_ms, work_ms[step])
         for values_ms in work_ms.values():
             if np.isnan(values_ms).any():
-                for rows in [*(group.rows for group in self.groups), slice(None)]:
+                for rows in [*(group.rows for group in self.groups), np.arange(len(values_ms))]:
                     values_ms[rows] = first_known(values_ms[rows], quantile(values_ms[rows], 0.5))
         return {step: np.nan_to_num(values_ms) for step, values_ms in work_ms.items()}
 
@@ -114,12 +116,21 @@ def read_stretch(analysis: Analysis, rows: Indices, lead_in: int, weight: float)
     pageable = np.zeros(len(rows), dtype=bool)
     for group in groups:
         pageable[group.rows] = group.inputs["pinned"] == 0
+    pinnable = pageable & ~_beyond_the_pool(run, calls, pageable)
     load = Load(spans["synthesis"], spans["b_g2"])
-    return Stretch(calls, lead_in, weight, at, spans, groups, pageable, _retakes(calls, at), load)
+    return Stretch(calls, lead_in, weight, at, spans, groups, pageable, pinnable, _retakes(calls, at), load)
 
 
 def preps_before_lock(analysis: Analysis) -> bool:
     return (analysis.run.setup.prover or {}).get("upload") == "overlapped"
+
+
+def _beyond_the_pool(run: Run, calls: pl.DataFrame, pageable: Mask) -> Mask:
+    """cuzk pins no whole-job proof, and no synthesis that begins before it knows the circuit's size."""
+    cold, whole_job = calls["cold"].fill_null(False).to_numpy(), calls["partition"].is_null().to_numpy()
+    # A scheduler that stands in for cuzk's may pin from the start, so the log must show that this one cannot.
+    cold_stay_pageable = run.log.has("no_capacity_hint") or (pageable[cold].all() and not pageable.all())
+    return np.asarray((cold & cold_stay_pageable) | (whole_job & ~whole_job.all()))
 
 
 def _unwaited_ms(start: Columns, end: Columns, waited: Mask) -> Floats:
