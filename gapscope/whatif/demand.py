@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, Indices, first_known, known, quantile, take
+from gapscope.arrays import Columns, Floats, Indices, first_known, floats, known, quantile, take
+from gapscope.whatif.stretch import Stretch
 
 _ROUNDING_MS = 5.0
 _AT_ONCE_SHARE = 0.005  # of a synthesis
@@ -39,7 +40,7 @@ class Gate(NamedTuple):
 @dataclass(frozen=True)
 class Demand:
     start_ms: float
-    workers_start_ms: float
+    workers_start_ms: list[float]  # in mid-flight, each was busy with a call that is not replayed
     gates: list[Gate]  # in the order of starting
     ready_made: list[tuple[int, float]]  # partitions whose synthesis is not in the log, and when they came
     turnaround_ms: Floats  # for each partition, how long its slot rested before it
@@ -53,8 +54,9 @@ def most_at_once(start_ms: Floats, end_ms: Floats) -> int:
     return int((np.arange(1, len(starts_ms) + 1) - ended).max(initial=1))
 
 
-def read_demand(at: Columns, jobs: Floats, lead_in: int, slots: int, budget: int | None) -> Demand:
-    """`at` holds the logged moments, with each partition's job's `accepted`."""
+def read_demand(stretch: Stretch, slots: int, budget: int | None) -> Demand:
+    at, lead_in = stretch.at, stretch.lead_in
+    jobs, workers = floats(stretch.calls, "attempt"), floats(stretch.calls, "worker")
     made = known(at["synth_start"])
     order = np.flatnonzero(made)[np.argsort(at["synth_start"][made], kind="stable")]
     start_ms, rank = at["synth_start"][order], np.arange(len(order))
@@ -88,9 +90,10 @@ def read_demand(at: Columns, jobs: Floats, lead_in: int, slots: int, budget: int
     turnaround_ms = np.zeros(len(made))
     turnaround_ms[order] = np.where(tidying & ~on_clock, np.maximum(start_ms - slot_ms, 0), 0)
     first_ms = float(np.nanmin(first_known(at["synth_start"], at["queued"])))
+    first_pickups_ms = at["pickup"][np.unique(workers, return_index=True)[1]]
     return Demand(
         start_ms=first_ms,
-        workers_start_ms=float(at["pickup"].min()) if lead_in or not made[0] else first_ms,
+        workers_start_ms=np.sort(first_pickups_ms).tolist() if lead_in else [first_ms],
         gates=gates,
         ready_made=[(n, float(at["queued"][n])) for n in np.flatnonzero(~made).tolist()],
         turnaround_ms=turnaround_ms,

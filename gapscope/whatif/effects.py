@@ -37,7 +37,9 @@ def change_work(work_ms: Columns, stretch: Stretch, change: Change, parameters: 
 
 def _change_link(work_ms: Columns, group: Group, pageable: Mask, change: Change, assumed: Parameters) -> None:
     kernels, circuits = group.kernels(assumed), group.inputs["circuits"]
-    splits = model.split_phases(group.inputs | {"pinned": np.where(pageable, 0.0, 1.0)}, work_ms, kernels, assumed)
+    splits = model.split_phases(
+        group.inputs | {"pinned": np.where(pageable, 0.0, 1.0)}, work_ms, kernels, assumed
+    )
     if change.h2d_gbps:
         slower = group.floors.link_gbps / change.h2d_gbps
         vectors_ms = _vectors_ms(group)

@@ -148,6 +148,7 @@ def _gpus(replay: Replay, change: Change) -> Lever:
     setup, was, count = replay.analysis.run.setup, replay.layout.gpus, change.gpus or 0
     if count == was:
         raise AlreadySoError(f"{counted(was, 'GPU')} already took calls")
+    _need_a_gpu(replay)
     if not setup.is_at_least("ntt-detail"):
         raise GapscopeError(
             f"the {setup.dialect} dialect runs every partition on device 0, however many GPUs there are. "
@@ -234,7 +235,7 @@ def _switch_or_upgrade(replay: Replay, switch: str, release_does: str) -> tuple[
 
 def _need_a_gpu(replay: Replay) -> None:
     if (replay.analysis.run.setup.prover or {}).get("device") == "cpu":
-        raise GapscopeError("the CPU stood in for the GPU in this run, so nothing crossed PCIe")
+        raise GapscopeError("the CPU stood in for the GPU in this run, so no card or link was timed")
 
 
 def _size_doubt(replay: Replay) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ synthesis -> queue -> worker: wait [ set-up, upload and NTT, H MSM, barrier, bat
 from collections import deque
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from gapscope.whatif.contention import Contention
 from gapscope.whatif.demand import Demand
 from gapscope.whatif.engine import Engine, Process
 
-_RETAKE_WITHIN_MS = 5.0  # a worker that is back this soon can beat a sleeping waiter to the mutex
 MOMENTS = (
     *("synth_start", "queued", "pickup", "start", "lock_request", "lock", "upload_start", "h_msm_start"),
     *("barrier_start", "batch_add_start", "tail_start", "phases_end", "unlock", "b_g2_end", "free", "end"),
@@ -42,6 +42,7 @@ class Script:
     pageable: Mask
     turns: list[int]  # of several waiters, the lowest gets the lock
     retakes: Mask  # takes the lock past a waiter, if its worker has only just released it
+    retake_within_ms: float  # how soon that worker must be back
     gpus: list[int] | None  # None lets any GPU take any partition
     demand: Demand
 
@@ -78,8 +79,9 @@ class _Pipeline:
         self._cpu_steps_done = [0] * count  # 1 after prep, 2 after b_g2
         self._cpu_waiter: dict[int, int] = {}  # partition: the count of steps that its call sleeps for
 
-        for gpu in list(range(layout.gpus)) * layout.gpu_workers:
-            self.engine.resume(self._rejoin(None, gpu, demand.workers_start_ms - demand.start_ms))
+        starts_ms = chain(demand.workers_start_ms, repeat(demand.workers_start_ms[0]))
+        for gpu, start_ms in zip(list(range(layout.gpus)) * layout.gpu_workers, starts_ms, strict=False):
+            self.engine.resume(self._rejoin(None, gpu, start_ms - demand.start_ms))
         for partition, at_ms in demand.ready_made:
             self.engine.resume(self._arrive(partition, at_ms))
         self._dispatch()
@@ -133,18 +135,19 @@ class _Pipeline:
         for gpu in self._idle:
             if self._queues[gpu]:
                 self._idle.remove(gpu)
-                self._pick_up(gpu, has_lock=False)
+                self._pick_up(gpu)
                 break
         self._dispatch()
 
-    def _pick_up(self, gpu: int, has_lock: bool) -> None:
+    def _pick_up(self, gpu: int, has_lock: bool = False, after_ms: float = 0) -> None:
         partition = heappop(self._queues[gpu])
         self._queued -= 1
-        self._calls[partition] = self._call(partition, gpu, has_lock)
+        self._calls[partition] = self._call(partition, gpu, has_lock, after_ms)
         self.engine.resume(self._calls[partition])
 
-    def _call(self, n: int, gpu: int, has_lock: bool) -> Process:
+    def _call(self, n: int, gpu: int, has_lock: bool, after_ms: float) -> Process:
         engine, layout, at, work_ms = self.engine, self._layout, self.at, self._work_ms
+        yield None, after_ms
         at["gpu"][n], at["pickup"][n] = gpu, engine.now_ms
         at["start"][n] = engine.now_ms + work_ms["tracker"][n]
         yield None, work_ms["tracker"][n] + work_ms["enter"][n]
@@ -200,7 +203,7 @@ class _Pipeline:
             self._locked[gpu] = False
         elif queue and self._script.retakes[queue[0]] and self._is_back_in_time(partition, queue[0]):
             self.at["free"][partition] = self.engine.now_ms
-            self._pick_up(gpu, has_lock=True)
+            self._pick_up(gpu, has_lock=True, after_ms=self._work_ms["rejoin"][partition])
             return True
         else:
             self.engine.resume(heappop(waiters)[1])
@@ -210,7 +213,7 @@ class _Pipeline:
         if self._layout.prep_before_lock or (self._layout.b_g2_joined and self._cpu_steps_done[done] < 2):
             return False
         approach_ms = sum(self._work_ms[step][following] for step in ("tracker", "enter", "pre_lock"))
-        return bool(self._work_ms["rejoin"][done] + approach_ms <= _RETAKE_WITHIN_MS)
+        return bool(self._work_ms["rejoin"][done] + approach_ms <= self._script.retake_within_ms)
 
     def _pass_milestone(self) -> None:
         self._milestones_ms.append(self.engine.now_ms)

@@ -21,7 +21,6 @@ from gapscope.whatif.replay import Replay
 _SUPPLY_MARGIN = 1.25  # syntheses vary, so just keeping up on average still starves
 _PCIE_5_GBPS = 50  # what pinned copies reach on x16
 _LEAST_LINK_GAIN = 1.5
-_WORTH_FIXING_SHARE = 0.03
 
 
 def rank_changes(predictor: Predictor) -> Advice:
@@ -62,11 +61,7 @@ def _candidates(replay: Replay) -> Iterator[tuple[str, list[Change]]]:
     yield "Split off the finalizer", [Change(split_finalize=True)]
     if not layout.whole_lock:
         yield "More workers a GPU", [one_more_worker]
-    enough = _enough_synthesis_workers(replay, Change())
-    more = min(max(enough, layout.synthesis_workers + 1), MAX_WORKERS)
-    yield "More synthesis workers", [Change(synthesis_workers=more)]
-    if enough <= layout.synthesis_workers / 2:
-        yield "Fewer synthesis workers", [Change(synthesis_workers=enough)]
+    yield "More synthesis workers", [Change(synthesis_workers=_synthesis_workers_to_try(replay))]
     yield "Keep the SRS on the GPU", [Change(resident_srs=True)]
     yield "A faster PCIe link", [Change(h2d_gbps=_better_link_gbps(replay))]
     installed = len(replay.analysis.run.setup.gpus)
@@ -82,6 +77,14 @@ def _check_it_can_be_ranked(replay: Replay, lever: Lever) -> None:
         raise GapscopeError(
             f"the link already carries about {link_gbps(replay):.0f} GB/s, near PCIe 5 x16's best"
         )
+
+
+def _synthesis_workers_to_try(replay: Replay) -> int:
+    """Fewer where that pays, as when they slow a pageable upload. Otherwise more, as most people try."""
+    enough, was = _enough_synthesis_workers(replay, Change()), replay.layout.synthesis_workers
+    if enough < was and replay.ratio(Change(synthesis_workers=enough)) <= 1 - LEAST_GAIN_SHARE:
+        return enough
+    return min(max(enough, was + 1), MAX_WORKERS)
 
 
 def _enough_synthesis_workers(replay: Replay, change: Change) -> int:
@@ -134,7 +137,7 @@ def _best_together(predictor: Predictor, offered: list[list[Lever]]) -> Predicti
 def _first_fix(singles: list[Prediction], best: Prediction | None) -> str | None:
     """The largest gain that needs no new code; failing that, the largest of all."""
     options = [*singles, *filter(None, [best])]
-    worthwhile = [each for each in options if each.gain_share >= _WORTH_FIXING_SHARE]
+    worthwhile = [each for each in options if not each.gains_nothing]
     if not worthwhile:
         return None
     first = max(worthwhile, key=lambda each: (each.takes != "code change", each is not best, each.gain_share))

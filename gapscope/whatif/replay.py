@@ -36,6 +36,7 @@ _SHARED_QUEUE_ERROR_SHARE = 0.02
 _PROBED_CALLS = 2000
 # How often the worker that releases the mutex takes it again, when it can: 12% as measured, 28% at most.
 _RETAKE_SHARES: dict[Outlook, float] = {"central": 0.12, "hopeful": 0.0, "wary": 0.28}
+_RETAKE_WITHIN_MS = 5.0  # a worker that is back this soon can beat a sleeping waiter to it
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and never fall into step with the workers
 
 
@@ -67,17 +68,9 @@ class Replay:
         self.stretches, self.calls = _read_stretches(analysis, most_calls)
         self.gpus: list[int] = sorted({g for each in self.stretches for g in each.calls["gpu"].to_list()})
         self.layout = self._read_layout()
-        self.demands = [
-            read_demand(
-                each.at,
-                floats(each.calls, "attempt"),
-                each.lead_in,
-                self.layout.synthesis_workers,
-                self.layout.budget,
-            )
-            for each in self.stretches
-        ]
-        self.contention = contention = Contention({step: self._fit(step) for step in SENSITIVE_STEPS})
+        slots, budget = self.layout.synthesis_workers, self.layout.budget
+        self.demands = [read_demand(each, slots, budget) for each in self.stretches]
+        contention = Contention({step: self._fit(step) for step in SENSITIVE_STEPS})
         self._contentions: dict[Outlook, Contention] = {
             "logged": contention,
             "central": contention,
@@ -137,6 +130,7 @@ class Replay:
                 pageable=stretch.pageable & ~(stretch.pinnable & change.pinned),
                 turns=np.argsort(np.argsort(first_known(stretch.at["lock"], stretch.at["start"]))).tolist(),
                 retakes=_retakes(stretch, layout, outlook),
+                retake_within_ms=np.inf if outlook == "logged" else _RETAKE_WITHIN_MS,
                 gpus=logged_gpus if self._keeps_gpus and layout.gpus == len(self.gpus) else None,
                 demand=demand,
             )
@@ -205,6 +199,9 @@ def _read_stretches(analysis: Analysis, most_calls: int) -> tuple[list[Stretch],
             f"pipeline shows only in {LEAST_CALLS} or more. Capture a longer run, or widen the selection."
         )
     first, end = int(chosen[0]), int(chosen[-1]) + 1
+    if first == 0 and run.calls["synth_start_at_ms"][int(rows[0])] is None:
+        # The log begins in mid-flight, and its first calls waited for others that it does not show.
+        first = min((run.setup.workers_per_gpu or 1) * len(run.setup.gpus), end - LEAST_CALLS)
     probed = run.calls[rows[max((first + end - _PROBED_CALLS) // 2, 0) :][:_PROBED_CALLS]]
     in_flight = most_at_once(
         first_known(floats(probed, "synth_start_at_ms"), floats(probed, "start_at_ms")),

@@ -17,6 +17,7 @@ from gapscope.arrays import (
     Mask,
     first_known,
     floats,
+    known,
     neighbour_in_group,
     quantile,
     take,
@@ -39,7 +40,7 @@ class Stretch:
     groups: list[Group]  # the analysis's, narrowed to these calls and numbered within them
     pageable: Mask
     pinnable: Mask  # of those, the ones that a pinned pool would take
-    retook: Mask  # its worker released the lock and was the next to take it
+    retook: Mask  # its worker released the lock and took it again, past a waiter
     load: Load
 
     def logged_ms(self, step: str) -> Floats:
@@ -147,9 +148,7 @@ def _accepted_ms(calls: pl.DataFrame, jobs: pl.DataFrame) -> Floats:
 def _put_in_order(at: Columns) -> None:
     """Fill in the moments before GPU_START that a cut log lacks, and undo TIMELINE's small inversions."""
     at["pickup"] = np.fmin(at["pickup"], at["start"])
-    made_before_the_log = np.isnan(at["queued"]) & (
-        at["pickup"] <= np.nanmin(np.append(at["queued"], np.inf))
-    )
+    made_before_the_log = np.isnan(at["queued"]) & (np.cumsum(known(at["synth_start"])) == 0)
     at["queued"] = np.where(made_before_the_log, at["pickup"].min(), np.fmin(at["queued"], at["pickup"]))
     at["synth_start"] = np.minimum(at["synth_start"], at["queued"])
     at["entry"] = np.fmax(at["entry"], at["start"])
@@ -171,9 +170,17 @@ def _rejoining(calls: pl.DataFrame, at: Columns, done_ms: Floats) -> Span:
 
 
 def _retakes(calls: pl.DataFrame, at: Columns) -> Mask:
+    gpus = floats(calls, "gpu")
     before = neighbour_in_group(floats(calls, "worker"), at["pickup"], -1)
-    previous_holder = neighbour_in_group(floats(calls, "gpu"), at["lock"], -1)
-    return np.asarray((before >= 0) & (before == previous_holder))
+    again = (before >= 0) & (before == neighbour_in_group(gpus, at["lock"], -1))
+    released_ms, had_waiter = take(at["unlock"], before) - _ROUNDING_MS, np.zeros(len(calls), dtype=bool)
+    for gpu in np.unique(gpus):
+        own = gpus == gpu
+        asked, served = (
+            np.searchsorted(np.sort(at[k][own]), released_ms[own]) for k in ("lock_request", "lock")
+        )
+        had_waiter[own] = asked > served
+    return np.asarray(again & had_waiter)
 
 
 def _narrowed(group: Group, rows: Indices) -> Group:
