@@ -13,7 +13,10 @@ Columns: TypeAlias = dict[str, Floats]
 
 
 def floats(frame: pl.DataFrame, name: str) -> Floats:
-    return frame[name].cast(pl.Float64).fill_null(np.nan).to_numpy()
+    column = frame[name]
+    if column.null_count() == len(column):
+        return np.broadcast_to(np.nan, len(column))
+    return column.cast(pl.Float64).to_numpy()
 
 
 def unknown(count: int) -> Floats:
@@ -36,7 +39,11 @@ def or_zero(values: Floats) -> Floats:
 
 def take(values: Floats, rows: Indices) -> Floats:
     """values[rows], unknown where there is no row."""
-    return np.append(values, np.nan)[rows]
+    if not len(values):
+        return np.broadcast_to(np.nan, len(rows))  # read-only, and free: most dialects lack most columns
+    taken = values.take(rows, mode="clip")
+    taken[(rows < 0) | (rows >= len(values))] = np.nan
+    return taken
 
 
 def invert(rows: Indices, count: int) -> Indices:

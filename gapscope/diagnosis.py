@@ -18,6 +18,8 @@ from gapscope.stitch import Run, stitch
 from gapscope.text import counted
 from gapscope.whatif import Advice, advise
 
+_REPLAYED_RUNS = 3  # of a log with many restarts, the longest
+
 
 @dataclass(frozen=True)
 class Request:
@@ -33,7 +35,7 @@ class RunDiagnosis:
     analysis: Analysis
     findings: Findings
     caveats: list[str]  # what is doubtful or missing in this run, and how to capture it
-    advice: Advice | None  # None where the log is too thin to replay
+    advice: Advice | None  # None where the run is too thin to replay, or one of many
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,12 @@ def diagnose_log(
 ) -> LogDiagnosis:
     events, analyses = analyse_log(paths, request, on_progress)
     facts = analyses[0].evidence.facts
-    runs = [RunDiagnosis(each, apply_rules(each), run_caveats(each), advise(each)) for each in analyses]
+    longest = sorted(analyses, key=lambda each: each.window_ms)[-_REPLAYED_RUNS:]
+    advice = {each.run.number: advise(each) for each in longest}
+    runs = [
+        RunDiagnosis(each, apply_rules(each), run_caveats(each), advice.get(each.run.number))
+        for each in analyses
+    ]
     name = facts.host if facts else events.notes.host or str(paths[0])
     return LogDiagnosis(name, events, facts, runs, log_caveats(events))
 

@@ -136,7 +136,7 @@ def anchor_syntheses(timeline: Timeline, calls: Columns) -> Columns:
     call = invert(nearest(called, keys.with_row_index().sort("seq"), _PARTITION, "backward"), len(keys))
     call = call[invert(np.argsort(keys["seq"].to_numpy(), kind="stable"), len(keys))]
     rows["call"] = np.where(call < 0, np.nan, call)
-    rows["pickup_at_ms"] = take(calls["pickup_at_ms"], call)
+    rows["pickup_at_ms"] = take(calls["pickup_at_ms"], call).copy()
     if (uncalled := np.flatnonzero(call < 0)).size:  # a failed job's partitions are picked up and dropped
         pickup = nearest(keys[uncalled], pickups, _PARTITION, "forward")
         rows["pickup_at_ms"][uncalled] = take(floats(pickups, "at_ms"), pickup)
@@ -162,7 +162,7 @@ def number_attempts(syntheses: Columns, calls: Columns) -> None:
     by_time = invert(np.argsort(at_ms[order][begins], kind="stable"), int(begins.sum()))
     attempt[order] = by_time[np.cumsum(begins) - 1]
     syntheses["attempt"] = attempt[: len(syntheses["job"])]
-    calls["attempt"] = take(syntheses["attempt"], synthesis)
+    calls["attempt"] = take(syntheses["attempt"], synthesis).copy()
     calls["attempt"][alone] = attempt[len(syntheses["job"]) :]
     for name, field in (
         ("synth_start_at_ms", "start_at_ms"),

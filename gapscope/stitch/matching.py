@@ -17,6 +17,7 @@ _DOUBT_MISFIT_MS = 25
 _DOUBT_COST_MARGIN = 0.5
 _SAME_VALUE_MS = 3  # mixing up lines this alike changes nothing
 _MAX_COST, _UNMATCHED_COST, _FORBIDDEN_COST = 12.0, 14.0, 1e3
+_NEAR_COST = 4  # an owner may give way to another for a line that costs it this much more
 _BLOCK, _LOOKAHEAD = 96, 48
 
 
@@ -77,33 +78,49 @@ def _candidates(
 
 
 def _assign(rank: Indices, line: Indices, cost: Floats, count: int, line_count: int) -> Indices:
-    """Give every owner its best line, then solve exactly only the blocks where two want the same one."""
-    pair_bounds = np.searchsorted(rank, np.arange(count + 1))
-    firsts = pair_bounds[:-1][np.diff(pair_bounds) > 0]
-    best = cost == np.repeat(np.minimum.reduceat(cost, firsts), np.diff(firsts, append=len(cost)))
+    """Give every owner its best line. Where two want the same one, settle that corner exactly."""
+    firsts = np.flatnonzero(np.diff(rank, prepend=-1))
+    regret = cost - np.repeat(np.minimum.reduceat(cost, firsts), np.diff(firsts, append=len(cost)))
     chosen = np.full(count, -1)
-    chosen[rank[best]] = line[best]
-    contested = np.bincount(chosen + 1, minlength=line_count + 1)[chosen + 1] > 1
-    contested &= chosen >= 0
+    chosen[rank[regret == 0]] = line[regret == 0]
+    contested = (np.bincount(chosen + 1)[chosen + 1] > 1) & (chosen >= 0)
     if not contested.any():
         return chosen
 
-    from scipy.optimize import linear_sum_assignment  # slow to import, and most logs never need it
+    from scipy.sparse import coo_array, csgraph  # slow to import, and most logs never need it
 
+    near = regret < _NEAR_COST
+    links = coo_array(
+        (np.ones(near.sum()), (rank[near], count + line[near])), shape=(count + line_count,) * 2
+    )
+    component = csgraph.connected_components(links, directed=False)[1][:count]
+    involved = np.isin(component, component[contested])
     taken = np.zeros(line_count + 1, dtype=bool)
+    taken[chosen[~involved]] = True
+    pairs = involved[rank]
+    renumbered = (np.cumsum(involved) - 1)[rank[pairs]]
+    chosen[involved] = _solve_in_blocks(renumbered, line[pairs], cost[pairs], taken)
+    return chosen
+
+
+def _solve_in_blocks(rank: Indices, line: Indices, cost: Floats, taken: Mask) -> Indices:
+    """Only owners close in order compete, so each block is solved with a look at the next, then fixed."""
+    from scipy.optimize import linear_sum_assignment
+
+    count = int(rank[-1]) + 1
+    pair_bounds = np.searchsorted(rank, np.arange(count + 1))
+    chosen = np.full(count, -1)
     for start in range(0, count, _BLOCK):
         stop = min(start + _BLOCK + _LOOKAHEAD, count)
-        if contested[start:stop].any() or taken[chosen[start:stop]].any():
-            pairs = np.arange(pair_bounds[start], pair_bounds[stop])
-            pairs = pairs[~taken[line[pairs]]]
-            lines, column = np.unique(line[pairs], return_inverse=True)
-            costs = np.full((stop - start, len(lines) + stop - start), _FORBIDDEN_COST)
-            np.fill_diagonal(costs[:, len(lines) :], _UNMATCHED_COST)
-            costs[rank[pairs] - start, column] = cost[pairs]
-            solved = np.append(lines, -1)[np.minimum(linear_sum_assignment(costs)[1], len(lines))]
-            chosen[start : start + _BLOCK] = solved[:_BLOCK]
-        taken[chosen[start : start + _BLOCK]] = True
-        taken[-1] = False
+        pairs = np.arange(pair_bounds[start], pair_bounds[stop])
+        pairs = pairs[~taken[line[pairs]]]
+        lines, column = np.unique(line[pairs], return_inverse=True)
+        costs = np.full((stop - start, len(lines) + stop - start), _FORBIDDEN_COST)
+        np.fill_diagonal(costs[:, len(lines) :], _UNMATCHED_COST)
+        costs[rank[pairs] - start, column] = cost[pairs]
+        solved = np.append(lines, -1)[np.minimum(linear_sum_assignment(costs)[1], len(lines))][:_BLOCK]
+        chosen[start : start + _BLOCK] = solved
+        taken[solved] = True
     return chosen
 
 
