@@ -2,7 +2,7 @@
 
 from gapscope.compare import Comparison, Gate
 from gapscope.render import compare
-from gapscope.render.markdown import _bullets, _document, _section, _table, _text
+from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
 
 
 def render_comparison_markdown(comparison: Comparison, gate: Gate | None) -> str:
@@ -14,9 +14,9 @@ def render_comparison_markdown(comparison: Comparison, gate: Gate | None) -> str
         *([f"Gate: {compare.describe_gate(gate)}"] if gate else []),
     ]
     tables = (
-        _section(
+        titled(
             section.title,
-            _table(
+            table(
                 [section.unit, "Before", "After", "Change", compare.INTERVAL, "Beyond noise"],
                 "lrrrrl",
                 [
@@ -34,5 +34,5 @@ def render_comparison_markdown(comparison: Comparison, gate: Gate | None) -> str
         )
         for section in compare.sections(comparison)
     )
-    opening = f"**{_text(compare.headline(comparison))}** {_text(compare.summary(comparison))}"
-    return _document(opening, _bullets(facts), *tables)
+    opening = f"**{as_text(compare.headline(comparison))}** {as_text(compare.summary(comparison))}"
+    return document(opening, bullets(facts), *tables)

@@ -1,21 +1,16 @@
 """A verdict to paste into an issue."""
 
-import re
-from collections.abc import Iterable, Sequence
-
-from gapscope import __version__
 from gapscope.analysis import Analysis
 from gapscope.analysis.vocabulary import CAUSES
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.findings.finding import Finding
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
-from gapscope.render.labels import gain, narrowing, shown
+from gapscope.render.labels import gain, narrowing
+from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
 from gapscope.text import counted, duration, percent
 
 _FULL_FINDINGS = 3  # the rest get a line each
-# An underscore inside a word is no emphasis, and field names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
 
 
 def render_markdown(diagnosis: LogDiagnosis) -> str:
@@ -30,15 +25,15 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         facts.append(f"narrowed by {flags}")
     opening = filter(None, [verdict.biggest_loss(run), advice.first_fix if advice else None])
     ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
-    return _document(
-        f"## gapscope: {_text(diagnosis.name)}",
-        " ".join([f"**{_text(verdict.headline(run))}**", *map(_text, opening)]),
-        _text(" · ".join(facts)),
+    return document(
+        f"## gapscope: {as_text(diagnosis.name)}",
+        " ".join([f"**{as_text(verdict.headline(run))}**", *map(as_text, opening)]),
+        as_text(" · ".join(facts)),
         _causes(analysis),
         _gpus(analysis),
         *_findings(run),
-        ruled_out and f"**Ruled out:** {_text(ruled_out)}.",
-        _section("Caveats", _bullets(diagnosis.caveats + run.caveats)),
+        ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
+        titled("Caveats", bullets(diagnosis.caveats + run.caveats)),
     )
 
 
@@ -54,11 +49,11 @@ def render_fleet_markdown(fleet: Fleet) -> str:
             for gpu in (host.gpus if len(host.gpus) > 1 else [])
         ]
     differing = (f"{host.name}: {' '.join(host.differs)}" for host in fleet.hosts if host.differs)
-    return _document(
+    return document(
         f"## gapscope: {counted(len(fleet.hosts), 'host')}, by GPU time lost",
-        _table(["Host", "Lost", "Of its time", "Top finding"], "lrrl", rows),
-        _section("Unlike the rest", _bullets(differing)),
-        _section("Not diagnosed", _bullets(f"{log}: {why}" for log, why in fleet.failures)),
+        table(["Host", "Lost", "Of its time", "Top finding"], "lrrl", rows),
+        titled("Unlike the rest", bullets(differing)),
+        titled("Not diagnosed", bullets(f"{log}: {why}" for log, why in fleet.failures)),
     )
 
 
@@ -74,7 +69,7 @@ def _causes(analysis: Analysis) -> str:
         for cause, figure in sorted(analysis.causes.items(), key=lambda pair: -pair[1].ms)
         if analysis.share(figure.ms) >= 0.001
     ]
-    return _table(["Cause", "Share", "Time", "Range", "Basis"], "lrrrl", rows)
+    return table(["Cause", "Share", "Time", "Range", "Basis"], "lrrrl", rows)
 
 
 def _gpus(analysis: Analysis) -> str:
@@ -87,7 +82,7 @@ def _gpus(analysis: Analysis) -> str:
             f"{CAUSES[worst].label}, {percent(gpu.share(worst))}",
         ]
         rows.append([str(gpu.gpu), *(figures if gpu.window_ms else ["no calls", ""])])
-    return _table(["GPU", "Computing", "Biggest loss"], "lrl", rows)
+    return table(["GPU", "Computing", "Biggest loss"], "lrl", rows)
 
 
 def _findings(run: RunDiagnosis) -> list[str]:
@@ -98,7 +93,7 @@ def _findings(run: RunDiagnosis) -> list[str]:
 
 def _finding(run: RunDiagnosis, finding: Finding, rank: int) -> str:
     cost = verdict.cost(run.analysis, finding)
-    title = f"{rank}. **{_text(finding.title)}**" + (f" ({cost})" if cost else "")
+    title = f"{rank}. **{as_text(finding.title)}**" + (f" ({cost})" if cost else "")
     if rank > _FULL_FINDINGS:
         return title
     points = [
@@ -109,28 +104,4 @@ def _finding(run: RunDiagnosis, finding: Finding, rank: int) -> str:
         points.append(f"Predicted: {prediction.label}, for {gain(prediction)}.")
     if worst := next((case for case in finding.instances if case.line), None):
         points.append(f"Worst: {worst.label}, at line {worst.line}.")
-    return "\n".join([title, *(f"   - {_text(point)}" for point in points)])
-
-
-def _document(*blocks: str) -> str:
-    return "\n\n".join([*filter(None, blocks), f"<sub>gapscope {__version__}</sub>"])
-
-
-def _section(title: str, body: str) -> str:
-    return body and f"### {title}\n\n{body}"
-
-
-def _bullets(sentences: Iterable[str]) -> str:
-    return "\n".join(f"- {_text(sentence)}" for sentence in sentences)
-
-
-def _table(titles: Sequence[str], sides: str, rows: list[list[str]]) -> str:
-    """`sides` has an l or an r for each column."""
-    rule = ["---:" if side == "r" else "---" for side in sides]
-    lines = [titles, rule, *([_text(cell) for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else ""
-
-
-def _text(text: str) -> str:
-    """Text that stays text: no markup, link or mention of a user comes of it."""
-    return _MARKUP.sub(r"\\\g<0>", shown(text)).replace("@", "@&#8203;")
+    return "\n".join([title, *(f"   - {as_text(point)}" for point in points)])

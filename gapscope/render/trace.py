@@ -18,7 +18,7 @@ from gapscope.render.labels import call_label, clock, job_label
 from gapscope.render.lanes import pack_rows
 from gapscope.text import counted
 
-MOST_CALLS = 40_000  # about 4 kB each; Perfetto's page cannot load much more
+MOST_CALLS = 40_000  # about 100 MB, which Perfetto must load in a browser's tab
 _PHASE_LABELS = {phase: term.label for phase, term in {**PHASES, **SIDE_PHASES}.items()}
 _CAUSE_LABELS = {cause: term.label for cause, term in CAUSES.items()}
 _PHASE_NAME = pl.col("phase").cast(pl.String).replace_strict(_PHASE_LABELS, default=None)

@@ -113,9 +113,9 @@ def gap_histogram(figure: Figure, bars: GapBars) -> None:
     for cause, ms in bars.causes_ms.items():
         boxes(axes, (left, left + ms, y - 0.32, y + 0.32), cause)
         left = left + ms
-    for row, (count, ms) in enumerate(zip(bars.counts, left, strict=True)):
+    for row, (count, total_ms) in enumerate(zip(bars.counts, left, strict=True)):
         if count:
-            axes.annotate(counted(count, "gap"), (ms, row), (6, -4), textcoords="offset points")
+            axes.annotate(counted(count, "gap"), (total_ms, row), (6, -4), textcoords="offset points")
     axes.set(xlim=(0, 1.4 * left.max()), ylim=(len(y) - 0.5, -0.5), xlabel="time lost in gaps of that length")
     axes.set_yticks(y, bars.labels)
     _duration_ticks(axes.xaxis, 1.4 * left.max(), 4)

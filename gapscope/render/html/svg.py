@@ -46,7 +46,7 @@ _STYLE: dict[Any, Any] = {
 def draw(description: str, width: int, plot: Callable[[Figure], None]) -> Markup:
     """`plot` adds its panels with `panel`, then sets the figure's height. One point is one CSS pixel."""
     # The salt keeps the ids of one page's charts apart, and the same from one run to the next.
-    style = _STYLE | {"svg.hashsalt": f"{description}{width}"}
+    style: Any = _STYLE | {"svg.hashsalt": f"{description}{width}"}
     with mpl.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser picks the font
         figure = Figure(figsize=(width / 72, 1), dpi=72, frameon=False)

@@ -11,6 +11,12 @@ from gapscope.render.html.excerpt import Excerpt, longest
 from gapscope.render.labels import call_label, call_marks
 
 _RARE_PHASES = ("lock_setup", "unknown", "lock_rest")  # shown only where they take time
+_LOGGED_BY = {
+    **dict.fromkeys(("upload_ntt", "h_msm"), pl.coalesce("ntt_msm_h_ms", "msm_invoke_ms")),
+    "barrier": pl.col("barrier_wait_ms"),
+    "batch_add": pl.col("batch_add_ms"),
+    "tail_msm": pl.col("tail_msm_ms"),
+}
 _MOST_BETWEEN_JOBS = 50
 _MOST_GAPS = 300
 Row = dict[str, Any]
@@ -28,7 +34,10 @@ def partition_table(analysis: Analysis, excerpt: Excerpt) -> PartitionTable:
     calls = excerpt.calls.select(
         *("call", "job_id", "partition", "gpu", "worker", "status", "doubt", "cold", "pinned"),
         *("start_at_ms", "gpu_ms", "prep_msm_ms", "b_g2_msm_ms"),
+        **{f"has_{phase}": logged.is_not_null() for phase, logged in _LOGGED_BY.items()},
     ).join(analysis.breakdown, on="call", maintain_order="left")
+    # A phase whose line is missing is blank, not 0.
+    calls = calls.with_columns(pl.when(f"has_{phase}").then(f"{phase}_ms") for phase in _LOGGED_BY)
     known = {name for name in calls.columns if calls[name].count()}
     if not analysis.run.setup.has_clock:
         known -= {"gpu", "start_at_ms"}

@@ -14,6 +14,7 @@ from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.overview import slice_causes
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.tables import gap_lists, partition_table
+from tests.daemon import Config, Daemon, Job
 from tests.helpers import grep
 from tests.render.samples import SLOW_JOBS, diagnose_text, sample, sample_text
 
@@ -66,10 +67,17 @@ def test_a_long_run_keeps_its_worst_moments_in_full():
     slowest = run.analysis.calls["gpu_total_ms"].arg_max()
     cited = {case.call for finding in run.findings.found for case in finding.instances} - {None}
     assert {0, pause["call_before"], pause["call_after"], slowest, *cited} <= held
-    assert run.analysis.calls["pinned"][excerpt.worst_call] is False
     for start_ms, end_ms in zip(excerpt.windows.start, excerpt.windows.end, strict=True):
         inside = run.analysis.calls.filter(pl.col("end_at_ms") > start_ms, pl.col("start_at_ms") < end_ms)
         assert set(inside["call"]) <= held
+
+
+def test_the_worst_stretch_is_one_with_work_to_do():
+    jobs = [Job(f"job-{n}", arrive_ms=0 if n < 100 else 9e6) for n in range(130)]
+    config = Config(jobs=jobs, tail=lambda _, call: 30_000 if call.order == 50 else 85)
+    diagnosis = diagnose_text(Daemon(config).text)
+    worst = diagnosis.main_run.analysis.calls.row(excerpt_of(diagnosis).worst_call, named=True)
+    assert worst["job_id"] in {"job-50", "job-51"}
 
 
 def test_a_long_log_without_a_clock_is_bounded_too():
@@ -95,6 +103,12 @@ def test_without_a_clock_the_table_claims_no_time_or_gpu():
 @pytest.mark.parametrize(("name", "mark"), [("failed", "failed"), ("damaged", "cut"), ("mixed", "doubtful")])
 def test_unusual_calls_are_marked(name, mark):
     assert mark in partition_table(analysis_of(name), excerpt_of(sample(name))).marks
+
+
+def test_a_phase_that_no_line_gives_is_not_shown_as_zero():
+    table = partition_table(analysis_of("ntt-only"), excerpt_of(sample("ntt-only")))
+    assert "h_msm" in table.phases
+    assert not {"barrier", "batch_add", "tail_msm"} & set(table.phases)
 
 
 def test_gap_lists():
