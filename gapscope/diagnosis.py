@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from gapscope.analysis import Analysis, Evidence, analyse
 from gapscope.analysis.activity import read_activity
 from gapscope.analysis.window import Selection
@@ -15,7 +17,7 @@ from gapscope.hostfacts import HostFacts, facts_beside
 from gapscope.parse import Events, read_events
 from gapscope.profile import read_profile
 from gapscope.stitch import Run, stitch
-from gapscope.text import counted
+from gapscope.text import clock, counted
 from gapscope.whatif import Advice, advise
 
 _REPLAYED_RUNS = 3  # of a log with many restarts, the longest
@@ -127,8 +129,8 @@ def _why_nothing_is_selected(runs: list[Run], selection: Selection) -> str:
         )
     last = runs[-1]
     started = f", which started at {last.setup.epoch:%Y-%m-%dT%H:%M:%S} UTC" if last.setup.epoch else ""
-    first_ms = quantile(floats(last.calls, "start_at_ms"), 0)
+    first_ms = float(np.nan_to_num(quantile(floats(last.calls, "start_at_ms"), 0)))
     return (
-        f"the selection leaves no GPU time. The calls run from {first_ms / 1000:.1f}s to "
-        f"{last.end_at_ms / 1000:.1f}s on the clock of run {last.number}{started}. Widen the selection."
+        f"the selection leaves no GPU time. The calls run from {clock(first_ms)} to "
+        f"{clock(last.end_at_ms)} on the clock of run {last.number}{started}. Widen the selection."
     )

@@ -21,6 +21,18 @@ def duration(ms: float) -> str:
     return f"{ms / 3_600_000:.1f} h"
 
 
+def clock(at_ms: float) -> str:
+    """A moment on the run's clock, in the form that --since and --until take: 12.5s, 1h02m03s."""
+    if round(at_ms) < 120_000:
+        return f"{at_ms / 1000:.2f}".rstrip("0").rstrip(".") + "s"
+    minutes, seconds = divmod(round(at_ms / 1000), 60)
+    hours, minutes = divmod(minutes, 60)
+    rest = f"{seconds:02}s" if seconds else ""
+    if not hours:
+        return f"{minutes}m{rest}"
+    return f"{hours}h{minutes:02}m{rest}" if minutes or seconds else f"{hours}h"
+
+
 def percent(share: float) -> str:
     return f"{share:.0%}" if share == 0 or abs(share) >= 0.0995 else f"{share:.1%}"
 

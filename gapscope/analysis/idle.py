@@ -18,6 +18,7 @@ from gapscope.arrays import Floats, first_known, floats, known, take
 from gapscope.stitch import Run
 from gapscope.stitch.jobs import synthesis_end
 
+_SPREAD_CALLS = 8  # a job this large would reach a second GPU
 _LOST_AFTER_PICKUPS = 256  # a partition that so many others overtake has lost its lines, and is not queued
 
 
@@ -25,11 +26,20 @@ def _covering(frame: pl.DataFrame, start: str, end: str) -> Intervals:
     return Intervals.covering(floats(frame, f"{start}_at_ms"), floats(frame, f"{end}_at_ms"))
 
 
+def has_a_queue_per_gpu(run: Run) -> bool:
+    """cuzk spreads a job over its GPUs. If no job ever is, a daemon per GPU must share this log."""
+    if len(run.setup.gpus) < 2:
+        return False
+    jobs = run.calls.group_by("attempt").agg(pl.len(), gpus=pl.col("gpu").n_unique(), gpu=pl.first("gpu"))
+    return jobs["gpus"].max() == 1 and jobs.filter(pl.col("len") >= _SPREAD_CALLS)["gpu"].n_unique() > 1
+
+
 @dataclass(frozen=True)
 class Supply:
-    """The state of the pipeline in front of the GPUs, which all of them share."""
+    """The state of the pipeline in front of the GPUs."""
 
     run: Run
+    queue_per_gpu: bool = False
 
     @cached_property
     def synthesising(self) -> tuple[Floats, Floats]:
@@ -50,9 +60,13 @@ class Supply:
             queued_ms, first_known(pickup_ms, np.where(waiting, self.run.end_at_ms, np.nan))
         )
 
-    @cached_property
-    def accepted(self) -> Intervals:
-        return _covering(self.run.jobs, "accepted", "synthesised")
+    def accepted(self, gpu: int) -> Intervals:
+        """When a job that this GPU might serve has partitions left to synthesise."""
+        jobs = self.run.jobs
+        if self.queue_per_gpu:
+            attempts = self.run.calls.select("gpu", "attempt").filter(pl.col("gpu") == gpu)["attempt"]
+            jobs = jobs.filter(pl.col("attempt").is_in(attempts.implode()))
+        return _covering(jobs, "accepted", "synthesised")
 
     def starved_by(self) -> Iterator[tuple[str, Intervals]]:
         """When each reason holds synthesis back. The first that applies counts; the last always does."""
@@ -114,13 +128,12 @@ def explain_free_time(
     free -= unknown
 
     on_way = Intervals.covering(pickup_ms, first_known(lock_ms, start_ms))
-    # Another GPU's partitions were there for this one too, unless an idle worker of this one left them.
-    all_busy = Intervals.covering(pickup_ms, gone_ms, depth=setup.workers_per_gpu or 1)
-    queued = (
-        supply.queued
-        if len(setup.gpus) < 2
-        else _covering(calls, "queued", "pickup") | (supply.queued & all_busy)
-    )
+    queued = supply.queued
+    if len(setup.gpus) > 1:
+        # Another GPU's partitions were there for this one too, unless an idle worker of this one left them.
+        all_busy = Intervals.covering(pickup_ms, gone_ms, depth=setup.workers_per_gpu or 1)
+        others = Intervals.none() if supply.queue_per_gpu else queued & all_busy
+        queued = _covering(calls, "queued", "pickup") | others
     if setup.b_g2_joined:
         b_g2_end_ms = first_known(floats(calls, "b_g2_end_at_ms"), end_ms)
         waiting = Intervals.covering(floats(calls, "phases_end_at_ms"), b_g2_end_ms)
@@ -133,7 +146,7 @@ def explain_free_time(
     if not setup.has_queue:
         yield "unattributed", None, free
         return
-    starved = free & supply.accepted
+    starved = free & supply.accepted(gpu)
     yield "no_work", None, free - starved
     if len(starved):
         for reason, applies in supply.starved_by():

@@ -11,7 +11,7 @@ from gapscope.analysis.activity import Activity
 from gapscope.analysis.attribution import STRETCHES, Figure, GpuTime, attribute_gpu
 from gapscope.analysis.gaps import gap_table
 from gapscope.analysis.hardware import hardware_of
-from gapscope.analysis.idle import Supply
+from gapscope.analysis.idle import Supply, has_a_queue_per_gpu
 from gapscope.analysis.intervals import concurrency
 from gapscope.analysis.phases import Phases, breakdown_table, cut_phases, span_table
 from gapscope.analysis.vocabulary import CAUSES
@@ -122,7 +122,7 @@ def analyse(run: Run, evidence: Evidence | None = None, selection: Selection | N
     phases = cut_phases(
         run, partial(hardware_of, facts=evidence.facts, profile=evidence.profile, prover=run.setup.prover)
     )
-    supply = Supply(run)
+    supply = Supply(run, has_a_queue_per_gpu(run))
     attributed = [
         attribute_gpu(supply, phases, gpu, window, evidence.activity) for gpu, window in windows.items()
     ]

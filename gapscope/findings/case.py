@@ -10,7 +10,7 @@ from gapscope.analysis.attribution import cause_ms
 from gapscope.analysis.intervals import Intervals
 from gapscope.arrays import Floats, Mask, floats, or_zero
 from gapscope.findings.finding import Finding, Instance, Remedy
-from gapscope.text import duration, percent
+from gapscope.text import clock, duration, percent
 
 LEAST_SHARE = 0.01  # of a GPU's window; a smaller cause is no finding
 _INSTANCES = 5
@@ -110,7 +110,11 @@ class Case:
     def worst_gaps(self, where: pl.Expr) -> tuple[Instance, ...]:
         """The longest such stretches, each with the GPU_START that ended it."""
         length_ms = pl.col("end_at_ms") - pl.col("start_at_ms")
-        worst = self.analysis.stretches.filter(where).top_k(_INSTANCES, by=length_ms).sort(-length_ms)
+        worst = (
+            self.analysis.stretches.filter(where, length_ms >= 1)
+            .top_k(_INSTANCES, by=length_ms)
+            .sort(-length_ms)
+        )
         calls = self.run.calls.select(
             "call", "gpu", "start_seq", "end_seq", at_ms=pl.coalesce("lock_at_ms", "start_at_ms")
         )
@@ -124,7 +128,7 @@ class Case:
                 else own.select("call", "end_seq").row(-1)
             )
             place = f"{'before' if len(after) else 'after'} {self.label(call)}"
-            rows.append((f"GPU {gpu} at {start_ms / 1000:.1f}s, {place}", end_ms - start_ms, call, seq))
+            rows.append((f"GPU {gpu} at {clock(start_ms)}, {place}", end_ms - start_ms, call, seq))
         return self.instances(rows)
 
     def instances(self, rows: list[tuple[str, float | None, int | None, int | None]]) -> tuple[Instance, ...]:

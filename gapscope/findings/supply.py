@@ -139,7 +139,7 @@ def no_work(case: Case) -> Iterator[Outcome]:
     elif not case.matters("no_work"):
         yield RuledOut(rule[0], "lack of jobs", f"Work was at hand for all but {case.amount(total_ms)}.")
     else:
-        pauses = case.analysis.stretches.filter(pl.col("cause") == "no_work")
+        pauses = case.analysis.stretches.filter(pl.col("cause") == "no_work", cause_ms("no_work") >= 1)
         longest_ms = quantile(floats(pauses, "end_at_ms") - floats(pauses, "start_at_ms"), 1)
         evidence = [
             f"{counted(len(pauses), 'pause')} with nothing queued or in synthesis, the longest "

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from gapscope.analysis.window import Moment, Selection
-from gapscope.text import percent, printable
+from gapscope.text import clock, percent, printable
 from gapscope.whatif import Prediction
 
 STARVED_BY = {
@@ -48,18 +48,6 @@ def call_marks(call: Mapping[str, Any]) -> list[tuple[str, str]]:
     if call["cold"]:
         marks.append(("cold", "It paid for a first allocation, or was among the first to be synthesised."))
     return marks
-
-
-def clock(at_ms: float) -> str:
-    """A moment on the run's clock, in the form that --since and --until take: 12.5s, 1h02m03s."""
-    if round(at_ms) < 120_000:
-        return f"{at_ms / 1000:.2f}".rstrip("0").rstrip(".") + "s"
-    minutes, seconds = divmod(round(at_ms / 1000), 60)
-    hours, minutes = divmod(minutes, 60)
-    rest = f"{seconds:02}s" if seconds else ""
-    if not hours:
-        return f"{minutes}m{rest}"
-    return f"{hours}h{minutes:02}m{rest}" if minutes or seconds else f"{hours}h"
 
 
 def utc(epoch: datetime | None, at_ms: float, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str | None:

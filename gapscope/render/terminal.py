@@ -15,7 +15,7 @@ from gapscope.findings.finding import Finding
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.console import plain
-from gapscope.text import counted, duration, percent
+from gapscope.text import clock, counted, duration, percent
 
 _BAR_CELLS = 24
 _LEAST_SHARE_SHOWN = 0.01
@@ -178,7 +178,7 @@ def _figures(analysis: Analysis) -> Iterator[RenderableType]:
     if len(analysis.gaps):
         gaps = Table("worst gaps", "GPU", "at", "cause", "", box=None, header_style="dim")
         for gap in analysis.gaps.sort("duration_ms", descending=True).head(10).to_dicts():
-            at = f"{gap['start_at_ms'] / 1000:.1f}s" if analysis.run.setup.has_clock else ""
+            at = clock(gap["start_at_ms"]) if analysis.run.setup.has_clock else ""
             between = "between jobs" if gap["job_ends"] else ""
             gaps.add_row(
                 duration(gap["duration_ms"]), str(gap["gpu"]), at, CAUSES[gap["cause"]].label, between

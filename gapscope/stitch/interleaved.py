@@ -6,7 +6,7 @@ call. The inner lines then join by their brackets and by summing to gpu_total_ms
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, take
+from gapscope.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, take, unknown
 from gapscope.stitch.matching import Misfit, Owners, match_lines
 from gapscope.stitch.sections import FIELDS, line_offsets_ms, pick, sum_misfit_ms
 from gapscope.stitch.timeline import Clock
@@ -37,30 +37,38 @@ def found_sections(lines: dict[str, Columns], clock: Clock) -> Columns:
     owners = Owners(tail_seq, _other_tail_seq(tail_seq, _REACH_SECTIONS // 3), tail_seq)
     _attach(sections, released, owners, released["total_start_fn_ms"], released_misfit)
 
-    taken = lines["lock_taken"]
-    before_lock_ms = taken["pre_lock_cpu_ms"] + taken["mutex_wait_ms"]
-    taken_low_ms, taken_high_ms = clock.bracket(taken["lock_taken_seq"])
-    wanted_ms = sections["total_start_fn_ms"] - sections["mutex_held_ms"]
-    earliest_ms = tail_low_ms - first_known(sections["mutex_held_ms"], total_ms) - _SLACK_MS
-    latest_ms = tail_high_ms - total_ms + _SLACK_MS
+    earliest_ms = tail_low_ms - first_known(sections["mutex_held_ms"], total_ms)
+    _attach_lock_taken(sections, lines["lock_taken"], clock, earliest_ms, tail_high_ms - total_ms)
+    # Many such lines read alike, so which of them it was is settled only once the section has a date.
+    sections["lock_taken_seq"] = unknown(count)
+    return sections
 
-    def taken_misfit(section: Indices, line: Indices) -> Floats:
+
+def _attach_lock_taken(
+    sections: Columns, taken: Columns, clock: Clock, earliest_ms: Floats, latest_ms: Floats
+) -> None:
+    tail_seq = sections["tail_msm_seq"]
+    before_lock_ms = taken["pre_lock_cpu_ms"] + taken["mutex_wait_ms"]
+    low_ms, high_ms = clock.bracket(taken["lock_taken_seq"])
+    wanted_ms = sections["total_start_fn_ms"] - sections["mutex_held_ms"]
+
+    def misfit(section: Indices, line: Indices) -> Floats:
         return (
             outside(wanted_ms[section] - before_lock_ms[line], -1, 2)
-            + outside(taken_low_ms[line], -np.inf, latest_ms[section])
-            + outside(taken_high_ms[line], earliest_ms[section], np.inf)
+            + outside(low_ms[line], -np.inf, latest_ms[section] + _SLACK_MS)
+            + outside(high_ms[line], earliest_ms[section] - _SLACK_MS, np.inf)
         )
 
     order_seq = first_known(clock.seq_at(latest_ms), tail_seq)
     owners = Owners(_other_tail_seq(tail_seq, -_REACH_SECTIONS), tail_seq, order_seq)
-    _attach(sections, taken, owners, before_lock_ms, taken_misfit)
-    return sections
+    _attach(sections, taken, owners, before_lock_ms, misfit)
 
 
 def fill_sections(
     sections: Columns, lines: dict[str, Columns], clock: Clock, earliest_ms: Floats, latest_ms: Floats
 ) -> None:
     """Add the inner lines, given bounds on when each section's GPU phases began."""
+    _attach_lock_taken(sections, lines["lock_taken"], clock, earliest_ms, latest_ms)
     tail_seq = sections["tail_msm_seq"]
     after_seq = np.fmax(_other_tail_seq(tail_seq, -_REACH_SECTIONS), sections["lock_taken_seq"])
 

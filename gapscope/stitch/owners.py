@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside
+from gapscope.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, quantile
 from gapscope.stitch.matching import Match, Owners, match_lines
 from gapscope.stitch.runs import RunLog
 from gapscope.stitch.sections import ROUNDING_MS, pick, residual_ms, seq_range
@@ -31,6 +31,9 @@ def match_sections(calls: Columns, sections: Columns, earliest_ms: Floats, lates
     # A call that outlived its own CPU work was kept by the lock, so it ends soon after its section.
     cpu_end_ms = prep_end_ms + calls["b_g2_msm_ms"] + or_zero(calls["epilogue_ms"])
     kept_until_ms = np.where(calls["end_at_ms"] - cpu_end_ms > 10, free_ms, np.nan)
+    # prove_start_ms is total_start_fn_ms plus the freeing of a/b/c, and its line names its call.
+    usual_freeing_ms = quantile(calls["prove_start_ms"], 0.5) - quantile(sections["total_start_fn_ms"], 0.5)
+    usual_freeing_ms = float(np.fmax(usual_freeing_ms, 0))
     dated = known(before_lock_ms).all()
 
     def misfit(call: Indices, section: Indices) -> Floats:
@@ -40,7 +43,8 @@ def match_sections(calls: Columns, sections: Columns, earliest_ms: Floats, lates
         total = outside(low_ms - high_ms, -np.inf, _SLACK_MS)
         total += 1e4 * (first_seq[section] < calls["open_seq"][call])
         freeing_ms = calls["prove_start_ms"][call] - sections["total_start_fn_ms"][section]
-        total += outside(freeing_ms, -1, np.inf) + 0.002 * or_zero(abs(freeing_ms))
+        unusual = or_zero(abs(freeing_ms - usual_freeing_ms)) / (2 + usual_freeing_ms)
+        total += outside(freeing_ms, -1, np.inf) + np.minimum(unusual, _HINT_MS)
         if not dated:
             by_prep_ms = prep_end_ms[call] - barrier_end_ms[section]
             total += np.minimum(outside(by_prep_ms, low_ms - ROUNDING_MS, high_ms + ROUNDING_MS), _HINT_MS)

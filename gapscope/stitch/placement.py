@@ -88,10 +88,8 @@ def place_calls(calls: Columns, setup: Setup, earliest_ms: Floats, latest_ms: Fl
     calls["phases_end_at_ms"] = np.fmin(phases_end_ms, unlock_ms)
 
     found_free = ~(take(unlock_ms, previous) > lock_ms - 1)
-    if setup.enters_under_lock:
-        request_ms = calls["start_at_ms"]
-    else:
-        request_ms = np.where(found_free & np.isnan(timed_ms), lock_ms, request_ms)
+    request_ms = calls["start_at_ms"] if setup.enters_under_lock else request_ms
+    request_ms = np.where(found_free & np.isnan(timed_ms), lock_ms, request_ms)
     calls["lock_request_at_ms"] = np.minimum(request_ms, lock_ms)
     guessed_ms = np.where(found_free & np.isnan(dated_ms), pinning_ms / 2, 0)
     calls["lock_doubt_ms"] = np.where(known(timed_ms), 1, ROUNDING_MS + guessed_ms) + 0 * lock_ms

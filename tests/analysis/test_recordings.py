@@ -1,9 +1,11 @@
 """Accuracy against hardware truth. A point is one percent of a GPU's window."""
 
+import re
+
 import pytest
 
 import gapscope
-from tests.helpers import NAMES, RECORDINGS, recording, truth
+from tests.helpers import NAMES, RECORDINGS, only_run, recording, truth
 
 ESTIMATED = ("compute", "h2d_vectors", "h2d_points", "lock_overhead")
 
@@ -67,3 +69,21 @@ def test_estimated_upload_rates_are_near_the_measured_ones(name):
         assert (guess["basis"], fact["basis"]) == ("estimated", "measured")
         assert guess["bytes_per_call"] == 96 * truth(name)["setup"]["constraints"]
         assert guess["gbps"] == pytest.approx(fact["gbps"], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "names", [("release-bursty", "release-pageable"), ("release-starved", "release-starved-less")]
+)
+def test_two_recordings_merged_by_time(names):
+    """As two-gpus was made, but with idle stretches, and calls that start on the same millisecond."""
+    timed = []
+    for gpu, name in enumerate(names):
+        for us, line in zip(truth(name)["line_times_us"], recording(name).splitlines(), strict=True):
+            line = re.sub(r"(worker(?:_id)?=)(\d)", lambda m, gpu=gpu: f"{m[1]}{int(m[2]) + 2 * gpu}", line)
+            line = line.replace("gpu=0", f"gpu={gpu}").replace("porep-1000", f"porep-100{gpu}")
+            if not (gpu and "starting" in line):
+                timed.append((us, line.replace("gpus=[0]", "gpus=[0, 1]")))
+    run = only_run("\n".join(line for _, line in sorted(timed, key=lambda pair: pair[0])))
+    for gpu, name in zip(run["gpus"], names, strict=True):
+        for cause, figure, true_ms, point in figures({"gpus": [gpu]}, name):
+            assert abs(figure["ms"] - true_ms) <= point * (3 if cause in ESTIMATED else 1), cause

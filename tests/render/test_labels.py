@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapscope.analysis.window import Selection, parse_moment
-from gapscope.render.labels import clock, gain, narrowing, shown, utc
+from gapscope.render.labels import gain, narrowing, shown, utc
+from gapscope.text import clock
 from tests.render.samples import advised
 
 
