@@ -67,6 +67,11 @@ def _pinned(replay: Replay, change: Change) -> Lever:
     setup, calls = replay.analysis.run.setup, _calls(replay, "partition", "prestage_setup_seq")
     _need_a_gpu(replay)
     if not any(each.pinnable.any() for each in replay.stretches) and not calls["prestage_setup_seq"].count():
+        if replay.replayed_calls < replay.calls and _has_warm_pageable_partitions(replay):
+            raise GapscopeError(
+                "so few calls were pageable that the replayed sample holds none. Select a stretch with some, "
+                "by --since and --until"
+            )
         if any(each.pageable.any() for each in replay.stretches):
             raise AlreadySoError("only a cold daemon's first calls or whole-job proofs were pageable")
         raise AlreadySoError("every call already uploads a/b/c from pinned memory")
@@ -82,6 +87,11 @@ def _pinned(replay: Replay, change: Change) -> Lever:
         how = "This build has the pinned pool. Leave it RAM, and pace it with pipeline.max_gpu_queue_depth."
     answers = ("pageable-upload", "pool-fallback", "memory-contention", "pinning-every-call")
     return Lever(change, "Pin the a/b/c buffers", takes, how, answers, _size_doubt(replay))
+
+
+def _has_warm_pageable_partitions(replay: Replay) -> bool:
+    pageable = ~pl.col("pinned") & ~pl.col("cold") & pl.col("partition").is_not_null()
+    return bool(replay.analysis.calls.select(pageable.any()).item())
 
 
 def _narrow_lock(replay: Replay, change: Change) -> Lever:

@@ -36,7 +36,7 @@ class Predictor:
     @cached_property
     def baseline(self) -> Baseline:
         replay, analysis = self.replay, self.replay.analysis
-        ratio, causes = replay.baseline.ratio, replay.causes(replay.baseline)
+        ratio, causes = replay.baseline.ratio, replay.causes(Change())
         seconds = (analysis.seconds_per_proof or 0) * ratio
         return Baseline(
             logged_ms=analysis.elapsed_ms,
@@ -73,7 +73,7 @@ class Predictor:
         doubt = _DRIFT_SHARE + abs(baseline.error_share) + _DOUBT_PER_GAIN * min(abs(1 - ratio), 1)
         doubt += self._sampling_doubt(change)
         low, high = min(ratio, *others) / (1 + doubt), max(ratio, *others) * (1 + doubt)
-        causes = replay.causes(replay.outcome(change))
+        causes = replay.causes(change)
         labels = [levers[0].label, *(lever.label[0].lower() + lever.label[1:] for lever in levers[1:])]
         seconds = baseline.seconds_per_proof
         return Prediction(

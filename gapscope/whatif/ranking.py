@@ -19,6 +19,7 @@ from gapscope.whatif.predict import LEAST_GAIN_SHARE, Predictor, combined
 from gapscope.whatif.replay import Replay
 
 _SUPPLY_MARGIN = 1.25  # syntheses vary, so just keeping up on average still starves
+_FEWER_SHARE = 2 / 3
 _PCIE_5_GBPS = 50  # what pinned copies reach on x16
 _LEAST_LINK_GAIN = 1.5
 
@@ -80,11 +81,11 @@ def _check_it_can_be_ranked(replay: Replay, lever: Lever) -> None:
 
 
 def _synthesis_workers_to_try(replay: Replay) -> int:
-    """Fewer where that pays, as when they slow a pageable upload. Otherwise more, as most people try."""
+    """More, as most people would try; but fewer where the log shows them so crowded that this gains more."""
     enough, was = _enough_synthesis_workers(replay, Change()), replay.layout.synthesis_workers
-    if enough < was and replay.ratio(Change(synthesis_workers=enough)) <= 1 - LEAST_GAIN_SHARE:
-        return enough
-    return min(max(enough, was + 1), MAX_WORKERS)
+    more, fewer = min(max(enough, was + 1), MAX_WORKERS), min(enough, math.ceil(was * _FEWER_SHARE))
+    with_more, with_fewer = (replay.ratio(Change(synthesis_workers=count)) for count in (more, fewer))
+    return fewer if with_fewer <= min(with_more, 1 - LEAST_GAIN_SHARE) else more
 
 
 def _enough_synthesis_workers(replay: Replay, change: Change) -> int:
@@ -125,8 +126,12 @@ def _best_together(predictor: Predictor, offered: list[list[Lever]]) -> Predicti
     replay = predictor.replay
     kept = [lever for levers in offered for lever in levers if not lever.change.synthesis_workers]
     enough = _enough_synthesis_workers(replay, combined(kept))
-    if enough != replay.layout.synthesis_workers and any(demand.gates for demand in replay.demands):
-        kept.append(lever_for(replay, Change(synthesis_workers=enough)))
+    counts = [lever for levers in offered for lever in levers if lever.change.synthesis_workers]
+    if (
+        counts and enough != replay.layout.synthesis_workers
+    ):  # the other changes may need more than it did alone
+        counts.append(lever_for(replay, Change(synthesis_workers=enough)))
+    kept += sorted(counts, key=lambda lever: replay.ratio(combined([*kept, lever])))[:1]
     for lever in kept[::-1]:
         rest = [other for other in kept if other is not lever]
         if replay.ratio(combined(rest)) < replay.ratio(combined(kept)) * (1 + LEAST_GAIN_SHARE):

@@ -106,13 +106,17 @@ class Replay:
     def ratio(self, change: Change, outlook: Outlook = "central") -> float:
         """The time with a change over the time without. Both have the same luck at the mutex."""
         outcome = self.outcome(change, outlook)
-        return (
-            outcome.ratio
-            / (self.outcome(Change()) if outcome.layout.gpu_workers > 1 else self.baseline).ratio
-        )
+        unchanged = self.outcome(Change()) if outcome.layout.gpu_workers > 1 else self.baseline
+        return outcome.ratio / unchanged.ratio
 
-    def causes(self, outcome: Outcome) -> dict[str, float]:
-        return replayed_causes(self.analysis.run, outcome.layout, outcome.replays)
+    def causes(self, change: Change) -> dict[str, float]:
+        """Each cause's share of the time; the baseline's for an empty change."""
+        outcome = self.outcome(change) if change else self.baseline
+        shares = replayed_causes(self.analysis.run, outcome.layout, outcome.replays)
+        if change:  # `ratio` carries over the log's luck at the mutex, which is all a matter of barrier waits
+            luck = self.ratio(change) * self.baseline.ratio / outcome.ratio - 1
+            shares["barrier_wait"] = max(shares["barrier_wait"] + luck, 0)
+        return {cause: share / sum(shares.values()) for cause, share in shares.items()}
 
     def _run(self, change: Change, outlook: Outlook) -> Outcome:
         layout, contention = self._changed_layout(change, outlook), self._contentions[outlook]

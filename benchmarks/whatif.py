@@ -1,0 +1,81 @@
+"""Print the tables in docs/whatif.md and docs/compare.md: predictions against measured runs, and halves.
+
+usage: python benchmarks/whatif.py [LARGE_LOG]     with a log, also time its ranking
+"""
+
+import json
+import sys
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from typer.testing import CliRunner
+
+from gapscope.cli import app
+from gapscope.diagnosis import Request, analyse_log
+from gapscope.whatif import advise
+
+RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
+# Recordings of the same work that pairs.tsv does not list: its pairs undone, and some that span a dialect.
+FURTHER_PAIRS = [
+    ("release-pinned", "--gpu-workers 1", "release-pinned-1worker"),
+    ("release-starved-less", "--synthesis-workers 2", "release-starved"),
+    ("narrow-2workers", "--gpu-workers 1", "narrow-1worker"),
+    ("prestage-1worker", "--gpu-workers 2", "prestage-2workers"),
+    ("prestage-2workers", "--gpu-workers 1", "prestage-1worker"),
+    ("static-lock", "--narrow-lock --gpu-workers 2", "narrow-2workers"),
+    ("ntth-pageable", "--pinned", "release-pinned"),
+    ("ntth-pageable", "--pinned --gpu-workers 1", "ntth-pinned-1worker"),
+]
+
+
+def gapscope(command: str, name: str, flags: str) -> Any:
+    arguments = [command, str(RECORDINGS / f"{name}.log"), *flags.split(), "--json"]
+    return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+
+
+@cache
+def true_window_ms(name: str) -> float:
+    return float(json.loads((RECORDINGS / f"{name}.truth.json").read_text())["gpus"][0]["window_ms"])
+
+
+def print_predictions(pairs: list[Any]) -> None:
+    print("| Log | Change | Measured, s | Predicted, s (range) | Error | Replay error |")
+    print("|---|---|---|---|---:|---:|")
+    for before, flags, after in pairs:
+        answer, was_ms, became_ms = gapscope("whatif", before, flags), *map(true_window_ms, (before, after))
+        low_s, high_s = (
+            (1 - answer["prediction"][f"{end}_gain_share"]) * answer["baseline_ms"] / 1000
+            for end in ("high", "low")
+        )
+        outside = "" if low_s <= became_ms / 1000 <= high_s else ", missed"
+        print(
+            f"| {before} | `{flags}` | {was_ms / 1000:.1f} to {became_ms / 1000:.1f} "
+            f"| {answer['predicted_ms'] / 1000:.1f} ({low_s:.1f} to {high_s:.1f}{outside}) "
+            f"| {answer['predicted_ms'] / became_ms - 1:+.1%} | {abs(answer['baseline_ms'] / was_ms - 1):.1%} |"
+        )
+    print()
+
+
+def print_halves() -> None:
+    print("| Recording | Second half against first | Verdict |\n|---|---|---|")
+    for log in sorted(RECORDINGS.glob("*.log")):
+        result = gapscope("compare", log.stem, "--split half")
+        change, low, high = (result[f"{end}change_share"] for end in ("", "low_", "high_"))
+        print(f"| {log.stem} | {change:+.0%} ({low:+.0%} to {high:+.0%}) | {result['verdict']} |")
+
+
+def time_ranking(log: Path) -> None:
+    _, (analysis, *_) = analyse_log([log], Request())
+    began = time.perf_counter()
+    advise(analysis)
+    print(f"\nRanking {len(analysis.calls):,} calls inside diagnose: {time.perf_counter() - began:.2f} s")
+
+
+if __name__ == "__main__":
+    print_predictions([line.split("\t") for line in (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]])
+    print_predictions(FURTHER_PAIRS)
+    print_halves()
+    for path in sys.argv[1:]:
+        time_ranking(Path(path))

@@ -1,0 +1,162 @@
+"""Predictions against runs that really made the change: measured ones, and the simulated daemon's."""
+
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from gapscope.analysis import analyse
+from gapscope.analysis.window import Selection
+from gapscope.whatif import Change, advise, ask
+from gapscope.whatif.predict import Predictor
+from gapscope.whatif.replay import Replay
+from tests.daemon import Job, porep_jobs
+from tests.helpers import NAMES, grep, recording, truth
+from tests.whatif.runs import PAIRS, analysed, recorded, simulated
+
+
+def baseline(analysis, most_calls=2000):
+    return Predictor(Replay(analysis, most_calls)).baseline
+
+
+def change_of(flags):
+    name, *value = flags.split()
+    return Change(**{name.removeprefix("--").replace("-", "_"): int(value[0]) if value else True})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_unchanged_replay_has_the_logs_time_and_causes(name):
+    analysis = recorded(name)
+    replayed = baseline(analysis)
+    assert replayed.replayed_ms == pytest.approx(truth(name)["gpus"][0]["window_ms"], rel=0.01)
+    logged = {cause: analysis.share(figure.ms) for cause, figure in analysis.causes.items()}
+    assert replayed.causes == pytest.approx(logged, abs=0.01)
+
+
+def test_the_baseline_is_worked_out_and_not_echoed():
+    """A quarter of the work is taken out of the log, whose first and last moments stay."""
+    analysis = recorded("release-pinned")
+    calls = analysis.run.calls.filter(pl.col("call") % 4 != 2).with_columns(call=pl.int_range(pl.len()))
+    thinned = analyse(replace(analysis.run, calls=calls.cast({"call": pl.UInt32})))
+    assert thinned.elapsed_ms == analysis.elapsed_ms
+    assert baseline(thinned).error_share < -0.05
+    assert "misses the log" in " ".join(advise(thinned).notes)
+
+
+@pytest.mark.parametrize(("before", "flags", "after"), PAIRS)
+def test_measured_pairs(before, flags, after):
+    prediction = ask(recorded(before), change_of(flags)).prediction
+    assert prediction.window_ms == pytest.approx(truth(after)["gpus"][0]["window_ms"], rel=0.15)
+    assert prediction.low_seconds_per_proof < prediction.seconds_per_proof < prediction.high_seconds_per_proof
+
+
+SOME_PINNED = {"pinned": lambda call: call.partition == 9}
+STARVED = {"slots": 2, "budget": 6, "synth": 20_000}
+POSTS = [Job(f"wdpost-1-{n}", None, n * 3000, "window-post") for n in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "after"),
+    [
+        (SOME_PINNED, Change(pinned=True), {"pinned": True}),
+        (SOME_PINNED | {"gpus": 2}, Change(pinned=True), {"pinned": True}),
+        (SOME_PINNED | {"jobs": porep_jobs(6, 70_000)}, Change(pinned=True), {"pinned": True}),
+        (SOME_PINNED | {"dispatch_gap": 3500}, Change(pinned=True), {"pinned": True, "dispatch_gap": 2000}),
+        ({"workers": 1, "prep": 2500}, Change(gpu_workers=2), {"workers": 2}),
+        ({"workers": 4, "prep": 5500}, Change(gpu_workers=2), {"workers": 2}),
+        ({"workers": 1, "tracker": 1500}, Change(gpu_workers=2), {"workers": 2}),
+        ({"workers": 1, "dialect": "split", "free": 300}, Change(gpu_workers=2), {"workers": 2}),
+        ({"workers": 1, "prep": 4000, "jobs": POSTS}, Change(gpu_workers=2), {"workers": 2}),
+        (STARVED, Change(synthesis_workers=6), {"slots": 6, "budget": 10}),
+        (STARVED | {"dialect": "ntt-detail"}, Change(synthesis_workers=6), {"slots": 6, "budget": 10}),
+        (STARVED | {"slots": 6}, Change(synthesis_workers=10), {"slots": 10, "budget": 10}),
+        (STARVED | {"slots": 4}, Change(synthesis_workers=2), {"slots": 2}),
+        ({}, Change(gpus=2), {"gpus": 2}),
+        ({"gpus": 4}, Change(gpus=2), {"gpus": 2}),
+        (
+            {"dialect": "whole-lock", "b_g2": 4000},
+            Change(narrow_lock=True, gpu_workers=3),
+            {"dialect": "narrow-lock", "workers": 3},
+        ),
+        (
+            {"dialect": "prestage", "workers": 1, "b_g2": 2500},
+            Change(split_finalize=True),
+            {"dialect": "split"},
+        ),
+        ({}, Change(faster=(("h_msm", 2),)), {"msm": 562}),
+        ({"workers": 1, "prep": 4000}, Change(faster=(("prep", 4),)), {"prep": 1000}),
+        (
+            {"jitter": 0.02},
+            Change(h2d_gbps=21),
+            {"pinned_upload": 595, "pageable_upload": 2200, "batch": 1630},
+        ),
+    ],
+)
+def test_the_simulated_daemon_run_again_with_the_change(before, change, after):
+    was = simulated(**before)
+    prediction, became = ask(was, change).prediction, simulated(**before | after)
+    assert prediction.window_ms == pytest.approx(became.elapsed_ms, rel=0.07)
+
+
+def test_pinning_gains_nothing_where_prep_is_right_behind_the_upload():
+    prediction = ask(recorded("narrow-1worker"), Change(pinned=True)).prediction
+    assert prediction.gains_nothing
+    assert prediction.causes["h2d_vectors"] < 0.03 < 0.2 < prediction.causes["barrier_wait"]
+
+
+def test_a_resident_srs_removes_the_point_uploads_and_no_kernel():
+    answer = ask(recorded("full-size-pinned"), Change(resident_srs=True))
+    was, now = (
+        {c: share * each.seconds_per_proof for c, share in each.causes.items()}
+        for each in (answer.baseline, answer.prediction)
+    )
+    assert now["h2d_points"] < 0.1 * was["h2d_points"]
+    assert now["compute"] == pytest.approx(was["compute"], rel=0.01)
+    assert "47 GB" in answer.prediction.notes[0]
+
+
+def test_a_faster_link_leaves_a_pageable_uploads_host_copy():
+    pageable, pinned = (
+        ask(recorded(f"full-size-{name}"), Change(h2d_gbps=1000)).prediction
+        for name in ("pageable", "pinned")
+    )
+    assert pageable.next_bottleneck == "h2d_vectors"
+    assert pinned.causes["h2d_vectors"] < 0.01
+
+
+def test_jobs_sent_as_others_end_follow_the_pipelines_pace():
+    """A client that keeps one job in flight: each arrives just after the one before is done."""
+    jobs = porep_jobs(1)
+    for n in range(1, 4):
+        done_ms = simulated(jobs=jobs, jitter=0).run.end_at_ms
+        jobs.append(Job(f"porep-1000-{n}", arrive_ms=done_ms + 300))
+    faster = Change(faster=(("h_msm", 2), ("batch_add", 2), ("synthesis", 2)))
+    assert ask(simulated(jobs=jobs, jitter=0), faster).prediction.gain_share > 0.25
+    on_the_clock = ask(simulated(jobs=porep_jobs(4, 90_000), jitter=0), faster)
+    assert on_the_clock.prediction.gain_share < 0.06
+    assert "waited for a job" in on_the_clock.notes[0]
+
+
+@pytest.mark.parametrize("pattern", ["mutex", "INFO", "GPU_PICKUP", "CUZK_NTT_H", "b_g2"])
+def test_a_log_without_some_kind_of_line_still_replays(pattern):
+    analysis = analysed(grep(recording("release-mixed"), pattern, invert=True))
+    assert abs(baseline(analysis).error_share) < 0.03
+
+
+def test_a_log_that_begins_in_mid_flight_or_a_selection_still_replays():
+    lines = recording("release-pageable").splitlines(keepends=True)
+    selected = analyse(recorded("release-pageable").run, None, Selection(since=6000.0, until=16_000.0))
+    for analysis in (analysed("".join(lines[len(lines) // 3 :])), selected):
+        answer = ask(analysis, Change(pinned=True))
+        assert abs(answer.baseline.error_share) < 0.03
+        assert answer.prediction.gain_share == pytest.approx(0.3, abs=0.07)
+
+
+def test_a_sample_weighs_a_bad_stretch_by_the_time_that_it_cost():
+    analysis = simulated(jobs=porep_jobs(100), pinned=lambda call: not 30 <= call.order < 60)
+    whole, sample = (Predictor(Replay(analysis, calls)).answer(Change(pinned=True)) for calls in (1000, 600))
+    assert not whole.baseline.is_sample
+    assert sample.baseline.replayed_calls <= 600 and "sample" in sample.notes[0]
+    assert whole.prediction.gain_share > 0.12
+    assert sample.prediction.gain_share == pytest.approx(whole.prediction.gain_share, abs=0.04)
+    assert advise(analysis).is_sample

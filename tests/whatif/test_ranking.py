@@ -1,0 +1,109 @@
+import json
+import random
+
+import pytest
+
+from gapscope.analysis import Evidence, analyse
+from gapscope.hostfacts import GpuFacts, HostFacts
+from gapscope.whatif import advise
+from tests.daemon import Job
+from tests.helpers import NAMES, grep, recording
+from tests.whatif.runs import analysed, recorded, simulated
+
+
+def on_card(name, **card):
+    return advise(analysed(recording(name), Evidence(facts=HostFacts("host", (GpuFacts(0, **card),)))))
+
+
+def by_id(entries):
+    return {each.id: each for each in entries}
+
+
+@pytest.mark.parametrize(
+    ("name", "fix", "finding"),
+    [
+        ("release-pageable", "pin the a/b/c buffers", "pageable-upload"),
+        ("release-pinned-1worker", "run 2 workers a GPU", "barrier-wait"),
+        ("release-starved", "run 4 synthesis workers", "starved-synthesis"),
+        ("narrow-1worker", "run 2 workers a GPU", "b-g2-critical-path"),
+        ("static-lock", "narrow the lock and run 2 workers a GPU", "whole-call-lock"),
+    ],
+)
+def test_the_first_fix_is_the_one_that_was_measured_to_help(name, fix, finding):
+    advice = advise(recorded(name))
+    assert advice.first_fix.startswith(f"Fix first: {fix},")
+    assert advice.gain_for(finding).label.lower() == fix.lower()
+    assert advice.gain_for("failed-proofs") is None
+    gains = [each.gain_share for each in advice.ranking]
+    assert gains == sorted(gains, reverse=True)
+
+
+def test_a_tuned_run_has_nothing_to_fix_though_another_card_would_help():
+    advice = advise(recorded("release-pinned"))
+    ranked = by_id(advice.ranking)
+    assert (advice.first_fix, advice.best) == (None, None)
+    assert ranked["gpu-workers"].gains_nothing and ranked["synthesis-workers"].gains_nothing
+    assert ranked["gpus"].takes == "hardware" and not ranked["gpus"].gains_nothing
+    assert by_id(advice.unranked)["pinned"].is_already_so
+
+
+def test_the_best_combination_holds_a_change_that_is_useless_alone():
+    advice = advise(recorded("narrow-1worker"))
+    assert by_id(advice.ranking)["pinned"].gains_nothing
+    assert {"pinned", "gpu-workers"} <= set(advice.best.id.split("+"))
+    assert advice.best.gain_share > advice.ranking[0].gain_share + 0.05
+
+
+def test_more_synthesis_workers_is_marked_as_an_extrapolation():
+    more = by_id(advise(recorded("release-starved")).ranking)["synthesis-workers"]
+    assert more.extrapolates and "made real runs slower" in more.extrapolations[0]
+
+
+def test_fewer_synthesis_workers_are_offered_where_they_crowd_each_other_out():
+    def run(slots):
+        quiet = [Job(f"porep-1-{n}", 2, arrive_ms=n * 26_000) for n in range(5)]
+        rush = [Job(f"porep-2-{n}", arrive_ms=130_000) for n in range(16)]
+        return simulated(synth=synthesis_ms, slots=slots, budget=60, jobs=quiet + rush)
+
+    def synthesis_ms(rng, call):
+        return 16_000 * 1.07 ** (call.daemon.c.slots if call.order >= 5 else 2)
+
+    assert advise(run(30)).first_fix.startswith("Fix first: run 20 synthesis workers")
+    assert run(20).elapsed_ms < 0.9 * run(30).elapsed_ms
+
+
+def test_a_resident_srs_is_ranked_only_where_the_card_is_known_to_hold_it():
+    assert "resident-srs" in by_id(on_card("full-size-pinned", memory_mib=81_559).ranking)
+    assert (
+        "the card has 17 GB"
+        in by_id(on_card("full-size-pinned", memory_mib=16_303).unranked)["resident-srs"].reason
+    )
+    assert "47 GB" in by_id(advise(recorded("full-size-pinned")).unranked)["resident-srs"].reason
+
+
+def test_a_link_that_runs_narrow_and_an_unused_gpu_are_fixes_and_no_purchases():
+    slow = simulated(pinned_upload=1100, batch=3200, msm=1300)
+    facts = HostFacts("host", (GpuFacts(0, pcie_generation=5, pcie_width=16, pcie_width_now=4),))
+    assert advise(slow).first_fix is None
+    assert advise(analyse(slow.run, Evidence(facts=facts))).first_fix.startswith("Fix first: upload at")
+    assert advise(simulated(gpus=2, idle_gpus=(1,))).gain_for("unused-gpu").takes == "setting"
+
+
+def test_a_cold_start_is_no_reason_to_pin():
+    assert by_id(advise(simulated()).unranked)["pinned"].is_already_so
+
+
+@pytest.mark.parametrize("pattern", ["CUZK_TIMING", "TIMELINE", "GPU_START|GPU_END|CUZK_"])
+def test_there_is_no_advice_from_a_filtered_log(pattern):
+    assert advise(analysed(grep(recording("release-pinned"), pattern))) is None
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("name", NAMES)
+def test_damage_gives_sound_figures_or_none(name):
+    rng, lines = random.Random(name), recording(name).splitlines(keepends=True)
+    kept = [line for line in lines[rng.randrange(len(lines) // 2) :] if rng.random() > 0.03]
+    if advice := advise(analysed("".join(kept))):
+        json.dumps(advice.to_json(), allow_nan=False)
+        assert abs(advice.baseline.error_share) <= 0.2
+        assert all(each.seconds_per_proof > 0 for each in advice.ranking)
