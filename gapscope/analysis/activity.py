@@ -39,9 +39,10 @@ class Activity:
 
 
 def read_activity(path: Path) -> Activity:
-    text = _read_bytes(path).decode("utf-8-sig", errors="replace")
+    text = _read_bytes(path).decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    separator = max(",;\t", key=text[:200].count)
     try:
-        table = pl.read_csv(text.encode(), infer_schema=False)
+        table = pl.read_csv(text.encode(), infer_schema=False, separator=separator)
     except pl.exceptions.PolarsError as problem:
         raise GapscopeError(f"{path} is not a GPU activity file. {_EXPECTED}") from problem
     table = table.rename(lambda name: name.strip().lower())

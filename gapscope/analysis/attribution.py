@@ -211,13 +211,21 @@ def _with_estimated_ranges(
     hardware = phases.hardware(gpu)
     extremes_ms = np.array([totals_ms(parameters) for parameters in extreme_parameters(hardware)])
     shifts_ms = extremes_ms - totals_ms(central_parameters(hardware))
-    return {
+    figures = {
         cause: Figure(figure.ms, max(figure.ms + min(low, 0), 0.0), figure.ms + max(high, 0), "estimated")
         for cause, low, high in zip(
             ESTIMATED_CAUSES, shifts_ms.min(0).tolist(), shifts_ms.max(0).tolist(), strict=True
         )
         for figure in [causes[cause]]
     }
+    if (run.setup.prover or {}).get("upload") == "overlapped":
+        # Such an upload is under way at times that the log does not give, and may fill any pause.
+        pauses_ms = causes["handoff"].ms + figures["lock_overhead"].ms
+        figures["h2d_vectors"] = figures["h2d_vectors"]._replace(
+            high_ms=figures["h2d_vectors"].high_ms + pauses_ms
+        )
+        figures["handoff"] = causes["handoff"]._replace(low_ms=0.0, basis="estimated")
+    return figures
 
 
 def _timeline_busy_ms(run: Run, gpu: int, window: tuple[float, float]) -> float | None:

@@ -74,6 +74,8 @@ class Parameters:
 
     h_msm_kernel_share: float = 0.98  # of the fastest msm_invoke, once the host's final sum is taken off
     h_msm_host_ms: float = 7.0  # that sum
+    first_points_share: float = 0.025  # of the H MSM's kernels: its wait for the first points
+    first_chunk_share: float = 0.0  # of its points, where a whole chunk must arrive before any kernel starts
     ntt_to_h_msm: tuple[float, float] = (0.235, 0.31)  # kernel time to kernel time
     batch_add_to_h_msm: tuple[float, float] = (0.138, 0.096)
     last_ntts_share: float = 0.44  # three of the seven NTTs run after the last upload
@@ -100,8 +102,15 @@ class Parameters:
 def central_parameters(hardware: Hardware) -> Parameters:
     if not hardware.runs_reference_prover:
         return Parameters(card_rate_weight=0.9) if hardware.is_reference_card else Parameters()
-    # It sums its buckets on the GPU, so its phases hold hardly any host work.
-    own = Parameters(h_msm_host_ms=0.5, batch_add_host_ms=1, tail_kernel_share=0.95, tail_slowdown=1)
+    # It sums its buckets on the GPU, so its phases hold hardly any host work. H comes in four chunks.
+    own = Parameters(
+        h_msm_host_ms=0.5,
+        batch_add_host_ms=1,
+        tail_kernel_share=0.95,
+        tail_slowdown=1,
+        first_points_share=0.01,
+        first_chunk_share=0.25,
+    )
     if profile := hardware.profile:
         ntt, batch_add = (
             rate / profile.h_msm_ns_per_point

@@ -66,6 +66,7 @@ class Kernels:
     h_msm: float
     batch_add: float
     tail_msm: float
+    first_chunk: float  # not kernels: the wait for the H MSM's first points, where that is known
     h_msm_is_link_bound: bool
     wait_for_vectors: bool
     wait_for_points: bool
@@ -86,9 +87,10 @@ def find_floors(calls: Columns, hardware: Hardware, model: Parameters) -> Floors
     )
     pinned, pageable = (np.where(calls["pinned"] == state, 0, np.nan) for state in (1, 0))
     overlap = or_zero(calls["b_g2_overlap"])
-    tail_ms = floor(np.where(overlap < _NEGLIGIBLE_OVERLAP, calls["tail_msm_ms"], np.nan))
-    if np.mean(overlap < _NEGLIGIBLE_OVERLAP) < FLOOR_QUANTILE:
-        tail_ms = floor(calls["tail_msm_ms"] / (1 + (model.tail_slowdown - 1) * overlap))
+    # With enough tails that had the CPU to themselves, the plain floor is theirs.
+    undisturbed = min(float(np.mean(overlap < _NEGLIGIBLE_OVERLAP)) / (2 * FLOOR_QUANTILE), 1)
+    corrected_ms = floor(calls["tail_msm_ms"] / (1 + (model.tail_slowdown - 1) * overlap))
+    tail_ms = undisturbed * floor(calls["tail_msm_ms"]) + (1 - undisturbed) * corrected_ms
     return Floors(
         constraints=constraints,
         link_gbps=link_gbps,
@@ -143,7 +145,8 @@ def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kerne
     msm_ms, hidden = _h_msm_on_device_ms(floors, hardware, model)
     stream_ms = floors.pinned_upload_ms(floors.domain * G1_BYTES * hardware.streamed_share)
     link_bound = stream_ms > _LINK_BOUND_SHARE * msm_ms and not hidden
-    h_msm_ms = model.h_msm_kernel_share * msm_ms
+    first_chunk_ms = min(model.first_chunk_share * stream_ms, msm_ms / 2)
+    h_msm_ms = model.h_msm_kernel_share * (msm_ms - first_chunk_ms)
     if link_bound:
         h_msm_ms = min(
             h_msm_ms, min(0.75 * h_msm_ms, _by_card_rate_ms(floors, model)) * model.hidden_h_msm_scale
@@ -166,6 +169,7 @@ def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kerne
         h_msm=h_msm_ms,
         batch_add=batch_add_ms,
         tail_msm=model.tail_kernel_share * floors.tail_msm * model.small_kernels_scale,
+        first_chunk=first_chunk_ms,
         h_msm_is_link_bound=link_bound,
         wait_for_vectors=hardware.uploads_under_lock,
         wait_for_points=hardware.streamed_share > 0,
@@ -227,7 +231,8 @@ def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Param
     host_ms = np.minimum(
         (model.h_msm_host_ms + model.allocation_ms * undivided) * model.host_scale * circuits, spare_ms
     )
-    first_points_ms = np.minimum((1 - model.h_msm_kernel_share) * 1.25 * msm_ms / model.host_scale, spare_ms)
+    first_points_ms = kernels.first_chunk * circuits + model.first_points_share * msm_ms / model.host_scale
+    first_points_ms = np.minimum(first_points_ms, spare_ms)
     points_ms = spare_ms - host_ms if kernels.h_msm_is_link_bound else first_points_ms
     hidden_upload_ms = np.where(
         undivided & (calls["pinned"] != 1), np.maximum(spare_ms - points_ms - host_ms, 0), 0

@@ -90,3 +90,11 @@ def test_a_narrow_link_is_flagged_and_holds_up_the_h_msm(tmp_path):
     assert "x4; the card can do x16" in findings["narrow-link"]["evidence"][0]
     assert any("H MSM waits" in sentence for sentence in findings["srs-streaming"]["evidence"])
     assert shares(run)["compute"] < 25
+
+
+@pytest.mark.parametrize(("separator", "newline"), [(";", "\r\n"), ("\t", "\r")])
+def test_activity_as_a_spreadsheet_saves_it(tmp_path, separator, newline):
+    text = activity_text("release-pinned").replace("\r", "").replace(",", separator).replace("\n", newline)
+    (path := tmp_path / "gpu.csv").write_bytes(text.encode("utf-8-sig"))
+    clean = only_run(recording("release-pinned"), activity=RECORDINGS / "release-pinned.gpu.csv.gz")
+    assert only_run(recording("release-pinned"), activity=path)["gpus"] == clean["gpus"]

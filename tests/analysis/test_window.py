@@ -53,7 +53,7 @@ def test_skipping_the_warmup_leaves_only_pinned_calls():
     [
         ({"since": "soon"}, "cannot read the time 'soon'"),
         ({"since": "90"}, "cannot read the time '90'"),
-        ({"since": "1h"}, "leaves no GPU time. The calls run from 1.3s"),
+        ({"since": "1h"}, "leaves no GPU time. The calls run from 1.31s"),
         ({"since": "9s", "until": "5s"}, "leaves no GPU time"),
         ({"job": "nope"}, "jobs include porep-1000-7"),
         ({"gpus": [3]}, "calls on GPU 0"),
