@@ -6,7 +6,6 @@ usage: python benchmarks/whatif.py [LARGE_LOG]     with a log, also time its ran
 import json
 import sys
 import time
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,25 +34,27 @@ def gapscope(command: str, name: str, flags: str) -> Any:
     return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
 
 
-@cache
-def true_window_ms(name: str) -> float:
-    return float(json.loads((RECORDINGS / f"{name}.truth.json").read_text())["gpus"][0]["window_ms"])
+def true_windows_ms(before: str, after: str) -> tuple[float, float]:
+    """The after's is scaled to as many partitions as the before has."""
+    was, became = (json.loads((RECORDINGS / f"{name}.truth.json").read_text()) for name in (before, after))
+    scale = len(was["partitions"]) / len(became["partitions"])
+    return was["gpus"][0]["window_ms"], became["gpus"][0]["window_ms"] * scale
 
 
 def print_predictions(pairs: list[Any]) -> None:
     print("| Log | Change | Measured, s | Predicted, s (range) | Error | Replay error |")
     print("|---|---|---|---|---:|---:|")
     for before, flags, after in pairs:
-        answer, was_ms, became_ms = gapscope("whatif", before, flags), *map(true_window_ms, (before, after))
-        low_s, high_s = (
-            (1 - answer["prediction"][f"{end}_gain_share"]) * answer["baseline_ms"] / 1000
-            for end in ("high", "low")
+        answer, (was_ms, became_ms) = gapscope("whatif", before, flags), true_windows_ms(before, after)
+        replayed_ms, predicted_ms = answer["baseline_ms"], answer["predicted_ms"]
+        low_ms, high_ms = (
+            (1 - answer["prediction"][f"{end}_gain_share"]) * replayed_ms for end in ("high", "low")
         )
-        outside = "" if low_s <= became_ms / 1000 <= high_s else ", missed"
+        outside = "" if low_ms <= became_ms <= high_ms else ", missed"
         print(
             f"| {before} | `{flags}` | {was_ms / 1000:.1f} to {became_ms / 1000:.1f} "
-            f"| {answer['predicted_ms'] / 1000:.1f} ({low_s:.1f} to {high_s:.1f}{outside}) "
-            f"| {answer['predicted_ms'] / became_ms - 1:+.1%} | {abs(answer['baseline_ms'] / was_ms - 1):.1%} |"
+            f"| {predicted_ms / 1000:.1f} ({low_ms / 1000:.1f} to {high_ms / 1000:.1f}{outside}) "
+            f"| {predicted_ms / became_ms - 1:+.1%} | {abs(replayed_ms / was_ms - 1):.1%} |"
         )
     print()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 
 from gapscope.errors import GapscopeError
 
-MAX_WORKERS = 1024
+MAX_WORKERS = 256
 MAX_FACTOR = 1000.0
 _H2D_GBPS_RANGE = (0.1, 1000.0)
 

@@ -132,7 +132,7 @@ class _Pipeline:
         self._hand_out()
 
     def _hand_out(self) -> None:
-        for gpu in self._idle:
+        for gpu in self._idle if self._queued else ():
             if self._queues[gpu]:
                 self._idle.remove(gpu)
                 self._pick_up(gpu)

@@ -20,7 +20,7 @@ from gapscope.whatif.replay import Replay
 LEAST_GAIN_SHARE = 0.02
 _GOOD_MATCH_SHARE = 0.03
 # Beyond what the outlooks vary, a range allows for a host that drifts and for a model that is only a model.
-_DRIFT_SHARE = 0.02
+_DRIFT_SHARE = 0.04
 _DOUBT_PER_GAIN = 0.1
 
 

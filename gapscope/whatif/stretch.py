@@ -160,9 +160,8 @@ def _rejoining(calls: pl.DataFrame, at: Columns, done_ms: Floats) -> Span:
     following = neighbour_in_group(floats(calls, "worker"), at["pickup"], 1)
     pickup_ms = take(at["pickup"], following)
     shown = pickup_ms - take(at["queued"], following) > _ROUNDING_MS
-    shown &= ~(
-        take(floats(calls, "call"), following) - floats(calls, "call") > following - np.arange(len(calls))
-    )
+    left_out = floats(calls, "call") - np.arange(len(calls))  # rises at each failed call
+    shown &= take(left_out, following) == left_out  # or the worker may have spent the time on one
     returned_ms = at["start"] + floats(calls, "prove_start_ms") - done_ms
     usual_ms = quantile(np.where(shown, pickup_ms - done_ms, np.nan), 0.5)
     guessed_ms = np.fmin(done_ms + first_known(returned_ms, usual_ms, 0.0), pickup_ms)

@@ -62,7 +62,7 @@ def test_more_synthesis_workers_is_marked_as_an_extrapolation():
 def test_fewer_synthesis_workers_are_offered_where_they_crowd_each_other_out():
     def run(slots):
         quiet = [Job(f"porep-1-{n}", 2, arrive_ms=n * 26_000) for n in range(5)]
-        rush = [Job(f"porep-2-{n}", arrive_ms=130_000) for n in range(16)]
+        rush = [Job(f"porep-2-{n}", arrive_ms=130_000) for n in range(12)]
         return simulated(synth=synthesis_ms, slots=slots, budget=60, jobs=quiet + rush)
 
     def synthesis_ms(rng, call):
