@@ -22,6 +22,7 @@ class Hardware:
     profile: DeviceProfile | None = None
     # The reference prover can use the link in ways that no cuzk does.
     runs_reference_prover: bool = False
+    is_cpu: bool = False
     streamed_share: float = 1.0  # of the SRS
     uploads_under_lock: bool = True
 
@@ -48,6 +49,7 @@ def hardware_of(
     return replace(
         hardware,
         runs_reference_prover=True,
+        is_cpu=on_cpu,
         streamed_share=0.0 if on_cpu or math.isnan(resident_share) else 1 - resident_share,
         uploads_under_lock=not on_cpu and prover.get("upload") != "overlapped",
     )
@@ -104,6 +106,7 @@ def central_parameters(hardware: Hardware) -> Parameters:
         return Parameters(card_rate_weight=0.9) if hardware.is_reference_card else Parameters()
     # It sums its buckets on the GPU, so its phases hold hardly any host work. H comes in four chunks.
     own = Parameters(
+        h_msm_kernel_share=0.995,
         h_msm_host_ms=0.5,
         batch_add_host_ms=1,
         tail_kernel_share=0.95,

@@ -70,6 +70,7 @@ class Kernels:
     h_msm_is_link_bound: bool
     wait_for_vectors: bool
     wait_for_points: bool
+    fill_their_phases: bool  # on the CPU, a phase is nothing but its computation
 
 
 def find_floors(calls: Columns, hardware: Hardware, model: Parameters) -> Floors:
@@ -171,6 +172,7 @@ def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kerne
         tail_msm=model.tail_kernel_share * floors.tail_msm * model.small_kernels_scale,
         first_chunk=first_chunk_ms,
         h_msm_is_link_bound=link_bound,
+        fill_their_phases=hardware.is_cpu,
         wait_for_vectors=hardware.uploads_under_lock,
         wait_for_points=hardware.streamed_share > 0,
     )
@@ -217,6 +219,8 @@ def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Para
 def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Parameters) -> dict[str, Split]:
     """`phases` holds the durations of upload_ntt, h_msm, batch_add and tail_msm."""
     circuits, nothing = calls["circuits"], np.zeros(len(calls["circuits"]))
+    if kernels.fill_their_phases:
+        return {phase: Split(duration_ms, nothing, nothing) for phase, duration_ms in phases.items()}
     ntt_phase_ms, msm_phase_ms = phases["upload_ntt"], phases["h_msm"]
 
     msm_ms = np.minimum(kernels.h_msm * circuits, msm_phase_ms)

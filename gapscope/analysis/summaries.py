@@ -89,12 +89,13 @@ def phase_spreads(run: Run, calls: pl.DataFrame) -> dict[str, Spread]:
 
 def proof_shares(run: Run) -> pl.Series:
     """For each call, the share of a proof that it makes: a tenth for a PoRep partition."""
-    usual = {} if run.setup.prover else {name: kind.partitions for name, kind in PROOF_KINDS.items()}
+    usual = {name: kind.partitions for name, kind in PROOF_KINDS.items()}
     partitions = pl.max_horizontal(
         pl.col("partition").max().over("proof_kind") + 1,
         pl.col("proof_kind").replace_strict(usual, default=1, return_dtype=pl.Int32),
     )
-    share = pl.when(pl.col("partition").is_null()).then("circuits").otherwise(1 / partitions)
+    whole = pl.col("partition").is_null() | (run.setup.prover is not None)  # its every call is a proof
+    share = pl.when(whole).then("circuits").otherwise(1 / partitions)
     return run.calls.select(pl.when(pl.col("end_at_ms").is_not_null()).then(share).otherwise(0.0)).to_series()
 
 

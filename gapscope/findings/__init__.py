@@ -6,6 +6,7 @@ from gapscope.analysis import Analysis
 from gapscope.findings import contention, handoff, health, lock, supply, uploads
 from gapscope.findings.case import Case
 from gapscope.findings.finding import Finding, Findings, NotChecked, Outcome, RuledOut
+from gapscope.findings.remedies import for_reference_prover
 
 __all__ = ["Findings", "apply_rules"]
 
@@ -40,6 +41,8 @@ def apply_rules(analysis: Analysis) -> Findings:
         for outcome in rule(case)
     ]
     found = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
+    if case.setup.prover is not None:
+        found = [for_reference_prover(finding) for finding in found]
     # The sort is stable, so findings about no cause keep the order of the rules.
     found.sort(key=lambda f: (-case.total_ms(f.cause), -(f.lost_ms or 0)) if f.cause else (0, 0))
     return Findings(

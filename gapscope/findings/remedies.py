@@ -1,7 +1,9 @@
 """Remedies that several rules share. Each names only what the run's own dialect has."""
 
+from dataclasses import replace
+
 from gapscope.findings.case import Case
-from gapscope.findings.finding import Remedy
+from gapscope.findings.finding import Finding, Remedy
 
 RELEASE = "Curio v1.28.0-rc1 or later"
 
@@ -45,3 +47,25 @@ def b_g2_threads(case: Case) -> list[Remedy]:
             )
         ]
     return []
+
+
+_PROVER_SWITCHES = {
+    "pageable-upload": "--upload pinned",
+    "exposed-upload": "--upload overlapped",
+    "srs-streaming": "--srs resident",
+    "barrier-wait": "more --prep-threads or --gpu-workers, or --upload overlapped",
+    "b-g2-critical-path": "--lock narrow --b-g2 split",
+    "whole-call-lock": "--lock narrow",
+    "handoff": "more --gpu-workers",
+    "starved-synthesis": "more --synthesis-workers",
+    "memory-contention": "fewer --synthesis-workers or --contention-threads",
+    "no-work": "more --partitions, so that the last b_g2 counts for less",
+    "host-work-under-lock": "a larger --log-domain, so that launches and syncs count for less",
+}
+
+
+def for_reference_prover(finding: Finding) -> Finding:
+    """It has switches where cuzk has settings and upgrades."""
+    if switch := _PROVER_SWITCHES.get(finding.id):
+        return replace(finding, remedies=(Remedy("setting", f"Run `gapscope prove` with {switch}."),))
+    return finding

@@ -84,7 +84,7 @@ def pageable_upload(case: Case) -> Iterator[Outcome]:
     if case.logs("ntt_kernels_ms"):
         evidence.append(
             f"{case.typical('ntt_kernels_ms')} is the host blocked on the copy, not kernels; "
-            f"the H MSM beside it takes {case.typical('msm_invoke_ms')}."
+            f"beside it stands {case.typical('msm_invoke_ms')}."
         )
     elif case.logs("batch_add_ms"):
         evidence.append(f"{case.typical('ntt_msm_h_ms')} stands against {case.typical('batch_add_ms')}.")
