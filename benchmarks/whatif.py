@@ -27,25 +27,32 @@ FURTHER_PAIRS = [
     ("ntth-pageable", "--pinned", "release-pinned"),
     ("ntth-pageable", "--pinned --gpu-workers 1", "ntth-pinned-1worker"),
 ]
+PROVER_PAIRS = [
+    ("pageable", "--pinned", "pinned"),
+    ("pinned", "--resident-srs", "resident"),
+    ("pageable", "--pinned --resident-srs", "resident"),
+    ("barrier", "--faster prep=3.1", "barrier-fixed"),  # four prep threads made it 3.1 times as fast
+    ("cpu-msm", "--narrow-lock --split-finalize", "cpu-msm-fixed"),
+]
 
 
-def gapscope(command: str, name: str, flags: str) -> Any:
-    arguments = [command, str(RECORDINGS / f"{name}.log"), *flags.split(), "--json"]
+def gapscope(command: str, log: Path, flags: str) -> Any:
+    arguments = [command, str(log), *flags.split(), "--json"]
     return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
 
 
-def true_windows_ms(before: str, after: str) -> tuple[float, float]:
+def measured_windows_ms(before: Path, after: Path) -> tuple[float, float]:
     """The after's is scaled to as many partitions as the before has."""
-    was, became = (json.loads((RECORDINGS / f"{name}.truth.json").read_text()) for name in (before, after))
-    scale = len(was["partitions"]) / len(became["partitions"])
-    return was["gpus"][0]["window_ms"], became["gpus"][0]["window_ms"] * scale
+    was, became = (analyse_log([log], Request())[1][0] for log in (before, after))
+    return was.elapsed_ms, became.elapsed_ms * len(was.calls) / len(became.calls)
 
 
-def print_predictions(pairs: list[Any]) -> None:
+def print_predictions(folder: Path, pairs: list[Any]) -> None:
     print("| Log | Change | Measured, s | Predicted, s (range) | Error | Replay error |")
     print("|---|---|---|---|---:|---:|")
     for before, flags, after in pairs:
-        answer, (was_ms, became_ms) = gapscope("whatif", before, flags), true_windows_ms(before, after)
+        was_ms, became_ms = measured_windows_ms(folder / f"{before}.log", folder / f"{after}.log")
+        answer = gapscope("whatif", folder / f"{before}.log", flags)
         replayed_ms, predicted_ms = answer["baseline_ms"], answer["predicted_ms"]
         low_ms, high_ms = (
             (1 - answer["prediction"][f"{end}_gain_share"]) * replayed_ms for end in ("high", "low")
@@ -62,7 +69,7 @@ def print_predictions(pairs: list[Any]) -> None:
 def print_halves() -> None:
     print("| Recording | Second half against first | Verdict |\n|---|---|---|")
     for log in sorted(RECORDINGS.glob("*.log")):
-        result = gapscope("compare", log.stem, "--split half")
+        result = gapscope("compare", log, "--split half")
         change, low, high = (result[f"{end}change_share"] for end in ("", "low_", "high_"))
         print(f"| {log.stem} | {change:+.0%} ({low:+.0%} to {high:+.0%}) | {result['verdict']} |")
 
@@ -75,8 +82,10 @@ def time_ranking(log: Path) -> None:
 
 
 if __name__ == "__main__":
-    print_predictions([line.split("\t") for line in (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]])
-    print_predictions(FURTHER_PAIRS)
+    listed = (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]
+    print_predictions(RECORDINGS, [line.split("\t") for line in listed])
+    print_predictions(RECORDINGS, FURTHER_PAIRS)
+    print_predictions(RECORDINGS.with_name("prover"), PROVER_PAIRS)
     print_halves()
     for path in sys.argv[1:]:
         time_ranking(Path(path))

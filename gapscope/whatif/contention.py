@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapscope.analysis import Analysis
 from gapscope.arrays import Floats, known
+from gapscope.stitch import Run
 
 Span = tuple[Floats, Floats]  # starts and ends
 
@@ -34,6 +36,7 @@ _PRIORS = {
     "tail_msm": Sensitivity(0.0, math.log(2.4)),
 }
 SENSITIVE_STEPS = tuple(_PRIORS)
+_USUAL_B_G2_CORE_SHARE = 1 / 3  # where gpu_threads is set: the 32 of cuzk's example, on its 96 cores
 _PRIOR_DOUBT = np.array([0.02, 0.3])  # standard deviations
 _MOST = np.array([0.08, math.log(4)])
 _CALLS_PER_INDEPENDENT_SAMPLE = 4  # neighbours share their noise
@@ -108,12 +111,30 @@ class Contention:
         return Contention(scaled)
 
 
-def fit_sensitivity(step: str, samples: Iterable[tuple[Floats, Floats]]) -> Sensitivity:
-    """Move the prior as far as the log's evidence warrants.
+def assumed_sensitivity(step: str, analysis: Analysis) -> Sensitivity:
+    """A b_g2 that is confined to some of the cores disturbs the rest of the host that much less."""
+    run, facts = analysis.run, analysis.evidence.facts
+    threads = run.log.last("gpu_threads", "gpu_threads")
+    # cuzk's b_g2s share one pool, whatever its size. The reference prover gives each its own threads.
+    if not threads or (step == "b_g2" and not run.setup.prover):
+        return _PRIORS[step]
+    cores = prover_number(run, "cores") or (facts and facts.cpu_count)
+    share = min(threads / cores, 1) if cores else _USUAL_B_G2_CORE_SHARE
+    return _PRIORS[step]._replace(beside_b_g2=math.log1p(share * math.expm1(_PRIORS[step].beside_b_g2)))
+
+
+def prover_number(run: Run, key: str) -> float:
+    """One of the reference prover's settings; 0 where there is none."""
+    text = (run.setup.prover or {}).get(key, "")
+    return float(text) if text.isdecimal() and len(text) < 20 else 0.0
+
+
+def fit_sensitivity(assumed: Sensitivity, samples: Iterable[tuple[Floats, Floats]]) -> Sensitivity:
+    """Move what was assumed as far as the log's evidence warrants.
 
     Each sample is (durations, Load.beside) for calls that did the same work.
     """
-    prior = np.array(_PRIORS[step])
+    prior = np.array(assumed)
     centred = []
     for durations_ms, beside in samples:
         usable = known(durations_ms) & (durations_ms >= 1)
@@ -122,7 +143,7 @@ def fit_sensitivity(step: str, samples: Iterable[tuple[Floats, Floats]]) -> Sens
             centred.append(rows - rows.mean(0))
     freedom = sum(len(rows) - 1 for rows in centred) - len(prior)
     if freedom < 3:
-        return _PRIORS[step]
+        return assumed
     table = np.concatenate(centred)
     loads, surprise = table[:, 1:] * (prior > 0), table[:, 0] - table[:, 1:] @ prior
     residual = surprise - loads @ np.linalg.lstsq(loads, surprise)[0]

@@ -12,6 +12,7 @@ from gapscope.stitch.circuits import BATCH_ADD_BYTES_PER_CONSTRAINT, G1_BYTES, S
 from gapscope.text import counted
 from gapscope.whatif.advice import Effort
 from gapscope.whatif.change import Change
+from gapscope.whatif.contention import prover_number
 from gapscope.whatif.replay import Replay
 
 _RELEASE = "cuzk v1.28.0-rc1 or later"
@@ -49,13 +50,13 @@ def srs_memory_bytes(replay: Replay) -> tuple[float, float] | None:
         each.domain * G1_BYTES + each.constraints * BATCH_ADD_BYTES_PER_CONSTRAINT for each in floors
     )
     working_bytes = max(each.domain for each in floors) * SCALAR_BYTES * _WORKING_VECTORS
-    return _prover_number(replay, "srs_bytes") or srs_bytes, working_bytes
+    return prover_number(replay.analysis.run, "srs_bytes") or srs_bytes, working_bytes
 
 
 def card_memory_bytes(replay: Replay) -> float | None:
     """Of the smallest card in use."""
     sizes_mib = [group.hardware.memory_mib for group in _groups(replay)]
-    size_mib = _prover_number(replay, "gpu_memory_mib") or min(size or 0 for size in sizes_mib)
+    size_mib = prover_number(replay.analysis.run, "gpu_memory_mib") or min(size or 0 for size in sizes_mib)
     return size_mib * 2**20 or None
 
 
@@ -264,11 +265,6 @@ def _calls(replay: Replay, *columns: str) -> pl.DataFrame:
 
 def _groups(replay: Replay) -> list[Group]:
     return [group for each in replay.stretches for group in each.groups]
-
-
-def _prover_number(replay: Replay, key: str) -> float:
-    text = (replay.analysis.run.setup.prover or {}).get(key, "")
-    return float(text) if text.isdecimal() and len(text) < 20 else 0.0
 
 
 def _gb(size_bytes: float) -> str:

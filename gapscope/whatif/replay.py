@@ -19,6 +19,7 @@ from gapscope.whatif.contention import (
     SENSITIVE_STEPS,
     Contention,
     Sensitivity,
+    assumed_sensitivity,
     fit_sensitivity,
 )
 from gapscope.whatif.demand import most_at_once, read_demand
@@ -183,7 +184,7 @@ class Replay:
             each_ms = np.where(usable, stretch.logged_ms(step) / floats(stretch.calls, "circuits"), np.nan)
             beside = stretch.load.beside(step, stretch.spans[step])
             samples += [(each_ms[group.rows], beside[group.rows]) for group in stretch.groups]
-        return fit_sensitivity(step, samples)
+        return fit_sensitivity(assumed_sensitivity(step, self.analysis), samples)
 
 
 def _read_stretches(analysis: Analysis, most_calls: int) -> tuple[list[Stretch], int]:

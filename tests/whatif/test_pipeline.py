@@ -91,7 +91,7 @@ def test_the_log_overrules_the_assumed_contention(true):
     rng = np.random.default_rng(1)
     beside = np.column_stack([rng.uniform(0, 12, 400), rng.uniform(0, 1, 400)])
     durations_ms = 500 * np.exp(beside @ true + rng.normal(0, 0.03, 400))
-    fitted = fit_sensitivity("prep", [(durations_ms, beside)])
+    fitted = fit_sensitivity(Sensitivity(0.02, 0.6), [(durations_ms, beside)])
     assert fitted.per_synthesis == pytest.approx(true.per_synthesis, abs=0.003)
     assert fitted.beside_b_g2 == pytest.approx(true.beside_b_g2, abs=0.03)
 
