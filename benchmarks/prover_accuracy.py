@@ -22,15 +22,16 @@ FIXES = [
     ("pageable", "pinned", "h2d_vectors", "--upload pinned"),
     ("barrier", "barrier-fixed", "barrier_wait", "--prep-threads 4"),
     ("cpu-msm", "cpu-msm-fixed", "cpu_msm", "--lock narrow --b-g2 split"),
-    ("starved", "pinned", "starved", "--synthesis-workers 4"),
+    ("starved", "starved-fixed", "starved", "--synthesis-workers 6"),
     ("pinned", "resident", "h2d_points", "--srs resident"),
-    ("resident", "overlapped", "h2d_vectors", "--upload overlapped"),
+    ("resident-fast-prep", "overlapped", "h2d_vectors", "--upload overlapped"),
 ]
 PREDICTIONS = [
     ("pageable", "pinned", ["--pinned"]),
     ("pinned", "resident", ["--resident-srs"]),
     ("pageable", "resident", ["--pinned", "--resident-srs"]),
-    ("starved", "pinned", ["--synthesis-workers", "4"]),
+    ("starved", "starved-fixed", ["--synthesis-workers", "6"]),
+    ("cpu-msm", "cpu-msm-fixed", ["--narrow-lock", "--split-finalize"]),
 ]
 
 

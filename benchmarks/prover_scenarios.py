@@ -18,9 +18,11 @@ RUNS = {
     **{scenario.value: settings for scenario, settings in PRESETS.items()},
     "barrier-fixed": PRESETS[Scenario.BARRIER].changed(prep_threads=4),
     "cpu-msm-fixed": PRESETS[Scenario.CPU_MSM].changed(lock=Lock.NARROW, b_g2=BG2.SPLIT),
+    "starved-fixed": PRESETS[Scenario.STARVED].changed(synthesis_workers=6),
     "resident": PINNED.changed(srs=SrsPlace.RESIDENT),
+    "resident-fast-prep": PINNED.changed(srs=SrsPlace.RESIDENT, prep_threads=4),
     "partial": PINNED.changed(srs=SrsPlace.RESIDENT, resident_limit_mib=2400),
-    "overlapped": PINNED.changed(srs=SrsPlace.RESIDENT, upload=Upload.OVERLAPPED),
+    "overlapped": PINNED.changed(srs=SrsPlace.RESIDENT, upload=Upload.OVERLAPPED, prep_threads=4),
     "events": PINNED,
 }
 

@@ -8,6 +8,7 @@ Needs what `gapscope prove --no-report` needs, and cupti-python. Every proof is 
 import argparse
 import re
 import statistics
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -152,6 +153,7 @@ def main() -> None:
                     figures = measure(session, partitions, folder)
             times = " | ".join(f"{ms:.1f}" for ms in (*figures.kernel_ms.values(), figures.steady_ms))
             rows.append(f"| 2^{log_domain} | {times} | {figures.computing:.0%} |")
+            print(rows[-1], file=sys.stderr, flush=True)
     print("\nMilliseconds per partition:\n", *rows, sep="\n")
 
 

@@ -20,6 +20,7 @@ from gapscope.prover.settings import (
     Recorder,
     Scenario,
     SrsPlace,
+    Synthesis,
     Upload,
 )
 from gapscope.text import counted, printable
@@ -66,6 +67,7 @@ def prove(
     ] = None,
     b_g2: Annotated[BG2 | None, _switch("--b-g2", text="Whether the GPU worker waits for b_g2.")] = None,
     gpu_workers: Annotated[int | None, _count("Workers that share the GPU lock.")] = None,
+    synthesis: Annotated[Synthesis | None, _switch(text="evaluated is slower: all in the field.")] = None,
     synthesis_workers: Annotated[int | None, _count("Partitions synthesised at once.")] = None,
     prep_threads: Annotated[int | None, _count("Threads of each prep scan.")] = None,
     b_g2_threads: Annotated[int | None, _count("Threads of each b_g2; 0 is all cores.", 0)] = None,
@@ -83,6 +85,7 @@ def prove(
         lock=lock,
         b_g2=b_g2,
         gpu_workers=gpu_workers,
+        synthesis=synthesis,
         synthesis_workers=synthesis_workers,
         prep_threads=prep_threads,
         b_g2_threads=b_g2_threads,

@@ -87,4 +87,4 @@ def _processor_flags() -> list[str]:
         features = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
         return []
-    return [f"-m{feature}" for feature in ("adx", "bmi2") if feature in features]
+    return [f"-m{feature}" for feature in ("adx", "bmi2", "avx512ifma") if feature in features]

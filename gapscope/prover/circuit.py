@@ -42,7 +42,7 @@ class Circuit:
         variables = self.constraints
         gadgets = -(-variables // _GADGET_SIZE)
         return {
-            "b": Selection(0, _GROUP_SIZE, variables // _GROUP_SIZE, gadgets),
-            "l": Selection(INPUTS, 1, variables - INPUTS, gadgets * _GROUP_SIZE),
             "a": Selection(0, 1, variables, gadgets * _GROUP_SIZE),
+            "l": Selection(INPUTS, 1, variables - INPUTS, gadgets * _GROUP_SIZE),
+            "b": Selection(0, _GROUP_SIZE, variables // _GROUP_SIZE, gadgets),
         }

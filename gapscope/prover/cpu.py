@@ -23,7 +23,7 @@ class CpuDevice(Device):
     def compile(self, kernels: Sequence[Path] = KERNEL_SOURCES, flags: Sequence[str] = ()) -> None:
         self.host = host_library((*HOST_SOURCES, *kernels), flags)
 
-    def stream(self, urgent: bool = False) -> Stream:
+    def stream(self) -> Stream:
         return _CpuStream(self)
 
     def allocated(self, size: int) -> AbstractContextManager[int]:

@@ -89,8 +89,8 @@ class CudaDevice(Device):
                 f"cannot compile {source.name}: {_first_line(problem)}. {remedy}"
             ) from problem
 
-    def stream(self, urgent: bool = False) -> Stream:
-        return _CudaStream(self, urgent)
+    def stream(self) -> Stream:
+        return _CudaStream(self)
 
     @contextmanager
     def allocated(self, size: int) -> Iterator[int]:
@@ -138,10 +138,10 @@ def unobserved(*_: object) -> AbstractContextManager[None]:
 
 
 class _CudaStream(Stream):
-    def __init__(self, device: CudaDevice, urgent: bool) -> None:
+    def __init__(self, device: CudaDevice) -> None:
         self._device = device
         self._cuda = device.cupy.cuda
-        self._stream = self._cuda.Stream(non_blocking=True, **({"priority": -1} if urgent else {}))
+        self._stream = self._cuda.Stream(non_blocking=True)
 
     def launch_blocks(self, kernel: str, blocks: int, *arguments: int) -> None:
         if blocks:

@@ -71,8 +71,7 @@ class Device(ABC):
         """Build the kernels and `host`, or load them from the cache."""
 
     @abstractmethod
-    def stream(self, urgent: bool = False) -> Stream:
-        """An urgent stream's blocks start ahead of those that other streams have waiting."""
+    def stream(self) -> Stream: ...
 
     @abstractmethod
     def allocated(self, size: int) -> AbstractContextManager[int]: ...

@@ -12,7 +12,7 @@ from gapscope.prover.call import Call
 from gapscope.prover.circuit import INPUTS
 from gapscope.prover.log import ENGINE, JOB_ID, Log, Stopwatch
 from gapscope.prover.rig import Rig
-from gapscope.prover.settings import BG2, Upload
+from gapscope.prover.settings import BG2, Synthesis, Upload
 from gapscope.prover.verify import Proof
 from gapscope.prover.witness import Slot
 
@@ -66,6 +66,7 @@ class Pipeline:
             self.stop()
 
     def _synthesis_worker(self) -> None:
+        evaluated = self._rig.settings.synthesis is Synthesis.EVALUATED
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._free or self._stopping)
@@ -76,7 +77,7 @@ class Pipeline:
             self._log.timeline("SYNTH_START", partition=partition)
             watch = Stopwatch()
             with self._rig.device.named_range("synthesis"):
-                slot.synthesise(self._rig.device.host, partition)
+                slot.synthesise(self._rig.device.host, partition, evaluated)
             with self._changed:
                 self._log_synthesis(partition, watch.total_ms())
                 heapq.heappush(self._queue, (partition, slot))

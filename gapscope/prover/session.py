@@ -185,6 +185,7 @@ def _describe(log: Log, rig: Rig, recorder: Recorder) -> None:
         activity=recorder,
         log_domain=rig.key.circuit.log_domain,
         gpu_workers=settings.gpu_workers,
+        synthesis=settings.synthesis,
         synthesis_workers=settings.synthesis_workers,
         prep_threads=settings.prep_threads,
         b_g2_threads=settings.b_g2_threads or machine.cores(),

@@ -30,6 +30,11 @@ class SrsPlace(StrEnum):
     RESIDENT = "resident"
 
 
+class Synthesis(StrEnum):
+    LOOKUP = "lookup"
+    EVALUATED = "evaluated"
+
+
 class DeviceKind(StrEnum):
     AUTO = "auto"
     CUDA = "cuda"
@@ -54,13 +59,14 @@ class Scenario(StrEnum):
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are those of cuzk's release."""
+    """By default the lock, b_g2, the SRS and the upload are as in cuzk's release."""
 
     upload: Upload = Upload.PINNED
     lock: Lock = Lock.NARROW
     b_g2: BG2 = BG2.SPLIT
     srs: SrsPlace = SrsPlace.STREAMED
     resident_limit_mib: int | None = None
+    synthesis: Synthesis = Synthesis.LOOKUP
     gpu_workers: int = 2
     synthesis_workers: int = 4
     prep_threads: int = 1
@@ -85,9 +91,9 @@ class Settings:
 PRESETS = {
     Scenario.PINNED: Settings(),
     Scenario.PAGEABLE: Settings(upload=Upload.PAGEABLE),
-    Scenario.BARRIER: Settings(gpu_workers=1, contention_threads=8),
+    Scenario.BARRIER: Settings(gpu_workers=1, contention_threads=12),
     Scenario.CPU_MSM: Settings(lock=Lock.WHOLE, b_g2=BG2.JOINED, gpu_workers=1, b_g2_threads=2),
-    Scenario.STARVED: Settings(synthesis_workers=1),
+    Scenario.STARVED: Settings(synthesis=Synthesis.EVALUATED, synthesis_workers=1),
     Scenario.TUNED: Settings(
         upload=Upload.OVERLAPPED, srs=SrsPlace.RESIDENT, gpu_workers=3, synthesis_workers=5, prep_threads=4
     ),

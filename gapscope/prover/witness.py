@@ -65,10 +65,12 @@ class Slot:
         self.tail_counts: dict[str, int] = {}
         self._tail_g2 = memory.on_host(circuit.selections["b"].large * G2.affine_bytes, pinned=False)
 
-    def synthesise(self, host: HostLibrary, partition: int) -> None:
+    def synthesise(self, host: HostLibrary, partition: int, evaluated: bool) -> None:
         self.partition = partition
         seed = seeded_scalar(self._key.seed, "witness", partition) % 2**64
-        host.call("synthesise", self.witness, *self.vectors, self._key.circuit.constraints, seed)
+        host.call(
+            "synthesise", self.witness, *self.vectors, self._key.circuit.constraints, seed, int(evaluated)
+        )
 
     def public_inputs(self) -> tuple[int, ...]:
         return tuple(from_montgomery(ctypes.string_at(self.witness, INPUTS * FR_BYTES))[1:])

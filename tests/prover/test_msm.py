@@ -88,7 +88,15 @@ def test_g1_msm_with_the_wide_windows_of_a_large_domain(desk):
 
 @cases
 def test_host_g2_msm_matches_the_library(desk, name):
-    points, scalars = case(G2, name)
+    check_host_g2_msm(desk, *case(G2, name))
+
+
+def test_host_g2_msm_over_several_batches_of_inversions(desk):
+    rng = random.Random(3)
+    check_host_g2_msm(desk, some_points(G2, 400) * 10, [rng.randrange(R) for _ in range(4000)])
+
+
+def check_host_g2_msm(desk, points, scalars):
     addresses = []
     for data in (encoded(G2, points), plain(scalars)):
         addresses.append(desk.memory.on_host(max(len(data), 1), pinned=False))

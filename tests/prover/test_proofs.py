@@ -63,8 +63,8 @@ def test_no_switch_changes_a_proof(session, proofs, tmp_path, scenario):
 def test_an_unsatisfied_constraint_fails_the_run(session, tmp_path, monkeypatch):
     synthesise = Slot.synthesise
 
-    def spoil(slot, host, partition):
-        synthesise(slot, host, partition)
+    def spoil(slot, host, partition, evaluated):
+        synthesise(slot, host, partition, evaluated)
         if partition == 1:
             ctypes.memmove(slot.vectors[2] + 100 * FR_BYTES, montgomery([7]), FR_BYTES)
 
@@ -97,7 +97,7 @@ def test_the_witness_is_shaped_like_porep_and_prep_splits_it(threads):
     device, circuit = compiled("cpu"), Circuit(16)
     with Arena(device) as memory:
         slot = Slot(memory, ProvingKey(memory, circuit, seed=0), pinned=False)
-        slot.synthesise(device.host, 0)
+        slot.synthesise(device.host, 0, evaluated=threads > 1)
         slot.prep(device.host, threads)
         witness, a, b, c = (
             from_montgomery(ctypes.string_at(vector, circuit.vector_bytes))

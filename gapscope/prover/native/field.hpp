@@ -57,7 +57,16 @@ struct alignas(16) Field {
     }
     INLINE Field operator-() const { return zero() - *this; }
 
-    PRODUCT_INLINE Field operator*(const Field& other) const {
+#ifdef CALLED
+    static OUTLINE Field product(Field a, Field b) { return a.times(b); }
+    static OUTLINE Field square(Field a) { return a.times_itself(); }
+    INLINE Field operator*(const Field& other) const { return ROOMY ? product(*this, other) : times(other); }
+    INLINE Field squared() const { return ROOMY && CALLED > 1 ? square(*this) : times_itself(); }
+#else
+    INLINE Field operator*(const Field& other) const { return times(other); }
+    INLINE Field squared() const { return times_itself(); }
+#endif
+    PRODUCT_INLINE Field times(const Field& other) const {
         return montgomery([&](RowSum<N>& sum, int i) { sum.shift_and_add_row(limb, other.limb[i]); });
     }
 
@@ -70,7 +79,7 @@ struct alignas(16) Field {
         });
     }
 
-    INLINE Field squared() const {
+    INLINE Field times_itself() const {
 #ifdef NARROW_LIMBS
         // Row i takes limb i once and the limbs above it doubled, so no cross product is formed twice.
         if constexpr (ROOMY) {
@@ -145,27 +154,31 @@ using Fr = Field<ScalarPrime>;
 using Fp = Field<BasePrime>;
 
 // real + imaginary * u, where u^2 = -1.
-struct Fp2 {
-    Fp real, imaginary;
+template <class F>
+struct Complex {
+    F real, imaginary;
 
-    static INLINE Fp2 zero() { return {}; }
-    static INLINE Fp2 one() { return {Fp::one(), Fp::zero()}; }
+    static INLINE Complex zero() { return {}; }
+    static INLINE Complex one() { return {F::one(), F::zero()}; }
 
     INLINE bool is_zero() const { return real.is_zero() && imaginary.is_zero(); }
-    INLINE Fp2 operator+(const Fp2& other) const { return {real + other.real, imaginary + other.imaginary}; }
-    INLINE Fp2 operator-(const Fp2& other) const { return {real - other.real, imaginary - other.imaginary}; }
-    INLINE Fp2 operator-() const { return {-real, -imaginary}; }
+    INLINE Complex operator+(const Complex& z) const { return {real + z.real, imaginary + z.imaginary}; }
+    INLINE Complex operator-(const Complex& z) const { return {real - z.real, imaginary - z.imaginary}; }
+    INLINE Complex operator-() const { return {-real, -imaginary}; }
 
-    OUTLINE Fp2 operator*(const Fp2& other) const {
-        return {Fp::dot(real, other.real, -imaginary, other.imaginary),
-                Fp::dot(real, other.imaginary, imaginary, other.real)};
+    OUTLINE Complex operator*(const Complex& z) const {
+        return {F::dot(real, z.real, -imaginary, z.imaginary), F::dot(real, z.imaginary, imaginary, z.real)};
     }
-    OUTLINE Fp2 squared() const {
+    OUTLINE Complex squared() const {
         return {(real + imaginary) * (real - imaginary), (real + real) * imaginary};
     }
-    static INLINE Fp2 dot(const Fp2& a, const Fp2& b, const Fp2& c, const Fp2& d) { return a * b + c * d; }
+    static INLINE Complex dot(const Complex& a, const Complex& b, const Complex& c, const Complex& d) {
+        return a * b + c * d;
+    }
 
-    INLINE Fp norm() const { return Fp::dot(real, real, imaginary, imaginary); }
-    INLINE Fp2 conjugate_times(const Fp& scale) const { return {real * scale, -imaginary * scale}; }
-    INLINE Fp2 inverse() const { return conjugate_times(norm().inverse()); }
+    INLINE F norm() const { return F::dot(real, real, imaginary, imaginary); }
+    INLINE Complex conjugate_times(const F& scale) const { return {real * scale, -imaginary * scale}; }
+    INLINE Complex inverse() const { return conjugate_times(norm().inverse()); }
 };
+
+using Fp2 = Complex<Fp>;

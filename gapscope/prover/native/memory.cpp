@@ -12,7 +12,7 @@ extern "C" void touch_pages(char* memory, u64 bytes, u64 threads) {
 
 // Each thread copies one half of its own `bytes_each` onto the other, until *stop is set.
 extern "C" void churn_memory(char* memory, u64 bytes_each, u64 threads, const u32* stop) {
-    parallel_for(threads, threads, [&](u64 thread) {
+    in_background(BULK_NICENESS, threads, threads, [&](u64 thread) {
         char* own = memory + thread * bytes_each;
         while (!__atomic_load_n(stop, __ATOMIC_ACQUIRE)) memcpy(own + bytes_each / 2, own, bytes_each / 2);
     });

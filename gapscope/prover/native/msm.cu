@@ -1,12 +1,8 @@
 // Pippenger's second half, in G1: fill the buckets, then weigh them into one sum for each window.
 #include "curve.hpp"
 
-#ifndef ACC_BLOCKS
-#define ACC_BLOCKS 3
-#endif
-
 // A thread for each bucket. Buckets carry over from one chunk of points to the next, unless `fresh`.
-KERNEL(msm_accumulate, ACC_BLOCKS, Point<Fp>* buckets, const Affine<Fp>* points, const u32* entries, const u32* order,
+KERNEL(msm_accumulate, 3, Point<Fp>* buckets, const Affine<Fp>* points, const u32* entries, const u32* order,
        const u32* ends, const u32* sizes, u64 count, u64 fresh) {
     FOR_ITEMS(i, count) {
         const u32 bucket = order[i], size = sizes[bucket];

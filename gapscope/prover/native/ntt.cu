@@ -97,17 +97,13 @@ INLINE void transform_tile(Fr* data, const Fr* twiddles, u32 origin, u32 filled,
     }
 }
 
-#ifndef NTT_BLOCKS
-#define NTT_BLOCKS 5
-#endif
-
-KERNEL(ntt_forward, NTT_BLOCKS, Fr* data, const Fr* twiddles, u64 origin, u64 filled, u64 tile_bits, u64 low_bit,
+KERNEL(ntt_forward, 6, Fr* data, const Fr* twiddles, u64 origin, u64 filled, u64 tile_bits, u64 low_bit,
        u64 stages) {
     transform_tile<false>(data, twiddles, origin, filled, tile_bits, low_bit, stages);
 }
 
 // Leaves the coefficients multiplied by the size.
-KERNEL(ntt_inverse, NTT_BLOCKS, Fr* data, const Fr* twiddles, u64 origin, u64 filled, u64 tile_bits, u64 low_bit,
+KERNEL(ntt_inverse, 6, Fr* data, const Fr* twiddles, u64 origin, u64 filled, u64 tile_bits, u64 low_bit,
        u64 stages) {
     transform_tile<true>(data, twiddles, origin, filled, tile_bits, low_bit, stages);
 }

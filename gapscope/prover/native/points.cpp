@@ -3,6 +3,7 @@
 
 #include "curve.hpp"
 #include "digits.hpp"
+#include "lanes.hpp"
 
 namespace {
 
@@ -41,14 +42,20 @@ class AffineBuckets {
         if (waiting.size() >= BATCH) add_pairs();
     }
 
-    // The sum of (j + 1) * bucket j.
+    // The sum of (j + 1) * bucket j. Seen as a square, the buckets need only their rows' and columns' sums
+    // weighed, and those sums are cheap affine ones again.
     Point<Fp2> weighted_sum() {
         while (!waiting.empty()) add_pairs();
-        Point<Fp2> running = {}, total = {};
-        for (auto bucket = buckets.rbegin(); bucket != buckets.rend(); bucket++) {
-            running.add(*bucket);
-            total.add(running);
+        const u32 column_bits = (top_bit(buckets.size()) + 1) / 2, columns = 1 << column_bits;
+        AffineBuckets lines(2 * columns);
+        for (u32 j = 0; j < buckets.size(); j++) {
+            lines.add(j % columns, buckets[j]);
+            if (j >= columns) lines.add(columns + j / columns - 1, buckets[j]);
         }
+        while (!lines.waiting.empty()) lines.add_pairs();
+        Point<Fp2> total = lines.running_sums(columns, columns);
+        for (u32 bit = 0; bit < column_bits; bit++) total = Point<Fp2>::twice(total);
+        total.add(lines.running_sums(0, columns));
         return total;
     }
 
@@ -56,13 +63,36 @@ class AffineBuckets {
     static constexpr size_t BATCH = 1024;
 
     struct Pair {
-        Affine<Fp2> first;
-        Fp2 second_x, run, rise;
-        Fp norm, norms_before;  // 1 / run is its conjugate over its norm, so only Fp needs inverting
+        Affine<Fp2> point;  // one of the two, and in the end their sum
+        Fp2 other_x, run, rise;
         u32 bucket;
+    };
+    // 1 / run is its conjugate over its norm, so only Fp needs inverting.
+    struct Divisor {
+        Complex<FpLanes> run;
+        FpLanes norm, norms_before;
     };
     std::vector<Affine<Fp2>> buckets;
     std::vector<Pair> waiting, adding;
+    std::vector<Divisor> divisors;
+
+    // The same member of this pair and the ones after it.
+    static INLINE Complex<FpLanes> load(const Fp2& member) {
+        return {load_lanes(&member.real, sizeof(Pair)), load_lanes(&member.imaginary, sizeof(Pair))};
+    }
+    static INLINE void store(Fp2& member, const Complex<FpLanes>& lanes) {
+        store_lanes(&member.real, sizeof(Pair), lanes.real);
+        store_lanes(&member.imaginary, sizeof(Pair), lanes.imaginary);
+    }
+
+    Point<Fp2> running_sums(u32 first, u32 count) const {
+        Point<Fp2> running = {}, total = {};
+        while (count--) {
+            running.add(buckets[first + count]);
+            total.add(running);
+        }
+        return total;
+    }
 
     void place(u32 bucket, const Affine<Fp2>& point) {
         if (point.is_infinity()) return;
@@ -71,7 +101,7 @@ class AffineBuckets {
             held = point;
             return;
         }
-        Pair pair = {held, point.x, point.x - held.x, point.y - held.y, {}, {}, bucket};
+        Pair pair = {held, point.x, point.x - held.x, point.y - held.y, bucket};
         held = {};
         if (pair.run.is_zero()) {
             if (!pair.rise.is_zero()) return;  // they cancel
@@ -85,19 +115,28 @@ class AffineBuckets {
     void add_pairs() {
         adding.swap(waiting);
         waiting.clear();
-        Fp product = Fp::one();
-        for (Pair& pair : adding) {
-            pair.norm = pair.run.norm();
-            pair.norms_before = product;
-            product = product * pair.norm;
+        const size_t count = adding.size(), groups = (count + LANES - 1) / LANES;
+        adding.resize(groups * LANES, Pair(adding[0]));  // idle lanes need something to invert
+        divisors.resize(std::max(divisors.size(), groups));
+        FpLanes product = FpLanes::one();
+        for (size_t group = 0; group < groups; group++) {
+            Divisor& divisor = divisors[group];
+            divisor.run = load(adding[group * LANES].run);
+            divisor.norm = divisor.run.norm();
+            divisor.norms_before = product;
+            product = product * divisor.norm;
         }
-        Fp inverse = product.inverse();
-        for (auto pair = adding.rbegin(); pair != adding.rend(); pair++) {
-            const Fp2 slope = pair->rise * pair->run.conjugate_times(inverse * pair->norms_before);
-            inverse = inverse * pair->norm;
-            const Fp2 x = slope.squared() - pair->first.x - pair->second_x;
-            place(pair->bucket, {x, slope * (pair->first.x - x) - pair->first.y});
+        FpLanes inverse = product.inverse();
+        for (size_t group = groups; group--;) {
+            Pair& pairs = adding[group * LANES];
+            const Divisor& divisor = divisors[group];
+            const auto slope = load(pairs.rise) * divisor.run.conjugate_times(inverse * divisor.norms_before);
+            inverse = inverse * divisor.norm;
+            const auto x = load(pairs.point.x), sum_x = slope.squared() - x - load(pairs.other_x);
+            store(pairs.point.y, slope * (x - sum_x) - load(pairs.point.y));
+            store(pairs.point.x, sum_x);
         }
+        for (size_t i = 0; i < count; i++) place(adding[i].bucket, adding[i].point);
     }
 };
 
@@ -120,7 +159,7 @@ extern "C" void msm_g2(char* window_sums, const Affine<Fp2>* points, const Fr* s
         Digits source = {scalars[i], u32(windows)};
         for (u64 window = 0; window < windows; window++) digits[window * count + i] = source.next();
     }
-    parallel_for(windows, threads, [&](u64 window) {
+    in_background(BULK_NICENESS, windows, threads, [&](u64 window) {
         AffineBuckets buckets(1ull << bucket_bits);
         for (u64 i = 0; i < count; i++) {
             if (const int digit = digits[window * count + i])

@@ -1,6 +1,8 @@
 // Host threads.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <atomic>
 #include <system_error>
@@ -23,4 +25,26 @@ void parallel_for(size_t count, size_t threads, Task task) {
     }
     work();
     for (auto& helper : helpers) helper.join();
+}
+
+// On a busy host the thread that feeds the GPU must win a core at once, and prep, which it may be waiting
+// for, must come before the rest.
+constexpr int PREP_NICENESS = 5, BULK_NICENESS = 12;
+
+// A parallel_for at lower priority. Linux sets that by thread and never lets it be taken back, so the
+// caller stays out of the work.
+template <class Task>
+void in_background([[maybe_unused]] int niceness, size_t count, size_t threads, Task task) {
+    std::thread leader;
+    try {
+        leader = std::thread([&] {
+#ifdef __linux__
+            setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + niceness);
+#endif
+            parallel_for(count, threads, task);
+        });
+    } catch (const std::system_error&) {
+        return parallel_for(count, 1, task);
+    }
+    leader.join();
 }

@@ -48,6 +48,12 @@ struct Scan {
 };
 
 constexpr u64 SLICE_VARIABLES = 1 << 14;  // each MSM scans a slice while it is still in the cache
+constexpr u64 PREFETCH_VARIABLES = 128;
+
+template <class T>
+INLINE void prefetch(const T* point) {
+    for (u64 at = 0; at < sizeof(T); at += 32) __builtin_prefetch((const char*)point + at);
+}
 
 void scan_words(Scan& scan, const Fr* witness, u64 first_word, u64 end_word) {
     std::vector<u64> large;
@@ -56,13 +62,15 @@ void scan_words(Scan& scan, const Fr* witness, u64 first_word, u64 end_word) {
         const u64 members = std::min<u64>(64, scan.count - word * 64);
         for (u64 bit = 0; bit < members; bit++) {
             const Fr& value = witness[scan.first + (word * 64 + bit) * scan.stride];
+            __builtin_prefetch(&value + PREFETCH_VARIABLES);
             ones |= u64(value == Fr::one()) << bit;
             zeros |= u64(value.is_zero()) << bit;
         }
         scan.ones[word] = ones;
         for (u64 rest = ~(ones | zeros) & ~0ull >> (64 - members); rest; rest &= rest - 1) {
             large.push_back(word * 64 + __builtin_ctzll(rest));
-            __builtin_prefetch(&scan.g1[large.back()]);
+            prefetch(scan.g1 + large.back());
+            if (scan.g2) prefetch(scan.g2 + large.back());
         }
     }
     u64 place = __atomic_fetch_add(&scan.found, large.size(), __ATOMIC_RELAXED);
@@ -75,12 +83,38 @@ void scan_words(Scan& scan, const Fr* witness, u64 first_word, u64 end_word) {
     }
 }
 
-}  // namespace
+// Both methods of synthesis draw from `random` in the same order, and so make the same witness.
+bool free_bit(Random& random, u64 variable) { return variable == 0 || random.word() % 2; }
 
-// Fills the witness, and each constraint's values of A, B and C. Variable 0 is the constant one.
-extern "C" void synthesise(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, u64 seed) {
-    Random random = {seed};
-    // A gadget's values are worked out as places in this table, to which the large ones are added.
+// Works out every value in the field, as a prover that knows only the constraints has to.
+void evaluate(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, Random random) {
+    Fr large;
+    for (u64 i = 0; i < variables; i++) {
+        const u32 place = i % GADGET_SIZE;
+        if (place == 0) large = random.element();
+        const auto [gate, partner_place] = constraint_at(place);
+        const Fr& partner = witness[i - place + partner_place];
+        Fr &own = witness[i], in_a, in_b, in_c;
+        if (gate == Gate::BIT) {
+            own = in_a = in_b = in_c = free_bit(random, i) ? Fr::one() : Fr::zero();
+        } else if (gate == Gate::XOR) {
+            own = (witness[i - 1] - partner).squared();
+            in_a = own + own;
+            in_b = partner;
+            in_c = own + partner - witness[i - 1];
+        } else {
+            own = in_a = place == partner_place ? large : witness[i - 1] * partner;
+            in_b = gate == Gate::POWER ? partner : Fr::zero();
+            in_c = own * in_b;
+        }
+        store_uncached(a + i, in_a);
+        store_uncached(b + i, in_b);
+        store_uncached(c + i, in_c);
+    }
+}
+
+// Works out a gadget in small integers, which are places in a table of its few distinct values.
+void look_up(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, Random random) {
     constexpr u32 LARGE = 3;
     Fr values[LARGE + GROUP_SIZE] = {Fr::zero(), Fr::one(), Fr::one() + Fr::one()};
     Constraint constraints[GADGET_SIZE];
@@ -94,7 +128,7 @@ extern "C" void synthesise(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, u64 
         for (u32 place = 0; place < size; place++) {
             const auto [gate, partner] = constraints[place];
             if (gate == Gate::BIT) {
-                own[place] = gadget + place == 0 || random.word() % 2;
+                own[place] = free_bit(random, gadget + place);
                 in_a[place] = in_b[place] = in_c[place] = own[place];
             } else if (gate == Gate::XOR) {
                 own[place] = own[place - 1] ^ own[partner];
@@ -112,12 +146,22 @@ extern "C" void synthesise(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, u64 
                 store_uncached(vector + gadget + place, values[picks[place]]);
         }
     }
-    std::atomic_thread_fence(std::memory_order_seq_cst);  // the card's copy engine reads these next
+}
+
+}  // namespace
+
+// Fills the witness, and each constraint's values of A, B and C. Variable 0 is the constant one.
+extern "C" void synthesise(Fr* witness, Fr* a, Fr* b, Fr* c, u64 variables, u64 seed, u64 evaluated) {
+    in_background(BULK_NICENESS, 1, 1, [&](u64) {
+        (evaluated ? evaluate : look_up)(witness, a, b, c, variables, Random{seed});
+        std::atomic_thread_fence(std::memory_order_seq_cst);  // the card's copy engine reads these next
+    });
 }
 
 // For each MSM: a bitmap of the ones, and the scalars that are neither zero nor one, beside their points.
 extern "C" void split_witness(Scan* scans, u64 scan_count, const Fr* witness, u64 variables, u64 threads) {
-    parallel_for((variables + SLICE_VARIABLES - 1) / SLICE_VARIABLES, threads, [&](u64 slice) {
+    const u64 slices = (variables + SLICE_VARIABLES - 1) / SLICE_VARIABLES;
+    in_background(PREP_NICENESS, slices, threads, [&](u64 slice) {
         for (Scan* scan = scans; scan < scans + scan_count; scan++) {
             const u64 words = SLICE_VARIABLES / 64 / scan->stride;
             scan_words(*scan, witness, slice * words, (slice + 1) * words);
