@@ -15,7 +15,7 @@ _FULL_FINDINGS = 3  # the rest get a line each
 
 def render_markdown(diagnosis: LogDiagnosis) -> str:
     run = diagnosis.main_run
-    analysis, advice = run.analysis, run.advice
+    analysis = run.analysis
     facts = verdict.describe_run(analysis) + (
         verdict.describe_host(diagnosis.facts) if diagnosis.facts else []
     )
@@ -23,7 +23,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         facts.insert(0, f"run {analysis.run.number}, the longest of {len(diagnosis.runs)}")
     if flags := narrowing(analysis.selection):
         facts.append(f"narrowed by {flags}")
-    opening = filter(None, [verdict.biggest_loss(run), advice.first_fix if advice else None])
+    opening = filter(None, [verdict.biggest_loss(run), verdict.what_to_fix(run)])
     ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
     return document(
         f"## gapscope: {as_text(diagnosis.name)}",

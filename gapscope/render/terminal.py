@@ -58,7 +58,7 @@ def print_verdict(
 def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iterator[RenderableType]:
     analysis, findings, full = run.analysis, run.findings, detail == _EVERYTHING
     yield plain(verdict.headline(run), "bold")
-    if lead := [line for line in (verdict.biggest_loss(run), run.advice and run.advice.first_fix) if line]:
+    if lead := [line for line in (verdict.biggest_loss(run), verdict.what_to_fix(run)) if line]:
         yield plain(" ".join(lead), "bold")
     facts = verdict.describe_run(analysis) + (
         verdict.describe_host(diagnosis.facts) if diagnosis.facts else []

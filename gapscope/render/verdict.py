@@ -49,6 +49,12 @@ def biggest_loss(run: RunDiagnosis) -> str | None:
     return f"Biggest loss: {CAUSES[cause].label} ({about}{percent(run.analysis.share(figure.ms))})."
 
 
+def what_to_fix(run: RunDiagnosis) -> str | None:
+    if run.advice is None:
+        return None
+    return run.advice.first_fix or "In a replay, no setting or upgrade gains much."
+
+
 def share_with_doubt(analysis: Analysis, figure: Figure) -> str:
     share = percent(analysis.share(figure.ms))
     if figure.basis != "estimated":
