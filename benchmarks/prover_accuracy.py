@@ -104,8 +104,8 @@ def main() -> None:
     for make in (fixes, estimates, predictions):
         print(text := make(), end="\n\n")
         if write:
-            marked = rf"(?<=<!-- {make.__name__} -->\n).*?(?=\n<!-- end -->)"
-            PAGE.write_text(re.sub(marked, f"\n{text}\n", PAGE.read_text(), flags=re.DOTALL))
+            marked = rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)"
+            PAGE.write_text(re.sub(marked, f"\n{text}\n\n", PAGE.read_text(), flags=re.DOTALL))
 
 
 if __name__ == "__main__":
