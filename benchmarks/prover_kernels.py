@@ -1,0 +1,47 @@
+"""One transform and one H MSM on random input, for Nsight Compute. docs/prover-speed.md has the command.
+
+A whole proof makes a poor target: before each replay the profiler saves all pinned host memory.
+"""
+
+import argparse
+
+import numpy as np
+
+from gapscope.prover.bls import FR_BYTES, G1, R
+from gapscope.prover.cuda import CudaDevice
+from gapscope.prover.device import Device
+from gapscope.prover.keys import GeneratorTable
+from gapscope.prover.memory import Arena
+from gapscope.prover.msm import Pippenger
+from gapscope.prover.ntt import Ntt
+from gapscope.prover.srs import CHUNKS
+
+
+def run_kernels(device: Device, log_domain: int) -> None:
+    domain, stream = 1 << log_domain, device.stream()
+    chunk_points = domain // CHUNKS
+    limbs = np.random.default_rng().integers(0, 2**64, (domain, 4), dtype=np.uint64)
+    limbs[:, 3] %= np.uint64(R >> 192)
+    device.compile()
+    with Arena(device) as memory:
+        scalars, points = memory.on_device(limbs.nbytes), memory.on_device(domain * G1.affine_bytes)
+        stream.write(scalars, limbs.tobytes())
+        GeneratorTable(memory, stream, G1, width=8).multiply(points, scalars, domain)
+        ntt, msm = Ntt(memory, log_domain), Pippenger(memory, domain, chunk_points)
+        ntt.load(stream)
+        ntt.forward(stream, scalars)
+        for first in range(0, domain, chunk_points):
+            chunk = (points + first * G1.affine_bytes, scalars + first * FR_BYTES, chunk_points)
+            msm.add(stream, *chunk, fresh=first == 0)
+        msm.reduce(stream)
+        stream.sync()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--log-domain", type=int, default=24)
+    run_kernels(CudaDevice(), parser.parse_args().log_domain)
+
+
+if __name__ == "__main__":
+    main()
