@@ -21,8 +21,9 @@ from gapscope.prover.memory import Arena
 from gapscope.prover.msm import Windows
 from gapscope.prover.rig import Room
 from gapscope.prover.session import Session, open_session
-from gapscope.prover.settings import PRESETS, Recorder, Scenario
+from gapscope.prover.settings import PRESETS, Recorder, Scenario, Settings, SrsPlace
 
+TUNED = PRESETS[Scenario.TUNED]
 HEADLINE_LOG_DOMAIN = 24
 CUZK = {"ntt": "36 ms", "h_msm": "151 ms", "batch_add": "21 ms"}  # from fixtures/recordings, on an H100
 PHASES = {
@@ -61,6 +62,7 @@ class Figures:
     kernel_ms: dict[str, float]
     steady_ms: float
     computing: float
+    precomputed: bool
 
 
 def multiply_adds_per_ms(device: CudaDevice, folder: Path) -> float:
@@ -80,10 +82,10 @@ def multiply_adds_per_ms(device: CudaDevice, folder: Path) -> float:
     return blocks * BLOCK_THREADS * rounds * PRODUCTS_PER_ROUND / statistics.median(times_ms)
 
 
-def multiply_adds(log_domain: int) -> dict[str, int]:
+def multiply_adds(log_domain: int, precomputed: bool) -> dict[str, int]:
     domain = 1 << log_domain
-    windows = Windows.best_for(domain)
-    buckets = sum(1 << (width - 1) for width in windows.widths)
+    windows = Windows.best_for(domain, share_buckets=precomputed)
+    buckets = windows.used_buckets
     return {
         "ntt": (6 * log_domain // 2 + 3) * domain * FR_PRODUCT,
         # The first point into a bucket is only copied.
@@ -91,9 +93,15 @@ def multiply_adds(log_domain: int) -> dict[str, int]:
     }
 
 
-def measure(session: Session, partitions: int, folder: Path, recorder: Recorder = Recorder.CUPTI) -> Figures:
+def measure(
+    session: Session,
+    partitions: int,
+    folder: Path,
+    recorder: Recorder = Recorder.CUPTI,
+    settings: Settings = TUNED,
+) -> Figures:
     log = folder / "run.log"
-    outcome = session.run(PRESETS[Scenario.TUNED], partitions, log, folder / "run.gpu.csv.gz", recorder)
+    outcome = session.run(settings, partitions, log, folder / "run.gpu.csv.gz", recorder)
     starts_ms, ends_ms = (
         sorted(map(int, re.findall(rf"^TIMELINE,(\d+),{event},", log.read_text(), re.MULTILINE)))
         for event in ("GPU_START", "GPU_END")
@@ -104,7 +112,13 @@ def measure(session: Session, partitions: int, folder: Path, recorder: Recorder 
         kernel_ms={phase: ns / 1e6 for phase, ns in median_kernel_ns(kernels).items()} if kernels else {},
         steady_ms=(settled[-1] - settled[0]) / (len(settled) - 1),
         computing=busy_ns(kernels) / 1e6 / (ends_ms[-1] - starts_ms[0]),
+        precomputed="h_multiples=0" not in log.read_text(),
     )
+
+
+def beside_floor(run: Figures, phase: str, rate: float) -> str:
+    work = multiply_adds(HEADLINE_LOG_DOMAIN, run.precomputed).get(phase)
+    return f"{run.kernel_ms[phase]:.1f} ms" + (f" (floor {work / rate:.1f})" if work else "")
 
 
 def print_headline(session: Session, partitions: int, folder: Path, rate: float) -> Figures:
@@ -115,16 +129,16 @@ def print_headline(session: Session, partitions: int, folder: Path, rate: float)
         steady_ms[recorder].append(run.steady_ms)
         recorded += [run] if run.kernel_ms else []
     figures = max(recorded, key=lambda run: run.steady_ms)
-    floors = multiply_adds(HEADLINE_LOG_DOMAIN)
-    print(
-        f"\n| Per partition, domain 2^{HEADLINE_LOG_DOMAIN} | cuzk on an H100 | Measured | Arithmetic floor |"
-    )
+    plain = measure(session, partitions, folder, settings=TUNED.changed(srs=SrsPlace.RESIDENT))
+    runs = (figures, plain)
+    print(f"\n| Per partition, 2^{HEADLINE_LOG_DOMAIN} | cuzk | `tuned` | `tuned --srs resident` |")
     print("|---|---|---|---|")
     for phase, label in PHASES.items():
-        floor = f"{floors[phase] / rate:.1f} ms" if phase in floors else ""
-        print(f"| {label} | {CUZK.get(phase, '')} | {figures.kernel_ms[phase]:.1f} ms | {floor} |")
-    print(f"| steady time | 380 ms | {figures.steady_ms:.1f} ms | |")
-    print(f"| GPU computing | 56% | {figures.computing:.1%} | |")
+        print(
+            f"| {label} | {CUZK.get(phase, '')} |", *(f"{beside_floor(run, phase, rate)} |" for run in runs)
+        )
+    print("| steady time | 380 ms |", *(f"{run.steady_ms:.1f} ms |" for run in runs))
+    print("| GPU computing | 56% |", *(f"{run.computing:.1%} |" for run in runs))
     with_cupti, without = map(statistics.mean, steady_ms.values())
     print(f"| cost of instrumentation | | {with_cupti / without - 1:+.1%} | |")
     for recorder, times in steady_ms.items():
@@ -134,11 +148,12 @@ def print_headline(session: Session, partitions: int, folder: Path, rate: float)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--log-domains", type=int, nargs="+", default=range(20, 27))
+    parser.add_argument("--log-domains", type=int, nargs="+", default=[24, 20, 21, 22, 23, 25, 26])
     parser.add_argument("--partitions", type=int, default=40, help="halved for each size above 2^24")
     arguments = parser.parse_args()
     device = CudaDevice()
-    rows = ["| Domain | NTT | H MSM | Batch add | Tail MSMs | Steady | GPU computing |", "|---" * 7 + "|"]
+    header = "| Domain | NTT | H MSM | Batch add | Tail MSMs | Steady | GPU computing | Multiples |"
+    rows = []
     with TemporaryDirectory() as name:
         folder = Path(name)
         rate = multiply_adds_per_ms(device, folder)
@@ -152,9 +167,10 @@ def main() -> None:
                 else:
                     figures = measure(session, partitions, folder)
             times = " | ".join(f"{ms:.1f}" for ms in (*figures.kernel_ms.values(), figures.steady_ms))
-            rows.append(f"| 2^{log_domain} | {times} | {figures.computing:.0%} |")
+            multiples = "yes" if figures.precomputed else "no room"
+            rows.append(f"| 2^{log_domain} | {times} | {figures.computing:.0%} | {multiples} |")
             print(rows[-1], file=sys.stderr, flush=True)
-    print("\nMilliseconds per partition:\n", *rows, sep="\n")
+    print("\nMilliseconds per partition:\n", header, "|---" * 8 + "|", *sorted(rows), sep="\n")
 
 
 if __name__ == "__main__":

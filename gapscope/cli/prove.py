@@ -60,7 +60,10 @@ def prove(
         bool, typer.Option("--no-report", help="Write only the log and the activity.")
     ] = False,
     upload: Annotated[Upload | None, _switch(text="How a, b and c reach the card.")] = None,
-    srs: Annotated[SrsPlace | None, _switch(text="resident keeps on the card as much as fits.")] = None,
+    srs: Annotated[
+        SrsPlace | None,
+        _switch(text="resident keeps on the card as much as fits; precomputed adds multiples of H."),
+    ] = None,
     resident_limit_mib: Annotated[int | None, _count("Keep no more of the SRS than this.", 0, None)] = None,
     lock: Annotated[
         Lock | None, _switch(text="The GPU lock covers the GPU phases, or the whole call.")
@@ -101,7 +104,9 @@ def prove(
     with driver_errors(chosen):
         room = Room.on(chosen)
         log_domain = log_domain or default_log_domain(room, settings)
-        room.sizing(Circuit(log_domain), settings, partitions)
+        sizing = room.sizing(Circuit(log_domain), settings, partitions)
+    if settings.srs is SrsPlace.PRECOMPUTED and not sizing.precompute:
+        print("No room for precomputed multiples at this size, so this is --srs resident.", file=sys.stderr)
     folder = _prepare_folder(output)
     with open_session(room, log_domain) as session:
         outcome = session.run(settings, partitions, folder / LOG, folder / ACTIVITY, recorder)

@@ -14,7 +14,7 @@ from gapscope.prover.ntt import Ntt
 from gapscope.prover.srs import Srs
 from gapscope.prover.verify import VerifyingKey
 
-_INVERSION_BATCH = 8  # as in native/setup.cu
+INVERSION_BATCH = 8  # as in native/setup.cu
 
 
 def _times_generator(group: Group, scalar: int) -> Any:
@@ -45,7 +45,7 @@ class GeneratorTable:
         self._table, self._width = table, width
 
     def multiply(self, points: int, scalars: int, count: int) -> None:
-        kernel, batches = f"setup_points_{self._group.name}", -(-count // _INVERSION_BATCH)
+        kernel, batches = f"setup_points_{self._group.name}", -(-count // INVERSION_BATCH)
         self._stream.launch(kernel, batches, points, scalars, self._table, self._width, count)
 
 

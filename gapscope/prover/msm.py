@@ -24,10 +24,12 @@ class Windows:
     """How scalars are cut into signed digits; native/digits.hpp does the cutting."""
 
     count: int
+    share_buckets: bool = False  # possible where each window has its own multiple of every point
 
     @classmethod
-    def best_for(cls, points: int) -> "Windows":
-        return min(map(cls, range(11, 65)), key=lambda windows: windows.additions(points))
+    def best_for(cls, points: int, share_buckets: bool = False) -> "Windows":
+        choices = (cls(count, share_buckets) for count in range(11, 65))
+        return min(choices, key=lambda windows: windows.additions(points))
 
     @property
     def widths(self) -> list[int]:
@@ -37,21 +39,29 @@ class Windows:
     def bucket_bits(self) -> int:
         return self.widths[0] - 1
 
+    @property
+    def bucket_sets(self) -> int:
+        return 1 if self.share_buckets else self.count
+
+    @property
+    def used_buckets(self) -> int:
+        return sum(1 << (width - 1) for width in self.widths[: self.bucket_sets])
+
     def additions(self, points: int) -> int:
-        return sum(points + (_ADDITIONS_PER_BUCKET << (width - 1)) for width in self.widths)
+        return self.count * points + _ADDITIONS_PER_BUCKET * self.used_buckets
 
     def terms(self, sums: bytes) -> Terms:
-        size = len(sums) // self.count
-        shifts = accumulate(self.widths[:-1], initial=0)
+        size = len(sums) // self.bucket_sets
+        shifts = accumulate(self.widths[: self.bucket_sets - 1], initial=0)
         return [(1 << shift, sums[size * index : size * (index + 1)]) for index, shift in enumerate(shifts)]
 
 
 class Pippenger:
     """A G1 MSM whose points arrive in chunks. Nothing waits for the device until `result`."""
 
-    def __init__(self, memory: Memory, points: int, chunk_points: int) -> None:
-        self.windows = Windows.best_for(points)
-        self._count = self.windows.count << self.windows.bucket_bits
+    def __init__(self, memory: Memory, points: int, chunk_points: int, share_buckets: bool = False) -> None:
+        self.windows = Windows.best_for(points, share_buckets)
+        self._count = self.windows.bucket_sets << self.windows.bucket_bits
         # Long runs do the least work, short ones have the least latency. Only the leaves are many.
         self._leaf_bits = min(max((self._count // _REDUCTION_THREADS).bit_length() - 1, 2), 5)
         self._buckets = memory.on_device(self._count * G1.xyzz_bytes)
@@ -66,16 +76,19 @@ class Pippenger:
         self._window_sums = 0
 
     def add(self, stream: Stream, points: int, scalars: int, count: int, fresh: bool) -> None:
-        """Add a chunk of points and plain scalars. `fresh` starts a new sum."""
-        windows, bits, buckets = self.windows.count, self.windows.bucket_bits, self._count
+        """Add a chunk of points and plain scalars. `fresh` starts a new sum.
+
+        With shared buckets, `points` holds `count` multiples for each window in turn.
+        """
+        windows, buckets = self.windows.count, self._count
+        strides = (0, count) if self.windows.share_buckets else (1 << self.windows.bucket_bits, 0)
         stream.launch("clear_words", buckets + 1, self._sizes, buckets + 1)
-        stream.launch("msm_digits", count, self._digits, self._sizes, scalars, count, windows, bits)
+        stream.launch("msm_digits", count, self._digits, self._sizes, scalars, count, windows, strides[0])
         blocks = -(-buckets // _SCHEDULE_BUCKETS)
         stream.launch_blocks("msm_schedule", blocks, self._order, self._cursors, self._sizes, buckets)
         blocks = -(-count // (BLOCK_THREADS * _SCATTER_DEPTH))
-        stream.launch_blocks(
-            "msm_scatter", windows * blocks, self._entries, self._cursors, self._digits, count, blocks, bits
-        )
+        lists = (self._entries, self._cursors, self._digits)
+        stream.launch_blocks("msm_scatter", windows * blocks, *lists, count, blocks, *strides)
         sorted_list = (self._entries, self._order, self._cursors, self._sizes)
         stream.launch("msm_accumulate", buckets, self._buckets, points, *sorted_list, buckets, int(fresh))
 
@@ -83,14 +96,14 @@ class Pippenger:
         level, bits_left, run_bits = (self._buckets, self._buckets), self.windows.bucket_bits, self._leaf_bits
         while bits_left:
             bits_left -= run_bits
-            runs = self.windows.count << bits_left
+            runs = self.windows.bucket_sets << bits_left
             self._levels.reverse()
             stream.launch("msm_reduce", runs, *self._levels[0], *level, runs, run_bits)
             level, run_bits = self._levels[0], min(2, bits_left)
         self._window_sums = level[1]
 
     def result(self, stream: Stream) -> Terms:
-        return self.windows.terms(stream.read(self._window_sums, self.windows.count * G1.xyzz_bytes))
+        return self.windows.terms(stream.read(self._window_sums, self.windows.bucket_sets * G1.xyzz_bytes))
 
 
 class OnesSum:

@@ -6,6 +6,7 @@ from gapscope.prover.device import Device, Stream
 from gapscope.prover.keys import ProvingKey
 from gapscope.prover.memory import Memory
 from gapscope.prover.msm import OnesSum, Pippenger, Terms
+from gapscope.prover.multiples import Multiples
 from gapscope.prover.srs import SrsFeed
 from gapscope.prover.witness import DeviceInputs, Slot
 
@@ -40,12 +41,15 @@ class Transfer:
 
 
 class Workbench:
-    def __init__(self, memory: Memory, device: Device, key: ProvingKey, resident_limit_bytes: int) -> None:
+    def __init__(
+        self, memory: Memory, device: Device, key: ProvingKey, resident_limit_bytes: int, precompute: bool
+    ) -> None:
         self._key = key
         self.srs = SrsFeed(memory, key.srs, resident_limit_bytes)
         self.copies, self._kernels = device.stream(), device.stream()
         h = key.srs.queries["h"]
-        self._h = Pippenger(memory, h.count, h.chunk_points)
+        self.multiples = Multiples(memory, h.count) if precompute else None
+        self._h = Pippenger(memory, h.count, h.count if precompute else h.chunk_points, precompute)
         self._ones: dict[str, OnesSum] = {}
         self._tails: dict[str, Pippenger] = {}
         # The last steps of a sum are too small to fill the card, so each query finishes on its own stream.
@@ -57,6 +61,12 @@ class Workbench:
                 if query.group is G1:
                     large = key.circuit.selections[query.selection].large
                     self._tails[name] = Pippenger(memory, large, large)
+
+    def load(self) -> None:
+        """Fill what stays on the device from one proof to the next."""
+        self.srs.load(self.copies)
+        if self.multiples:
+            self.multiples.load(self.copies, self._key.srs.queries["h"].host)
 
     def transform_vectors(self, transfer: Transfer) -> None:
         """Issue each vector's upload and transforms, and the product of a and b. Does not wait."""
@@ -76,9 +86,13 @@ class Workbench:
         self._kernels.sync()
 
     def h_msm(self, transfer: Transfer) -> Terms:
-        for chunk, points in self.srs.feed(self._key.srs.queries["h"], self.copies, self._kernels):
-            scalars = transfer.inputs.vectors[0] + chunk.first * FR_BYTES
-            self._h.add(self._kernels, points, scalars, chunk.count, fresh=chunk.first == 0)
+        query, quotient = self._key.srs.queries["h"], transfer.inputs.vectors[0]
+        if self.multiples:
+            self._h.add(self._kernels, self.multiples.address, quotient, query.count, fresh=True)
+        else:
+            for chunk, points in self.srs.feed(query, self.copies, self._kernels):
+                scalars = quotient + chunk.first * FR_BYTES
+                self._h.add(self._kernels, points, scalars, chunk.count, fresh=chunk.first == 0)
         self._h.reduce(self._kernels)
         return self._h.result(self._kernels)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gapscope.errors import GapscopeError
-from gapscope.prover import contention, machine
+from gapscope.prover import contention, machine, multiples
 from gapscope.prover.circuit import Circuit
 from gapscope.prover.device import Device
 from gapscope.prover.keys import ProvingKey
@@ -21,6 +21,7 @@ _HOST_SHARE = 0.9
 class Sizing:
     slots: int  # partitions in flight at once
     resident_limit_bytes: int
+    precompute: bool = False  # multiples of the H points
 
 
 class Rig:
@@ -28,7 +29,7 @@ class Rig:
         self, memory: Memory, device: Device, key: ProvingKey, settings: Settings, sizing: Sizing
     ) -> None:
         self.device, self.key, self.settings = device, key, settings
-        self.bench = Workbench(memory, device, key, sizing.resident_limit_bytes)
+        self.bench = Workbench(memory, device, key, sizing.resident_limit_bytes, sizing.precompute)
         if settings.upload is Upload.OVERLAPPED:
             self.inputs = [DeviceInputs(memory, key.circuit) for _ in range(settings.gpu_workers)]
             self.uploads = [device.stream() for _ in range(settings.gpu_workers)]
@@ -63,11 +64,15 @@ class Room:
             slots -= 1
         if settings.srs is SrsPlace.STREAMED:
             return Sizing(slots, 0)
-        need = self._need(circuit, settings, Sizing(slots, 0))
-        on_card = bool(self.device.memory_bytes)
-        spare = self.device_bytes - need.device_bytes if on_card else self.host_bytes - need.host_bytes
-        limit_mib = settings.resident_limit_mib
-        return Sizing(slots, spare if limit_mib is None else min(spare, limit_mib << 20))
+        spare = self._spare_bytes(circuit, settings, Sizing(slots, 0))
+        limit = (
+            spare if settings.resident_limit_mib is None else min(spare, settings.resident_limit_mib << 20)
+        )
+        if settings.srs is SrsPlace.PRECOMPUTED and circuit.domain <= multiples.MAX_POINTS:
+            precomputed = Sizing(slots, limit, precompute=True)
+            if spare - self._spare_bytes(circuit, settings, precomputed) <= limit:
+                return precomputed
+        return Sizing(slots, limit)
 
     def largest_log_domain(self, at_most: int, settings: Settings, slots: int = 2) -> int | None:
         sizes = range(at_most, MIN_LOG_DOMAIN - 1, -1)
@@ -81,6 +86,11 @@ class Room:
         if self.device.memory_bytes:
             return Tally(tally.device_bytes + _DEVICE_RESERVE_BYTES, tally.host_bytes)
         return Tally(0, tally.device_bytes + tally.host_bytes)
+
+    def _spare_bytes(self, circuit: Circuit, settings: Settings, sizing: Sizing) -> int:
+        need = self._need(circuit, settings, sizing)
+        on_card = bool(self.device.memory_bytes)
+        return self.device_bytes - need.device_bytes if on_card else self.host_bytes - need.host_bytes
 
     def _shortage(self, circuit: Circuit, settings: Settings, sizing: Sizing) -> str | None:
         need = self._need(circuit, settings, sizing)

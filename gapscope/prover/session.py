@@ -102,7 +102,7 @@ class Session:
         with Arena(device) as memory:
             with step("Allocating buffers and warming up"):
                 rig = Rig(memory, device, self.key, settings, sizing)
-                rig.bench.srs.load(rig.bench.copies)
+                rig.bench.load()
                 Pipeline(rig, Log(io.StringIO()), 1).run(lambda done: None)
             outcome, origin_ns = _timed_run(rig, partitions, log_path, recorder)
         if outcome.recorder is Recorder.NONE:
@@ -178,6 +178,7 @@ def _describe(log: Log, rig: Rig, recorder: Recorder) -> None:
         srs={0.0: "streamed", 1.0: "resident"}.get(share, "partial"),
         resident_share=f"{share:.4g}",
         srs_bytes=srs_bytes,
+        h_multiples=rig.bench.multiples.windows.count if rig.bench.multiples else 0,
         upload=settings.upload,
         device=device.kind,
         gpu_name="_".join(device.name.split()),

@@ -28,6 +28,7 @@ class BG2(StrEnum):
 class SrsPlace(StrEnum):
     STREAMED = "streamed"
     RESIDENT = "resident"
+    PRECOMPUTED = "precomputed"  # resident, with multiples of the H points if they fit too
 
 
 class Synthesis(StrEnum):
@@ -79,7 +80,7 @@ class Settings:
                 "an overlapped upload runs outside the lock, which --lock whole forbids. "
                 "Use --lock narrow or --upload pinned."
             )
-        if self.resident_limit_mib is not None and self.srs is not SrsPlace.RESIDENT:
+        if self.resident_limit_mib is not None and self.srs is SrsPlace.STREAMED:
             raise GapscopeError("--resident-limit-mib limits a resident SRS. Add --srs resident.")
 
     def changed(self, **switches: object) -> "Settings":
@@ -95,6 +96,6 @@ PRESETS = {
     Scenario.CPU_MSM: Settings(lock=Lock.WHOLE, b_g2=BG2.JOINED, gpu_workers=1, b_g2_threads=2),
     Scenario.STARVED: Settings(synthesis=Synthesis.EVALUATED, synthesis_workers=1),
     Scenario.TUNED: Settings(
-        upload=Upload.OVERLAPPED, srs=SrsPlace.RESIDENT, gpu_workers=3, synthesis_workers=5, prep_threads=4
+        upload=Upload.OVERLAPPED, srs=SrsPlace.PRECOMPUTED, gpu_workers=3, synthesis_workers=5, prep_threads=4
     ),
 }

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import shutil
 import subprocess
 import sys
@@ -72,13 +73,16 @@ def test_calibration_finds_pinned_memory_faster(session):
     assert profile.h_msm_ns_per_point > profile.ntt_ns_per_element > 0
 
 
+@pytest.mark.parametrize("scenario", [Scenario.PINNED, Scenario.TUNED])
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
-def test_compute_sanitizer_is_clean(tmp_path, tool):
+def test_compute_sanitizer_is_clean(tmp_path, tool, scenario):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
     prove = ["prove", "--device=cuda", "--log-domain=10", "--partitions=1", "--recorder=none", "--no-report"]
     command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", sys.executable, "-m", "gapscope"]
-    result = subprocess.run([*command, *prove, "-o", tmp_path], capture_output=True, text=True)
+    result = subprocess.run(
+        [*command, *prove, f"--scenario={scenario}", "-o", tmp_path], capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-1000:]
     assert "all verified" in result.stdout
-    assert "0 errors" in result.stdout
+    assert re.search(r"\b0 errors", result.stdout)

@@ -7,6 +7,7 @@ from py_arkworks_bls12381 import Scalar
 from gapscope.prover.bls import FR_BYTES, G1, G2, R, plain
 from gapscope.prover.keys import GeneratorTable
 from gapscope.prover.msm import OnesSum, Pippenger, Windows, combine, host_msm_g2
+from gapscope.prover.multiples import MAX_POINTS, Multiples
 
 EDGE_SCALARS = [0, 1, 2, R - 1, R - 2, R // 2, 2**254, 2**254 - 1, *(2**bit for bit in range(1, 24))]
 groups = pytest.mark.parametrize("group", [G1, G2], ids=["g1", "g2"])
@@ -59,6 +60,12 @@ def encoded(group, points):
     return b"".join(map(group.encode, points))
 
 
+def on_host(desk, data):
+    address = desk.memory.on_host(max(len(data), 1), pinned=False)
+    ctypes.memmove(address, data, len(data))
+    return address
+
+
 def total(desk, group, terms):
     return group.decode(combine(desk.device.host, group, terms))
 
@@ -75,6 +82,22 @@ def test_g1_msm_matches_the_library(desk, name, chunk):
             msm.add(desk.stream, *addresses, min(chunk, len(points) - first), fresh=first == 0)
     msm.reduce(desk.stream)
     assert total(desk, G1, msm.result(desk.stream)) == library_sum(G1, points, scalars)
+
+
+@cases
+def test_g1_msm_over_precomputed_multiples_matches_the_library(desk, name):
+    points, scalars = case(G1, name)
+    multiples = Multiples(desk.memory, len(points))
+    multiples.load(desk.stream, on_host(desk, encoded(G1, points)))
+    msm = Pippenger(desk.memory, len(points), len(points), share_buckets=True)
+    for _ in range(2):
+        msm.add(desk.stream, multiples.address, desk.put(plain(scalars)), len(points), fresh=True)
+    msm.reduce(desk.stream)
+    assert total(desk, G1, msm.result(desk.stream)) == library_sum(G1, points, scalars)
+
+
+def test_every_multiple_has_an_index_that_fits_a_sorted_entry():
+    assert Windows.best_for(MAX_POINTS, share_buckets=True).count * MAX_POINTS <= 2**31
 
 
 def test_g1_msm_with_the_wide_windows_of_a_large_domain(desk):
@@ -97,10 +120,7 @@ def test_host_g2_msm_over_several_batches_of_inversions(desk):
 
 
 def check_host_g2_msm(desk, points, scalars):
-    addresses = []
-    for data in (encoded(G2, points), plain(scalars)):
-        addresses.append(desk.memory.on_host(max(len(data), 1), pinned=False))
-        ctypes.memmove(addresses[-1], data, len(data))
+    addresses = on_host(desk, encoded(G2, points)), on_host(desk, plain(scalars))
     terms = host_msm_g2(desk.device.host, *addresses, len(points), threads=2)
     assert total(desk, G2, terms) == library_sum(G2, points, scalars)
 

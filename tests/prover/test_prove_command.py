@@ -121,6 +121,15 @@ def test_a_size_that_does_not_fit_is_refused_with_one_that_does(short, message):
         short.sizing(Circuit(26), Settings(), partitions=20)
 
 
+@pytest.mark.parametrize(
+    ("card_gib", "limit_mib", "log_domain", "precompute"),
+    [(80, None, 24, True), (80, None, 26, False), (24, None, 24, False), (80, 8000, 24, False)],
+)
+def test_multiples_are_precomputed_only_where_they_fit(card_gib, limit_mib, log_domain, precompute):
+    tuned = PRESETS[Scenario.TUNED].changed(resident_limit_mib=limit_mib)
+    assert room(card_gib, 256).sizing(Circuit(log_domain), tuned, 20).precompute is precompute
+
+
 def test_a_run_shrinks_to_the_memory_at_hand():
     tuned = replace(PRESETS[Scenario.TUNED], synthesis_workers=5, gpu_workers=3)
     roomy, tight = (sizes.sizing(Circuit(24), tuned, 20) for sizes in (room(80, 128), room(12, 16)))

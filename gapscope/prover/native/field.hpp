@@ -4,7 +4,8 @@
 #include "constants.hpp"
 #include "limbs.hpp"
 
-// The GPU needs products inline to keep operands in registers. The host is faster with one copy of each.
+// On the GPU, operands passed by reference leave the registers unless the product is inline. The host is
+// faster with one copy of each.
 #ifdef __CUDACC__
 #define PRODUCT_INLINE INLINE
 #else
@@ -57,17 +58,12 @@ struct alignas(16) Field {
     }
     INLINE Field operator-() const { return zero() - *this; }
 
-#ifdef CALLED
-    static OUTLINE Field product(Field a, Field b) { return a.times(b); }
-    static OUTLINE Field square(Field a) { return a.times_itself(); }
-    INLINE Field operator*(const Field& other) const { return ROOMY ? product(*this, other) : times(other); }
-    INLINE Field squared() const { return ROOMY && CALLED > 1 ? square(*this) : times_itself(); }
-#else
-    INLINE Field operator*(const Field& other) const { return times(other); }
-    INLINE Field squared() const { return times_itself(); }
+    INLINE Field operator*(const Field& other) const {
+#ifdef __CUDACC__
+        // With all its Fp products inline, a point addition outgrows the instruction cache.
+        if constexpr (N > 8) return called_product(*this, other);
 #endif
-    PRODUCT_INLINE Field times(const Field& other) const {
-        return montgomery([&](RowSum<N>& sum, int i) { sum.shift_and_add_row(limb, other.limb[i]); });
+        return times(other);
     }
 
     // a * b + c * d, with one reduction in place of two.
@@ -79,7 +75,7 @@ struct alignas(16) Field {
         });
     }
 
-    INLINE Field times_itself() const {
+    INLINE Field squared() const {
 #ifdef NARROW_LIMBS
         // Row i takes limb i once and the limbs above it doubled, so no cross product is formed twice.
         if constexpr (ROOMY) {
@@ -120,6 +116,12 @@ struct alignas(16) Field {
     }
 
   private:
+    PRODUCT_INLINE Field times(const Field& other) const {
+        return montgomery([&](RowSum<N>& sum, int i) { sum.shift_and_add_row(limb, other.limb[i]); });
+    }
+    // By value, so that the operands travel in registers.
+    static OUTLINE Field called_product(Field a, Field b) { return a.times(b); }
+
     // From below twice the modulus to below the modulus.
     INLINE Field reduced() const {
         Field less = modulus();

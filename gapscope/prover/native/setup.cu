@@ -1,4 +1,4 @@
-// The test-only set-up: the circuit's polynomials at the secret point, and multiples of the generators.
+// The test-only set-up: the circuit's polynomials at the secret point, and multiples of points.
 #include "circuit.hpp"
 #include "curve.hpp"
 
@@ -35,32 +35,41 @@ KERNEL(setup_columns, 4, Fr* scalars, const Fr* lagrange, const Fr* weights, u64
     }
 }
 
+// points[i] = make(i), in affine form.
+template <class F, class Make>
+INLINE void fill_affine(Affine<F>* points, u64 count, Make make) {
+    FOR_ITEMS(batch, (count + INVERSION_BATCH - 1) / INVERSION_BATCH) {
+        const u64 first = batch * INVERSION_BATCH;
+        const int members = count - first < INVERSION_BATCH ? count - first : INVERSION_BATCH;
+        Point<F> made[INVERSION_BATCH];
+        F product_before[INVERSION_BATCH], product = F::one();
+        ROLLED for (int i = 0; i < members; i++) {
+            Point<F> point = make(first + i);
+            if (point.is_infinity()) point = {F::zero(), F::zero(), F::zero(), F::one()};
+            made[i] = point;
+            product_before[i] = product;
+            product = product * point.zzz;
+        }
+        F inverse = F(product).inverse();
+        ROLLED for (int i = members - 1; i >= 0; i--) {
+            points[first + i] = made[i].affine(inverse * product_before[i]);
+            inverse = inverse * made[i].zzz;
+        }
+    }
+}
+
 // points[i] = scalars[i] * G, for plain scalars.
 // table[window << width | digit] is (digit << window * width) * G.
 template <class F>
 INLINE void multiply_generator(Affine<F>* points, const Fr* scalars, const Affine<F>* table, u32 width,
                                u64 count) {
-    FOR_ITEMS(batch, (count + INVERSION_BATCH - 1) / INVERSION_BATCH) {
-        const u64 first = batch * INVERSION_BATCH;
-        const int members = count - first < INVERSION_BATCH ? count - first : INVERSION_BATCH;
-        Point<F> sums[INVERSION_BATCH];
-        F product_before[INVERSION_BATCH], product = F::one();
-        ROLLED for (int i = 0; i < members; i++) {
-            Fr rest = scalars[first + i];
-            Point<F> sum = {};
-            ROLLED for (u32 window = 0; window < 256 / width; window++)
-                sum.add(Affine<F>(table[window << width | rest.take_bits(width)]));
-            if (sum.is_infinity()) sum = {F::zero(), F::zero(), F::zero(), F::one()};
-            sums[i] = sum;
-            product_before[i] = product;
-            product = product * sum.zzz;
-        }
-        F inverse = F(product).inverse();
-        ROLLED for (int i = members - 1; i >= 0; i--) {
-            points[first + i] = sums[i].affine(inverse * product_before[i]);
-            inverse = inverse * sums[i].zzz;
-        }
-    }
+    fill_affine(points, count, [&](u64 i) {
+        Fr rest = scalars[i];
+        Point<F> sum = {};
+        ROLLED for (u32 window = 0; window < 256 / width; window++)
+            sum.add(Affine<F>(table[window << width | rest.take_bits(width)]));
+        return sum;
+    });
 }
 
 KERNEL(setup_points_g1, 2, Affine<Fp>* points, const Fr* scalars, const Affine<Fp>* table, u64 width,
@@ -71,4 +80,14 @@ KERNEL(setup_points_g1, 2, Affine<Fp>* points, const Fr* scalars, const Affine<F
 KERNEL(setup_points_g2, 2, Affine<Fp2>* points, const Fr* scalars, const Affine<Fp2>* table, u64 width,
        u64 count) {
     multiply_generator(points, scalars, table, width, count);
+}
+
+// multiples[i] = 2^bits * points[i]
+KERNEL(setup_multiples, 2, Affine<Fp>* multiples, const Affine<Fp>* points, u64 bits, u64 count) {
+    fill_affine(multiples, count, [&](u64 i) {
+        Point<Fp> point = {};
+        point.add(Affine<Fp>(points[i]));
+        ROLLED for (u32 bit = 0; bit < bits; bit++) point = Point<Fp>::twice(point);
+        return point;
+    });
 }

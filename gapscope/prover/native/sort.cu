@@ -1,5 +1,8 @@
 // Pippenger's first half: a counting sort of each window's points by bucket.
 // Order within a bucket and between buckets does not matter, so atomic counters stand in for prefix sums.
+//
+// Window w's buckets start at w * bucket_stride, and its points at w * point_stride. One of the two is zero:
+// windows share the points, or else have precomputed multiples of them and share the buckets.
 #include "digits.hpp"
 
 constexpr u32 SCHEDULE_BUCKETS = 4096;  // buckets that one block puts in order of size
@@ -10,12 +13,12 @@ KERNEL(clear_words, 8, u32* words, u64 count) {
     FOR_ITEMS(i, count) words[i] = 0;
 }
 
-KERNEL(msm_digits, 8, int* digits, u32* sizes, const Fr* scalars, u64 count, u64 windows, u64 bucket_bits) {
+KERNEL(msm_digits, 8, int* digits, u32* sizes, const Fr* scalars, u64 count, u64 windows, u64 bucket_stride) {
     FOR_ITEMS(i, count) {
         Digits source = {scalars[i], u32(windows)};
         for (u32 window = 0; window < windows; window++) {
             const int digit = digits[window * count + i] = source.next();
-            if (digit) fetch_add(&sizes[window << bucket_bits | bucket_of(digit)], 1);
+            if (digit) fetch_add(&sizes[window * u32(bucket_stride) + bucket_of(digit)], 1);
         }
     }
 }
@@ -56,8 +59,9 @@ KERNEL(msm_schedule, 8, u32* order, u32* cursors, u32* sizes, u64 buckets) {
 // An entry is twice a point's index, plus one if the point is to be negated. Blocks go through the windows
 // in turn, which keeps the scattered writes of the moment within the cache.
 KERNEL(msm_scatter, 8, u32* entries, u32* cursors, const int* digits, u64 count, u64 blocks_per_window,
-       u64 bucket_bits) {
+       u64 bucket_stride, u64 point_stride) {
     const u32 window = u32(BLOCK) / u32(blocks_per_window);
+    const u32 first_bucket = window * u32(bucket_stride), first_point = window * u32(point_stride);
     const u32 first = u32(BLOCK) % u32(blocks_per_window) * BLOCK_THREADS * SCATTER_DEPTH;
     FOR_LANES(lane, BLOCK_THREADS) {
         int digit[SCATTER_DEPTH];
@@ -67,10 +71,11 @@ KERNEL(msm_scatter, 8, u32* entries, u32* cursors, const int* digits, u64 count,
             digit[k] = i < count ? digits[window * count + i] : 0;
         }
         UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
-            if (digit[k]) place[k] = fetch_add(&cursors[window << bucket_bits | bucket_of(digit[k])], 1);
+            if (digit[k]) place[k] = fetch_add(&cursors[first_bucket + bucket_of(digit[k])], 1);
         }
         UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
-            if (digit[k]) entries[place[k]] = 2 * (first + k * BLOCK_THREADS + lane) + (digit[k] < 0);
+            const u32 point = first_point + first + k * BLOCK_THREADS + lane;
+            if (digit[k]) entries[place[k]] = 2 * point + (digit[k] < 0);
         }
     }
 }

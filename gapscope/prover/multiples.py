@@ -1,0 +1,28 @@
+"""Precomputed multiples: a copy of the points for each window, already weighed by that window's power of two.
+
+All windows can then share one set of buckets, which leaves fewer to weigh and so makes wider windows pay.
+"""
+
+from gapscope.prover.bls import G1
+from gapscope.prover.device import Stream
+from gapscope.prover.keys import INVERSION_BATCH
+from gapscope.prover.memory import Memory
+from gapscope.prover.msm import Windows
+
+MAX_POINTS = 1 << 27  # a sorted entry has 31 bits for its point, and there are 11 multiples of each
+
+
+class Multiples:
+    def __init__(self, memory: Memory, points: int) -> None:
+        self.windows = Windows.best_for(points, share_buckets=True)
+        self._points = points
+        self.address = memory.on_device(self.windows.count * points * G1.affine_bytes)
+
+    def load(self, stream: Stream, host_points: int) -> None:
+        copy, copy_bytes = self.address, self._points * G1.affine_bytes
+        stream.upload(copy, host_points, copy_bytes)
+        for width in self.windows.widths[:-1]:
+            batches = -(-self._points // INVERSION_BATCH)
+            stream.launch("setup_multiples", batches, copy + copy_bytes, copy, width, self._points)
+            copy += copy_bytes
+        stream.sync()
