@@ -12,6 +12,7 @@ from gapscope.analysis.hardware import Parameters, central_parameters, extreme_p
 from gapscope.analysis.idle import Supply, explain_free_time
 from gapscope.analysis.intervals import Intervals
 from gapscope.analysis.phases import LOCKED_PHASES, SPLIT_PHASES, Phases
+from gapscope.analysis.upload_ahead import uploads_ahead
 from gapscope.analysis.vocabulary import CAUSE, CAUSES, DEVICE_CAUSES, ESTIMATED_CAUSES, PHASE, REASON
 from gapscope.arrays import Columns, Floats, Indices, first_known, floats, known, or_zero
 from gapscope.stitch import Run
@@ -93,12 +94,15 @@ def attribute_gpu(
         measured_share = recorded.overlap(part.start, part.end) / (part.end - part.start)
         guessed_shares.append(part.kept_share * (1 - measured_share))
         guesses = {c: ms[part.rows] * guessed_shares[-1] for c, ms in device_ms.get(part.phase, {}).items()}
-        labels = {"call": pl.Series(part.rows), "phase": part.phase, "cause": part.cause}
+        labels: dict[str, object] = {"call": pl.Series(part.rows), "phase": part.phase, "cause": part.cause}
         frames.append(_stretches(gpu, part.start, part.end, labels, guesses, busy))
     lock = Intervals.covering(np.concatenate([p.start for p in held]), np.concatenate([p.end for p in held]))
     if run.setup.has_clock:
+        ahead = uploads_ahead(run, phases, gpu) - recorded
         for cause, reason, idle in explain_free_time(supply, gpu, Intervals.between(*window) - lock):
-            frames.append(_stretches(gpu, idle.start, idle.end, {"cause": cause, "reason": reason}, {}, busy))
+            guesses = {"h2d_vectors": ahead.overlap(idle.start, idle.end)} if cause == "handoff" else {}
+            labels = {"cause": cause, "reason": reason}
+            frames.append(_stretches(gpu, idle.start, idle.end, labels, guesses, busy))
     stretches = pl.concat(frames)
 
     totals = stretches.select(cause_ms(cause).sum() for cause in CAUSES).row(0)
@@ -218,13 +222,19 @@ def _with_estimated_ranges(
         )
         for figure in [causes[cause]]
     }
-    if (run.setup.prover or {}).get("upload") == "overlapped":
-        # Such an upload is under way at times that the log does not give, and may fill any pause.
-        pauses_ms = causes["handoff"].ms + figures["lock_overhead"].ms
-        figures["h2d_vectors"] = figures["h2d_vectors"]._replace(
-            high_ms=figures["h2d_vectors"].high_ms + pauses_ms
-        )
-        figures["handoff"] = causes["handoff"]._replace(low_ms=0.0, basis="estimated")
+    # Each phase is logged rounded down. What that cuts off looks like host work, but kernels may fill it.
+    host = figures["lock_overhead"]
+    rounding_ms = min(
+        float(sum(share.sum() for part, share in guessed if part.phase in SPLIT_PHASES)), host.low_ms
+    )
+    figures["compute"] = figures["compute"]._replace(high_ms=figures["compute"].high_ms + rounding_ms)
+    figures["lock_overhead"] = host._replace(low_ms=host.low_ms - rounding_ms)
+    if hardware.uploads_ahead:
+        # Such an upload is under way at times that the log does not give: in every pause, or in none.
+        upload, handoff = figures["h2d_vectors"], causes["handoff"]
+        figures["h2d_vectors"] = upload._replace(low_ms=0.0, high_ms=upload.ms + handoff.ms + host.ms)
+        figures["handoff"] = Figure(handoff.ms, 0.0, handoff.high_ms + upload.ms, "estimated")
+        figures["lock_overhead"] = host._replace(low_ms=0.0)
     return figures
 
 

@@ -27,6 +27,10 @@ class Hardware:
     uploads_under_lock: bool = True
 
     @property
+    def uploads_ahead(self) -> bool:
+        return not (self.uploads_under_lock or self.is_cpu)
+
+    @property
     def is_reference_card(self) -> bool:
         return (
             self.card is not None
@@ -108,6 +112,7 @@ def central_parameters(hardware: Hardware) -> Parameters:
     own = Parameters(
         h_msm_kernel_share=0.995,
         h_msm_host_ms=0.5,
+        last_ntts_share=2 / 6,
         batch_add_host_ms=1,
         tail_kernel_share=0.95,
         tail_slowdown=1,

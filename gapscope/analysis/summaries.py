@@ -125,6 +125,8 @@ def upload_times_ms(run: Run, phases: Phases) -> Floats:
     """How long each call's a/b/c took to cross: its phase, less the NTTs that follow the last vector."""
     times_ms = np.full(len(run.calls), np.nan)
     for group in phases.groups:
+        if not group.hardware.uploads_under_lock:
+            continue
         last_ntts_ms = central_parameters(group.hardware).last_ntts_share * group.kernels().ntt
         times_ms[group.rows] = (
             phases.duration_ms("upload_ntt")[group.rows] - last_ntts_ms * group.inputs["circuits"]

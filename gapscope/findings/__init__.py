@@ -14,6 +14,7 @@ RULES: tuple[Callable[[Case], Iterator[Outcome]], ...] = (
     uploads.pageable_upload,
     uploads.pool_fallback,
     uploads.exposed_upload,
+    uploads.unhidden_upload,
     uploads.srs_streaming,
     uploads.narrow_link,
     lock.barrier_wait,

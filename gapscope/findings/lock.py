@@ -39,7 +39,8 @@ def host_work_under_lock(case: Case) -> Iterator[Outcome]:
         return
     by_phase = case.analysis.stretches.group_by("phase").agg(cause_ms("lock_overhead").sum().alias("ms"))
     large = by_phase.filter(pl.col("ms") >= total_ms / 20).sort("ms", descending=True).rows()
-    evidence = [f"{case.amount(ms)} in {PHASES[phase].label}: {_HOST_WORK[phase]}." for phase, ms in large]
+    work = dict.fromkeys(_HOST_WORK, "launches and syncs") if case.setup.prover else _HOST_WORK
+    evidence = [f"{case.amount(ms)} in {PHASES[phase].label}: {work[phase]}." for phase, ms in large]
     remedies = []
     if large[0][0] == "tail_msm":
         evidence.append(

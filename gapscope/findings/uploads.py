@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from gapscope.analysis.summaries import upload_times_ms
 from gapscope.arrays import Mask, known, quantile
@@ -178,6 +179,8 @@ def pool_fallback(case: Case) -> Iterator[Outcome]:
 
 def exposed_upload(case: Case) -> Iterator[Outcome]:
     rule = ("exposed-upload", "Even pinned, a/b/c are uploaded while the lock is held")
+    if _uploads_ahead(case):
+        return
     pinned = case.pinned == 1
     lost_ms = case.per_call_ms("h2d_vectors") * pinned
     # What a pinned upload adds is a small difference of two estimates, so it must be clearly there.
@@ -191,6 +194,24 @@ def exposed_upload(case: Case) -> Iterator[Outcome]:
         ]
         instances = case.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
         yield case.finding(rule, "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
+
+
+def _uploads_ahead(case: Case) -> bool:
+    return any(group.hardware.uploads_ahead for group in case.analysis.phases.groups)
+
+
+def unhidden_upload(case: Case) -> Iterator[Outcome]:
+    rule = ("unhidden-upload", "Some overlapped uploads have no kernels to hide behind")
+    if _uploads_ahead(case) and case.matters("h2d_vectors"):
+        lost_ms = case.total_ms("h2d_vectors")
+        free_ms = lost_ms - case.per_call_ms("h2d_vectors").sum()
+        evidence = [
+            f"{duration(free_ms)} of it falls while the lock is free: before the first call, or when the "
+            "workers have run dry."
+        ]
+        remedy = "Run `gapscope prove` with more --partitions, so that the start counts for less."
+        instances = case.worst_gaps(pl.col("cause") == "handoff")
+        yield case.finding(rule, "h2d_vectors", lost_ms, evidence, [Remedy("setting", remedy)], instances)
 
 
 def srs_streaming(case: Case) -> Iterator[Outcome]:
