@@ -1,21 +1,18 @@
-"""How far the analyser is from the reference prover's measurements. Needs no GPU.
+"""Print the tables in docs/prover-accuracy.md: the analyser against the reference prover's measurements.
 
-python benchmarks/prover_accuracy.py [--write]
-
-Prints three tables from fixtures/prover. --write puts them into docs/prover-accuracy.md.
+usage: python benchmarks/prover_accuracy.py     needs no GPU
 """
 
-import argparse
 import json
-import re
-import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
-FIXTURES = ROOT / "fixtures/prover"
-PAGE = ROOT / "docs/prover-accuracy.md"
+import polars as pl
+from typer.testing import CliRunner
+
+from gapscope.cli import app
+
+H100, H200 = (Path(__file__).parent.parent / "fixtures/prover" / card for card in ("h100", "h200"))
 
 # Before, after, the cause that the fix is for, and the fix.
 FIXES = [
@@ -27,86 +24,103 @@ FIXES = [
     ("resident-fast-prep", "overlapped", "h2d_vectors", "--upload overlapped"),
 ]
 PREDICTIONS = [
-    ("pageable", "pinned", ["--pinned"]),
-    ("pinned", "resident", ["--resident-srs"]),
-    ("pageable", "resident", ["--pinned", "--resident-srs"]),
-    ("starved", "starved-fixed", ["--synthesis-workers", "6"]),
-    ("cpu-msm", "cpu-msm-fixed", ["--narrow-lock", "--split-finalize"]),
+    ("pageable", "pinned", "--pinned"),
+    ("pinned", "resident", "--resident-srs"),
+    ("events", "resident", "--resident-srs"),
+    ("pageable", "resident", "--pinned --resident-srs"),
+    ("starved", "starved-fixed", "--synthesis-workers 6"),
+    ("cpu-msm", "cpu-msm-fixed", "--narrow-lock --split-finalize"),
 ]
 
 
 @cache
-def gapscope(command: str, name: str, *options: str) -> dict:
-    arguments = [sys.executable, "-m", "gapscope", command, str(FIXTURES / f"{name}.log"), "--json", *options]
-    return json.loads(subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout)
+def gapscope(command: str, run: Path, *options: str) -> dict:
+    arguments = [command, f"{run}.log", "--json", *options]
+    return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
 
 
-def estimated(name: str, *options: str) -> dict:
-    return gapscope("diagnose", name, "--no-partitions", *options)["runs"][0]["gpus"][0]
+def estimated(run: Path, *options: str) -> dict:
+    return gapscope("diagnose", run, "--no-partitions", *options)["runs"][0]["gpus"][0]
 
 
-def measured(name: str) -> dict:
-    return estimated(name, "--activity", str(FIXTURES / f"{name}.gpu.csv.gz"))
+def measured(run: Path) -> dict:
+    return estimated(run, "--activity", f"{run}.gpu.csv.gz")
 
 
 def share(gpu: dict, cause: str, key: str = "ms") -> float:
     return gpu["causes"][cause][key] / gpu["window_ms"]
 
 
-def table(header: str, rows: list[list[str]]) -> str:
-    lines = [f"| {header} |", "|---" * len(rows[0]) + "|", *(f"| {' | '.join(row)} |" for row in rows)]
-    return "\n".join(lines)
+def link_gbps(run: Path) -> float:
+    """The rate of the large pinned copies, which shows whether the host was the same in two runs."""
+    copies = pl.read_csv(f"{run}.gpu.csv.gz").filter(pl.col("bytes") > 1e8, host_memory="pinned")
+    return copies["bytes"].sum() / (copies["end_us"] - copies["start_us"]).sum() / 1000
 
 
-def fixes() -> str:
+def print_table(header: str, rows: list[list[str]]) -> None:
+    print(
+        f"| {header} |",
+        "|---" * len(rows[0]) + "|",
+        *(f"| {' | '.join(row)} |" for row in rows),
+        "",
+        sep="\n",
+    )
+
+
+def print_fixes() -> None:
     rows = []
     for before, after, cause, fix in FIXES:
-        pair = measured(before), measured(after)
+        pair = measured(H100 / before), measured(H100 / after)
         shares = " to ".join(f"{share(gpu, cause):.1%}" for gpu in pair)
-        windows = " to ".join(f"{gpu['window_ms'] / 1000:.1f} s" for gpu in pair)
+        windows = " to ".join(f"{gpu['window_ms'] / 1000:.1f}" for gpu in pair)
         rows.append([f"`{before}`", f"`{fix}`", f"`{cause}`", shares, windows])
-    return table("Run | Fix | Cause | Its share of the window | Window", rows)
+    print_table("Run | Fix | Cause | Its share of the window | Window, s", rows)
 
 
-def estimates() -> str:
+def print_estimates() -> None:
     rows = []
-    for name in sorted(path.stem for path in FIXTURES.glob("*.log")):
-        truth = measured(name)
-        row = [f"`{name}`", f"{share(truth, 'compute'):.0%}"]
-        for guess in (estimated(name), estimated(name, "--profile", str(FIXTURES / "profile.json"))):
+    for run in sorted(log.with_suffix("") for log in H100.glob("*.log")):
+        truth = measured(run)
+        row = [f"`{run.name}`", f"{share(truth, 'compute'):.0%}"]
+        for guess in (estimated(run), estimated(run, "--profile", str(H100 / "profile.json"))):
             middle, low, high = (share(guess, "compute", key) for key in ("ms", "low_ms", "high_ms"))
-            outside = "" if low <= share(truth, "compute") <= high else ", a miss"
+            outside = "" if low <= share(truth, "compute") <= high else ", missed"
             misplaced = sum(abs(share(guess, cause) - share(truth, cause)) for cause in truth["causes"]) / 2
             row += [f"{middle:.0%} ({low * 100:.0f}-{high:.0%}{outside})", f"{misplaced:.1%}"]
         rows.append(row)
-    return table("Run | Computing, measured | From the log | Misplaced | With the profile | Misplaced", rows)
+    print_table("Run | Computing, measured | From the log | Misplaced | With the profile | Misplaced", rows)
 
 
-def predictions() -> str:
-    rows = []
-    for before, after, options in PREDICTIONS:
-        predicted_ms, actual_ms = (
-            gapscope("whatif", before, *options)["predicted_ms"],
-            measured(after)["window_ms"],
-        )
-        windows = (measured(before)["window_ms"], predicted_ms, actual_ms)
-        error = f"{predicted_ms / actual_ms - 1:+.1%}"
-        rows.append(
-            [f"`{before}`", f"`{' '.join(options)}`", *(f"{ms / 1000:.2f} s" for ms in windows), error]
-        )
-    return table("Log | `whatif` | Window before | Predicted | Measured after | Error", rows)
+def prediction_row(before: Path, after: Path, flags: str) -> list[str]:
+    answer = gapscope("whatif", before, *flags.split())
+    was_s, became_s = (measured(run)["window_ms"] / 1000 for run in (before, after))
+    predicted_s = answer["predicted_ms"] / 1000
+    low_s, high_s = (
+        (1 - answer["prediction"][f"{end}_gain_share"]) * answer["baseline_ms"] / 1000
+        for end in ("high", "low")
+    )
+    outside = "" if low_s <= became_s <= high_s else ", missed"
+    return [
+        before.parent.name.upper(),
+        f"`{before.name}`",
+        f"`{flags}`",
+        f"{was_s:.2f} to {became_s:.2f}",
+        f"{predicted_s:.2f} ({low_s:.2f} to {high_s:.2f}{outside})",
+        f"{predicted_s / became_s - 1:+.1%}",
+        f"{link_gbps(before):.0f} to {link_gbps(after):.0f}",
+    ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true")
-    write = parser.parse_args().write
-    for make in (fixes, estimates, predictions):
-        print(text := make(), end="\n\n")
-        if write:
-            marked = rf"(?<=<!-- {make.__name__} -->\n).*?(?=<!-- end -->)"
-            PAGE.write_text(re.sub(marked, f"\n{text}\n\n", PAGE.read_text(), flags=re.DOTALL))
+def print_predictions() -> None:
+    rows = [
+        prediction_row(card / before, card / after, flags)
+        for card in (H100, H200)
+        for before, after, flags in PREDICTIONS
+    ]
+    print_table("Card | Log | `whatif` | Measured, s | Predicted, s (range) | Error | Link, GB/s", rows)
 
 
 if __name__ == "__main__":
-    main()
+    print_fixes()
+    print_estimates()
+    print_predictions()

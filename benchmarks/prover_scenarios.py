@@ -1,6 +1,6 @@
-"""Record each fault scenario, and its fix, on this GPU. These runs are the files in fixtures/prover.
+"""Record each fault scenario, and its fix, on this GPU, as in fixtures/prover.
 
-python benchmarks/prover_scenarios.py fixtures/prover
+python benchmarks/prover_scenarios.py fixtures/prover/h100
 """
 
 import argparse

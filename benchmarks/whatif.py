@@ -27,13 +27,6 @@ FURTHER_PAIRS = [
     ("ntth-pageable", "--pinned", "release-pinned"),
     ("ntth-pageable", "--pinned --gpu-workers 1", "ntth-pinned-1worker"),
 ]
-PROVER_PAIRS = [
-    ("pageable", "--pinned", "pinned"),
-    ("pinned", "--resident-srs", "resident"),
-    ("pageable", "--pinned --resident-srs", "resident"),
-    ("barrier", "--faster prep=3.1", "barrier-fixed"),  # four prep threads made it 3.1 times as fast
-    ("cpu-msm", "--narrow-lock --split-finalize", "cpu-msm-fixed"),
-]
 
 
 def gapscope(command: str, log: Path, flags: str) -> Any:
@@ -47,12 +40,12 @@ def measured_windows_ms(before: Path, after: Path) -> tuple[float, float]:
     return was.elapsed_ms, became.elapsed_ms * len(was.calls) / len(became.calls)
 
 
-def print_predictions(folder: Path, pairs: list[Any]) -> None:
+def print_predictions(pairs: list[Any]) -> None:
     print("| Log | Change | Measured, s | Predicted, s (range) | Error | Replay error |")
     print("|---|---|---|---|---:|---:|")
     for before, flags, after in pairs:
-        was_ms, became_ms = measured_windows_ms(folder / f"{before}.log", folder / f"{after}.log")
-        answer = gapscope("whatif", folder / f"{before}.log", flags)
+        was_ms, became_ms = measured_windows_ms(RECORDINGS / f"{before}.log", RECORDINGS / f"{after}.log")
+        answer = gapscope("whatif", RECORDINGS / f"{before}.log", flags)
         replayed_ms, predicted_ms = answer["baseline_ms"], answer["predicted_ms"]
         low_ms, high_ms = (
             (1 - answer["prediction"][f"{end}_gain_share"]) * replayed_ms for end in ("high", "low")
@@ -83,9 +76,8 @@ def time_ranking(log: Path) -> None:
 
 if __name__ == "__main__":
     listed = (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]
-    print_predictions(RECORDINGS, [line.split("\t") for line in listed])
-    print_predictions(RECORDINGS, FURTHER_PAIRS)
-    print_predictions(RECORDINGS.with_name("prover"), PROVER_PAIRS)
+    print_predictions([line.split("\t") for line in listed])
+    print_predictions(FURTHER_PAIRS)
     print_halves()
     for path in sys.argv[1:]:
         time_ranking(Path(path))

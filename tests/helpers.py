@@ -11,6 +11,7 @@ import gapscope
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "fixtures" / "recordings"
+PROVER_RUNS = ROOT / "fixtures" / "prover"
 NAMES = sorted(path.stem for path in RECORDINGS.glob("*.log"))
 
 

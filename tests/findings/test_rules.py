@@ -3,7 +3,7 @@
 import pytest
 
 from tests.daemon import DIALECTS, Job, porep_jobs, simulate
-from tests.helpers import NAMES, ROOT, by_id, only_run, recording
+from tests.helpers import NAMES, PROVER_RUNS, by_id, only_run, recording
 
 WARM = {"skip_warmup": True}
 LONG = {"jobs": porep_jobs(6)}
@@ -115,6 +115,6 @@ def test_findings_go_by_the_time_that_their_cause_loses(name):
 
 
 def test_the_reference_prover_is_told_its_own_switches():
-    run = only_run((ROOT / "fixtures" / "prover" / "pageable.log").read_text())
+    run = only_run((PROVER_RUNS / "h100" / "pageable.log").read_text())
     assert "--upload pinned" in run["findings"][0]["remedies"][0]["text"]
     assert run["proofs"] == run["calls"]

@@ -11,7 +11,7 @@ from gapscope.whatif import Change, advise, ask
 from gapscope.whatif.predict import Predictor
 from gapscope.whatif.replay import Replay
 from tests.daemon import Job, porep_jobs
-from tests.helpers import NAMES, ROOT, grep, recording, truth
+from tests.helpers import NAMES, PROVER_RUNS, grep, recording, truth
 from tests.whatif.runs import PAIRS, analysed, recorded, simulated
 
 
@@ -99,15 +99,18 @@ def test_the_simulated_daemon_run_again_with_the_change(before, change, after):
 
 
 @pytest.mark.parametrize(
-    ("before", "change", "after"),
+    ("card", "before", "change", "after"),
     [
-        ("pageable", Change(pinned=True), "pinned"),
-        ("pinned", Change(resident_srs=True), "resident"),
-        ("cpu-msm", Change(narrow_lock=True, split_finalize=True), "cpu-msm-fixed"),
+        ("h100", "pageable", Change(pinned=True), "pinned"),
+        ("h100", "pinned", Change(resident_srs=True), "resident"),
+        ("h200", "pageable", Change(pinned=True), "pinned"),
+        ("h200", "pinned", Change(resident_srs=True), "resident"),
+        # The H100's host sped up between these two runs: see docs/prover-accuracy.md.
+        ("h200", "cpu-msm", Change(narrow_lock=True, split_finalize=True), "cpu-msm-fixed"),
     ],
 )
-def test_the_reference_provers_measured_pairs_fall_within_the_range(before, change, after):
-    was, became = (analysed((ROOT / "fixtures" / "prover" / f"{n}.log").read_text()) for n in (before, after))
+def test_the_reference_provers_measured_pairs_fall_within_the_range(card, before, change, after):
+    was, became = (analysed((PROVER_RUNS / card / f"{n}.log").read_text()) for n in (before, after))
     prediction = ask(was, change).prediction
     assert prediction.low_seconds_per_proof < became.seconds_per_proof < prediction.high_seconds_per_proof
     assert prediction.window_ms == pytest.approx(became.elapsed_ms, rel=0.2)

@@ -1,0 +1,73 @@
+"""The analyser against the reference prover's recorded GPU runs."""
+
+from functools import cache
+
+import pytest
+
+import gapscope
+from tests.helpers import PROVER_RUNS, by_id, shares
+
+cards = pytest.mark.parametrize("card", ["h100", "h200"])
+runs = pytest.mark.parametrize("name", sorted(log.stem for log in (PROVER_RUNS / "h100").glob("*.log")))
+
+
+@cache
+def diagnosed(card, name, *, measured=False, profiled=False):
+    folder = PROVER_RUNS / card
+    activity = folder / f"{name}.gpu.csv.gz" if measured else None
+    profile = folder / "profile.json" if profiled else None
+    (run,) = gapscope.load(folder / f"{name}.log", activity=activity, profile=profile).to_dict()["runs"]
+    return run
+
+
+@cards
+@pytest.mark.parametrize(
+    ("fault", "fixed", "cause", "finding", "switch"),
+    [
+        ("pageable", "pinned", "h2d_vectors", "pageable-upload", "--upload pinned"),
+        ("barrier", "barrier-fixed", "barrier_wait", "barrier-wait", "--prep-threads"),
+        ("cpu-msm", "cpu-msm-fixed", "cpu_msm", "b-g2-critical-path", "--b-g2 split"),
+        ("starved", "starved-fixed", "starved", "starved-synthesis", "--synthesis-workers"),
+        ("pinned", "resident", "h2d_points", "srs-streaming", "--srs resident"),
+    ],
+)
+def test_each_fault_shows_and_its_fix_removes_it(card, fault, fixed, cause, finding, switch):
+    before, after = (diagnosed(card, name, measured=True) for name in (fault, fixed))
+    assert shares(before)[cause] > 20
+    assert shares(after)[cause] < shares(before)[cause] / 5
+    assert after["gpus"][0]["window_ms"] < 0.8 * before["gpus"][0]["window_ms"]
+    assert switch in by_id(before["findings"])[finding]["remedies"][0]["text"]
+    assert finding not in by_id(after["findings"])
+
+
+@cards
+def test_an_overlapped_upload_leaves_only_the_first_calls_waiting(card):
+    before, after = (diagnosed(card, name, measured=True) for name in ("resident-fast-prep", "overlapped"))
+    assert shares(after)["h2d_vectors"] < shares(before)["h2d_vectors"] / 2
+    assert before["findings"][0]["id"] == "exposed-upload"
+    assert after["findings"][0]["id"] == "unhidden-upload"
+    assert "exposed-upload" not in by_id(after["findings"])
+
+
+@cards
+def test_a_log_alone_does_not_take_an_overlapped_upload_for_hand_off(card):
+    run = diagnosed(card, "tuned")
+    assert "unhidden-upload" in by_id(run["findings"])
+    assert "handoff" not in by_id(run["findings"])
+
+
+@cards
+@pytest.mark.parametrize("name", ["pinned", "pageable", "resident", "overlapped", "tuned"])
+def test_the_provers_threads_hand_over_in_under_one_percent_of_the_window(card, name):
+    assert shares(diagnosed(card, name, measured=True))["handoff"] < 1
+
+
+@cards
+@runs
+@pytest.mark.parametrize("profiled", [False, True])
+def test_a_log_alone_comes_close_to_the_measurement(card, name, profiled):
+    truth, guess = diagnosed(card, name, measured=True), diagnosed(card, name, profiled=profiled)
+    assert shares(guess) == pytest.approx(shares(truth), abs=4)
+    computing, estimate = (run["gpus"][0]["causes"]["compute"] for run in (truth, guess))
+    assert (computing["basis"], estimate["basis"]) == ("measured", "estimated")
+    assert estimate["low_ms"] <= computing["ms"] <= estimate["high_ms"]
