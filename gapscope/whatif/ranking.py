@@ -76,7 +76,7 @@ def _check_it_can_be_ranked(replay: Replay, lever: Lever) -> None:
         )
     if lever.change.h2d_gbps and lever.change.h2d_gbps < _LEAST_LINK_GAIN * link_gbps(replay):
         raise GapscopeError(
-            f"the link already carries about {link_gbps(replay):.0f} GB/s, near PCIe 5 x16's best"
+            f"the link is put at about {link_gbps(replay):.0f} GB/s, already near PCIe 5 x16's best"
         )
 
 
