@@ -153,4 +153,7 @@ def test_the_prover_line_overrides_the_dialect():
         "GAPSCOPE_PROVER: version=1 lock=whole b_g2=joined srs=resident upload=overlapped\n" + text
     )
     assert "whole-call-lock" in by_id(run["findings"])
-    assert shares(run)["h2d_points"] == shares(run)["h2d_vectors"] == 0
+    assert shares(run)["h2d_points"] == 0
+    # An overlapped upload can cost only time in which the lock is free.
+    as_cuzk = shares(only_run(text))
+    assert shares(run)["h2d_vectors"] <= as_cuzk["handoff"] < as_cuzk["h2d_vectors"]
