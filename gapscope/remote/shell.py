@@ -174,7 +174,10 @@ class Shell:
             text, self._unread = self._unread[: -len(mark)], self._unread[-len(mark) :]
             if text:
                 yield text
-            self._unread += self._receive(patience_s)
+            try:
+                self._unread += self._receive(patience_s)
+            except (paramiko.SSHException, EOFError, OSError) as problem:  # receiving sends window updates
+                raise self._dropped() from problem
         text, self._unread = self._unread[:found], self._unread[found + len(mark) :]
         yield text
 

@@ -2,6 +2,7 @@
 
 import shutil
 
+import paramiko
 import pytest
 
 from gapscope.remote import shell
@@ -126,3 +127,21 @@ def test_sudo_with_a_password(rig, client):
         assert outcome.code == code
         assert "s3cret" not in outcome.out
     assert saved("out.log") == daemon_lines(5, 9)
+
+
+def test_a_link_that_dies_as_data_is_acknowledged_counts_as_dropped(rig, client, monkeypatch):
+    """Receiving also sends, to reopen the window, and can be the first to meet the dead socket."""
+    content = incompressible_lines(3_000_000)
+    rig.write("cuzk.log", content)
+    receive, sizes = paramiko.Channel.recv, []
+
+    def receive_until_dead(channel, size):
+        if sum(sizes) > 1_000_000:
+            raise EOFError
+        sizes.append(len(text := receive(channel, size)))
+        return text
+
+    with monkeypatch.context() as patch:
+        patch.setattr(paramiko.Channel, "recv", receive_until_dead)
+        assert "dropped. Fetch again to resume" in client.fails(LOG, "-o", "out.log")
+    assert pull(client) == content
