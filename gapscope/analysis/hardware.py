@@ -1,11 +1,11 @@
 """What is known of the card and its link, and the model's parameters for what is not."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gapscope.hostfacts import HostFacts
 from gapscope.profile import DeviceProfile
+from gapscope.stitch.setup import Setup
 
 _LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}  # by PCIe generation
 _LINK_EFFICIENCY = 0.8  # pinned copies reach 0.65 to 0.9 of a link's line rate
@@ -39,13 +39,11 @@ class Hardware:
         )
 
 
-def hardware_of(
-    gpu: int, facts: HostFacts | None, profile: DeviceProfile | None, prover: Mapping[str, str] | None
-) -> Hardware:
+def hardware_of(gpu: int, facts: HostFacts | None, profile: DeviceProfile | None, setup: Setup) -> Hardware:
     hardware = _card_and_link(gpu, facts, profile)
+    prover, on_cpu = setup.prover, setup.proves_on_cpu
     if prover is None:
         return hardware
-    on_cpu = prover.get("device") == "cpu"
     try:
         resident_share = min(max(float(prover.get("resident_share", "")), 0), 1)
     except ValueError:
@@ -55,7 +53,7 @@ def hardware_of(
         runs_reference_prover=True,
         is_cpu=on_cpu,
         streamed_share=0.0 if on_cpu or math.isnan(resident_share) else 1 - resident_share,
-        uploads_under_lock=not on_cpu and prover.get("upload") != "overlapped",
+        uploads_under_lock=not on_cpu and not setup.overlaps_upload,
     )
 
 

@@ -57,6 +57,14 @@ class Floors:
     def pinned_upload_ms(self, size_bytes: float) -> float:
         return size_bytes / self.link_gbps / 1e6
 
+    @property
+    def pinned_vectors_ms(self) -> float:
+        return self.pinned_upload_ms(self.constraints * VECTOR_BYTES_PER_CONSTRAINT)
+
+    @property
+    def srs_bytes(self) -> float:
+        return self.domain * G1_BYTES + self.constraints * BATCH_ADD_BYTES_PER_CONSTRAINT
+
 
 @dataclass(frozen=True)
 class Kernels:
@@ -130,7 +138,7 @@ def pageable_upload_ms(floors: Floors, hardware: Hardware, model: Parameters) ->
     size_bytes = floors.constraints * VECTOR_BYTES_PER_CONSTRAINT
     if hardware.profile:
         return size_bytes / hardware.profile.pageable_gbps / 1e6
-    return size_bytes / model.staging_gbps / 1e6 + floors.pinned_upload_ms(size_bytes)
+    return size_bytes / model.staging_gbps / 1e6 + floors.pinned_vectors_ms
 
 
 def assume_pinning(calls: Columns, floors: Floors, hardware: Hardware, model: Parameters) -> Floats:
@@ -189,8 +197,7 @@ def _h_msm_on_device_ms(floors: Floors, hardware: Hardware, model: Parameters) -
     # ntt_msm_h_ms = upload + the NTTs that follow it + H MSM + host work
     with_last_ntts = 1 + model.last_ntts_share * floors.at_size(model.ntt_to_h_msm)
     if not math.isnan(floors.pinned_ntt_msm_h):
-        upload_ms = floors.pinned_upload_ms(floors.constraints * VECTOR_BYTES_PER_CONSTRAINT)
-        rest_ms = floors.pinned_ntt_msm_h - upload_ms - model.h_msm_host_ms
+        rest_ms = floors.pinned_ntt_msm_h - floors.pinned_vectors_ms - model.h_msm_host_ms
         return max(rest_ms, 0.3 * floors.pinned_ntt_msm_h) / with_last_ntts, False
     by_card_ms = _by_card_rate_ms(floors, model)
     if math.isnan(floors.pageable_ntt_msm_h):
@@ -202,6 +209,11 @@ def _h_msm_on_device_ms(floors: Floors, hardware: Hardware, model: Parameters) -
     return min(blended_ms, 0.75 * floors.pageable_ntt_msm_h / with_last_ntts), True
 
 
+def pinned_phase_ms(vectors_ms: float, kernels: Kernels, model: Parameters) -> float:
+    """Each vector's NTTs run while the next one crosses, so either the link or the kernels set the pace."""
+    return max(vectors_ms + model.last_ntts_share * kernels.ntt, vectors_ms / 3 + kernels.ntt)
+
+
 def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Parameters) -> Floats:
     """Without CUZK_NTT_H: how much of ntt_msm_h_ms is the H MSM. Its excess is upload only if pageable."""
     stream_ms = floors.pinned_upload_ms(floors.domain * G1_BYTES)
@@ -209,8 +221,7 @@ def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Para
     pageable_ms = (
         max(kernels.h_msm / model.h_msm_kernel_share, stream_ms * kernels.h_msm_is_link_bound) + host_ms
     )
-    vectors_ms = floors.pinned_upload_ms(floors.constraints * VECTOR_BYTES_PER_CONSTRAINT)
-    upload_ntt_ms = max(vectors_ms + model.last_ntts_share * kernels.ntt, vectors_ms / 3 + kernels.ntt)
+    upload_ntt_ms = pinned_phase_ms(floors.pinned_vectors_ms, kernels, model)
     whole_ms, circuits = calls["ntt_msm_h_ms"], calls["circuits"]
     msm_ms = np.where(calls["pinned"] == 1, whole_ms - upload_ntt_ms * circuits, pageable_ms * circuits)
     return np.clip(np.round(msm_ms), 0, whole_ms)

@@ -218,14 +218,18 @@ def span_table(run: Run, phases: Phases, rows: Indices) -> pl.DataFrame:
     edges += [(phase, phases.start[phase][rows], phases.end[phase][rows]) for phase in LOCKED_PHASES]
     no_lock = np.where(calls["lock_at_ms"].is_null().to_numpy(), 0, np.nan)
     edges.append(("unknown", floats(calls, "start_at_ms") + no_lock, floats(calls, "end_at_ms")))
-    return pl.concat(
-        calls.select(
-            "call",
-            "gpu",
-            "worker",
-            phase=pl.lit(phase, PHASE),
-            start_at_ms=pl.Series(start),
-            end_at_ms=pl.Series(end),
-        ).filter(pl.Series(end > start))
-        for phase, start, end in edges
-    ).sort("call", "start_at_ms", maintain_order=True)
+    return (
+        pl.concat(
+            calls.select(
+                "call",
+                "gpu",
+                "worker",
+                phase=pl.lit(phase, PHASE),
+                start_at_ms=pl.Series(start),
+                end_at_ms=pl.Series(end),
+            ).filter(pl.Series(end > start))
+            for phase, start, end in edges
+        )
+        .sort("call", "start_at_ms", maintain_order=True)
+        .select(SPANS.names())
+    )

@@ -61,6 +61,10 @@ class Analysis:
         return gap_table(self.run, self.stretches)
 
     @property
+    def used_gpus(self) -> list[GpuTime]:
+        return [gpu for gpu in self.gpus if gpu.window_ms]
+
+    @property
     def window_ms(self) -> float:
         """Summed over the GPUs."""
         return sum(gpu.window_ms for gpu in self.gpus)
@@ -68,7 +72,7 @@ class Analysis:
     @property
     def elapsed_ms(self) -> float:
         """From the first GPU's start to the last one's end."""
-        used = [gpu for gpu in self.gpus if gpu.window_ms]
+        used = self.used_gpus
         return max(gpu.end_at_ms for gpu in used) - min(gpu.start_at_ms for gpu in used) if used else 0.0
 
     @cached_property
@@ -76,7 +80,7 @@ class Analysis:
         """Summed over the GPUs, with the weakest basis among those that worked."""
         totals = {}
         for cause in CAUSES:
-            figures = [gpu.causes[cause] for gpu in self.gpus if gpu.window_ms]
+            figures = [gpu.causes[cause] for gpu in self.used_gpus]
             bases = {figure.basis for figure in figures}
             basis = next((name for name in ("estimated", "derived", "measured") if name in bases), "derived")
             ms, low_ms, high_ms = (float(sum(figure[n] for figure in figures)) for n in range(3))  # type: ignore[misc]
@@ -120,7 +124,7 @@ def analyse(run: Run, evidence: Evidence | None = None, selection: Selection | N
     evidence, selection = evidence or Evidence(), selection or Selection()
     windows, chosen = select(run, selection)
     phases = cut_phases(
-        run, partial(hardware_of, facts=evidence.facts, profile=evidence.profile, prover=run.setup.prover)
+        run, partial(hardware_of, facts=evidence.facts, profile=evidence.profile, setup=run.setup)
     )
     supply = Supply(run, has_a_queue_per_gpu(run))
     attributed = [

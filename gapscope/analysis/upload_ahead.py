@@ -6,7 +6,6 @@ from gapscope.analysis.intervals import Intervals
 from gapscope.analysis.phases import Phases
 from gapscope.arrays import floats, known
 from gapscope.stitch import Run
-from gapscope.stitch.circuits import VECTOR_BYTES_PER_CONSTRAINT
 
 
 def uploads_ahead(run: Run, phases: Phases, gpu: int) -> Intervals:
@@ -14,7 +13,7 @@ def uploads_ahead(run: Run, phases: Phases, gpu: int) -> Intervals:
     uploading = Intervals.none()
     for group in phases.groups:
         if group.gpu == gpu and group.hardware.uploads_ahead:
-            each_ms = group.floors.pinned_upload_ms(group.floors.constraints * VECTOR_BYTES_PER_CONSTRAINT)
+            each_ms = group.floors.pinned_vectors_ms
             start_ms = floats(run.calls, "start_at_ms")[group.rows]
             start_ms = np.sort(start_ms[known(start_ms)])
             earlier_ms = np.arange(len(start_ms)) * each_ms

@@ -93,11 +93,10 @@ def fetch_for_diagnosis(
     accept_new: bool = False,
     unit: str | None = None,
     container: str | None = None,
-    folder: Path = Path(),
 ) -> FetchResult:
-    """Fetch into `folder`. Progress and each failure are printed on stderr; the exit code is the caller's."""
+    """Fetch into this folder. Progress and each failure go to stderr; the exit code is the caller's."""
     ssh = SshOptions(port, tuple(identity or ()), jump, ssh_config, accept_new)
-    request = Request(ssh, sudo=sudo, unit=unit, container=container, output_folder=folder)
+    request = Request(ssh, sudo=sudo, unit=unit, container=container)
     return _run(list(dict.fromkeys(targets)), request, sys.stderr)
 
 

@@ -101,7 +101,7 @@ def _settings(analysis: Analysis) -> dict[str, str]:
     setup, facts = analysis.run.setup, analysis.evidence.facts
     settings = {
         "dialect": setup.dialect if setup.dialect_is_certain else None,
-        "GPUs in use": sum(gpu.window_ms > 0 for gpu in analysis.gpus) if setup.has_clock else None,
+        "GPUs in use": len(analysis.used_gpus) if setup.has_clock else None,
         "workers a GPU": setup.workers_per_gpu,
         "synthesis workers": setup.synthesis_workers,
         "card": facts.gpus[0].name if facts and facts.gpus else None,

@@ -28,7 +28,7 @@ def measure_pace(analysis: Analysis, shares: Floats) -> Pace | None:
     Time runs from one call's unlock to the next. Each GPU's first call only starts the clock, so that filling
     and draining the pipeline do not count against the shorter run.
     """
-    calls, gpus = analysis.calls, [gpu for gpu in analysis.gpus if gpu.window_ms]
+    calls, gpus = analysis.calls, analysis.used_gpus
     done_ms = first_known(floats(calls, "unlock_at_ms"), floats(calls, "end_at_ms"))
     counted = known(done_ms) & (shares > 0)
     order = np.flatnonzero(counted)[np.argsort(done_ms[counted], kind="stable")]

@@ -30,7 +30,7 @@ def split_run(analysis: Analysis, at: Moment | None) -> tuple[Analysis, Analysis
         or not len(after.calls)
         or len(before.calls) + len(after.calls) > len(analysis.calls)
     ):
-        used = [gpu for gpu in analysis.gpus if gpu.window_ms] or analysis.gpus
+        used = analysis.used_gpus or analysis.gpus
         first_ms, last_ms = min(gpu.start_at_ms for gpu in used), max(gpu.end_at_ms for gpu in used)
         raise GapscopeError(
             f"--split leaves no calls on one side. They run from {first_ms / 1000:.1f}s to "

@@ -38,7 +38,7 @@ def run_caveats(analysis: Analysis) -> list[str]:
 
 def _missing_families(analysis: Analysis) -> Iterator[str]:
     log, setup = analysis.run.log, analysis.run.setup
-    if setup.prover and setup.prover.get("device") == "cpu":
+    if setup.proves_on_cpu:
         yield "No GPU was measured: the CPU did the GPU's work, so nothing here says how a card would fare."
     adds = []
     if not setup.has_clock:
@@ -81,9 +81,7 @@ def _doubts(analysis: Analysis) -> Iterator[str]:
 def _on_activity(analysis: Analysis) -> Iterator[str]:
     if analysis.evidence.activity is None:
         return
-    if guessed := [
-        str(gpu.gpu) for gpu in analysis.gpus if gpu.window_ms and gpu.causes["compute"].basis == "estimated"
-    ]:
+    if guessed := [str(gpu.gpu) for gpu in analysis.used_gpus if gpu.causes["compute"].basis == "estimated"]:
         yield (
             f"The activity file covers only part of the window of GPU {', '.join(guessed)}; the rest "
             "is estimated."

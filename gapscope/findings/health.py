@@ -85,7 +85,7 @@ def failed_proofs(case: Case) -> Iterator[Outcome]:
     if selection.job is not None:
         failures = failures.filter(pl.col("job_id") == selection.job)
     if selection.since is not None or selection.until is not None:
-        used = [gpu for gpu in case.analysis.gpus if gpu.window_ms]
+        used = case.analysis.used_gpus
         first_ms = (
             min((gpu.start_at_ms for gpu in used), default=0) if selection.since is not None else -np.inf
         )

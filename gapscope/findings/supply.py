@@ -53,11 +53,7 @@ def _by_synthesis(case: Case, running: float) -> _Advice:
         (case.column("queued_at_ms") - case.column("synth_start_at_ms"))[case.chosen], 0.5
     )
     held_ms = quantile((case.column("unlock_at_ms") - case.column("lock_at_ms"))[case.chosen], 0.5)
-    needed = (
-        synthesis_ms / held_ms * sum(gpu.window_ms > 0 for gpu in case.analysis.gpus)
-        if held_ms > 0
-        else np.nan
-    )
+    needed = synthesis_ms / held_ms * len(case.analysis.used_gpus) if held_ms > 0 else np.nan
     if needed > 0:
         evidence.append(
             f"A partition takes {duration(synthesis_ms)} to synthesise and holds the GPU "

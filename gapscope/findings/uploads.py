@@ -17,7 +17,7 @@ from gapscope.arrays import Mask, known, quantile
 from gapscope.findings.case import LEAST_SHARE, Case
 from gapscope.findings.finding import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.findings.remedies import RELEASE, synthesis_setting
-from gapscope.stitch.circuits import BATCH_ADD_BYTES_PER_CONSTRAINT, G1_BYTES, VECTOR_BYTES_PER_CONSTRAINT
+from gapscope.stitch.circuits import VECTOR_BYTES_PER_CONSTRAINT
 from gapscope.text import counted, duration
 
 
@@ -226,7 +226,7 @@ def srs_streaming(case: Case) -> Iterator[Outcome]:
         return
     group = max(case.analysis.phases.groups, key=lambda group: len(group.rows))
     floors, sized = group.floors, case.logs("constraints")
-    srs_gb = (floors.constraints * BATCH_ADD_BYTES_PER_CONSTRAINT + floors.domain * G1_BYTES) / 1e9
+    srs_gb = floors.srs_bytes / 1e9
     evidence = []
     if case.logs("batch_add_ms"):
         evidence.append(

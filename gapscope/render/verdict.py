@@ -15,9 +15,9 @@ def headline(run: RunDiagnosis) -> str:
     setup, compute, unknown = analysis.run.setup, analysis.causes["compute"], analysis.causes["unattributed"]
     if not analysis.window_ms:
         return "No call ran to its end, so there is no GPU time to account for."
-    used = sum(gpu.window_ms > 0 for gpu in analysis.gpus)
+    used = len(analysis.used_gpus)
     subject = "The GPU" if used == 1 else f"The {used} GPUs"
-    if setup.prover and setup.prover.get("device") == "cpu":
+    if setup.proves_on_cpu:
         subject = "No GPU was measured. The CPU, standing in for one,"
     busy_ms = analysis.timeline_busy_ms
     if not compute.ms and unknown.ms:

@@ -96,10 +96,10 @@ def _stitch_on_clock(
         # A first pass, as evidence of who held the lock when.
         owners.match_cpu_lines(calls, log, clock, (unknown(count), unknown(count)))
 
-    match = owners.match_sections(calls, sections, *start_bounds_ms(sections, clock))
+    earliest_ms, latest_ms = start_bounds_ms(sections, clock)
+    match = owners.match_sections(calls, sections, earliest_ms, latest_ms)
     if inner_lines:
         call = invert(match.line, len(sections["gpu_total_ms"]))
-        earliest_ms, latest_ms = start_bounds_ms(sections, clock)
         timed_ms = placement.timed_lock_ms(sections | {"entry_at_ms": take(calls["entry_at_ms"], call)})
         earliest_ms = np.fmax(earliest_ms, first_known(timed_ms - 1, take(calls["entry_at_ms"], call)))
         interleaved.fill_sections(sections, inner_lines, clock, earliest_ms, np.fmin(latest_ms, timed_ms + 2))

@@ -7,9 +7,9 @@ import polars as pl
 
 from gapscope.arrays import Floats, floats
 from gapscope.parse import Events
+from gapscope.parse.stretch import START_KINDS
 
 TIMELINE_KINDS = ("synth_start", "synth_end", "gpu_queue", "gpu_pickup", "gpu_start", "gpu_end")
-_START_KINDS = ("daemon_start", "engine_start", "prover_settings")
 _WORK_KINDS = (*TIMELINE_KINDS, "ntt_h", "ntt_msm_h", "tail_msm", "hot_path", "prove_returned", "failure")
 # Offsets are read before they are printed, so a stalled thread can print an old one.
 _MAX_INVERSION_MS = 60_000
@@ -46,7 +46,7 @@ class RunLog:
 def split_runs(events: Events) -> list[RunLog]:
     """Starts with no work between them, such as a crash loop's, count with the run that follows."""
     work = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in _WORK_KINDS]))
-    starts = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in _START_KINDS]))
+    starts = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in START_KINDS]))
     cuts = np.sort(np.concatenate([starts, _unannounced_restarts(events, starts)])).astype(np.int64)
     work_before, first_cut = np.unique(np.searchsorted(work, cuts), return_index=True)
     bounds = [0, *cuts[first_cut[work_before > 0]].tolist(), 2**32 - 1]

@@ -45,6 +45,15 @@ class Setup:
         """cuzk's whole-lock dialect: one lock for the process, taken before the call prints anything."""
         return self.lock_scope == "whole" and self.prover is None
 
+    @property
+    def proves_on_cpu(self) -> bool:
+        return (self.prover or {}).get("device") == "cpu"
+
+    @property
+    def overlaps_upload(self) -> bool:
+        """The reference prover can upload, and wait for its prep, before it asks for the lock."""
+        return (self.prover or {}).get("upload") == "overlapped"
+
     def is_at_least(self, dialect: str) -> bool:
         return self.dialect is None or DIALECTS.index(self.dialect) >= DIALECTS.index(dialect)
 

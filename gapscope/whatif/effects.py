@@ -6,7 +6,7 @@ from gapscope.analysis import model
 from gapscope.analysis.hardware import Parameters
 from gapscope.analysis.phases import SPLIT_PHASES, Group
 from gapscope.arrays import Columns, Floats, Mask, floats, known, or_zero, quantile
-from gapscope.stitch.circuits import G1_BYTES, VECTOR_BYTES_PER_CONSTRAINT
+from gapscope.stitch.circuits import G1_BYTES
 from gapscope.whatif.change import PHASE_STEPS, Change
 from gapscope.whatif.stretch import Stretch
 
@@ -42,8 +42,8 @@ def _change_link(work_ms: Columns, group: Group, pageable: Mask, change: Change,
     )
     if change.h2d_gbps:
         slower = group.floors.link_gbps / change.h2d_gbps
-        vectors_ms = _vectors_ms(group)
-        pinned_ms = [_pinned_phase_ms(vectors_ms * factor, kernels, assumed) for factor in (1, slower)]
+        vectors_ms = group.floors.pinned_vectors_ms
+        pinned_ms = [model.pinned_phase_ms(vectors_ms * factor, kernels, assumed) for factor in (1, slower)]
         added_ms = circuits * np.where(pageable, vectors_ms * (slower - 1), pinned_ms[1] - pinned_ms[0])
         work_ms["upload_ntt"] = np.maximum(work_ms["upload_ntt"] + added_ms, splits["upload_ntt"].compute)
         if not change.resident_srs:
@@ -59,20 +59,11 @@ def _pin(work_ms: Columns, group: Group, pinning: Mask, assumed: Parameters) -> 
     if np.count_nonzero(pinned) >= _ENOUGH_PINNED_CALLS:
         pinned_ms = quantile((work_ms["upload_ntt"] / circuits)[pinned], 0.5)
     else:
-        pinned_ms = _pinned_phase_ms(_vectors_ms(group), kernels, assumed)
+        pinned_ms = model.pinned_phase_ms(group.floors.pinned_vectors_ms, kernels, assumed)
     work_ms["upload_ntt"][pinning] = np.fmin(pinned_ms * circuits, work_ms["upload_ntt"])[pinning]
     if group.kernels().h_msm > 0:  # without CUZK_NTT_H, what the upload leaves is itself an estimate
         hidden = pinning & np.isnan(group.inputs["msm_invoke_ms"])
         work_ms["h_msm"][hidden] *= kernels.h_msm / group.kernels().h_msm
-
-
-def _vectors_ms(group: Group) -> float:
-    return group.floors.pinned_upload_ms(group.floors.constraints * VECTOR_BYTES_PER_CONSTRAINT)
-
-
-def _pinned_phase_ms(vectors_ms: float, kernels: model.Kernels, assumed: Parameters) -> float:
-    """Each vector's NTTs run while the next one crosses, so either the link or the kernels set the pace."""
-    return max(vectors_ms + assumed.last_ntts_share * kernels.ntt, vectors_ms / 3 + kernels.ntt)
 
 
 def _stream_points(work_ms: Columns, splits: dict[str, model.Split], group: Group, slower: float) -> None:

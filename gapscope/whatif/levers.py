@@ -8,7 +8,7 @@ import polars as pl
 
 from gapscope.analysis.phases import Group
 from gapscope.errors import GapscopeError
-from gapscope.stitch.circuits import BATCH_ADD_BYTES_PER_CONSTRAINT, G1_BYTES, SCALAR_BYTES
+from gapscope.stitch.circuits import SCALAR_BYTES
 from gapscope.text import counted
 from gapscope.whatif.advice import Effort
 from gapscope.whatif.change import Change
@@ -46,9 +46,7 @@ def srs_memory_bytes(replay: Replay) -> tuple[float, float] | None:
     if not _sizes_are_known(replay):
         return None
     floors = {group.proof_kind: group.floors for group in replay.analysis.phases.groups}.values()
-    srs_bytes = sum(
-        each.domain * G1_BYTES + each.constraints * BATCH_ADD_BYTES_PER_CONSTRAINT for each in floors
-    )
+    srs_bytes = sum(each.srs_bytes for each in floors)
     working_bytes = max(each.domain for each in floors) * SCALAR_BYTES * _WORKING_VECTORS
     return prover_number(replay.analysis.run, "srs_bytes") or srs_bytes, working_bytes
 
@@ -245,7 +243,7 @@ def _switch_or_upgrade(replay: Replay, switch: str, release_does: str) -> tuple[
 
 
 def _need_a_gpu(replay: Replay) -> None:
-    if (replay.analysis.run.setup.prover or {}).get("device") == "cpu":
+    if replay.analysis.run.setup.proves_on_cpu:
         raise GapscopeError("the CPU stood in for the GPU in this run, so no card or link was timed")
 
 

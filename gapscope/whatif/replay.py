@@ -26,7 +26,7 @@ from gapscope.whatif.demand import most_at_once, read_demand
 from gapscope.whatif.effects import change_work
 from gapscope.whatif.pipeline import Layout, Script, simulate
 from gapscope.whatif.sample import choose_cuts
-from gapscope.whatif.stretch import Stretch, preps_before_lock, read_stretch
+from gapscope.whatif.stretch import Stretch, read_stretch
 
 Outlook = Literal["logged", "central", "hopeful", "wary"]
 
@@ -120,7 +120,7 @@ class Replay:
         return {cause: share / sum(shares.values()) for cause, share in shares.items()}
 
     def _run(self, change: Change, outlook: Outlook) -> Outcome:
-        layout, contention = self._changed_layout(change, outlook), self._contentions[outlook]
+        layout, contention = self._changed_layout(change), self._contentions[outlook]
         if outlook not in self._work_ms:
             self._work_ms[outlook] = [each.work_ms(contention) for each in self.stretches]
         replays = []
@@ -142,7 +142,7 @@ class Replay:
             replays.append((stretch, simulate(layout, script, contention), script.pageable))
         return Outcome(layout, replays)
 
-    def _changed_layout(self, change: Change, outlook: Outlook) -> Layout:
+    def _changed_layout(self, change: Change) -> Layout:
         was = self.layout
         added_slots = max((change.synthesis_workers or 0) - was.synthesis_workers, 0)
         return replace(
@@ -172,7 +172,7 @@ class Replay:
             budget=max(budget, most("synth_start", "end")) if budget else None,
             whole_lock=setup.lock_scope == "whole",
             b_g2_joined=setup.b_g2_joined,
-            prep_before_lock=preps_before_lock(self.analysis),
+            prep_before_lock=setup.overlaps_upload,
         )
 
     def _fit(self, step: str) -> Sensitivity:

@@ -99,7 +99,7 @@ def read_stretch(analysis: Analysis, rows: Indices, lead_in: int, weight: float)
         "synthesis": (at["synth_start"], at["queued"]),
         "tracker": (at["pickup"], at["start"]),
         "enter": (at["start"], entry_ms),
-        "pre_lock": (prep_end_ms if preps_before_lock(analysis) else entry_ms, at["lock_request"]),
+        "pre_lock": (prep_end_ms if run.setup.overlaps_upload else entry_ms, at["lock_request"]),
         "lock_setup": (
             start["lock_setup"],
             end["lock_setup"] + unknown_ms + _unwaited_ms(start, end, waited),
@@ -120,10 +120,6 @@ def read_stretch(analysis: Analysis, rows: Indices, lead_in: int, weight: float)
     pinnable = pageable & ~_beyond_the_pool(run, calls, pageable)
     load = Load(spans["synthesis"], spans["b_g2"])
     return Stretch(calls, lead_in, weight, at, spans, groups, pageable, pinnable, _retakes(calls, at), load)
-
-
-def preps_before_lock(analysis: Analysis) -> bool:
-    return (analysis.run.setup.prover or {}).get("upload") == "overlapped"
 
 
 def _beyond_the_pool(run: Run, calls: pl.DataFrame, pageable: Mask) -> Mask:

@@ -70,7 +70,7 @@ class Slices:
 
 def slice_causes(analysis: Analysis) -> Slices | None:
     """None without a clock. A stretch that crosses an edge is shared out evenly."""
-    used = [gpu for gpu in analysis.gpus if gpu.window_ms]
+    used = analysis.used_gpus
     if not used or not analysis.run.setup.has_clock:
         return None
     count = min(max(len(analysis.calls) // len(used) // _CALLS_A_SLICE, 1), SLICES)
