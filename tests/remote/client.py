@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -60,11 +61,13 @@ class Client:
     def fails(self, *arguments):
         outcome = self.fetch(*arguments)
         assert outcome.code == 1, outcome
-        assert "unexpected" not in outcome.err
+        assert "unexpected" not in outcome.err, outcome.err
         return outcome.err
 
     def spawn(self, *arguments, **settings):
         words = [sys.executable, "-m", "gapscope", "fetch", "-F", self.config, *map(str, arguments)]
+        # A test run started with `&` ignores SIGINT, and the command would inherit that.
+        words = [shutil.which("env", path=os.defpath), "--default-signal=INT", *words]
         return subprocess.Popen(words, start_new_session=True, **settings)
 
     def on_terminal(self, *arguments, dialogue):
