@@ -6,7 +6,7 @@ python benchmarks/prover_scenarios.py fixtures/prover/h100
 import argparse
 from pathlib import Path
 
-from gapscope.profile import write_profile
+from gapscope.evidence.profile import write_profile
 from gapscope.prover.calibration import calibrate
 from gapscope.prover.cuda import CudaDevice
 from gapscope.prover.rig import Room

@@ -4,7 +4,7 @@ The names in `__all__` are the whole public interface. Every sub-module is priva
 """
 
 from gapscope._api import Diagnosis, load
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 __version__ = "0.1.0"
 __all__ = ["Diagnosis", "GapscopeError", "__version__", "load"]

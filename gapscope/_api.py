@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 if TYPE_CHECKING:
     import pandas as pd

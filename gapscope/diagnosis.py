@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from gapscope.analysis import Analysis, Evidence, analyse
-from gapscope.analysis.activity import read_activity
 from gapscope.analysis.window import Selection
-from gapscope.arrays import floats, quantile
-from gapscope.errors import GapscopeError
+from gapscope.core.arrays import floats, quantile
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import clock, counted
+from gapscope.evidence.activity import read_activity
+from gapscope.evidence.hostfacts import HostFacts, facts_beside
+from gapscope.evidence.profile import read_profile
 from gapscope.findings import Findings, apply_rules
 from gapscope.findings.caveats import log_caveats, run_caveats
-from gapscope.hostfacts import HostFacts, facts_beside
 from gapscope.parse import Events, read_events
-from gapscope.profile import read_profile
 from gapscope.stitch import Run, stitch
-from gapscope.text import clock, counted
 from gapscope.whatif import Advice, advise
 
 _REPLAYED_RUNS = 3  # of a log with many restarts, the longest

@@ -5,8 +5,8 @@ from math import log
 from statistics import median
 
 from gapscope.analysis.vocabulary import CAUSES
+from gapscope.core.text import percent
 from gapscope.diagnosis import LogDiagnosis
-from gapscope.text import percent
 
 _UNUSUAL_SHARE = 0.1  # of the window: a cause this far from the other hosts' sets a host apart
 _UNUSUAL_PACE = 1.25

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gapscope.analysis.activity import Activity
 from gapscope.analysis.hardware import Parameters, central_parameters, extreme_parameters
 from gapscope.analysis.idle import Supply, explain_free_time
-from gapscope.analysis.intervals import Intervals
 from gapscope.analysis.phases import LOCKED_PHASES, SPLIT_PHASES, Phases
 from gapscope.analysis.upload_ahead import uploads_ahead
 from gapscope.analysis.vocabulary import CAUSE, CAUSES, DEVICE_CAUSES, ESTIMATED_CAUSES, PHASE, REASON
-from gapscope.arrays import Columns, Floats, Indices, first_known, floats, known, or_zero
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, known, or_zero
+from gapscope.core.intervals import Intervals
+from gapscope.evidence.activity import Activity
 from gapscope.stitch import Run
 
 # Disjoint pieces of a window. The three device causes take their ms; `cause` takes what is left.

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from gapscope.hostfacts import HostFacts
-from gapscope.profile import DeviceProfile
+from gapscope.evidence.hostfacts import HostFacts
+from gapscope.evidence.profile import DeviceProfile
 from gapscope.stitch.setup import Setup
 
 _LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}  # by PCIe generation

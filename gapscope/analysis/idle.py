@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from gapscope.analysis.intervals import Intervals
-from gapscope.arrays import Floats, first_known, floats, known, take
+from gapscope.core.arrays import Floats, first_known, floats, known, take
+from gapscope.core.intervals import Intervals
 from gapscope.stitch import Run
 from gapscope.stitch.jobs import synthesis_end
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapscope.analysis.hardware import Hardware, Parameters
-from gapscope.arrays import Columns, Floats, first_known, known, or_zero, quantile
+from gapscope.core.arrays import Columns, Floats, first_known, known, or_zero, quantile
 from gapscope.stitch.circuits import (
     BATCH_ADD_BYTES_PER_CONSTRAINT,
     G1_BYTES,

@@ -8,9 +8,9 @@ import polars as pl
 
 from gapscope.analysis import model
 from gapscope.analysis.hardware import Hardware, Parameters, central_parameters
-from gapscope.analysis.intervals import Intervals
 from gapscope.analysis.vocabulary import PHASE, PHASES
-from gapscope.arrays import Columns, Floats, Indices, first_known, floats, or_zero, unknown
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, or_zero, unknown
+from gapscope.core.intervals import Intervals
 from gapscope.stitch import Run
 from gapscope.stitch.circuits import rows_by_kind
 

@@ -7,18 +7,18 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import summaries
-from gapscope.analysis.activity import Activity
 from gapscope.analysis.attribution import STRETCHES, Figure, GpuTime, attribute_gpu
 from gapscope.analysis.gaps import gap_table
 from gapscope.analysis.hardware import hardware_of
 from gapscope.analysis.idle import Supply, has_a_queue_per_gpu
-from gapscope.analysis.intervals import concurrency
 from gapscope.analysis.phases import Phases, breakdown_table, cut_phases, span_table
 from gapscope.analysis.vocabulary import CAUSES
 from gapscope.analysis.window import Selection, select
-from gapscope.arrays import Floats, Indices
-from gapscope.hostfacts import HostFacts
-from gapscope.profile import DeviceProfile
+from gapscope.core.arrays import Floats, Indices
+from gapscope.core.intervals import concurrency
+from gapscope.evidence.activity import Activity
+from gapscope.evidence.hostfacts import HostFacts
+from gapscope.evidence.profile import DeviceProfile
 from gapscope.stitch import Run
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from gapscope.analysis.activity import Activity
 from gapscope.analysis.hardware import central_parameters
 from gapscope.analysis.phases import Phases
-from gapscope.arrays import Floats, floats, known, quantile
+from gapscope.core.arrays import Floats, floats, known, quantile
+from gapscope.evidence.activity import Activity
 from gapscope.stitch import Run
 from gapscope.stitch.circuits import PROOF_KINDS, VECTOR_BYTES_PER_CONSTRAINT
 

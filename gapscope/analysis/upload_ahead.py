@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gapscope.analysis.intervals import Intervals
 from gapscope.analysis.phases import Phases
-from gapscope.arrays import floats, known
+from gapscope.core.arrays import floats, known
+from gapscope.core.intervals import Intervals
 from gapscope.stitch import Run
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.stitch import Run
 
 Moment = float | datetime  # ms on the run's clock (negative: before its end), or UTC

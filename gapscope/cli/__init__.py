@@ -8,8 +8,8 @@ import typer
 
 from gapscope import __version__
 from gapscope.cli import calibrate, compare, diagnose, fetch, parse, prove, whatif
-from gapscope.errors import GapscopeError
-from gapscope.text import printable
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from gapscope.cli.prove import LogDomain
-from gapscope.errors import GapscopeError
-from gapscope.files import default_output, replacing
-from gapscope.profile import DeviceProfile, read_profile, write_profile
-from gapscope.text import printable
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import default_output, replacing
+from gapscope.core.text import printable
+from gapscope.evidence.profile import DeviceProfile, read_profile, write_profile
 
 
 def calibrate(

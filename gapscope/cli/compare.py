@@ -9,8 +9,8 @@ import typer
 from gapscope.cli import options
 from gapscope.cli.outputs import refuse_overwriting_inputs
 from gapscope.cli.whatif import local_paths, read_main_run, read_runs
-from gapscope.errors import GapscopeError
-from gapscope.files import write_text
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import write_text
 
 if TYPE_CHECKING:
     from gapscope.compare import Side

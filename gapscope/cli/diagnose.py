@@ -5,7 +5,7 @@ import typer
 
 from gapscope.cli import options, ssh_options
 from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 Logs = Annotated[
     list[str],

@@ -9,10 +9,10 @@ from typing import Annotated, TextIO
 import typer
 
 from gapscope.cli import ssh_options
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import counted, printable
 from gapscope.remote.request import FetchResult, Request, SshOptions
 from gapscope.remote.target import is_remote, read_hosts_file
-from gapscope.text import counted, printable
 
 __all__ = ["fetch", "fetch_for_diagnosis", "is_remote"]
 

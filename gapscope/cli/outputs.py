@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 _LOG_SUFFIXES = re.compile(r"(\.(log|txt|json|out|err|gz|zst|xz|bz2|\d+))+$")
 _OUR_PAGE = b'<meta name="generator" content="gapscope'

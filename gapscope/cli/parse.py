@@ -6,7 +6,7 @@ import typer
 
 from gapscope.cli import options
 from gapscope.cli.outputs import stem_of
-from gapscope.files import default_output
+from gapscope.core.files import default_output
 
 
 class TableFormat(StrEnum):
@@ -27,11 +27,11 @@ def parse(
     profile: options.Profile = None,
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
+    from gapscope.core.text import counted
     from gapscope.diagnosis import analyse_log
     from gapscope.findings.caveats import log_caveats
     from gapscope.render.console import console, plain, reading_progress
     from gapscope.render.tables import holds_our_tables, write_tables
-    from gapscope.text import counted
 
     with reading_progress(logs[0].name) as on_progress:
         events, analyses = analyse_log(

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from gapscope.cli.outputs import is_our_page, refuse_overwriting_inputs, stem_of
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import default_output, write_text
 from gapscope.diagnosis import LogDiagnosis, Request, diagnose_log
-from gapscope.errors import GapscopeError
-from gapscope.files import default_output, write_text
 from gapscope.fleet import Fleet, HostSummary, rank_fleet, summarise_host
 from gapscope.render.console import console, plain, reading_progress
 from gapscope.render.json_report import SCHEMA, diagnosis_data, fleet_data

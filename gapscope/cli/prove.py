@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from gapscope.errors import GapscopeError
-from gapscope.files import default_output
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import default_output
+from gapscope.core.text import counted, printable
 from gapscope.prover.log import PROVER_MARK
 from gapscope.prover.settings import (
     BG2,
@@ -23,7 +24,6 @@ from gapscope.prover.settings import (
     Synthesis,
     Upload,
 )
-from gapscope.text import counted, printable
 
 LOG, ACTIVITY, REPORT = "run.log", "run.gpu.csv.gz", "run.html"
 _SWITCHES = "Switches (each overrides the scenario)"

@@ -6,7 +6,7 @@ import typer
 
 from gapscope.cli import options
 from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 if TYPE_CHECKING:
     from gapscope.analysis import Analysis

@@ -9,11 +9,11 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.summaries import proof_shares
 from gapscope.analysis.vocabulary import CAUSES
-from gapscope.arrays import Floats
 from gapscope.compare.likeness import LEAST_CALLS, Setting, changed_settings, different_work, doubts
 from gapscope.compare.measure import Pace, measure_lock_time, measure_pace, measure_phases
 from gapscope.compare.statistics import Difference, Estimate, difference, share_bounds
-from gapscope.errors import GapscopeError
+from gapscope.core.arrays import Floats
+from gapscope.core.errors import GapscopeError
 
 Verdict = Literal["better", "worse", "within noise"]
 _ESTIMATED_BORDER = ("upload_ntt", "h_msm")

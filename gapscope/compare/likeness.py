@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.arrays import quantile
-from gapscope.text import counted, percent
+from gapscope.core.arrays import quantile
+from gapscope.core.text import counted, percent
 
 LEAST_CALLS = 10
 _SIZE_TOLERANCE = 1.02

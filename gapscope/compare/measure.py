@@ -9,8 +9,8 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import cause_ms
 from gapscope.analysis.summaries import phase_values_ms
 from gapscope.analysis.vocabulary import CAUSES, PHASES
-from gapscope.arrays import Columns, Floats, first_known, floats, known, or_zero
 from gapscope.compare.statistics import Estimate, block_edges, estimate_rate
+from gapscope.core.arrays import Columns, Floats, first_known, floats, known, or_zero
 
 
 @dataclass(frozen=True)

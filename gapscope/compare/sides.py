@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.window import Moment, parse_moment
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 
 def parse_split(text: str) -> Moment | None:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gapscope.arrays import Floats, Indices
+from gapscope.core.arrays import Floats, Indices
 
 CONFIDENCE = 0.95
 _MOST_BLOCKS = 20

@@ -7,10 +7,10 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import cause_ms
-from gapscope.analysis.intervals import Intervals
-from gapscope.arrays import Floats, Mask, floats, or_zero
+from gapscope.core.arrays import Floats, Mask, floats, or_zero
+from gapscope.core.intervals import Intervals
+from gapscope.core.text import clock, duration, percent
 from gapscope.findings.finding import Finding, Instance, Remedy
-from gapscope.text import clock, duration, percent
 
 LEAST_SHARE = 0.01  # of a GPU's window; a smaller cause is no finding
 _INSTANCES = 5

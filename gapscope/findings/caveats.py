@@ -6,8 +6,8 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.window import Selection
+from gapscope.core.text import counted, percent
 from gapscope.parse import Events
-from gapscope.text import counted, percent
 
 _STRAY_KERNEL_SHARE = 0.1  # of kernel time outside any lock, above which the two clocks disagree
 

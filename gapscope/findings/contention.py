@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.summaries import upload_times_ms
-from gapscope.arrays import Floats, Mask, known, or_zero, quantile
+from gapscope.core.arrays import Floats, Mask, known, or_zero, quantile
 from gapscope.findings.case import Case
 from gapscope.findings.finding import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.findings.remedies import RELEASE, synthesis_setting

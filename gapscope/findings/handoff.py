@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import Floats, or_zero, quantile
+from gapscope.core.arrays import Floats, or_zero, quantile
+from gapscope.core.text import duration
 from gapscope.findings.case import Case
 from gapscope.findings.finding import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.findings.remedies import RELEASE, second_worker
-from gapscope.text import duration
 
 
 def _pinning_ms(case: Case) -> Floats:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import floats, known, or_zero, quantile
+from gapscope.core.arrays import floats, known, or_zero, quantile
+from gapscope.core.text import counted, duration
 from gapscope.findings.case import LEAST_SHARE, Case
 from gapscope.findings.finding import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.findings.remedies import RELEASE
 from gapscope.findings.uploads import unpinned_calls
-from gapscope.text import counted, duration
 
 _LONGEST_ERROR = 160  # characters quoted
 

@@ -11,11 +11,11 @@ import polars as pl
 
 from gapscope.analysis.attribution import cause_ms
 from gapscope.analysis.vocabulary import PHASES
+from gapscope.core.text import counted, duration
 from gapscope.findings.case import Case
 from gapscope.findings.finding import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.findings.remedies import RELEASE, b_g2_threads, second_worker, synthesis_setting
 from gapscope.stitch.sections import residual_ms
-from gapscope.text import counted, duration
 
 _HOST_WORK = {
     "lock_setup": "allocation and device syncs",

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.attribution import cause_ms
-from gapscope.arrays import floats, quantile
+from gapscope.core.arrays import floats, quantile
+from gapscope.core.text import counted, duration
 from gapscope.findings.case import Case
 from gapscope.findings.finding import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.findings.remedies import synthesis_setting
-from gapscope.text import counted, duration
 
 _NEEDS_QUEUE = "TIMELINE lines (stderr)"
 _Advice = tuple[list[str], list[Remedy]]

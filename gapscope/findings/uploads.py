@@ -13,12 +13,12 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.summaries import upload_times_ms
-from gapscope.arrays import Mask, known, quantile
+from gapscope.core.arrays import Mask, known, quantile
+from gapscope.core.text import counted, duration
 from gapscope.findings.case import LEAST_SHARE, Case
 from gapscope.findings.finding import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.findings.remedies import RELEASE, synthesis_setting
 from gapscope.stitch.circuits import VECTOR_BYTES_PER_CONSTRAINT
-from gapscope.text import counted, duration
 
 
 class Unpinned(NamedTuple):

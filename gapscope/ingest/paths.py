@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import printable
 from gapscope.ingest.limits import MAX_FILES
-from gapscope.text import printable
 
 STDIN = Path("-")
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.ingest import limits
 from gapscope.ingest.archives import DamagedArchiveError, decompressed, member_reader
 from gapscope.ingest.blocks import Block

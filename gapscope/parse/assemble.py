@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.ingest.blocks import Block, read_ahead
 from gapscope.ingest.limits import MAX_LINES
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_rank

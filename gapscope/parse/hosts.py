@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.ingest.blocks import Block
 from gapscope.ingest.limits import MIB
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_family

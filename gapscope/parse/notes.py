@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from gapscope.core.text import counted, printable
 from gapscope.parse.part import Part
 from gapscope.parse.stretch import Stretch
-from gapscope.text import counted, printable
 
 # Rotation can put a few lines out of order; two daemons overlap for longer.
 OVERLAP_SECONDS = 2

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.ingest import limits
 from gapscope.ingest.blocks import Block, Indexes
 from gapscope.ingest.colour import without_colour

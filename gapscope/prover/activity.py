@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gapscope.errors import GapscopeError
-from gapscope.files import replacing
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import replacing
 from gapscope.prover.cuda import CudaDevice, unobserved
 from gapscope.prover.settings import Recorder
 

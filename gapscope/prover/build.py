@@ -10,8 +10,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from gapscope.errors import GapscopeError
-from gapscope.files import replacing
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import replacing
 
 NATIVE = Path(__file__).parent / "native"
 KERNEL_SOURCES = tuple(sorted(NATIVE.glob("*.cu")))

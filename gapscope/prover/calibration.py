@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gapscope.profile import DeviceProfile
+from gapscope.evidence.profile import DeviceProfile
 from gapscope.prover import contention, machine
 from gapscope.prover.activity import Activity
 from gapscope.prover.device import Device, Stream

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import Any
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.prover.build import HOST_SOURCES, KERNEL_SOURCES, NATIVE, host_library, source_digest
 from gapscope.prover.device import BLOCK_THREADS, Device, Stream
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gapscope.text import duration
+from gapscope.core.text import duration
 
 _QUIET_SECONDS = 10  # between updates, where each needs a line of its own
 

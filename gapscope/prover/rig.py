@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.prover import contention, machine, multiples
 from gapscope.prover.circuit import Circuit
 from gapscope.prover.device import Device

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import percent
 from gapscope.prover import machine
 from gapscope.prover.activity import Activity, Recording, start_recording, write_activity
 from gapscope.prover.circuit import Circuit
@@ -25,7 +26,6 @@ from gapscope.prover.progress import step
 from gapscope.prover.rig import Rig, Room
 from gapscope.prover.settings import MIN_LOG_DOMAIN, DeviceKind, Recorder, Settings
 from gapscope.prover.verify import Proof
-from gapscope.text import percent
 
 LOG_VERSION = 1
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 MIN_LOG_DOMAIN = 8
 MAX_LOG_DOMAIN = 28  # indices within the kernels have 32 bits

@@ -13,7 +13,7 @@ from typing import IO
 
 import paramiko
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote.known_hosts import KnownHosts
 from gapscope.remote.login import Login
 from gapscope.remote.request import SshOptions

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote import lines
 from gapscope.remote.files import Files
 from gapscope.remote.listing import list_files, live_name

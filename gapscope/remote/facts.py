@@ -2,7 +2,7 @@
 
 import re
 
-from gapscope.hostfacts import GpuFacts, HostFacts
+from gapscope.evidence.hostfacts import GpuFacts, HostFacts
 from gapscope.remote.shell import Shell
 
 _GPU_QUERY = (

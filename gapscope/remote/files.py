@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote import lines, overlap
 from gapscope.remote.chunks import SUMMED_BYTES, Cut, Replaced, line_end, read_chunks, request_chunk
 from gapscope.remote.listing import Listing, RemoteFile, list_files

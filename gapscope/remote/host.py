@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from gapscope.errors import GapscopeError
-from gapscope.hostfacts import save_facts
+from gapscope.core.errors import GapscopeError
+from gapscope.evidence.hostfacts import save_facts
 from gapscope.remote import lines
 from gapscope.remote.connection import Connector
 from gapscope.remote.discover import discover

@@ -14,7 +14,7 @@ import paramiko
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote.ssh_config import HostConfig
 from gapscope.remote.user import User
 

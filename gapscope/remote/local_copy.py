@@ -19,10 +19,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
+from gapscope.core.versioned import read_versioned, write_versioned
 from gapscope.remote import lines
 from gapscope.remote.packed import unpack
-from gapscope.versioned import read_versioned, write_versioned
 
 FORMAT = "gapscope-fetch"
 VERSION = 1

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import paramiko
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import counted, printable
 from gapscope.remote.keys import Keyring
 from gapscope.remote.ssh_config import HostConfig
 from gapscope.remote.user import Ask, User
-from gapscope.text import counted, printable
 
 Attempt = Callable[[paramiko.Transport], Sequence[str]]  # returns the methods that must still follow
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 _PIECE_BYTES = 1 << 16  # larger pieces get fresh pages from the system each time
 _DAMAGED = "the data from the host arrived damaged. Stop any login script that prints in the background."

@@ -17,7 +17,7 @@ from importlib.resources import files
 
 import paramiko
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote.ssh_config import HostConfig
 from gapscope.remote.user import User
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import paramiko
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote.request import SshOptions
 from gapscope.remote.target import Target
 

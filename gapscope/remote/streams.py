@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote.packed import unpack, whole_lines
 from gapscope.remote.shell import CommandFailed
 from gapscope.remote.source import Transfer

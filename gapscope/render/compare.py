@@ -12,10 +12,10 @@ from rich.table import Table
 from gapscope.analysis.vocabulary import CAUSES, PHASES, SIDE_PHASES, Term
 from gapscope.compare import Comparison, Gate, Row, Side
 from gapscope.compare.statistics import CONFIDENCE, Difference
+from gapscope.core.text import counted, duration
 from gapscope.render.console import plain
 from gapscope.render.labels import narrowing
 from gapscope.render.whatif import decimal_places, labelled
-from gapscope.text import counted, duration
 
 SCHEMA = 1
 INTERVAL = f"{CONFIDENCE:.0%} interval"

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from gapscope.analysis.window import Moment, Selection
-from gapscope.text import clock, percent, printable
+from gapscope.core.text import clock, percent, printable
 from gapscope.whatif import Prediction
 
 STARVED_BY = {

@@ -2,13 +2,13 @@
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.vocabulary import CAUSES
+from gapscope.core.text import counted, duration, percent
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.findings.finding import Finding
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.labels import gain, narrowing
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
-from gapscope.text import counted, duration, percent
 
 _FULL_FINDINGS = 3  # the rest get a line each
 

@@ -11,9 +11,9 @@ from markupsafe import Markup
 
 from gapscope import __version__
 from gapscope.analysis.vocabulary import CAUSES
+from gapscope.core.text import counted, duration, percent
 from gapscope.render.labels import shown
 from gapscope.render.palette import palette_css
-from gapscope.text import counted, duration, percent
 
 
 def render_page(

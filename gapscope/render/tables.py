@@ -8,10 +8,10 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.vocabulary import CAUSE
-from gapscope.errors import GapscopeError
-from gapscope.files import replacing
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import replacing
+from gapscope.core.versioned import read_versioned, write_versioned
 from gapscope.parse import Events
-from gapscope.versioned import read_versioned, write_versioned
 
 FORMAT, VERSION = "gapscope-tables", 1
 MANIFEST = "gapscope-tables.json"

@@ -10,12 +10,12 @@ from rich.text import Text
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.vocabulary import CAUSES
+from gapscope.core.text import clock, counted, duration, percent
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.findings.finding import Finding
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.console import plain
-from gapscope.text import clock, counted, duration, percent
 
 _BAR_CELLS = 24
 _LEAST_SHARE_SHOWN = 0.01

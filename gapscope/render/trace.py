@@ -12,11 +12,11 @@ from gapscope import __version__
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import cause_ms
 from gapscope.analysis.vocabulary import CAUSES, DEVICE_CAUSES, PHASES, SIDE_PHASES
+from gapscope.core.files import replacing
+from gapscope.core.text import clock, counted
 from gapscope.diagnosis import LogDiagnosis
-from gapscope.files import replacing
 from gapscope.render.labels import call_label, job_label
 from gapscope.render.lanes import pack_rows
-from gapscope.text import clock, counted
 
 MOST_CALLS = 40_000  # about 100 MB, which Perfetto must load in a browser's tab
 _PHASE_LABELS = {phase: term.label for phase, term in {**PHASES, **SIDE_PHASES}.items()}

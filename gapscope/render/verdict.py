@@ -3,10 +3,10 @@
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import Figure
 from gapscope.analysis.vocabulary import CAUSES
+from gapscope.core.text import counted, duration, percent
 from gapscope.diagnosis import RunDiagnosis
+from gapscope.evidence.hostfacts import HostFacts
 from gapscope.findings.finding import Finding
-from gapscope.hostfacts import HostFacts
-from gapscope.text import counted, duration, percent
 
 
 def headline(run: RunDiagnosis) -> str:

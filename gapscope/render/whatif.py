@@ -10,9 +10,9 @@ from rich.text import Text
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.vocabulary import CAUSES
+from gapscope.core.text import counted, duration, percent
 from gapscope.render.console import plain
 from gapscope.render.labels import gain
-from gapscope.text import counted, duration, percent
 from gapscope.whatif import Advice, Answer, Baseline, Prediction
 
 SCHEMA = 1

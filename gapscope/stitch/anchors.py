@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import (
+from gapscope.core.arrays import (
     Columns,
     Indices,
     first_known,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import Columns, Floats, first_known, invert, known, take, unknown
+from gapscope.core.arrays import Columns, Floats, first_known, invert, known, take, unknown
 from gapscope.stitch import anchors, circuits, devices, interleaved, owners, placement
 from gapscope.stitch.jobs import list_jobs
 from gapscope.stitch.runs import RunLog

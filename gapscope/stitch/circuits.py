@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import Columns, Floats, first_known, floats, known, neighbour_in_group, quantile
+from gapscope.core.arrays import Columns, Floats, first_known, floats, known, neighbour_in_group, quantile
 from gapscope.stitch.runs import RunLog
 from gapscope.stitch.sections import seq_range
 

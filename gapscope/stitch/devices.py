@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, Mask, first_known, known, neighbour_in_group, take
+from gapscope.core.arrays import Columns, Floats, Mask, first_known, known, neighbour_in_group, take
 from gapscope.stitch.runs import RunLog
 from gapscope.stitch.sections import seq_range
 

@@ -6,7 +6,7 @@ call. The inner lines then join by their brackets and by summing to gpu_total_ms
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, take, unknown
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, take, unknown
 from gapscope.stitch.matching import Misfit, Owners, match_lines
 from gapscope.stitch.sections import FIELDS, line_offsets_ms, pick, sum_misfit_ms
 from gapscope.stitch.timeline import Clock

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.arrays import Floats, Indices, Mask, first_known, invert
+from gapscope.core.arrays import Floats, Indices, Mask, first_known, invert
 
 Misfit = Callable[[Indices, Indices], Floats]  # (owners, lines) -> ms by which the evidence disagrees
 

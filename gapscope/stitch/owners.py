@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, quantile
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, quantile
 from gapscope.stitch.matching import Match, Owners, match_lines
 from gapscope.stitch.runs import RunLog
 from gapscope.stitch.sections import ROUNDING_MS, pick, residual_ms, seq_range

@@ -7,7 +7,7 @@ start  entry   lock_request      lock  phases_start      phases_end  unlock     
 
 import numpy as np
 
-from gapscope.arrays import (
+from gapscope.core.arrays import (
     Columns,
     Floats,
     Mask,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import Floats, floats
+from gapscope.core.arrays import Floats, floats
 from gapscope.parse import Events
 from gapscope.parse.stretch import START_KINDS
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import Columns
+from gapscope.core.arrays import Columns
 
 STATUS = pl.Enum(["complete", "failed", "cut"])  # cut: the log lacks the call's start or end
 DOUBT = pl.Enum(["locked lines", "prep or b_g2"])

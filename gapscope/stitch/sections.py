@@ -7,7 +7,18 @@ lock_taken  prestage  ntt_h  ntt_msm_h  barrier_wait  batch_add  tail_msm  lock_
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import Columns, Floats, Indices, Mask, first_known, floats, known, or_zero, outside, take
+from gapscope.core.arrays import (
+    Columns,
+    Floats,
+    Indices,
+    Mask,
+    first_known,
+    floats,
+    known,
+    or_zero,
+    outside,
+    take,
+)
 from gapscope.stitch.runs import RunLog
 from gapscope.stitch.timeline import Clock
 

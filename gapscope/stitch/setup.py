@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from gapscope.arrays import quantile
+from gapscope.core.arrays import quantile
 from gapscope.stitch import devices
 from gapscope.stitch.runs import RunLog
 from gapscope.stitch.timeline import Timeline

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from gapscope.arrays import Floats, Indices, floats, invert, take
+from gapscope.core.arrays import Floats, Indices, floats, invert, take
 from gapscope.stitch.runs import TIMELINE_KINDS, RunLog
 
 _KINDS_WITH_JOBS = (

@@ -1,7 +1,7 @@
 """Predicting what a change would gain, by replaying a log's partitions through a model of the pipeline."""
 
 from gapscope.analysis import Analysis
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.whatif.advice import Advice, Answer, Baseline, Prediction, Unranked
 from gapscope.whatif.change import Change
 from gapscope.whatif.predict import Predictor

@@ -8,9 +8,9 @@ import polars as pl
 from gapscope.analysis import model
 from gapscope.analysis.hardware import central_parameters
 from gapscope.analysis.idle import Supply, explain_free_time
-from gapscope.analysis.intervals import Intervals
 from gapscope.analysis.vocabulary import CAUSES, DEVICE_CAUSES
-from gapscope.arrays import Columns, Floats, Mask, first_known, floats, or_zero
+from gapscope.core.arrays import Columns, Floats, Mask, first_known, floats, or_zero
+from gapscope.core.intervals import Intervals
 from gapscope.stitch import Run
 from gapscope.whatif.pipeline import Layout
 from gapscope.whatif.stretch import Stretch

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 MAX_WORKERS = 256
 MAX_FACTOR = 1000.0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapscope.analysis import Analysis
-from gapscope.arrays import Floats, known
+from gapscope.core.arrays import Floats, known
 from gapscope.stitch import Run
 
 Span = tuple[Floats, Floats]  # starts and ends

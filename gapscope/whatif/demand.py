@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.arrays import Columns, Floats, Indices, first_known, floats, known, quantile, take
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, known, quantile, take
 from gapscope.whatif.stretch import Stretch
 
 _ROUNDING_MS = 5.0

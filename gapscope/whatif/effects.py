@@ -5,7 +5,7 @@ import numpy as np
 from gapscope.analysis import model
 from gapscope.analysis.hardware import Parameters
 from gapscope.analysis.phases import SPLIT_PHASES, Group
-from gapscope.arrays import Columns, Floats, Mask, floats, known, or_zero, quantile
+from gapscope.core.arrays import Columns, Floats, Mask, floats, known, or_zero, quantile
 from gapscope.stitch.circuits import G1_BYTES
 from gapscope.whatif.change import PHASE_STEPS, Change
 from gapscope.whatif.stretch import Stretch

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.phases import Group
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import counted
 from gapscope.stitch.circuits import SCALAR_BYTES
-from gapscope.text import counted
 from gapscope.whatif.advice import Effort
 from gapscope.whatif.change import Change
 from gapscope.whatif.contention import prover_number

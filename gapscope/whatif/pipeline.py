@@ -11,7 +11,7 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from gapscope.arrays import Columns, Mask
+from gapscope.core.arrays import Columns, Mask
 from gapscope.whatif.contention import Contention
 from gapscope.whatif.demand import Demand
 from gapscope.whatif.engine import Engine, Process

@@ -9,8 +9,8 @@ from typing import get_args
 
 import numpy as np
 
-from gapscope.errors import GapscopeError
-from gapscope.text import percent
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import percent
 from gapscope.whatif.advice import Answer, Baseline, Effort, Prediction
 from gapscope.whatif.causes import bottleneck
 from gapscope.whatif.change import Change

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from gapscope.errors import GapscopeError
-from gapscope.text import percent
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import percent
 from gapscope.whatif.advice import Advice, Prediction, Unranked
 from gapscope.whatif.change import MAX_WORKERS, Change
 from gapscope.whatif.levers import (

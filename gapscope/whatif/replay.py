@@ -9,9 +9,9 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.hardware import Parameters, central_parameters, extreme_parameters
-from gapscope.arrays import Columns, Floats, Mask, first_known, floats, known
-from gapscope.errors import GapscopeError
-from gapscope.text import counted, percent
+from gapscope.core.arrays import Columns, Floats, Mask, first_known, floats, known
+from gapscope.core.errors import GapscopeError
+from gapscope.core.text import counted, percent
 from gapscope.whatif.causes import Replayed, replayed_causes
 from gapscope.whatif.change import Change
 from gapscope.whatif.contention import (

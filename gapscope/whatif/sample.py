@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.arrays import Floats
+from gapscope.core.arrays import Floats
 
 _LEAST_MEASURED_PER_LEAD_IN = 4
 _MOST_STRETCHES = 16

@@ -10,7 +10,7 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.phases import SPLIT_PHASES, Group
-from gapscope.arrays import (
+from gapscope.core.arrays import (
     Columns,
     Floats,
     Indices,

@@ -5,8 +5,8 @@ import gzip
 import pytest
 
 import gapscope
-from gapscope.hostfacts import GpuFacts, HostFacts, save_facts
-from gapscope.profile import DeviceProfile, write_profile
+from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
+from gapscope.evidence.profile import DeviceProfile, write_profile
 from tests.daemon import simulate
 from tests.helpers import RECORDINGS, by_id, load_text, only_run, recording, shares, truth
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.prover.bls import FR_BYTES, G1, G2, R, from_montgomery, from_plain, montgomery
 from gapscope.prover.circuit import Circuit
 from gapscope.prover.cpu import CpuDevice

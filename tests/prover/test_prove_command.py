@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.prover.circuit import Circuit
 from gapscope.prover.cpu import CpuDevice
 from gapscope.prover.rig import Room

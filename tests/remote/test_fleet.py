@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gapscope.cli.fetch import fetch_for_diagnosis
-from gapscope.hostfacts import GpuFacts, facts_beside
+from gapscope.evidence.hostfacts import GpuFacts, facts_beside
 from gapscope.remote import facts
 from tests.remote.logs import daemon_lines, names_in, saved
 from tests.remote.stand_ins import NVIDIA_SMI

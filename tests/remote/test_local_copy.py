@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote import local_copy
 from gapscope.remote.local_copy import Origin, open_copy
 from tests.remote.logs import daemon_lines, incompressible_lines, names_in, saved

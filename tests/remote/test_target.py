@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.remote.host import default_name
 from gapscope.remote.request import Request, since_epoch_s
 from gapscope.remote.target import Target, is_remote, parse_target

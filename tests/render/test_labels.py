@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapscope.analysis.window import Selection, parse_moment
+from gapscope.core.text import clock
 from gapscope.render.labels import gain, narrowing, shown, utc
-from gapscope.text import clock
 from tests.render.samples import advised
 
 

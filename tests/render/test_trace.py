@@ -3,7 +3,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 from gapscope.render import trace
 from tests.daemon import DIALECTS, Config, Daemon
 from tests.render.samples import HOSTILE_IDS, SAMPLES, diagnose_text, sample

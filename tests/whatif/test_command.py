@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gapscope.hostfacts import GpuFacts, HostFacts, save_facts
+from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from tests.daemon import Job, simulate
 from tests.helpers import grep, recording, run_cli
 from tests.whatif.command import gapscope

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from gapscope.analysis import Evidence, analyse
-from gapscope.hostfacts import GpuFacts, HostFacts
+from gapscope.evidence.hostfacts import GpuFacts, HostFacts
 from gapscope.whatif import advise
 from tests.daemon import Job
 from tests.helpers import NAMES, grep, recording

@@ -9,13 +9,13 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gapscope.arrays import floats
+from gapscope.core.arrays import floats
+from gapscope.core.text import clock, counted
 from gapscope.render.html.overview import Slices
 from gapscope.render.html.series import Distributions, GapBars, Stack, UploadScatter, Waterfall
 from gapscope.render.html.svg import boxes, paint, panels
 from gapscope.render.labels import utc
 from gapscope.render.palette import PHASE_COLOURS
-from gapscope.text import clock, counted
 
 _CLOCK_STEPS_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 _FIELD_PHASES = {

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.intervals import Intervals
-from gapscope.arrays import Floats, Indices, first_known, floats
+from gapscope.core.arrays import Floats, Indices, first_known, floats
+from gapscope.core.intervals import Intervals
 from gapscope.diagnosis import RunDiagnosis
 from gapscope.render.html.overview import Slices
 

@@ -10,7 +10,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import cause_ms
 from gapscope.analysis.vocabulary import CAUSES, PHASES, SIDE_PHASES
-from gapscope.arrays import first_known, floats
+from gapscope.core.arrays import first_known, floats
 from gapscope.parse import Events
 from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt, longest
 from gapscope.render.html.overview import CAUSE_ORDER, Slices

@@ -9,7 +9,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import Figure, cause_ms
 from gapscope.analysis.vocabulary import CAUSES
-from gapscope.arrays import Columns, Floats, floats
+from gapscope.core.arrays import Columns, Floats, floats
 
 # From the left of a bar and the foot of a chart: work first, so that what is lost lies together.
 CAUSE_ORDER = (*(cause for cause in CAUSES if cause != "unattributed"), "unattributed")

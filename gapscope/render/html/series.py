@@ -8,7 +8,7 @@ import polars as pl
 from gapscope.analysis import Analysis, summaries
 from gapscope.analysis.gaps import gap_histogram
 from gapscope.analysis.vocabulary import PHASES
-from gapscope.arrays import Columns, Floats, floats, known, or_zero
+from gapscope.core.arrays import Columns, Floats, floats, known, or_zero
 from gapscope.render.html.excerpt import Excerpt
 from gapscope.render.html.overview import CAUSE_ORDER
 from gapscope.render.labels import call_label

@@ -4,8 +4,8 @@ import math
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from gapscope.errors import GapscopeError
-from gapscope.versioned import read_versioned, write_versioned
+from gapscope.core.errors import GapscopeError
+from gapscope.core.versioned import read_versioned, write_versioned
 
 FORMAT = "gapscope-profile"
 VERSION = 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapscope.arrays import Floats
+from gapscope.core.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gapscope.errors import GapscopeError
-from gapscope.files import write_text
+from gapscope.core.errors import GapscopeError
+from gapscope.core.files import write_text
 
 
 def write_versioned(path: Path, format_name: str, version: int, body: Mapping[str, Any]) -> None:

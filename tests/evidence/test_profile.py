@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gapscope.errors import GapscopeError
-from gapscope.profile import DeviceProfile, read_profile, write_profile
+from gapscope.core.errors import GapscopeError
+from gapscope.evidence.profile import DeviceProfile, read_profile, write_profile
 
 PROFILE = DeviceProfile("Some GPU", 16000, 24.5, 20.0, 9.0, 4.0, 22, 5.0, 20.0, 2.5, 1.0)
 

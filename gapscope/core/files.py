@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from gapscope.errors import GapscopeError
+from gapscope.core.errors import GapscopeError
 
 
 @contextmanager

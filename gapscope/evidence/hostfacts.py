@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gapscope.errors import GapscopeError
-from gapscope.versioned import read_versioned, write_versioned
+from gapscope.core.errors import GapscopeError
+from gapscope.core.versioned import read_versioned, write_versioned
 
 FORMAT = "gapscope-host"
 VERSION = 1

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import polars as pl
 
-from gapscope.analysis.intervals import Intervals
-from gapscope.arrays import floats
-from gapscope.errors import GapscopeError
+from gapscope.core.arrays import floats
+from gapscope.core.errors import GapscopeError
+from gapscope.core.intervals import Intervals
 
 COLUMNS = ("start_us", "end_us", "gpu", "kind", "name", "bytes", "host_memory")
 KINDS = ("kernel", "memset", "h2d", "d2h", "d2d")

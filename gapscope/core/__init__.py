@@ -1,0 +1,1 @@
+"""What every stage shares. Nothing here knows a particular prover."""
