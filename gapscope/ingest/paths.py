@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import printable
 from gapscope.ingest.limits import MAX_FILES
+from gapscope.ingest.markers import provers
 
 STDIN = Path("-")
 
@@ -48,7 +49,7 @@ def expand(paths: Sequence[Path]) -> list[Found]:
 def cannot_read(path: Path, problem: OSError) -> GapscopeError:
     if isinstance(problem, FileNotFoundError):
         return GapscopeError(
-            f"{name_of(path)} does not exist. Give a cuzk log, a folder of logs, or - for a pipe."
+            f"{name_of(path)} does not exist. Give a {provers()} log, a folder of logs, or - for a pipe."
         )
     return GapscopeError(
         f"Cannot read {name_of(path)}: {problem.strerror or problem}. Check the path and its permissions."

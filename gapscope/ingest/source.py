@@ -14,7 +14,7 @@ from gapscope.ingest.archives import DamagedArchiveError, decompressed, member_r
 from gapscope.ingest.blocks import Block
 from gapscope.ingest.limits import GIB, MIB
 from gapscope.ingest.paths import STDIN, cannot_read, name_of
-from gapscope.ingest.wrappers import unwrapped
+from gapscope.ingest.wrappers import IsLogText, unwrapped
 
 BLOCK_BYTES = 8 * MIB
 _HEAD_BYTES = 1 << 16
@@ -49,7 +49,9 @@ class NotALogError(GapscopeError):
 class Source:
     """The attributes describe what has been read so far."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_log_text: IsLogText) -> None:
+        """`is_log_text` tells which member of a JSON record holds the log."""
+        self._is_log_text = is_log_text
         self.path, self.name = path, name_of(path)
         self.head = b""  # the start of the text, wrapper and all
         self.bytes_read = 0
@@ -61,7 +63,7 @@ class Source:
     def blocks(self, block_bytes: int = BLOCK_BYTES, skip_bytes: int = 0) -> Iterator[Block]:
         """`skip_bytes` needs `can_skip`, and makes line numbers meaningless."""
         chunks = self._decoded(self._unpacked(self._raw(block_bytes, skip_bytes), block_bytes))
-        return unwrapped(self._whole_lines(self._without_holes(chunks)))
+        return unwrapped(self._whole_lines(self._without_holes(chunks)), self._is_log_text)
 
     def _raw(self, size: int, skip_bytes: int) -> Iterator[bytes]:
         if self.path == STDIN and (sys.stdin is None or sys.stdin.isatty()):

@@ -2,31 +2,30 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from gapscope.ingest.blocks import Block
+from gapscope.ingest.markers import has_hint
 
 _SNIFF_BYTES = 1 << 16
 _STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _BYTES = rb"\[[\d,\s]*+\]"  # journald's form for a message with control characters
 _ANY_MEMBER = re.compile(rb'"([\w@.-]{1,64})"\s{0,8}:\s{0,8}(' + _STRING + rb"|\[\s*+\d)")
 _LOOKS_LIKE_JSON = re.compile(rb'"\s{0,8}:\s{0,8}["\[]')
-_CUZK_TEXT = re.compile(
-    rb"TIMELINE,\d|CUZK_TIMING: |CUZK_NTT_H: |cuzk_core::|cuzk-daemon starting|GAPSCOPE_PROVER:"
-)
 _DOCKER_STREAM = re.compile(rb'"stream"\s*:\s*"(\w+)"')
 _CRI = re.compile(rb"((?:\S+ )?\d{4}-\d\d-\d\dT[\d:.+Z-]+ (stdout|stderr) )([PF])(?: |$)")
 
+IsLogText = Callable[[bytes], bool]
 Numbered = tuple[int, bytes]
 
 
-def unwrapped(blocks: Iterable[Block]) -> Iterator[Block]:
+def unwrapped(blocks: Iterable[Block], is_log_text: IsLogText) -> Iterator[Block]:
     """The blocks as they would be without a wrapper. Lines outside the wrapper pass through."""
     records, partial = None, dict[bytes, bytes]()
     for block in blocks:
-        records = records or _JsonRecords.found_in(block.data)
+        records = records or _JsonRecords.found_in(block.data, is_log_text)
         if records:
             yield _block(records.lines(block))
         elif _has_cri_partials(block.data) or partial:
@@ -53,11 +52,11 @@ class _JsonRecords:
         self.partial: dict[bytes, Numbered] = {}
 
     @classmethod
-    def found_in(cls, data: bytes) -> "_JsonRecords | None":
+    def found_in(cls, data: bytes, is_log_text: IsLogText) -> "_JsonRecords | None":
         if not _LOOKS_LIKE_JSON.search(data, 0, _SNIFF_BYTES):
             return None
         for member in _ANY_MEMBER.finditer(data):
-            if member[1] == b"MESSAGE" or _CUZK_TEXT.search(member[2]):
+            if member[1] == b"MESSAGE" or (has_hint(member[2]) and is_log_text(_decoded([member[2]])[0])):
                 return cls(member[1], data)
         return None
 

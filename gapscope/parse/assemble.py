@@ -9,17 +9,18 @@ import polars as pl
 from gapscope.core.errors import GapscopeError
 from gapscope.ingest.blocks import Block, read_ahead
 from gapscope.ingest.limits import MAX_LINES
+from gapscope.ingest.markers import provers
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_rank
 from gapscope.ingest.source import NotALogError, Source
 from gapscope.parse.events import Events, Notes
-from gapscope.parse.lines import TIMING_MARKER, last_start, read_line
+from gapscope.parse.lines import TEARABLE, TIMING_MARKER, last_start, read_line
 from gapscope.parse.notes import warnings_about
-from gapscope.parse.part import Part, combined, frame_of
-from gapscope.parse.reader import MAX_EXAMPLES, read_part, too_many_lines
+from gapscope.parse.parsed_file import ParsedFile, combined, frame_of
+from gapscope.parse.reader import MAX_EXAMPLES, read_file, source_at, too_many_lines
 from gapscope.parse.refusals import EmptyLogError, no_log_in
 from gapscope.parse.rotation import forwards, in_order, without_repeats
+from gapscope.parse.segment import Segment, chained, twins
 from gapscope.parse.streams import joined
-from gapscope.parse.stretch import Stretch, chained, twins
 
 OnProgress = Callable[[int, int | None], None]
 # Fewer shared events than this could be two small pieces of a log that has both streams.
@@ -34,7 +35,7 @@ def read_events(
     Rotated files are put in order by what they hold, and stdout and stderr saved apart are joined.
     `on_progress` gets the bytes read and their total, which is None for a pipe.
     """
-    parts, left_out = _read_parts(paths, keep_text, on_progress)
+    parts, left_out = _read_files(paths, keep_text, on_progress)
     if sum(part.lines_read for part in parts) > MAX_LINES:
         raise too_many_lines()
     if len(parts) > 1 and any(part.loose_end for part in parts):
@@ -55,9 +56,9 @@ def read_events(
     return Events(log.tables, [part.name for part in parts], notes, texts)
 
 
-def _read_parts(
+def _read_files(
     paths: Sequence[Path], keep_text: bool, on_progress: OnProgress | None
-) -> tuple[list[Part], list[str]]:
+) -> tuple[list[ParsedFile], list[str]]:
     """The files that are logs, and a warning for each named file that is none."""
     files = sorted(expand(paths), key=lambda found: rotation_rank(found.path))
     done, total = 0, _total_bytes(files)
@@ -69,11 +70,11 @@ def _read_parts(
             if on_progress:
                 on_progress(done + source.bytes_read, total)
 
-    parts, refusals = list[Part](), list[NotALogError]()
+    parts, refusals = list[ParsedFile](), list[NotALogError]()
     for file in files:
-        source = Source(file.path)
+        source = source_at(file.path)
         try:
-            parts.append(read_part(source, blocks_of(source), keep_text=keep_text))
+            parts.append(read_file(source, blocks_of(source), keep_text=keep_text))
         except NotALogError as refusal:
             if file.folder is None or len(files) == 1 or source.damage:
                 refusals.append(refusal)
@@ -81,7 +82,9 @@ def _read_parts(
     telling = [refusal for refusal in refusals if not isinstance(refusal, EmptyLogError)]
     if not parts:
         if not paths:
-            raise GapscopeError("No log was given. Give a cuzk log, a folder of logs, or - for a pipe.")
+            raise GapscopeError(
+                f"No log was given. Give a {provers()} log, a folder of logs, or - for a pipe."
+            )
         raise next(iter(telling + refusals), no_log_in(name_of(paths[0])))
     return parts, [f"A file was left out: {refusal}" for refusal in telling]
 
@@ -92,43 +95,43 @@ def _total_bytes(files: list[Found]) -> int | None:
     return sum(file.path.stat().st_size for file in files)
 
 
-def _stretch(source: int, part: Part) -> Stretch:
+def _segment(source: int, part: ParsedFile) -> Segment:
     tables = {}
     for name, table in part.tables.items():
         placed = table.with_columns(seq="slot", source=pl.lit(source, pl.UInt16))
         tables[name] = placed if part.texts else placed.drop("slot")
-    return forwards(Stretch(tables, rotation_rank(part.path)))
+    return forwards(Segment(tables, rotation_rank(part.path)))
 
 
-def _ordered_pieces(parts: list[Part]) -> tuple[list[Stretch], bool]:
-    """The log's stretches in order, and whether one of them is two streams joined."""
-    stretches = [_stretch(source, part) for source, part in enumerate(parts)]
-    outs = [stretch for stretch in stretches if stretch.has_stdout and not stretch.has_stderr]
-    errs = [stretch for stretch in stretches if stretch.has_stderr and not stretch.has_stdout]
-    others = [stretch for stretch in stretches if stretch not in outs + errs]
+def _ordered_pieces(parts: list[ParsedFile]) -> tuple[list[Segment], bool]:
+    """The log's segments in order, and whether one of them is two streams joined."""
+    segments = [_segment(source, part) for source, part in enumerate(parts)]
+    outs = [segment for segment in segments if segment.has_stdout and not segment.has_stderr]
+    errs = [segment for segment in segments if segment.has_stderr and not segment.has_stdout]
+    others = [segment for segment in segments if segment not in outs + errs]
     if outs and errs:
         out, err = (chained(without_repeats(in_order(stream))) for stream in (outs, errs))
         if not any(other.has_stdout for other in others) or twins(out, err).height >= _MIN_TWINS:
             return without_repeats(in_order([*others, joined(out, err)])), True
-    return without_repeats(in_order(stretches)), False
+    return without_repeats(in_order(segments)), False
 
 
-def _mend_junctions(parts: list[Part]) -> None:
+def _mend_junctions(parts: list[ParsedFile]) -> None:
     """Finish the lines that begin in one file and end in the next."""
-    part_of = {_stretch(source, part): part for source, part in enumerate(parts)}
-    ordered = [part_of[stretch] for stretch in in_order(list(part_of))]
+    part_of = {_segment(source, part): part for source, part in enumerate(parts)}
+    ordered = [part_of[segment] for segment in in_order(list(part_of))]
     for before, after in pairwise(ordered):
         _mend(before, after)
 
 
-def _mend(before: Part, after: Part) -> None:
+def _mend(before: ParsedFile, after: ParsedFile) -> None:
     tear = before.loose_end
     if tear is None:
         return
     cut_text, first = tear.text, next(iter(after.opening), "")
     is_tear = not tear.is_whole_line
     for line in after.opening if is_tear else [first]:
-        if "TIMELINE," in line or (not is_tear and last_start(line)):
+        if TEARABLE.search(line) or (not is_tear and last_start(line)):
             break
         whole = tear.completed_by(line)
         if whole and whole.kind:

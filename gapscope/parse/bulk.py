@@ -1,7 +1,7 @@
 """Read all the lines of known shapes in a block at once, as arrays.
 
 The shapes form a tree that shares their common beginnings. Each line's position moves down it one
-fixed text or one run at a time, and the lines that reach a leaf have that leaf's shape exactly.
+fixed text or one variable at a time, and the lines that reach a leaf have that leaf's shape exactly.
 """
 
 from collections import defaultdict
@@ -16,15 +16,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gapscope.ingest.blocks import Block, Indexes
-from gapscope.parse.lines import MAX_DIGITS
-from gapscope.parse.shapes import STAMP_BYTES, Run, Shape
+from gapscope.parse.lines import MAX_DIGITS, YEARS
+from gapscope.parse.shapes import STAMP_BYTES, Shape, Variable
 
 Mask = NDArray[np.bool_]
-Steps = tuple[bytes | Run, ...]
+Steps = tuple[bytes | Variable, ...]
 
 # Room to look past the last line: more than the longest fixed text that a shape can have.
 _PADDING = bytes(8192)
-_MAX_RUN_DIGITS = 20
+_MAX_DIGITS_SCANNED = 20
 _WORD_WINDOW = 48
 _IS_WORD = bytes(chr(byte) in ascii_letters + digits + "_-" for byte in range(256))
 _STAMP_LOW = np.frombuffer(b"0000-00-00T00:00:00.000000Z", np.uint8)[:, None]
@@ -39,7 +39,7 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True)
 class _Branch:
-    step: bytes | Run
+    step: bytes | Variable
     branches: list["_Branch"]
     shape: Shape | None  # on a leaf
 
@@ -61,11 +61,11 @@ class ShapeTree:
 def _branches(remaining: list[tuple[Steps, Shape]]) -> list[_Branch]:
     groups = defaultdict(list)
     for steps, shape in remaining:
-        groups[steps[0] if isinstance(steps[0], Run) else steps[0][0]].append((steps, shape))
+        groups[steps[0] if isinstance(steps[0], Variable) else steps[0][0]].append((steps, shape))
     branches = []
     for first, group in groups.items():
-        step: bytes | Run
-        if isinstance(first, Run):
+        step: bytes | Variable
+        if isinstance(first, Variable):
             step, after = first, [(steps[1:], shape) for steps, shape in group]
         else:
             texts = [steps[0] for steps, _ in group if isinstance(steps[0], bytes)]
@@ -82,7 +82,7 @@ def _branches(remaining: list[tuple[Steps, Shape]]) -> list[_Branch]:
 
 
 class _Walk:
-    """`bounds` holds the start and the end of each run so far, for the lines in `rows`."""
+    """`bounds` holds the start and the end of each variable so far, for the lines in `rows`."""
 
     def __init__(self, block: Block) -> None:
         self._data = block.data + _PADDING
@@ -100,7 +100,11 @@ class _Walk:
             if isinstance(branch.step, bytes):
                 fits = first == branch.step[0]
             else:
-                fits = np.ones(len(at), bool) if branch.step is Run.WORD else first - np.uint8(ord("0")) < 10
+                fits = (
+                    np.ones(len(at), bool)
+                    if branch.step is Variable.WORD
+                    else first - np.uint8(ord("0")) < 10
+                )
             if fits.any():
                 yield from self._along(branch, *_kept(fits, rows, at, bounds))
 
@@ -111,7 +115,7 @@ class _Walk:
                 rows, at, bounds = _kept(found == branch.step, rows, at, bounds)
             at = at + len(branch.step)
         else:
-            end = self._run_end(branch.step, at)
+            end = self._variable_end(branch.step, at)
             rows, at, bounds = _kept(end > at, rows, end, [*bounds, at, end])
         if not len(rows):
             return
@@ -127,15 +131,15 @@ class _Walk:
         )
         return everywhere[at]
 
-    def _run_end(self, run: Run, at: Indexes) -> Indexes:
-        """Equal to `at` where there is no such run."""
-        if run is Run.WORD:
+    def _variable_end(self, variable: Variable, at: Indexes) -> Indexes:
+        """Equal to `at` where there is no such variable."""
+        if variable is Variable.WORD:
             is_word = np.frombuffer(self._windows(at, _WORD_WINDOW).tobytes().translate(_IS_WORD), bool)
             return at + is_word.reshape(-1, _WORD_WINDOW).argmin(axis=1)  # type: ignore[no-any-return]
-        if run is Run.STAMP:
+        if variable is Variable.STAMP:
             return at + STAMP_BYTES * (self._stamp_digits(at) <= _STAMP_RANGE).all(axis=0)
         lengths, is_digit = np.zeros(len(at), np.uint8), np.ones(len(at), bool)
-        for place in range(_MAX_RUN_DIGITS):
+        for place in range(_MAX_DIGITS_SCANNED):
             is_digit &= self._bytes[place:].take(at) - np.uint8(ord("0")) < 10
             if not is_digit.any():
                 break
@@ -146,18 +150,20 @@ class _Walk:
         is_good, columns = ~self.is_taken[rows], {}
         for column, pieces in shape.captures:
             field = shape.kind.fields.get(column) if shape.kind else None
-            runs = [(bounds[2 * piece], bounds[2 * piece + 1]) for piece in pieces if isinstance(piece, int)]
+            variables = [
+                (bounds[2 * piece], bounds[2 * piece + 1]) for piece in pieces if isinstance(piece, int)
+            ]
             if field and field.type in MAX_DIGITS:
-                start, end = runs[0]
+                start, end = variables[0]
                 is_good &= end - start <= MAX_DIGITS[field.type]
                 numbers = self._numbers(start, end)
                 columns[column] = pl.Series(numbers.astype(np.int32) if field.type == "index" else numbers)
             elif field and field.type == "time":
-                times, is_real = self._times(runs[0][0])
+                times, is_real = self._times(variables[0][0])
                 is_good &= is_real
                 columns[column] = pl.Series(times)
             else:
-                texts = (self._texts(*run) for run in runs)
+                texts = (self._texts(*variable) for variable in variables)
                 joined = [pl.Series([piece]) if isinstance(piece, str) else next(texts) for piece in pieces]
                 text = sum(joined[1:], joined[0])
                 if len(text) != len(rows):
@@ -205,9 +211,8 @@ class _Walk:
         year, month, day, hour = number(0, 4), number(5, 7), number(8, 10), number(11, 13)
         months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
         days = months.astype("datetime64[D]") + (day - 1)
-        is_real = (
-            (year > 0) & (month > 0) & (month <= 12) & (hour < 24) & (days.astype(months.dtype) == months)
-        )
+        is_real = (month > 0) & (month <= 12) & (hour < 24) & (days.astype(months.dtype) == months)
+        is_real &= (year >= YEARS.start) & (year < YEARS.stop)
         seconds = (hour * 60 + number(14, 16)) * 60 + number(17, 19)
         return days.astype("datetime64[us]") + (seconds * 1_000_000 + number(20, 26)), is_real
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from gapscope.parse.grammar import PLACE_SCHEMA, kinds
+from gapscope.parse.grammar import PLACE_SCHEMA, kind_named, kinds, misspelt
 from gapscope.parse.texts import TextStore
 
 
@@ -34,8 +34,7 @@ class Notes:
 class Events:
     """One frame for each kind of line, sorted by `seq`: the line's place in the whole joined log.
 
-    `job_id` is a String. Durations and counts are Int64. Indexes (`partition`, `worker`, `worker_id`,
-    `gpu`, `gpu_tid`, `sub_id`, `batch_size`) are Int32. Sizes in GiB are Float64.
+    The grammars give the columns, and `grammar.DTYPES` their types.
     """
 
     def __init__(
@@ -55,13 +54,26 @@ class Events:
         """Every kind that the grammar has, whether or not this log holds one."""
         return list(kinds())
 
-    def table(self, kind: str) -> pl.DataFrame:
-        schema, stored = kinds()[kind].schema, self._tables.get(kind)
-        if stored is None:
-            return pl.DataFrame(schema=schema)
-        return stored.select(
-            name if name in stored else pl.lit(None, schema[name]).alias(name) for name in schema
-        )
+    @property
+    def provers(self) -> set[str]:
+        """The provers that this log has lines of."""
+        return {prover for name in self._tables if (prover := kinds()[name].grammar.prover)}
+
+    def count(self, kind: str) -> int:
+        stored = self._tables.get(kind_named(kind).name)
+        return 0 if stored is None else stored.height
+
+    def table(self, kind: str, *columns: str) -> pl.DataFrame:
+        """Those columns, or all. A kind or a column that the grammars lack is a KeyError."""
+        return pl.DataFrame([self.column(kind, name) for name in columns or kind_named(kind).schema])
+
+    def column(self, kind: str, name: str) -> pl.Series:
+        schema, stored = kind_named(kind).schema, self._tables.get(kind)
+        if name not in schema:
+            raise misspelt(f"Lines of the kind {kind!r} have no column", name, schema)
+        if stored is not None and name in stored:
+            return stored[name]
+        return pl.Series(name, dtype=schema[name]).clear(self.count(kind))
 
     def frame(self) -> pl.DataFrame:
         """All the tables as one, with a `kind` column and every kind's columns."""

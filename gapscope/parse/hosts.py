@@ -11,16 +11,17 @@ from pathlib import Path
 from gapscope.core.errors import GapscopeError
 from gapscope.ingest.blocks import Block
 from gapscope.ingest.limits import MIB
+from gapscope.ingest.markers import listed
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_family
 from gapscope.ingest.source import NotALogError, Source
 from gapscope.parse.notes import OVERLAP_SECONDS
-from gapscope.parse.reader import read_part
+from gapscope.parse.reader import read_file, source_at
 from gapscope.parse.refusals import no_log_in
 from gapscope.parse.rotation import forwards, overlap
-from gapscope.parse.stretch import INVERSION_MS, Stretch, twins
+from gapscope.parse.segment import INVERSION_MS, Segment, twins
 
 _EDGE_BYTES = 1 << 15
-# How far to look for the first cuzk line, and to decompress in search of the last.
+# How far to look for the first line of a prover, and to decompress in search of the last.
 _SEARCH_BYTES = 64 * MIB
 _UNPACK_BYTES = 16 * MIB
 # With no job in common, offsets this close still mean that one file carries on from another.
@@ -41,12 +42,12 @@ class _Reason(IntEnum):
 
 
 @dataclass(eq=False)
-class _Peek:
+class _Preview:
     """An edge is empty where the file is no log, cannot be read twice, or is too long to unpack."""
 
     file: Found
-    head: Stretch
-    tail: Stretch
+    head: Segment
+    tail: Segment
     host: str | None = None
     is_faulty: bool = False  # reading it will say why, so it must not be skipped
 
@@ -80,12 +81,20 @@ def group_by_host(paths: Sequence[Path]) -> list[list[Path]]:
     files = expand(paths)
     if len(files) == 1:
         return [[files[0].path]]
-    peeks = [peek for peek in map(_peek, files) if peek.head.tables or peek.is_faulty or not peek.file.folder]
+    previews = [
+        preview
+        for preview in map(_preview, files)
+        if preview.head.tables or preview.is_faulty or not preview.file.folder
+    ]
     for path in paths:
-        if path != STDIN and path.is_dir() and not any(peek.file.path.is_relative_to(path) for peek in peeks):
+        if (
+            path != STDIN
+            and path.is_dir()
+            and not any(preview.file.path.is_relative_to(path) for preview in previews)
+        ):
             raise no_log_in(name_of(path))
-    group_of = {peek: [peek] for peek in peeks}
-    for (reason, *_), a, b in sorted(_links(peeks), key=lambda link: link[0]):
+    group_of = {preview: [preview] for preview in previews}
+    for (reason, *_), a, b in sorted(_links(previews), key=lambda link: link[0]):
         ours, theirs = group_of[a], group_of[b]
         if ours is theirs:
             continue
@@ -96,14 +105,14 @@ def group_by_host(paths: Sequence[Path]) -> list[list[Path]]:
             ours += theirs
             group_of.update(dict.fromkeys(theirs, ours))
     groups = dict[int, list[Path]]()
-    for peek in peeks:
-        groups.setdefault(id(group_of[peek]), []).append(peek.file.path)
+    for preview in previews:
+        groups.setdefault(id(group_of[preview]), []).append(preview.file.path)
     return list(groups.values())
 
 
-def _links(peeks: list[_Peek]) -> Iterator[tuple[tuple[_Reason, int, bool, int], _Peek, _Peek]]:
+def _links(previews: list[_Preview]) -> Iterator[tuple[tuple[_Reason, int, bool, int], _Preview, _Preview]]:
     """Pairs that may be one host's, each with a key that sorts the likeliest first."""
-    for (first, a), (second, b) in combinations(enumerate(peeks), 2):
+    for (first, a), (second, b) in combinations(enumerate(previews), 2):
         is_near = a.file.path.parent == b.file.path.parent
         are_two_streams = {a.streams, b.streams} == {(True, False), (False, True)}
         twin_count = len(a.head.twin_keys & b.head.twin_keys) if are_two_streams else 0
@@ -122,7 +131,7 @@ def _links(peeks: list[_Peek]) -> Iterator[tuple[tuple[_Reason, int, bool, int],
         yield (reason, -twin_count, not is_near, second - first), a, b
 
 
-def _continues(a: _Peek, b: _Peek) -> bool:
+def _continues(a: _Preview, b: _Preview) -> bool:
     """Whether b takes up, in mid-run, the run that a has."""
     if not a.head.tables or not b.head.tables or b.head.begins_a_run:
         return False
@@ -139,7 +148,7 @@ def _continues(a: _Peek, b: _Peek) -> bool:
     return shares_a_job and a.streams == b.streams
 
 
-def _clash(a: _Peek, b: _Peek) -> bool:
+def _clash(a: _Preview, b: _Preview) -> bool:
     """Whether two files cannot be one daemon's."""
     if a.host and b.host and a.host != b.host:
         return True
@@ -149,7 +158,7 @@ def _clash(a: _Peek, b: _Peek) -> bool:
     return shared.total_seconds() > OVERLAP_SECONDS and not (_repeats(a, b) or _repeats(b, a))
 
 
-def _repeats(a: _Peek, b: _Peek) -> bool:
+def _repeats(a: _Preview, b: _Preview) -> bool:
     """Whether b holds some of a's own lines."""
     if any(edge.tables and b.head.tables and overlap(edge, b.head) for edge in (a.head, a.tail)):
         return True
@@ -159,38 +168,39 @@ def _repeats(a: _Peek, b: _Peek) -> bool:
     )
 
 
-def _peek(file: Found) -> _Peek:
-    peek = _Peek(file, Stretch({}), Stretch({}))
+def _preview(file: Found) -> _Preview:
+    preview = _Preview(file, Segment({}), Segment({}))
     if file.path != STDIN and file.path.is_file():
         try:
-            _read_edges(peek)
+            _read_edges(preview)
         except GapscopeError as problem:
-            peek.is_faulty = not isinstance(problem, NotALogError)
-    return peek
+            preview.is_faulty = not isinstance(problem, NotALogError)
+    return preview
 
 
-def _read_edges(peek: _Peek) -> None:
-    source, seen, last = Source(peek.file.path), 0, list[Block]()
+def _read_edges(preview: _Preview) -> None:
+    source, seen, last = source_at(preview.file.path), 0, list[Block]()
+    signs = [sign.encode() for sign in listed("signs")]
     for block in source.blocks(_EDGE_BYTES):
         seen += len(block.data)
         last = [*last[-1:], block]
-        if not peek.head.tables and (b"cuzk_" in block.data.lower() or b"TIMELINE," in block.data):
-            peek.head, peek.host = _edge(source, [block])
-        enough = _SEARCH_BYTES if not peek.head.tables else 0 if source.can_skip else _UNPACK_BYTES
+        if not preview.head.tables and any(sign in block.data for sign in signs):
+            preview.head, preview.host = _edge(source, [block])
+        enough = _SEARCH_BYTES if not preview.head.tables else 0 if source.can_skip else _UNPACK_BYTES
         if seen > enough:
             skip_bytes = max(source.path.stat().st_size - _EDGE_BYTES, 0)
-            last = list(Source(source.path).blocks(_EDGE_BYTES, skip_bytes)) if source.can_skip else []
+            last = list(source_at(source.path).blocks(_EDGE_BYTES, skip_bytes)) if source.can_skip else []
             break
-    peek.tail, _ = _edge(source, last)
-    peek.is_faulty = bool(source.damage)
-    if not peek.head.tables:
-        peek.head = peek.tail
+    preview.tail, _ = _edge(source, last)
+    preview.is_faulty = bool(source.damage)
+    if not preview.head.tables:
+        preview.head = preview.tail
 
 
-def _edge(source: Source, blocks: list[Block]) -> tuple[Stretch, str | None]:
+def _edge(source: Source, blocks: list[Block]) -> tuple[Segment, str | None]:
     try:
-        part = read_part(source, blocks)
+        part = read_file(source, blocks)
     except NotALogError:
-        return Stretch({}), None
+        return Segment({}), None
     tables = {name: table.rename({"slot": "seq"}) for name, table in part.tables.items()}
-    return forwards(Stretch(tables)), min(part.hosts, default=None)
+    return forwards(Segment(tables)), min(part.hosts, default=None)

@@ -2,40 +2,44 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
-from gapscope.parse.grammar import Kind, kinds
+from gapscope.parse.grammar import UNKNOWN, Grammar, Kind, grammars, kinds
 
 # Far above any real value, and low enough that sums and conversions to microseconds cannot overflow.
 MAX_DIGITS = {"whole": 12, "index": 6}
-# No cuzk line comes near this; the bound keeps every pattern below cheap.
+# A date outside these years is damage. The longest offset added to the last still makes a date.
+YEARS = range(1970, 2200)
+# No prover's line comes near this; the bound keeps every pattern below cheap.
 MAX_RECORD_CHARS = 8192
 
-RECORD_START = re.compile(
-    r"(?P<timeline>TIMELINE,)"
-    r"|(?P<pairs>CUZK_TIMING|CUZK_NTT_H): *"
-    r"|(?P<tracing>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d))"
-    r"\s{1,4}(?:TRACE|DEBUG|INFO|WARN|ERROR) ",
-    re.ASCII,
-)
-TIMING_MARKER = re.compile(r"TIMELINE,|CUZK_TIMING:|CUZK_NTT_H:|GPU_TIMING |FIN_TIMING ")
-_TIMELINE = re.compile(r"(?P<offset_ms>\d+),(?P<event>[A-Z][A-Z0-9_]*),", re.ASCII)
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    without_names = (re.sub(r"\(\?P<\w+>", "(?:", pattern) for pattern in patterns)
+    return re.compile("|".join(dict.fromkeys(without_names)) or "(?!)", re.ASCII)
+
+
+RECORD_START = _any_of(start for grammar in grammars() for start in grammar.starts)
+TIMING_MARKER = _any_of(re.escape(opening) for grammar in grammars() for opening in grammar.openings)
+# The start of a line that another thread's line can land in.
+TEARABLE = _any_of(start for grammar in grammars() if grammar.can_be_torn for start in grammar.starts)
+
+_OFFSET_AND_EVENT = re.compile(r"(?P<offset_ms>\d+),(?P<event>[A-Z][A-Z0-9_]*),", re.ASCII)
 _DETAIL = re.compile(r"([a-z_]\w*)=(\S+)", re.ASCII)
 _PAIR = re.compile(r"\s*([A-Za-z_]\w*)=(\S+)", re.ASCII)
-_SPANS_AND_TARGET = re.compile(
-    r"(?:(\w+[{:].*?): )??(?:cuzk\w*(?:::\w+)*: |(?=GPU_TIMING |FIN_TIMING ))", re.ASCII
-)
 _SPAN = re.compile(r"\{(.*?)(?:\}(?=:|$)|$)")
 _FIELD = re.compile(
     r'(?<![^ {])([A-Za-z_][\w.]*)=(?:"((?:[^"\\]|\\.)*+)"|(.*?))(?= {1,4}[A-Za-z_][\w.]*=|$)', re.ASCII
 )
 _WHOLE = re.compile(r"(\d+)(?:ms)?|Some\((\d+)\)", re.ASCII)
 _DECIMAL = re.compile(r"-?\d+(?:\.\d+)?|NaN|-?inf", re.ASCII)
+_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)(ns|[u\u00b5\u03bc]s|ms|s)", re.ASCII)
+_MS_IN = {"n": 1e-6, "u": 1e-3, "\u00b5": 1e-3, "\u03bc": 1e-3, "m": 1.0, "s": 1e3}
 _LIST = re.compile(r"\[(?:\d{1,6}(?:, ?\d{1,6})*)?\]", re.ASCII)
 _QUOTED = re.compile(r'(?:[^"\\]|\\.|"")*+(?=")')
 _TRAILING = " \t\r\ufffd\x1a"
@@ -43,7 +47,7 @@ _SPELLED_LINE_ENDS = ("$", "^M", "#015")  # from `cat -A`, `cat -v` and rsyslog
 
 
 class Value(NamedTuple):
-    """A named stretch of the line."""
+    """A named piece of the line."""
 
     name: str
     start: int
@@ -52,13 +56,41 @@ class Value(NamedTuple):
 
 @dataclass(slots=True)
 class Record:
-    """A cuzk line. `kind` is None for one that no table needs."""
+    """A prover's line. `kind` is None for one that no table needs."""
 
     kind: Kind | None
     start: int
     values: list[Value]
     row: dict[str, object]
     has_misfits: bool = False  # known fields whose values went to `extra`
+
+
+@dataclass(frozen=True, eq=False)
+class _Format:
+    """The grammars whose lines begin alike, and are therefore read together."""
+
+    start: re.Pattern[str]
+    grammars: list[Grammar]
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return [kind for kind in kinds().values() if kind.grammar in self.grammars]
+
+    @cached_property
+    def patterns(self) -> list[tuple[Kind, re.Pattern[str]]]:
+        return [(kind, kind.pattern) for kind in self.kinds if kind.pattern]
+
+    @cached_property
+    def by_word(self) -> dict[str, Kind]:
+        """Each kind by its key or its events."""
+        return {word: kind for kind in self.kinds for word in (kind.key, *kind.events) if word}
+
+    @cached_property
+    def spans_and_target(self) -> re.Pattern[str]:
+        """A marker can stand in for the target, which tracing can be told to leave out."""
+        markers = _any_of(re.escape(opening) for grammar in self.grammars for opening in grammar.openings)
+        target = self.grammars[0].target
+        return re.compile(rf"(?:(\w+[{{:].*?): )??(?:(?:{target}): |(?={markers.pattern}))", re.ASCII)
 
 
 def read_line(line: str) -> Record | None:
@@ -72,7 +104,12 @@ def read_line(line: str) -> Record | None:
         if TIMING_MARKER.search(line, start.start()):
             return None
     with suppress(ValueError, OverflowError):
-        return _READERS[start.lastgroup or ""](_unquoted(line, start.start()), start)
+        line = _unquoted(line, start.start())
+        for form in _formats():
+            if (found := form.start.match(line, start.start())) and (
+                record := _READERS[form.grammars[0].syntax](form, line, found)
+            ):
+                return record
     return None
 
 
@@ -98,13 +135,13 @@ def _unquoted(line: str, start: int) -> str:
     return line.removesuffix("]") if line.endswith("[ ", 0, start) else line
 
 
-def _timeline(line: str, start: re.Match[str]) -> Record | None:
-    head = _TIMELINE.match(line, start.end())
+def _commas(form: _Format, line: str, start: re.Match[str]) -> Record | None:
+    head = _OFFSET_AND_EVENT.match(line, start.end())
     if not head:
         return None
     # A job id may hold anything, commas too, so the detail is read from the right.
     end, detail = len(line), list[Value]()
-    if line.endswith((",", ",monolithic")):
+    if line.rpartition(",")[2] in form.grammars[0].bare_details:
         end = line.rindex(",")
     else:
         while (comma := line.rfind(",", head.end(), end)) >= 0 and (
@@ -114,7 +151,7 @@ def _timeline(line: str, start: re.Match[str]) -> Record | None:
             end = comma
     if end == len(line) or end < head.end():
         return None
-    kind = _by_event().get(head["event"])
+    kind = form.by_word.get(head["event"])
     if kind is None:
         return _unknown(line, start.start())
     if not detail and "event" not in kind.fields:
@@ -123,13 +160,13 @@ def _timeline(line: str, start: re.Match[str]) -> Record | None:
     return _record(kind, line, start.start(), values, event=head["event"])
 
 
-def _pairs(line: str, start: re.Match[str]) -> Record | None:
+def _pairs(form: _Format, line: str, start: re.Match[str]) -> Record | None:
     kind, position, values = None, start.end(), list[Value]()
-    by_key, by_pattern = _by_marker(start["pairs"])
-    for candidate, pattern in by_pattern:
+    by_key = form.by_word
+    for candidate, pattern in form.patterns:
         if prose := pattern.match(line, position):
             kind, position = candidate, prose.end()
-            values = [Value(name, *prose.span(name)) for name in pattern.groupindex]
+            values = _groups(prose)
     while pair := _PAIR.match(line, position):
         values.append(Value(pair[1], *pair.span(2)))
         position = pair.end()
@@ -143,23 +180,37 @@ def _pairs(line: str, start: re.Match[str]) -> Record | None:
     return _unknown(line, start.start()) if is_new else None
 
 
-def _tracing(line: str, start: re.Match[str]) -> Record | None:
-    target = _SPANS_AND_TARGET.match(line, start.end())
+def _tracing(form: _Format, line: str, start: re.Match[str]) -> Record | None:
+    target = form.spans_and_target.match(line, start.end())
     if not target:
         return None
-    values = [Value("time", *start.span("tracing"))]
+    values = [Value("time", *start.span("time"))]
     for span in _SPAN.finditer(line, *target.span(1)) if target[1] else ():
         values += _fields(line, *span.span(1))
     first_field = _FIELD.search(line, target.end())
     message = line[target.end() : first_field.start() if first_field else None].rstrip()
-    kind = _by_message(message)
+    kind = _by_message(form, message)
     if first_field:
         values += _with_prose_whole(kind, _fields(line, first_field.start(), len(line)))
     if kind:
-        return _record(kind, line, start.start(), values, message=message)
+        return _record(kind, line, start.start(), values, message=message, level=start["level"])
     if TIMING_MARKER.search(line, target.end()):
         return _unknown(line, start.start()) if first_field else None
     return Record(None, start.start(), values, {})
+
+
+def _message(form: _Format, line: str, header: re.Match[str]) -> Record | None:
+    """A header, then a sentence. The named groups of both patterns are the fields."""
+    start, end = header.span("message") if "message" in header.re.groupindex else (header.end(), len(line))
+    for kind, pattern in form.patterns:
+        if found := pattern.match(line, start, end):
+            values = [value for value in _groups(header) if value.name in kind.fields]
+            return _record(kind, line, header.start(), values + _groups(found))
+    return Record(None, header.start(), [], {})
+
+
+def _groups(found: re.Match[str]) -> list[Value]:
+    return [Value(name, *found.span(name)) for name in found.re.groupindex if found[name]]
 
 
 def _fields(line: str, start: int, end: int) -> Iterator[Value]:
@@ -180,15 +231,14 @@ def _with_prose_whole(kind: Kind | None, values: Iterator[Value]) -> list[Value]
 
 
 def _notice(line: str) -> Record | None:
-    for kind, pattern in _patterns("notice"):
+    for kind, pattern in _notices():
         if found := pattern.search(line):
-            values = [Value(name, *found.span(name)) for name in pattern.groupindex if found[name]]
-            return _record(kind, line, found.start(), values)
+            return _record(kind, line, found.start(), _groups(found))
     return None
 
 
 def _unknown(line: str, start: int) -> Record:
-    return _record(kinds()["unknown_timing"], line, start, [Value("message", start, len(line))])
+    return _record(kinds()[UNKNOWN], line, start, [Value("message", start, len(line))])
 
 
 def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: str) -> Record:
@@ -203,7 +253,7 @@ def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: st
         try:
             row[column] = _converted(kind.fields[column].type, text)
         except ValueError:
-            if kind.marker or column == "time":
+            if kind.is_timing or column == "time":
                 raise
             extra.append(f"{name}={text}")  # A daemon line still says that something happened.
             has_misfits = True
@@ -227,7 +277,12 @@ def _converted(field_type: str, text: str) -> object:
         if text == "None" and field_type == "index":
             return None
     elif field_type == "time":
-        return datetime.fromisoformat(text).astimezone(UTC).replace(tzinfo=None)
+        time = datetime.fromisoformat(text)
+        if time.year in YEARS:
+            return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+    elif field_type == "duration":
+        if duration := _DURATION.fullmatch(text):
+            return float(duration[1]) * _MS_IN[duration[2][0]]
     elif field_type == "decimal":
         if _DECIMAL.fullmatch(text):
             return float(text)
@@ -243,28 +298,29 @@ def _converted(field_type: str, text: str) -> object:
 
 
 @cache
-def _patterns(syntax: str) -> list[tuple[Kind, re.Pattern[str]]]:
-    return [(kind, kind.pattern) for kind in kinds().values() if kind.syntax == syntax and kind.pattern]
+def _formats() -> list[_Format]:
+    alike = dict[tuple[str, str, str], list[Grammar]]()
+    for grammar in grammars():
+        for start in grammar.starts:
+            alike.setdefault((start, grammar.syntax, grammar.target), []).append(grammar)
+    return [_Format(re.compile(start, re.ASCII), found) for (start, _, _), found in alike.items()]
 
 
 @cache
-def _by_event() -> dict[str, Kind]:
-    return {event: kind for kind in kinds().values() for event in kind.events}
-
-
-@cache
-def _by_marker(marker: str) -> tuple[dict[str, Kind], list[tuple[Kind, re.Pattern[str]]]]:
-    by_key = {kind.key: kind for kind in kinds().values() if kind.marker == marker and kind.key}
-    return by_key, [(kind, pattern) for kind, pattern in _patterns("pairs") if kind.marker == marker]
+def _notices() -> list[tuple[Kind, re.Pattern[str]]]:
+    return [
+        (kind, kind.pattern) for kind in kinds().values() if kind.grammar.syntax == "notice" and kind.pattern
+    ]
 
 
 @lru_cache(maxsize=512)
-def _by_message(message: str) -> Kind | None:
-    return next((kind for kind, pattern in _patterns("tracing") if pattern.match(message)), None)
+def _by_message(form: _Format, message: str) -> Kind | None:
+    return next((kind for kind, pattern in form.patterns if pattern.match(message)), None)
 
 
-_READERS: dict[str, Callable[[str, re.Match[str]], Record | None]] = {
-    "timeline": _timeline,
+_READERS: dict[str, Callable[[_Format, str, re.Match[str]], Record | None]] = {
+    "commas": _commas,
     "pairs": _pairs,
     "tracing": _tracing,
+    "message": _message,
 }

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from gapscope.core.text import counted, printable
-from gapscope.parse.part import Part
-from gapscope.parse.stretch import Stretch
+from gapscope.parse.grammar import DROPPED, UNKNOWN
+from gapscope.parse.parsed_file import ParsedFile
+from gapscope.parse.segment import Segment
 
 # Rotation can put a few lines out of order; two daemons overlap for longer.
 OVERLAP_SECONDS = 2
 
 
-def warnings_about(parts: list[Part], pieces: list[Stretch], log: Stretch) -> list[str]:
+def warnings_about(parts: list[ParsedFile], pieces: list[Segment], log: Segment) -> list[str]:
     return [*_about_files(parts), *_about_hosts(parts, pieces), *_about_lines(log)]
 
 
-def _about_files(parts: list[Part]) -> Iterator[str]:
+def _about_files(parts: list[ParsedFile]) -> Iterator[str]:
     for part in parts:
         if part.damage:
             yield (
@@ -26,7 +27,7 @@ def _about_files(parts: list[Part]) -> Iterator[str]:
         yield f"journalctl printed {counted(blobs, 'line')} as 'blob data'. Run it with -a to get them."
 
 
-def _about_hosts(parts: list[Part], pieces: list[Stretch]) -> Iterator[str]:
+def _about_hosts(parts: list[ParsedFile], pieces: list[Segment]) -> Iterator[str]:
     hosts = sorted(set[str]().union(*(part.hosts for part in parts)))
     times = [piece.times for piece in pieces if piece.times]
     if len(hosts) > 1:
@@ -41,8 +42,8 @@ def _about_hosts(parts: list[Part], pieces: list[Stretch]) -> Iterator[str]:
         )
 
 
-def _about_lines(log: Stretch) -> Iterator[str]:
-    if (dropped := log.tables.get("dropped")) is not None:
+def _about_lines(log: Segment) -> Iterator[str]:
+    if (dropped := log.tables.get(DROPPED)) is not None:
         known = int(dropped["count"].sum()) if "count" in dropped else 0
         yield (
             f"Lines were lost in {counted(dropped.height, 'place')}"
@@ -50,8 +51,8 @@ def _about_lines(log: Stretch) -> Iterator[str]:
             + ", to a rate limit or a hole in the file. "
             + "Under systemd, set LogRateLimitIntervalSec=0 in the unit."
         )
-    if (unknown := log.tables.get("unknown_timing")) is not None:
+    if (unknown := log.tables.get(UNKNOWN)) is not None:
         yield (
             f"{counted(unknown.height, 'timing line')} of a kind that this version does not know "
-            "went unused. `gapscope parse` lists them as unknown_timing."
+            f"went unused. `gapscope parse` lists them as {UNKNOWN}."
         )

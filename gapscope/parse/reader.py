@@ -1,9 +1,10 @@
-"""Read one file into a `Part`: common lines in bulk, the rest one by one."""
+"""Read one file into a `ParsedFile`: common lines in bulk, the rest one by one."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,13 +13,14 @@ from gapscope.core.errors import GapscopeError
 from gapscope.ingest import limits
 from gapscope.ingest.blocks import Block, Indexes
 from gapscope.ingest.colour import without_colour
+from gapscope.ingest.markers import has_hint, hints
 from gapscope.ingest.source import Source
 from gapscope.parse import prefixes
 from gapscope.parse.bulk import Match, ShapeTree
 from gapscope.parse.events import Example
-from gapscope.parse.grammar import kinds
-from gapscope.parse.lines import RECORD_START, TIMING_MARKER, Record, read_line, trimmed
-from gapscope.parse.part import Part, combined, frame_of
+from gapscope.parse.grammar import DROPPED, kinds
+from gapscope.parse.lines import RECORD_START, TEARABLE, TIMING_MARKER, Record, read_line, trimmed
+from gapscope.parse.parsed_file import ParsedFile, combined, frame_of
 from gapscope.parse.refusals import is_binary, why_no_log
 from gapscope.parse.shapes import Shape, shape_of
 from gapscope.parse.tears import REACH_LINES, Tear
@@ -33,14 +35,22 @@ _MAX_SHAPES = 200
 _UNSETTLED_FRAMES = 400
 # A binary file is refused after so much, rather than at its end.
 _BINARY_BYTES = 16 * limits.MIB
-# Any line that matters holds one of these, even with colour codes in it.
-_HINTS = (b"TIMELINE", b"CUZK_", b"_TIMING", b"cuzk", b"GAPSCOPE_PROVER", b" messages", b"\0", b"blob data]")
-_BLOB = re.compile(r"cuzk\S*: \[[\d.]+[KM]?B? blob data\]")
+_BLOB = re.compile(r"(?<!\S)(\S+): \[[\d.]+[KM]?B? blob data\]")
+_TEARABLE_BYTES = re.compile(TEARABLE.pattern.encode())
 
 
-def read_part(source: Source, blocks: Iterable[Block], *, keep_text: bool = False) -> Part:
-    """Raises NotALogError if the blocks hold no cuzk line."""
-    reader = _Reader(Part(source.path, source.name, texts=TextStore() if keep_text else None))
+def source_at(path: Path) -> Source:
+    return Source(path, _holds_a_record)
+
+
+def _holds_a_record(text: bytes) -> bool:
+    lines = map(_cleaned, text[: 1 << 16].splitlines())
+    return any(RECORD_START.search(line) or read_line(line) for line in lines)
+
+
+def read_file(source: Source, blocks: Iterable[Block], *, keep_text: bool = False) -> ParsedFile:
+    """Raises NotALogError if the blocks hold no line of a prover."""
+    reader = _Reader(ParsedFile(source.path, source.name, texts=TextStore() if keep_text else None))
     part = reader.part
     with ThreadPoolExecutor(1) as pool:
         for block in blocks:
@@ -49,10 +59,10 @@ def read_part(source: Source, blocks: Iterable[Block], *, keep_text: bool = Fals
             if part.texts:
                 part.texts.add(block, part.lines_read, pool)
             reader.read(block)
-            if source.bytes_read > _BINARY_BYTES and not reader.has_cuzk_lines and is_binary(source.head):
+            if source.bytes_read > _BINARY_BYTES and not reader.has_prover_lines and is_binary(source.head):
                 break
     reader.finish(ends_mid_line=source.ends_mid_line)
-    if not reader.has_cuzk_lines:
+    if not reader.has_prover_lines:
         raise why_no_log(source, part)
     part.damage = source.damage
     if host := prefixes.journal_host(source.head):
@@ -67,7 +77,7 @@ def too_many_lines() -> GapscopeError:
 
 
 class _Reader:
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: ParsedFile) -> None:
         self.part = part
         self._tree = ShapeTree()
         self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
@@ -78,8 +88,8 @@ class _Reader:
         self._rng = np.random.default_rng(0)
 
     @property
-    def has_cuzk_lines(self) -> bool:
-        return any(name != "dropped" for name in (*self._frames, *self._settled))
+    def has_prover_lines(self) -> bool:
+        return any(name != DROPPED for name in (*self._frames, *self._settled))
 
     def read(self, block: Block) -> None:
         if not len(block):
@@ -157,25 +167,25 @@ class _Reader:
         lines, seen = block.lines(rows), 0
         for row, raw, is_hinted in zip(rows.tolist(), lines, _hinted(lines), strict=True):
             if self._tear:
-                self._end_tear_at_timeline(block, seen, block.ends[row])
+                self._end_tear_at_next(block, seen, block.ends[row])
             if is_hinted or self._tear:
                 self._read_line(self.part.lines_read + row, int(block.numbers[row]), _cleaned(raw))
                 seen = block.ends[row]
-        self._end_tear_at_timeline(block, seen, len(block.data))
+        self._end_tear_at_next(block, seen, len(block.data))
 
-    def _end_tear_at_timeline(self, block: Block, start: int, end: int) -> None:
-        """TIMELINE lines do not tear each other, so a torn one is over when the next begins."""
-        if self._tear and block.data.find(b"TIMELINE,", start, end) >= 0:
+    def _end_tear_at_next(self, block: Block, start: int, end: int) -> None:
+        """Lines that can be torn do not tear each other, so a torn one is over when the next begins."""
+        if self._tear and _TEARABLE_BYTES.search(block.data, start, end):
             self._close_tear()
 
     def _read_line(self, index: int, number: int, line: str) -> None:
         has_hole = "\0" in line
-        if self._tear and (index - self._tear.index > REACH_LINES or "TIMELINE," in line or has_hole):
+        if self._tear and (index - self._tear.index > REACH_LINES or TEARABLE.search(line) or has_hole):
             self._close_tear()
         if has_hole:
             cut, _, line = line.rpartition("\0")
             self._count_if_timing(number, cut)
-            self._add(2 * index, number, Record(kinds()["dropped"], 0, [], {}))
+            self._add(2 * index, number, Record(kinds()[DROPPED], 0, [], {}))
         if self._tear and (whole := self._tear.completed_by(line)):
             self._add_mended(self._tear, whole)
             self._tear = None
@@ -184,17 +194,16 @@ class _Reader:
         if record:
             self._add(2 * index + 1, number, record)
             self._note_host(line)
-        elif _BLOB.search(line, 0, 1024):
+        elif (blob := _BLOB.search(line, 0, 1024)) and has_hint(blob[1].encode()):
             self.part.blobs += 1
         rest = line[: record.start] if record else line
         # A hole has taken the slot that a torn line would need.
-        if not has_hole and "TIMELINE," in rest:
-            rest = self._open_tear(index, number, rest if record else trimmed(rest))
+        if not has_hole and (torn := TEARABLE.search(rest)):
+            rest = self._open_tear(index, number, rest if record else trimmed(rest), torn.start())
         self._count_if_timing(number, rest)
 
-    def _open_tear(self, index: int, number: int, text: str) -> str:
+    def _open_tear(self, index: int, number: int, text: str, begin: int) -> str:
         """Returns the intruder, if the text holds one that could not be read."""
-        begin = text.index("TIMELINE,")
         intruder = RECORD_START.search(text, begin + 1)
         end = intruder.start() if intruder else len(text)
         self._tear = Tear(index, number, text[begin:end], prefixes.like(text[:begin]))
@@ -245,7 +254,7 @@ def _hinted(lines: list[bytes]) -> list[bool]:
     """Which lines are worth reading: other programs may have written nearly all of them."""
     series = pl.Series("line", lines, dtype=pl.Binary).to_frame()
     return (
-        series.select(pl.any_horizontal(pl.col("line").bin.contains(hint) for hint in _HINTS))
+        series.select(pl.any_horizontal(pl.col("line").bin.contains(hint) for hint in (*hints(), b"\0")))
         .to_series()
         .to_list()
     )

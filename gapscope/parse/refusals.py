@@ -1,11 +1,12 @@
-"""Say what a file is when it holds no cuzk line."""
+"""Say what a file is when it holds no line of a prover."""
 
 import re
 
+from gapscope.ingest.markers import how_to_capture, provers
 from gapscope.ingest.source import NotALogError, Source
-from gapscope.parse.part import Part
+from gapscope.parse.grammar import grammars
+from gapscope.parse.parsed_file import ParsedFile
 
-_CAPTURE = "Capture the cuzk daemon's stdout and stderr, for instance with `journalctl -a -u cuzk`."
 _OTHER_LOGS = [
     (
         re.compile(rb"bellperson(::|\b.{0,40}(INFO|>))|storage_proofs_|filecoin_proofs::|ec_gpu_gen"),
@@ -35,27 +36,30 @@ def is_binary(head: bytes) -> bool:
 
 
 def no_log_in(folder_name: str) -> NotALogError:
-    return NotALogError(f"The folder {folder_name} holds no cuzk log. {_CAPTURE}")
+    return NotALogError(f"The folder {folder_name} holds no {provers()} log. {how_to_capture()}")
 
 
-def why_no_log(source: Source, part: Part) -> NotALogError:
+def why_no_log(source: Source, part: ParsedFile) -> NotALogError:
     name = source.name
     if source.damage:
-        return NotALogError(f"{name} {source.damage}, and no cuzk line could be read from it. Copy it again.")
+        return NotALogError(
+            f"{name} {source.damage}, and no {provers()} line could be read from it. Copy it again."
+        )
     if not source.head.strip():
-        return EmptyLogError(f"{name} is empty. {_CAPTURE}")
+        return EmptyLogError(f"{name} is empty. {how_to_capture()}")
     if part.examples:
         return NotALogError(
             f"{name} has timing lines, but none that can be read (see line {part.examples[0].line:,}). "
-            "Give whole lines as cuzk wrote them, not cut or wrapped."
+            "Give whole lines as the prover wrote them, not cut or wrapped."
         )
     if is_binary(source.head):
         return NotALogError(
-            f"{name} is a binary file. Expected a cuzk log: text, or gzip, zstd, xz or bzip2 of it."
+            f"{name} is a binary file. Expected a {provers()} log: text, or gzip, zstd, xz or bzip2 of it."
         )
     for sign, what in _OTHER_LOGS:
         if any(sign.search(line, 0, 512) for line in source.head.splitlines()):
-            return NotALogError(f"{name} looks like {what}. {_CAPTURE}")
+            return NotALogError(f"{name} looks like {what}. {how_to_capture()}")
+    markers = ", ".join(marker for grammar in grammars() for marker in grammar.markers)
     return NotALogError(
-        f"{name} is not a cuzk log: it has no CUZK_TIMING, TIMELINE or cuzk daemon line. {_CAPTURE}"
+        f"{name} is not a {provers()} log: it has no {markers} or other line of one. {how_to_capture()}"
     )

@@ -9,51 +9,51 @@ import numpy as np
 import polars as pl
 
 from gapscope.parse.grammar import kinds
-from gapscope.parse.stretch import INVERSION_MS, Stretch
+from gapscope.parse.segment import INVERSION_MS, Segment
 
 _MIN_STEPS = 10
 
 
-def forwards(stretch: Stretch) -> Stretch:
+def forwards(segment: Segment) -> Segment:
     """Turn a log round if it has its newest line first, as from `journalctl -r`."""
-    clock, edges = ("offset_ms", stretch.offsets) if stretch.offsets else ("time", stretch.times)
+    clock, edges = ("offset_ms", segment.offsets) if segment.offsets else ("time", segment.times)
     if not edges or edges[0] <= edges[1]:  # type: ignore[operator]
-        return stretch
-    steps = np.diff(stretch.column(clock)[clock].to_physical().to_numpy())
+        return segment
+    steps = np.diff(segment.column(clock)[clock].to_physical().to_numpy())
     if (steps < 0).sum() < _MIN_STEPS * max((steps > 0).sum(), 1):
-        return stretch
-    turned = (stretch.end - 1 - pl.col("seq")).cast(pl.UInt32).alias("seq")
-    tables = {name: table.reverse().with_columns(turned) for name, table in stretch.tables.items()}
-    return replace(stretch, tables=tables)
+        return segment
+    turned = (segment.end - 1 - pl.col("seq")).cast(pl.UInt32).alias("seq")
+    tables = {name: table.reverse().with_columns(turned) for name, table in segment.tables.items()}
+    return replace(segment, tables=tables)
 
 
-def in_order(stretches: Sequence[Stretch]) -> list[Stretch]:
+def in_order(segments: Sequence[Segment]) -> list[Segment]:
     """By time where they have one, else by whose offsets carry on from whose, else as given."""
-    after, before = dict[Stretch, Stretch](), dict[Stretch, Stretch]()
+    after, before = dict[Segment, Segment](), dict[Segment, Segment]()
 
-    def chain_from(first: Stretch) -> list[Stretch]:
+    def chain_from(first: Segment) -> list[Segment]:
         chain = [first]
         while chain[-1] in after:
             chain.append(after[chain[-1]])
         return chain
 
-    pairs = [(a, b) for a, b in permutations(stretches, 2) if not (a.times and b.times)]
+    pairs = [(a, b) for a, b in permutations(segments, 2) if not (a.times and b.times)]
     links = [(distance, a, b) for a, b in pairs if (distance := _distance(a, b))]
     for _, a, b in sorted(links, key=lambda link: link[0]):
         if a not in after and b not in before and chain_from(b)[-1] is not a:
             after[a], before[b] = b, a
-    chains = [chain_from(first) for first in stretches if first not in before]
+    chains = [chain_from(first) for first in segments if first not in before]
     # One without a time of its own stays beside its neighbour in the chain.
     keyed = []
     for chain in chains:
-        time = next((stretch.times[0] for stretch in chain if stretch.times), datetime.max)
-        for stretch in chain:
-            time = stretch.times[0] if stretch.times else time
-            keyed.append((time, stretch))
-    return [stretch for _, stretch in sorted(keyed, key=lambda pair: pair[0])]
+        time = next((segment.times[0] for segment in chain if segment.times), datetime.max)
+        for segment in chain:
+            time = segment.times[0] if segment.times else time
+            keyed.append((time, segment))
+    return [segment for _, segment in sorted(keyed, key=lambda pair: pair[0])]
 
 
-def _distance(a: Stretch, b: Stretch) -> tuple[bool, int] | None:
+def _distance(a: Segment, b: Segment) -> tuple[bool, int] | None:
     """How far b is from carrying on where a ends; None if it cannot."""
     if not a.offsets or not b.offsets or b.begins_a_run:
         return None
@@ -68,19 +68,19 @@ def _distance(a: Stretch, b: Stretch) -> tuple[bool, int] | None:
     return not shares_a_job, abs(gap_ms)
 
 
-def without_repeats(ordered: Sequence[Stretch]) -> list[Stretch]:
-    """Where a stretch begins by repeating the end of the one before, keep those lines once."""
+def without_repeats(ordered: Sequence[Segment]) -> list[Segment]:
+    """Where a segment begins by repeating the end of the one before, keep those lines once."""
     kept = list(ordered[:1])
-    for stretch in ordered[1:]:
-        shared = overlap(kept[-1], stretch) if _may_overlap(kept[-1], stretch) else None
+    for segment in ordered[1:]:
+        shared = overlap(kept[-1], segment) if _may_overlap(kept[-1], segment) else None
         if shared is None:
-            kept.append(stretch)
+            kept.append(segment)
         elif shared[1]:
-            kept[-1:] = [kept[-1].between(0, shared[0]), stretch]
-    return [stretch for stretch in kept if stretch.tables]
+            kept[-1:] = [kept[-1].between(0, shared[0]), segment]
+    return [segment for segment in kept if segment.tables]
 
 
-def _may_overlap(a: Stretch, b: Stretch) -> bool:
+def _may_overlap(a: Segment, b: Segment) -> bool:
     if a.times and b.times and (b.times[0] - a.times[1]).total_seconds() <= 0:
         return True
     return bool(
@@ -88,7 +88,7 @@ def _may_overlap(a: Stretch, b: Stretch) -> bool:
     )
 
 
-def overlap(a: Stretch, b: Stretch) -> tuple[int, bool] | None:
+def overlap(a: Segment, b: Segment) -> tuple[int, bool] | None:
     """If b repeats a from some `seq` on: that `seq`, and whether b goes at least as far as a."""
     ours, theirs = _fingerprints(a), _fingerprints(b)
     our_marks, their_marks = ours["mark"].to_numpy(), theirs["mark"].to_numpy()
@@ -106,9 +106,9 @@ def overlap(a: Stretch, b: Stretch) -> tuple[int, bool] | None:
     return None
 
 
-def _fingerprints(stretch: Stretch) -> pl.DataFrame:
+def _fingerprints(segment: Segment) -> pl.DataFrame:
     frames = []
-    for name, table in stretch.tables.items():
+    for name, table in segment.tables.items():
         columns = kinds()[name].columns
         values = [
             pl.col(column) if column in table else pl.lit(None, dtype).alias(column)

@@ -1,7 +1,7 @@
 """Learn the shape of a line: what stays the same from one line of its kind to the next.
 
-    TIMELINE,1980,GPU_END,porep-1000-7,worker=1,partition=0,gpu_ms=689
-    TIMELINE,<DIGITS>,GPU_END,<WORD>,worker=<DIGITS>,partition=<DIGITS>,gpu_ms=<DIGITS>
+    MARKER,1980,DONE,job-7,worker=1,took_ms=689
+    MARKER,<DIGITS>,DONE,<WORD>,worker=<DIGITS>,took_ms=<DIGITS>
 
 A log has a few dozen shapes, prefixes and colour codes included. `lines` reads one line of each, and
 `bulk` then reads all the others as arrays, so the grammar is written down only once.
@@ -18,15 +18,15 @@ from gapscope.parse.prefixes import host_span
 
 STAMP_BYTES = len("2026-03-13T10:00:01.123456Z")
 _MAX_LINE_CHARS = 1024
-_MAX_RUNS = 64
+_MAX_VARIABLES = 64
 _DIGITS = re.compile(r"[0-9]+")
 _WORD = re.compile(r"[0-9A-Za-z_-]+")
 # Any other prefix could be a piece of a torn line, which has to be seen by the line reader.
 _CLEAN_PREFIX = re.compile(r"(?:[^\0]*[ \t:|=>-])?")
 
 
-class Run(Enum):
-    """A stretch that differs from line to line."""
+class Variable(Enum):
+    """A piece that differs from line to line."""
 
     DIGITS = "digits"
     WORD = "word"
@@ -35,10 +35,10 @@ class Run(Enum):
 
 @dataclass(frozen=True)
 class Shape:
-    """`steps` spell the whole line. A capture lists the fixed text and the runs that make a column."""
+    """`steps` spell the whole line. A capture lists the fixed text and the variables that make a column."""
 
     kind: Kind | None
-    steps: tuple[bytes | Run, ...]
+    steps: tuple[bytes | Variable, ...]
     captures: tuple[tuple[str, tuple[str | int, ...]], ...]
     constants: tuple[tuple[str, object], ...]
 
@@ -52,17 +52,17 @@ def shape_of(raw: bytes) -> Shape | None:
     record = read_line(line)
     if record is None or not _is_plain(line, record):
         return None
-    runs = _runs(line, record)
-    steps, position = list[bytes | Run](), 0
-    for start, end, run in runs:
+    variables = _variables(line, record)
+    steps, position = list[bytes | Variable](), 0
+    for start, end, variable in variables:
         if places[end - 1] - places[start] != end - 1 - start:  # a colour code splits it
             return None
-        steps += [coloured[position : places[start]].encode(), run]
+        steps += [coloured[position : places[start]].encode(), variable]
         position = places[end - 1] + 1
     steps.append(coloured[position:].encode() + b"\n")
-    if len(runs) > _MAX_RUNS:
+    if len(variables) > _MAX_VARIABLES:
         return None
-    captures = _captures(line, record, runs)
+    captures = _captures(line, record, variables)
     constants = tuple((column, value) for column, value in record.row.items() if column not in captures)
     return Shape(record.kind, tuple(steps), tuple(captures.items()), constants)
 
@@ -85,7 +85,7 @@ def _is_plain(line: str, record: Record) -> bool:
         return False
     if record.kind is None:
         return True
-    return record.kind.syntax != "notice" and not any(
+    return record.kind.grammar.syntax != "notice" and not any(
         field.type in ("prose", "list") for field in record.kind.fields.values()
     )
 
@@ -98,10 +98,10 @@ def _type_of(record: Record, value: Value) -> str | None:
     return field.type if field else None
 
 
-def _runs(line: str, record: Record) -> list[tuple[int, int, Run]]:
+def _variables(line: str, record: Record) -> list[tuple[int, int, Variable]]:
     host_start, host_end = host_span(line[: record.start]) or (0, 0)
-    runs = [
-        (*digits.span(), Run.DIGITS)
+    variables = [
+        (*digits.span(), Variable.DIGITS)
         for digits in _DIGITS.finditer(line, 0, record.start)
         if not host_start <= digits.start() < host_end
     ]
@@ -109,25 +109,27 @@ def _runs(line: str, record: Record) -> list[tuple[int, int, Run]]:
         field_type = _type_of(record, value)
         if field_type == "time":
             if value.end - value.start == STAMP_BYTES and line[value.end - 1] == "Z":
-                runs.append((value.start, value.end, Run.STAMP))
+                variables.append((value.start, value.end, Variable.STAMP))
         elif field_type in (*MAX_DIGITS, "decimal"):
-            runs += [
-                (*digits.span(), Run.DIGITS) for digits in _DIGITS.finditer(line, value.start, value.end)
+            variables += [
+                (*digits.span(), Variable.DIGITS) for digits in _DIGITS.finditer(line, value.start, value.end)
             ]
         elif field_type in ("text", None):
-            runs += [(*word.span(), Run.WORD) for word in _WORD.finditer(line, value.start, value.end)]
-    return runs
+            variables += [
+                (*word.span(), Variable.WORD) for word in _WORD.finditer(line, value.start, value.end)
+            ]
+    return variables
 
 
 def _captures(
-    line: str, record: Record, runs: list[tuple[int, int, Run]]
+    line: str, record: Record, variables: list[tuple[int, int, Variable]]
 ) -> dict[str, tuple[str | int, ...]]:
     if record.kind is None:
         return {}
     captures, extra = dict[str, tuple[str | int, ...]](), list[str | int]()
     for column, value in by_column(record.kind, record.values).items():
         pieces, position = list[str | int](), value.start
-        for number, (start, end, _) in enumerate(runs):
+        for number, (start, end, _) in enumerate(variables):
             if value.start <= start < value.end:
                 pieces += [line[position:start], number]
                 position = end

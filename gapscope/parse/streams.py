@@ -1,8 +1,7 @@
 """Join stdout and stderr that were saved apart.
 
-Tracing lines have a time and TIMELINE lines an offset from the engine's start. Each stream is cut into
-runs of the daemon, the runs are paired, and each pair is merged on that clock. Neither stream's own
-order changes.
+Lines on stdout have a time, and some on stderr an offset from the start of the run. Each stream is cut
+into runs, the runs are paired, and each pair is merged on that clock. Neither stream's own order changes.
 """
 
 from itertools import pairwise
@@ -11,13 +10,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gapscope.parse.part import combined
-from gapscope.parse.stretch import INVERSION_MS, START_KINDS, Stretch, chained, twins
+from gapscope.parse.grammar import kinds, start_kinds
+from gapscope.parse.parsed_file import combined
+from gapscope.parse.segment import INVERSION_MS, Segment, chained, twins
 
 Numbers = NDArray[np.int64]
 
 
-def joined(out: Stretch, err: Stretch) -> Stretch:
+def joined(out: Segment, err: Segment) -> Segment:
     out_cuts, err_cuts = _stdout_cuts(out), _stderr_cuts(err)
     outs = [out.between(start, end) for start, end in pairwise(out_cuts)]
     errs = [err.between(start, end) for start, end in pairwise(err_cuts)]
@@ -31,7 +31,7 @@ def joined(out: Stretch, err: Stretch) -> Stretch:
     for out_run, err_run, _, epoch_us in votes.sort("len", "out_run", "err_run", descending=True).iter_rows():
         if all((out_run - other_out) * (err_run - other_err) > 0 for other_out, other_err in epochs):
             epochs[out_run, err_run] = epoch_us
-    runs, next_out, next_err = list[Stretch](), 0, 0
+    runs, next_out, next_err = list[Segment](), 0, 0
     for out_run, err_run in sorted(epochs):
         runs += _paired_in_order(outs[next_out:out_run], errs[next_err:err_run])
         runs.append(_merged(outs[out_run], errs[err_run], epochs[out_run, err_run]))
@@ -39,42 +39,46 @@ def joined(out: Stretch, err: Stretch) -> Stretch:
     return chained(runs + _paired_in_order(outs[next_out:], errs[next_err:]))
 
 
-def _stdout_cuts(out: Stretch) -> list[int]:
+def _stdout_cuts(out: Segment) -> list[int]:
     """Where each run begins, and where the last ends."""
     starts = sorted(
-        (seq, stage) for stage, name in enumerate(START_KINDS) for seq in _seqs(out, name).tolist()
+        (seq, stage) for stage, name in enumerate(start_kinds()) for seq in _seqs(out, name).tolist()
     )
     cuts = [
-        seq for (_, before), (seq, stage) in pairwise([(0, len(START_KINDS)), *starts]) if stage <= before
+        seq for (_, before), (seq, stage) in pairwise([(0, len(start_kinds())), *starts]) if stage <= before
     ]
     return _bounds(out, cuts)
 
 
-def _stderr_cuts(err: Stretch) -> list[int]:
+def _stderr_cuts(err: Segment) -> list[int]:
     clock = err.column("offset_ms")
     seqs, offsets = clock["seq"].to_numpy(), clock["offset_ms"].to_numpy()
-    settings, cuts = _seqs(err, "prover_settings"), []
+    settings, cuts = _start_seqs(err), []
     for fall in np.flatnonzero(np.diff(offsets) < -INVERSION_MS).tolist():
         if not ((settings > seqs[fall]) & (settings < seqs[fall + 1])).any():
             cuts.append(int(seqs[fall + 1]))
     return _bounds(err, cuts + settings.tolist())
 
 
-def _bounds(stretch: Stretch, cuts: list[int]) -> list[int]:
+def _bounds(segment: Segment, cuts: list[int]) -> list[int]:
     """A cut with no clocked line before it is no cut: what precedes it belongs to the first run."""
     clocked = (
-        table["seq"][0] for table in stretch.tables.values() if "time" in table or "offset_ms" in table
+        table["seq"][0] for table in segment.tables.values() if "time" in table or "offset_ms" in table
     )
     first = min(clocked, default=0)
-    return [0, *sorted(cut for cut in cuts if cut > first), stretch.end]
+    return [0, *sorted(cut for cut in cuts if cut > first), segment.end]
 
 
-def _seqs(stretch: Stretch, kind: str) -> Numbers:
-    table = stretch.tables.get(kind)
+def _seqs(segment: Segment, kind: str) -> Numbers:
+    table = segment.tables.get(kind)
     return np.array([] if table is None else table["seq"], np.int64)
 
 
-def _paired_in_order(outs: list[Stretch], errs: list[Stretch]) -> list[Stretch]:
+def _start_seqs(segment: Segment) -> Numbers:
+    return np.sort(np.concatenate([_seqs(segment, name) for name in start_kinds()]))
+
+
+def _paired_in_order(outs: list[Segment], errs: list[Segment]) -> list[Segment]:
     """Runs that no job ties together. Both streams end at the same moment, so they pair from the end."""
     count = min(len(outs), len(errs))
     spare_outs, spare_errs = len(outs) - count, len(errs) - count
@@ -82,30 +86,30 @@ def _paired_in_order(outs: list[Stretch], errs: list[Stretch]) -> list[Stretch]:
     return [*outs[:spare_outs], *errs[:spare_errs], *(_merged(out, err, None) for out, err in pairs)]
 
 
-def _merged(out: Stretch, err: Stretch, tied_epoch_us: int | None) -> Stretch:
-    start = out.tables.get("engine_start")
+def _merged(out: Segment, err: Segment, tied_epoch_us: int | None) -> Segment:
+    start = next((table for name, table in out.tables.items() if kinds()[name].zeroes_offset), None)
     epoch_us = tied_epoch_us if start is None else start["time"].dt.epoch("us")[0]
     if epoch_us is None or not err.offsets:
         return chained([out, err])
     out_seqs, out_us = _carried(out, "time")
     err_seqs, err_ms = _carried(err, "offset_ms")
-    # An offset is rounded down, and a tracing line in its millisecond may precede it.
+    # An offset is rounded down, and a line with a time in its millisecond may precede it.
     moments = np.concatenate((out_us - epoch_us, err_ms * 1000 + 500))
-    for seq in _seqs(err, "prover_settings")[:1]:  # printed before anything else of its run
+    for seq in _start_seqs(err)[:1]:  # printed before anything else of its run
         moments[len(out_seqs) :][err_seqs <= seq] = moments.min() - 1
     places = np.empty(len(moments), np.uint32)
     places[np.argsort(moments, kind="stable")] = np.arange(len(moments), dtype=np.uint32)
     frames = dict[str, list[pl.DataFrame]]()
-    for stretch, seqs, new_seqs in ((out, out_seqs, places), (err, err_seqs, places[len(out_seqs) :])):
-        for name, table in stretch.tables.items():
+    for segment, seqs, new_seqs in ((out, out_seqs, places), (err, err_seqs, places[len(out_seqs) :])):
+        for name, table in segment.tables.items():
             moved = pl.Series("seq", new_seqs[np.searchsorted(seqs, table["seq"].to_numpy())])
             frames.setdefault(name, []).append(table.with_columns(moved))
-    return Stretch({name: combined(found, "seq") for name, found in frames.items()})
+    return Segment({name: combined(found, "seq") for name, found in frames.items()})
 
 
-def _carried(stretch: Stretch, clock: str) -> tuple[NDArray[np.uint32], Numbers]:
+def _carried(segment: Segment, clock: str) -> tuple[NDArray[np.uint32], Numbers]:
     """Every event's `seq`, and the latest reading of the clock up to it."""
-    seqs = pl.concat([table["seq"] for table in stretch.tables.values()]).sort().to_numpy()
-    readings = stretch.column(clock)
+    seqs = pl.concat([table["seq"] for table in segment.tables.values()]).sort().to_numpy()
+    readings = segment.column(clock)
     latest = np.maximum.accumulate(readings[clock].to_physical().to_numpy())
     return seqs, latest[np.maximum(np.searchsorted(readings["seq"].to_numpy(), seqs, side="right") - 1, 0)]

@@ -1,9 +1,10 @@
-"""Put torn TIMELINE lines back together.
+"""Put torn lines back together.
 
-A TIMELINE line is nine writes, and another thread's whole line can land between any two:
+Where a grammar says `can_be_torn`, a line is several writes, and another thread's whole line can land
+between any two:
 
-    TIMELINE,511CUZK_TIMING: prep_msm_ms=2
-    ,GPU_START,porep-1000-7,worker=1,partition=3
+    MARKER,511INTRUDER: took_ms=2
+    ,START,job-7,worker=1
 
 The intruder is read like any record with a prefix. This module collects the pieces around it.
 """

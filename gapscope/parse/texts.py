@@ -17,7 +17,7 @@ _PIECE_LINES = 2048
 
 
 class TextStore:
-    """Lines are found by slot, as in `Part`."""
+    """Lines are found by slot, as in `ParsedFile`."""
 
     def __init__(self) -> None:
         self._first_indexes: list[int] = []

@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.core.arrays import Floats, floats
-from gapscope.parse import Events
-from gapscope.parse.stretch import START_KINDS
+from gapscope.parse import Events, start_kinds
 
 TIMELINE_KINDS = ("synth_start", "synth_end", "gpu_queue", "gpu_pickup", "gpu_start", "gpu_end")
 _WORK_KINDS = (*TIMELINE_KINDS, "ntt_h", "ntt_msm_h", "tail_msm", "hot_path", "prove_returned", "failure")
@@ -46,7 +45,7 @@ class RunLog:
 def split_runs(events: Events) -> list[RunLog]:
     """Starts with no work between them, such as a crash loop's, count with the run that follows."""
     work = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in _WORK_KINDS]))
-    starts = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in START_KINDS]))
+    starts = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in start_kinds()]))
     cuts = np.sort(np.concatenate([starts, _unannounced_restarts(events, starts)])).astype(np.int64)
     work_before, first_cut = np.unique(np.searchsorted(work, cuts), return_index=True)
     bounds = [0, *cuts[first_cut[work_before > 0]].tolist(), 2**32 - 1]

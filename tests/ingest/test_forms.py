@@ -10,8 +10,8 @@ import pytest
 import zstandard
 from polars.testing import assert_frame_equal
 
-from gapscope.ingest.source import Source
 from gapscope.parse import read_events
+from gapscope.parse.reader import source_at
 from tests.ingest.forms import DATA, FORMS, STAMP
 from tests.parse.logs import CLEAN, PLAIN, content, joined, read, write
 
@@ -27,7 +27,7 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, form):
     "form", ["utf-16", "gzip-members", "docker-partials", "cri-partials", "journal-json-pretty"]
 )
 def test_where_blocks_end_does_not_matter(tmp_path, form):
-    blocks = Source(write(tmp_path / "saved", FORMS[form])).blocks(block_bytes=5003)
+    blocks = source_at(write(tmp_path / "saved", FORMS[form])).blocks(block_bytes=5003)
     assert_frame_equal(content(read(tmp_path, b"".join(block.data for block in blocks))), CLEAN)
 
 

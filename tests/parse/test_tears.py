@@ -4,9 +4,8 @@ import json
 import pytest
 from polars.testing import assert_frame_equal
 
-from gapscope.ingest.source import Source
 from gapscope.parse import read_events
-from gapscope.parse.reader import read_part
+from gapscope.parse.reader import read_file, source_at
 from tests.parse.logs import CLEAN, COLOURED, PLAIN, content, joined, read, write
 
 INTRUDERS = [
@@ -76,8 +75,8 @@ def test_two_damaged_lines_do_not_make_a_whole_one(tmp_path):
 
 
 def test_a_tear_across_blocks(tmp_path):
-    source = Source(write(tmp_path / "run.log", torn(VICTIMS[0], {1: INTRUDERS, 4: INTRUDERS}) * 20))
-    part = read_part(source, source.blocks(block_bytes=64))
+    source = source_at(write(tmp_path / "run.log", torn(VICTIMS[0], {1: INTRUDERS, 4: INTRUDERS}) * 20))
+    part = read_file(source, source.blocks(block_bytes=64))
     assert part.tables["gpu_end"]["offset_ms"].to_list() == [511] * 20
 
 

@@ -40,14 +40,14 @@ def is_kept(line):
 
 
 def test_every_marker_in_the_grammars_is_kept():
-    markers = {marker for kind in kinds().values() if kind.marker for marker in kind.marker.split("|")}
+    markers = {marker for kind in kinds().values() for marker in kind.grammar.markers}
     assert "TIMELINE" in markers
     assert [marker for marker in markers if not is_kept(marker)] == []
 
 
 def test_every_alternative_of_every_notice_is_kept():
     for kind in kinds().values():
-        if kind.syntax == "notice" and kind.pattern:
+        if kind.grammar.syntax == "notice" and kind.pattern:
             for alternative in re.split(r"\|(?![^(]*\))", kind.pattern.pattern):
                 assert any(re.search(alternative, notice) for notice in NOTICES), f"add one for {alternative}"
     assert all(read_line(notice) and is_kept(notice) for notice in NOTICES)

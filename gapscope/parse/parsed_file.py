@@ -16,11 +16,11 @@ PLACES: dict[str, pl.DataType] = {"slot": pl.UInt32(), "line": pl.UInt32()}
 
 
 @dataclass
-class Part:
+class ParsedFile:
     """Each table is sorted by `slot`, has rows, and may lack columns that would be all null.
 
     The line at index i has two slots: 2i + 1 for the record that ends it, and 2i for what comes before
-    that record, which is a torn TIMELINE line or a hole.
+    that record, which is a torn line or a hole.
     """
 
     path: Path
