@@ -43,7 +43,7 @@ def main() -> int:
     parser.add_argument("log", type=Path)
     diagnosis = diagnose_log([parser.parse_args().log], Request(keep_text=True))
     before_mb, started = peak_mb(), time.perf_counter()
-    from gapscope.render.html import render_report  # loading matplotlib is part of the cost
+    from gapscope.render.html import render_report  # loading Jinja is part of the cost
 
     html = render_report(diagnosis)
     render_seconds, after_mb = time.perf_counter() - started, peak_mb()

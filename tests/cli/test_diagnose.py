@@ -97,7 +97,5 @@ def test_log_text_cannot_drive_the_terminal():
 
 
 def test_help_imports_nothing_heavy():
-    probe = (
-        "import sys, gapscope.cli; print({'polars', 'numpy', 'paramiko', 'matplotlib'} & set(sys.modules))"
-    )
+    probe = "import sys, gapscope.cli; print({'polars', 'numpy', 'paramiko', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"

@@ -75,17 +75,40 @@ def _charts(analysis: Analysis, excerpt: Excerpt, slices: Slices | None) -> dict
     estimated = {cause for cause, figure in analysis.causes.items() if figure.basis == "estimated"}
     trend = slices.merged(_CHART_SLICES) if slices and len(slices.edges_ms) > 3 else None
     across, column = (_PAGE_WIDTH, _PHONE_WIDTH), (_COLUMN_WIDTH,)
+    field_phases = {
+        "synth_ms": "synthesis",
+        "mutex_wait_ms": "lock_wait",
+        "prestage_ms": "lock_setup",
+        "ntt_kernels_ms": "upload_ntt",
+        "coset_intt_sync_ms": "upload_ntt",
+        "msm_invoke_ms": "h_msm",
+        "barrier_wait_ms": "barrier",
+        "batch_add_ms": "batch_add",
+        "tail_msm_ms": "tail_msm",
+        "prep_msm_ms": "prep",
+        "b_g2_msm_ms": "b_g2",
+    }
+    colours = PHASE_COLOURS | {field: PHASE_COLOURS[phase] for field, phase in field_phases.items()}
+    fall, shapes = series.waterfall(analysis, excerpt), series.distributions(analysis)
     return {
         "over_time": _chart(
             "Causes over time", across, charts.causes_over_time, trend, estimated=estimated, epoch=epoch
         ),
-        "stack": _chart("Each call's phases", across, charts.phase_stack, series.phase_stack(analysis)),
+        "stack": _chart(
+            "Each call's phases", across, charts.phase_stack, series.phase_stack(analysis), colours=colours
+        ),
         "waterfall": _chart(
-            "Each worker's calls", across, charts.waterfall, series.waterfall(analysis, excerpt), epoch=epoch
+            "Each worker's calls",
+            across,
+            charts.waterfall,
+            fall,
+            epoch=epoch,
+            colours=colours,
+            beside=("prep", "b_g2"),
         ),
         "gaps": _chart("Gaps by length", column, charts.gap_histogram, series.gap_bars(analysis)),
         "distributions": _chart(
-            "Each logged time's spread", column, charts.phase_distributions, series.distributions(analysis)
+            "Each logged time's spread", column, charts.phase_distributions, shapes, colours=colours
         ),
         "uploads": _chart(
             "Upload time against syntheses", column, charts.upload_scatter, series.upload_scatter(analysis)

@@ -4,7 +4,6 @@ import html
 import re
 from dataclasses import replace
 
-import matplotlib as mpl
 import pytest
 
 from gapscope import __version__
@@ -46,12 +45,7 @@ def test_ids_are_unique_and_links_lead_somewhere(report):
 def test_charts_take_every_colour_from_the_page(report):
     drawings = re.findall(r"<svg viewBox.*?</svg>", report("starved"), flags=re.DOTALL)
     assert len(drawings) == 9
-    assert not re.search(r"(fill|stroke): #", "".join(drawings))
-
-
-def test_the_users_matplotlib_settings_change_nothing(report):
-    with mpl.rc_context({"text.usetex": True, "axes.facecolor": "red", "savefig.bbox": "tight"}):
-        assert render_report(sample("old")) == report("old")
+    assert not re.search(r"(fill|stroke)[:=](?!var\(--|url\(#hatch|none)", "".join(drawings))
 
 
 def test_a_long_run_says_what_it_left_out(report):
