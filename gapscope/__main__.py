@@ -1,3 +1,31 @@
-from gapscope.cli import main
+"""The program's entry. It imports little, so that Ctrl-C is handled from the start."""
 
-main()
+import signal
+import sys
+
+
+def main() -> None:
+    was_interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        from gapscope import cli
+
+        cli.main()
+    except BaseException as problem:
+        # A library that is interrupted while it loads may raise an error of its own instead.
+        is_handled = isinstance(problem, SystemExit) and problem.code != 130
+        if is_handled or not (was_interrupted or isinstance(problem, KeyboardInterrupt)):
+            raise
+        print("gapscope: interrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,17 +1,23 @@
 """The command line. A module per command; each imports heavy libraries only when it runs."""
 
+import codecs
+import errno
+import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from gapscope import __version__
 from gapscope.cli import calibrate, compare, diagnose, fetch, parse, prove, whatif
+from gapscope.cli.command import Command, Group, guarded
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+_IN_ASCII = {"█": "#", "▒": ":", "…": "..."}
+
+app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
     diagnose.diagnose,
     fetch.fetch,
@@ -21,7 +27,7 @@ for command in (
     prove.prove,
     calibrate.calibrate,
 ):
-    app.command()(command)
+    app.command(cls=Command)(guarded(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -41,11 +47,40 @@ def _root(
 
 def main() -> None:
     """The one place where an error becomes a message and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        codecs.register_error("gapscope", _in_ascii)
+        sys.stdout.reconfigure(errors="gapscope")
     try:
-        app(prog_name="gapscope")
+        try:
+            app(prog_name="gapscope")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
     except GapscopeError as problem:
-        print(f"gapscope: {printable(str(problem))}", file=sys.stderr)
-        sys.exit(1)
+        _fail(str(problem))
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+        _drop_output()
         sys.exit(141)
+    except OSError as problem:
+        if problem.filename is not None:
+            _fail(f"cannot use {problem.filename}: {problem.strerror}. Check the path, or choose another.")
+        if problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _drop_output()
+            _fail(f"cannot write the output: {problem.strerror}. Make room, or send it elsewhere.")
+        raise
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"gapscope: {printable(message)}", file=sys.stderr)
+    sys.exit(1)
+
+
+def _drop_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+
+
+def _in_ascii(problem: UnicodeError) -> tuple[str, int]:
+    """Stands in for what the terminal's encoding lacks."""
+    assert isinstance(problem, UnicodeEncodeError)
+    lacking = problem.object[problem.start : problem.end]
+    return "".join(_IN_ASCII.get(each, "?") for each in lacking), problem.end

@@ -1,7 +1,7 @@
 """`gapscope calibrate`: measure this machine into a device profile."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,7 +9,9 @@ from gapscope.cli.prove import LogDomain
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import default_output, replacing
 from gapscope.core.text import printable
-from gapscope.evidence.profile import DeviceProfile, read_profile, write_profile
+
+if TYPE_CHECKING:
+    from gapscope.evidence.profile import DeviceProfile
 
 
 def calibrate(
@@ -19,6 +21,7 @@ def calibrate(
     log_domain: LogDomain = None,
 ) -> None:
     """Measure this machine's upload and kernel rates, for `diagnose --profile`."""
+    from gapscope.evidence.profile import write_profile
     from gapscope.prover import calibration
     from gapscope.prover.circuit import Circuit
     from gapscope.prover.cuda import CudaDevice
@@ -40,7 +43,7 @@ def calibrate(
     print(printable(f"Wrote {path}. Use it with: gapscope diagnose LOG --profile {path}"))
 
 
-def summary(profile: DeviceProfile) -> str:
+def summary(profile: "DeviceProfile") -> str:
     ms = 2**profile.log_domain / 1e6
     return f"""\
 {printable(profile.gpu_name)}, {profile.gpu_memory_mib:,} MiB
@@ -58,6 +61,8 @@ Kernels, ms a partition at domain 2^{profile.log_domain}
 
 
 def _is_profile(path: Path) -> bool:
+    from gapscope.evidence.profile import read_profile
+
     try:
         read_profile(path)
     except GapscopeError:

@@ -1,4 +1,3 @@
-import json
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -7,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.outputs import refuse_overwriting_inputs
 from gapscope.cli.whatif import local_paths, read_main_run, read_runs
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import write_text
+from gapscope.core.text import json_text
 
 if TYPE_CHECKING:
     from gapscope.compare import Side
@@ -69,7 +68,6 @@ def compare(
         raise GapscopeError("standard input can be read only once. Save one of the two logs to a file.")
     request = options.build_request(since=since, until=until, gpu=gpu, skip_warmup=skip_warmup)
     logs = [local_paths([log]) for log in (before, after) if log is not None]
-    refuse_overwriting_inputs([output], [path for paths in logs for path in paths])
 
     comparison = comparing.compare(*_read_sides(logs, request, split, (before_run, after_run)))
     gate = None if fail_if_slower is None else comparing.judge_gate(comparison, fail_if_slower)
@@ -78,7 +76,7 @@ def compare(
 
         write_text(output, render_comparison_page(comparison, gate))
     if as_json:
-        print(json.dumps(comparison_data(comparison, gate)))
+        print(json_text(comparison_data(comparison, gate)))
     elif markdown:
         from gapscope.render.compare_markdown import render_comparison_markdown
 

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, TextIO
 
@@ -10,6 +11,7 @@ import typer
 
 from gapscope.cli import ssh_options
 from gapscope.core.errors import GapscopeError
+from gapscope.core.guard import protect
 from gapscope.core.text import counted, printable
 from gapscope.remote.request import FetchResult, Request, SshOptions
 from gapscope.remote.target import is_remote, read_hosts_file
@@ -97,10 +99,16 @@ def fetch_for_diagnosis(
     """Fetch into this folder. Progress and each failure go to stderr; the exit code is the caller's."""
     ssh = SshOptions(port, tuple(identity or ()), jump, ssh_config, accept_new)
     request = Request(ssh, sudo=sudo, unit=unit, container=container)
-    return _run(list(dict.fromkeys(targets)), request, sys.stderr)
+    result = _run(list(dict.fromkeys(targets)), request, sys.stderr)
+    protect(result.paths)
+    return result
 
 
 def _run(targets: Sequence[str], request: Request, report_to: TextIO) -> FetchResult:
+    if not find_spec("fcntl"):
+        raise GapscopeError(
+            "fetch needs Unix file locks, which this system lacks. Use WSL, or copy the log with scp."
+        )
     from gapscope.remote.fleet import fetch_all
 
     return fetch_all(targets, request, report_to)

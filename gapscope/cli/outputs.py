@@ -1,10 +1,7 @@
 """Where a command's files go."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
-
-from gapscope.core.errors import GapscopeError
 
 _LOG_SUFFIXES = re.compile(r"(\.(log|txt|json|out|err|gz|zst|xz|bz2|\d+))+$")
 _OUR_PAGE = b'<meta name="generator" content="gapscope'
@@ -23,11 +20,3 @@ def is_our_page(path: Path) -> bool:
             return _OUR_PAGE in page.read(1024)
     except OSError:
         return False
-
-
-def refuse_overwriting_inputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    for output in filter(None, outputs):
-        if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-            raise GapscopeError(
-                f"{output} is one of the inputs, and would be lost. Choose another output path."
-            )

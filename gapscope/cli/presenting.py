@@ -1,14 +1,14 @@
 """What `diagnose` prints and writes, for one host or a fleet."""
 
-import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from gapscope.cli.outputs import is_our_page, refuse_overwriting_inputs, stem_of
+from gapscope.cli.outputs import is_our_page, stem_of
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import default_output, write_text
+from gapscope.core.text import json_text
 from gapscope.diagnosis import LogDiagnosis, Request, diagnose_log
 from gapscope.fleet import Fleet, HostSummary, rank_fleet, summarise_host
 from gapscope.render.console import console, plain, reading_progress
@@ -28,7 +28,6 @@ class Wanted:
 
 
 def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
-    refuse_overwriting_inputs([wanted.output, wanted.trace], [*paths, request.activity, request.profile])
     diagnosis, written = _diagnose(paths, request), []
     if wanted.report:
         report = wanted.output or default_output(
@@ -43,7 +42,7 @@ def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
             console(stderr=True).print(plain(f"Note: {notice}", "yellow"))
         written.append(f"Trace: {wanted.trace} (open it at ui.perfetto.dev)")
     if wanted.printed == "json":
-        print(json.dumps(diagnosis_data(diagnosis, partitions=wanted.partitions)))
+        print(json_text(diagnosis_data(diagnosis, partitions=wanted.partitions)))
     elif wanted.printed == "markdown":
         from gapscope.render.markdown import render_markdown
 
@@ -82,7 +81,7 @@ def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> 
         write_text(folder / _INDEX, render_index(fleet))
         written.append(f"Reports: {folder / _INDEX}")
     if wanted.printed == "json":
-        print(f'], "fleet": {json.dumps(fleet_data(fleet))}}}')
+        print(f'], "fleet": {json_text(fleet_data(fleet))}}}')
     elif wanted.printed == "markdown":
         from gapscope.render.markdown import render_fleet_markdown
 
@@ -102,7 +101,7 @@ def _present_member(
         _write_report(diagnosis, folder / report)
     if wanted.printed == "json":
         runs = diagnosis_data(diagnosis, partitions=wanted.partitions)["runs"]
-        sys.stdout.write(", " * bool(earlier) + ", ".join(json.dumps(run) for run in runs))
+        sys.stdout.write(", " * bool(earlier) + ", ".join(json_text(run) for run in runs))
     return summarise_host(diagnosis, report)
 
 

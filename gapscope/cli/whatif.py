@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +6,7 @@ import typer
 from gapscope.cli import options
 from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
 from gapscope.core.errors import GapscopeError
+from gapscope.core.text import json_text
 
 if TYPE_CHECKING:
     from gapscope.analysis import Analysis
@@ -74,7 +74,7 @@ def whatif(
     )
     result = ask(analysis, change, cost_per_hour)
     if as_json:
-        print(json.dumps(whatif_data(analysis, result, notes)))
+        print(json_text(whatif_data(analysis, result, notes)))
     else:
         print_whatif(console(), result, notes)
 

@@ -1,6 +1,7 @@
 """Writing output files whole or not at all, and never over a stranger's file by default."""
 
 import os
+import re
 import secrets
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
@@ -8,18 +9,23 @@ from itertools import count
 from pathlib import Path
 
 from gapscope.core.errors import GapscopeError
+from gapscope.core.guard import claim
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only if the block succeeds."""
+def replacing(path: Path, again: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block succeeds.
+
+    A command's inputs are refused, and so is a file that it has written already, unless `again` is set.
+    """
     try:
         if path.is_dir():
             raise GapscopeError(f"cannot write {path}: it is a folder. Name a file instead.")
         if path.exists() and not path.is_file():
             yield path  # a pipe or a device, such as /dev/stdout, must not be renamed over
             return
-        target = path.resolve()
+        claim(path, again)
+        target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = target.with_name(f".gapscope-{os.getpid()}-{secrets.token_hex(4)}.part")
         try:
@@ -28,12 +34,19 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as problem:
-        reason = problem.strerror or problem
-        raise GapscopeError(f"cannot write {path}: {reason}. Choose another output path.") from problem
+        raise _cannot_write(path, problem.strerror or problem) from problem
+    except Exception as problem:  # polars reports a full disk as a ComputeError, in Rust's words
+        if isinstance(problem, GapscopeError) or not (code := re.search(r"\(os error (\d+)\)", str(problem))):
+            raise
+        raise _cannot_write(path, os.strerror(int(code[1]))) from problem
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def _cannot_write(path: Path, reason: object) -> GapscopeError:
+    return GapscopeError(f"cannot write {path}: {reason}. Choose another output path.")
+
+
+def write_text(path: Path, text: str, again: bool = False) -> None:
+    with replacing(path, again) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 

@@ -1,5 +1,6 @@
 """Small helpers that turn figures and untrusted strings into display text."""
 
+import json
 import re
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -8,6 +9,14 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 def printable(text: str) -> str:
     """Spell out control characters, so that text from a log or a host cannot drive a terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def json_text(data: object, indent: int | None = None) -> str:
+    """JSON has no infinity or NaN, so they become null, which stands for unknown."""
+    try:
+        return json.dumps(data, indent=indent, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=indent)
 
 
 def duration(ms: float) -> str:

@@ -1,16 +1,26 @@
 """The envelope of every JSON file that gapscope stores: a format name and a version."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import write_text
+from gapscope.core.text import json_text
+
+T = TypeVar("T")
+_KINDS = {"str": "text", "int": "a whole number", "float": "a number", "array": "a list", "object": "a table"}
 
 
-def write_versioned(path: Path, format_name: str, version: int, body: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format": format_name, "version": version, **body}, indent=2) + "\n")
+def write_versioned(
+    path: Path, format_name: str, version: int, body: Mapping[str, Any], again: bool = False
+) -> None:
+    stored = {"format": format_name, "version": version, **body}
+    write_text(path, json_text(stored, indent=2) + "\n", again)
 
 
 def read_versioned(path: Path, format_name: str, newest: int, remedy: str) -> dict[str, Any]:
@@ -29,3 +39,21 @@ def read_versioned(path: Path, format_name: str, newest: int, remedy: str) -> di
     if version > newest:
         raise GapscopeError(f"{path} has format version {version}, from a later gapscope. Upgrade gapscope.")
     return stored
+
+
+def validated(stored: object, kind: type[T], path: Path, remedy: str) -> T:
+    """What was read from `path`, as the dataclass `kind`. Keys that it does not know are ignored."""
+    try:
+        return msgspec.convert(stored, kind)
+    except (msgspec.ValidationError, OverflowError, UnicodeError) as problem:
+        raise GapscopeError(f"{path} is damaged: {_in_plain_words(str(problem))}. {remedy}") from problem
+
+
+def _in_plain_words(complaint: str) -> str:
+    fault, _, place = complaint.partition(" - at `$.")
+    key = place.rstrip("`") or "it"
+    if wanted := re.match(r"Expected `(\w+)[^`]*`([^,]*)", fault):
+        return f"{key} is not {_KINDS.get(wanted[1], wanted[1])}{wanted[2]}"
+    if missing := re.search(r"missing required field `(\w+)`", fault):
+        return f"{key} has no {missing[1]}"
+    return f"{key}: {fault.lower()}"

@@ -1,37 +1,44 @@
 """What a log never says about its host. `gapscope fetch` saves it in a file beside the log."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from gapscope.core.errors import GapscopeError
-from gapscope.core.versioned import read_versioned, write_versioned
+from msgspec import Meta
+
+from gapscope.core.versioned import read_versioned, validated, write_versioned
 
 FORMAT = "gapscope-host"
 VERSION = 1
+Count = Annotated[int, Meta(ge=1, le=10**9)]
 
 
 @dataclass(frozen=True)
 class GpuFacts:
     """One card, as nvidia-smi saw it at the time of the fetch. Unknown values are None."""
 
-    index: int
+    index: Annotated[int, Meta(ge=0, le=10**9)]
     name: str | None = None
-    memory_mib: int | None = None
-    pcie_generation: int | None = None  # the most that card and slot allow
-    pcie_generation_now: int | None = None  # an idle card lowers this, so a low value is no fault
-    pcie_width: int | None = None  # the card's most
-    pcie_width_now: int | None = None
+    memory_mib: Count | None = None
+    pcie_generation: Count | None = None  # the most that card and slot allow
+    pcie_generation_now: Count | None = None  # an idle card lowers this, so a low value is no fault
+    pcie_width: Count | None = None  # the card's most
+    pcie_width_now: Count | None = None
+    uuid: str | None = None  # GPU-8f3c...
+    bus_id: str | None = None  # 00000000:3B:00.0
 
 
 @dataclass(frozen=True)
 class HostFacts:
     host: str
     gpus: tuple[GpuFacts, ...] = ()
-    cpu_count: int | None = None
-    ram_gib: float | None = None
+    cpu_count: Count | None = None
+    ram_gib: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    # The running daemon's CUDA_VISIBLE_DEVICES and CUDA_DEVICE_ORDER, which renumber its GPUs.
+    # None means "not set" where `has_daemon_environment` holds, and "unknown" otherwise.
+    cuda_visible_devices: str | None = None
+    cuda_device_order: str | None = None
+    has_daemon_environment: bool = False
 
 
 def facts_path(log: Path) -> Path:
@@ -39,7 +46,7 @@ def facts_path(log: Path) -> Path:
 
 
 def save_facts(log: Path, facts: HostFacts) -> None:
-    write_versioned(facts_path(log), FORMAT, VERSION, asdict(facts))
+    write_versioned(facts_path(log), FORMAT, VERSION, asdict(facts), again=True)
 
 
 def facts_beside(log: Path) -> HostFacts | None:
@@ -47,41 +54,4 @@ def facts_beside(log: Path) -> HostFacts | None:
     if not log.name or not (path := facts_path(log)).is_file():
         return None
     remedy = "Fetch the log again, or delete that file."
-    stored = read_versioned(path, FORMAT, VERSION, remedy)
-    try:
-        if not isinstance(stored.get("host"), str):
-            raise ValueError("host is not text")
-        gpus = stored.get("gpus") or []
-        if not isinstance(gpus, list):
-            raise ValueError("gpus is not a list")
-        return HostFacts(
-            host=stored["host"],
-            gpus=tuple(_gpu(entry) for entry in gpus),
-            cpu_count=_count(stored, "cpu_count"),
-            ram_gib=_size(stored, "ram_gib"),
-        )
-    except ValueError as problem:
-        raise GapscopeError(f"{path} is damaged: {problem}. {remedy}") from problem
-
-
-def _gpu(entry: object) -> GpuFacts:
-    if not isinstance(entry, dict) or type(entry.get("index")) is not int or entry["index"] < 0:
-        raise ValueError("a GPU has no index")
-    if not isinstance(entry.get("name"), str | None):
-        raise ValueError("name is not text")
-    counts = ("memory_mib", "pcie_generation", "pcie_generation_now", "pcie_width", "pcie_width_now")
-    return GpuFacts(entry["index"], entry.get("name"), **{key: _count(entry, key) for key in counts})
-
-
-def _count(stored: Mapping[str, Any], key: str) -> int | None:
-    value = stored.get(key)
-    if value is None or (type(value) is int and value > 0):
-        return value
-    raise ValueError(f"{key} is not a whole number above 0")
-
-
-def _size(stored: Mapping[str, Any], key: str) -> float | None:
-    value = stored.get(key)
-    if value is None or (type(value) in (int, float) and 0 < value < math.inf):
-        return value
-    raise ValueError(f"{key} is not a number above 0")
+    return validated(read_versioned(path, FORMAT, VERSION, remedy), HostFacts, path, remedy)

@@ -38,9 +38,19 @@ hello() {
 # printf is built in, so the password shows in no process list.
 try_sudo() { printf '%s\n' "$1" | sudo -k -S sh -c : 2>/dev/null; }
 
+# processes NAME_PATTERN: their folders in /proc
+processes() { grep -l -x -E -e "$1" /proc/[0-9]*/comm 2>/dev/null | while read -r comm; do echo "${comm%/comm}"; done; }
+
+# facts GPU_FIELDS DAEMON_PATTERN. Of a daemon's environment, which may hold secrets, two settings leave the host.
 facts() {
     echo "cpus, $(nproc)"
     grep MemTotal: /proc/meminfo
+    for process in $(processes "$2"); do
+        printf 'daemon\t'
+        { tr '\n\000' ' \n' <"$process/environ" || echo unreadable; } |
+            grep -a -E '^(CUDA_VISIBLE_DEVICES=|CUDA_DEVICE_ORDER=|unreadable$)' | tr '\n' '\t'
+        echo
+    done
     briefly nvidia-smi --query-gpu="$1" --format=csv,noheader,nounits
     true
 }

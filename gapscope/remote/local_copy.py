@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gapscope.core.errors import GapscopeError
+from gapscope.core.guard import refuse_input
 from gapscope.core.versioned import read_versioned, write_versioned
 from gapscope.remote import lines
 from gapscope.remote.packed import unpack
@@ -91,6 +92,7 @@ class LocalCopy:
             raise _Taken(
                 f"{path} is not a plain file, so a later fetch could not add to it. Choose another -o."
             )
+        refuse_input(path)
         self.path, self._origin, self._is_gzip = path, origin, path.suffix == ".gz"
         self._record_path = path.with_name(f"{path.name}.fetch.json")
         self._real_path = Path(os.path.realpath(path))
@@ -251,7 +253,7 @@ class LocalCopy:
     def _write_record(self) -> None:
         parts = {"origin": self._origin, "saved": self._saved, "partial": self._partial}
         record = {key: part and asdict(part) for key, part in parts.items()}
-        write_versioned(self._record_path, FORMAT, VERSION, {**record, "crc": _crc_of(record)})
+        write_versioned(self._record_path, FORMAT, VERSION, {**record, "crc": _crc_of(record)}, again=True)
 
 
 def _origin_in(record: dict[str, Any]) -> Origin | None:

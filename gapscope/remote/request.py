@@ -4,9 +4,12 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gapscope.core.errors import GapscopeError
-from gapscope.evidence.hostfacts import HostFacts
+
+if TYPE_CHECKING:
+    from gapscope.evidence.hostfacts import HostFacts
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _UNIT_SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -55,7 +58,7 @@ class Fetched:
     new_lines: int
     total_lines: int
     moved_bytes: int
-    facts: HostFacts | None
+    facts: "HostFacts | None"
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ def test_a_profile_survives_the_round_trip(tmp_path):
         ("pinned_gbps", "fast"),
         ("pageable_gbps", float("nan")),
         ("h_msm_ns_per_point", float("inf")),
+        ("pinned_gbps", 1e-320),
+        ("gpu_memory_mib", 10**400),
         ("ntt_ns_per_element", None),
     ],
 )
@@ -39,3 +41,11 @@ def test_keys_from_a_later_release_are_ignored(tmp_path):
     write_profile(path, PROFILE)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"clock_mhz": 1980}))
     assert read_profile(path) == PROFILE
+
+
+def test_a_number_too_large_for_a_float_is_named(tmp_path):
+    path = tmp_path / "card.json"
+    write_profile(path, PROFILE)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"pinned_gbps": 10**400}))
+    with pytest.raises(GapscopeError, match=r"pinned_gbps.*range"):
+        read_profile(path)

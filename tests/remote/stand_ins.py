@@ -40,8 +40,8 @@ awk -F '\t' -v since="$since" '$1 >= since { print $2 | "cat >&2" }' <"$HOME/doc
 """
 
 NVIDIA_SMI = """
-echo '0, NVIDIA GeForce RTX 4090, 24564, 4, 1, 16, 8'
-echo '1, GRID A100, 40C, 40960, [N/A], [N/A], [Not Supported], [N/A]'
+echo '0, NVIDIA GeForce RTX 4090, 24564, 4, 1, 16, 8, GPU-8f3c, 00000000:3B:00.0'
+echo '1, GRID A100, 40C, 40960, [N/A], [N/A], [Not Supported], [N/A], [N/A], [N/A]'
 """
 
 

@@ -50,7 +50,7 @@ def test_facts_are_saved_beside_the_log(rig, client):
     found = facts_beside(Path("rig-cuzk.log.gz"))
     assert found.host == "rig"
     assert found.gpus == (
-        GpuFacts(0, "NVIDIA GeForce RTX 4090", 24564, 4, 1, 16, 8),
+        GpuFacts(0, "NVIDIA GeForce RTX 4090", 24564, 4, 1, 16, 8, "GPU-8f3c", "00000000:3B:00.0"),
         GpuFacts(1, "GRID A100, 40C", 40960),
     )
     assert found.cpu_count == len(os.sched_getaffinity(0))
@@ -72,7 +72,7 @@ def test_a_hung_nvidia_smi_does_not_cost_the_log(rig, client, monkeypatch):
 
 
 def test_text_from_a_host_cannot_drive_the_terminal(rig, client):
-    rig.stand_in("nvidia-smi", r"printf '0, \033[2JCard, 1, 1, 1, 1, 1\n'")
+    rig.stand_in("nvidia-smi", r"printf '0, \033[2JCard, 1, 1, 1, 1, 1, 1, 1\n'")
     assert r"\x1b[2JCard" in client.fetches("rig:cuzk.log").out
 
 

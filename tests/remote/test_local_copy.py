@@ -75,11 +75,11 @@ def test_a_crash_at_any_write_of_the_record_repeats_and_loses_nothing(tmp_path, 
             copy.checkpoint({"line": last})
             copy.publish(b"TIMELINE,unfinished\n")
 
-    def write(*arguments):
+    def write(*arguments, **options):
         writes.append(arguments)
         if len(writes) >= fatal_write:
             raise GapscopeError("no space")
-        real_write(*arguments)
+        real_write(*arguments, **options)
 
     fetch(10)
     real_write, writes = local_copy.write_versioned, []
