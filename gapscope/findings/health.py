@@ -148,7 +148,7 @@ def missing_lines(case: Case) -> Iterator[Outcome]:
     ]
     if holes:
         remedies.insert(
-            0, Remedy("setting", "Lift journald's rate limit: LogRateLimitIntervalSec=0 in the unit.")
+            0, Remedy("setting", "Raise journald's rate limit: LogRateLimitBurst=1000000 in the unit.")
         )
     instances = case.worst_gaps(pl.col("cause") == "unattributed") if case.setup.has_clock else ()
     yield case.finding(

@@ -49,7 +49,7 @@ def _about_lines(log: Segment) -> Iterator[str]:
             f"Lines were lost in {counted(dropped.height, 'place')}"
             + (f" ({known:,} or more)" if known else "")
             + ", to a rate limit or a hole in the file. "
-            + "Under systemd, set LogRateLimitIntervalSec=0 in the unit."
+            + "Under systemd, set LogRateLimitBurst=1000000 in the unit."
         )
     if (unknown := log.tables.get(UNKNOWN)) is not None:
         yield (
