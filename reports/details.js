@@ -2,31 +2,55 @@
 
 const panel = byId("details");
 let selected = null;
-let opener = null;
+let opener = null; // what had the focus when the selection was made. The panel follows it in tab order.
 
 const isGap = (item) => "gap" in item;
 
-function select(item) {
-  selected = item;
+function select(item, from = opener) {
+  [selected, opener] = [item, from];
   panel.hidden = !item;
   panel.replaceChildren(...(item ? (isGap(item) ? gapDetails(item) : callDetails(item)) : []).filter(Boolean));
   panel.scrollTop = 0;
+  document.documentElement.classList.toggle("selecting", Boolean(item));
+  document.querySelector("tr[aria-current]")?.removeAttribute("aria-current");
+  if (item && opener?.item === item) opener.closest("tr")?.setAttribute("aria-current", "true");
   document.dispatchEvent(new Event("selected"));
 }
 
+// Scroll as little as will put this stretch of the window above the panel, and below what sticks to the top.
+function keepClear({ top, bottom }, sticky = document.querySelector("nav")) {
+  const ceiling = parseFloat(getComputedStyle(sticky).top) + sticky.offsetHeight;
+  scrollBy(0, Math.min(Math.max(bottom + 12 - panel.getBoundingClientRect().top, 0), top - 8 - ceiling));
+}
+
 function closeDetails() {
-  const hadFocus = panel.contains(document.activeElement);
+  const hadFocus = panel.contains(document.activeElement) || document.activeElement === document.body;
   select(null);
   if (hadFocus) opener?.focus({ preventScroll: true });
 }
 
+// The panel is last in the page, so Tab is led from the opener into it, and from its end to what follows the opener.
+function leadTab(event) {
+  const last = [...panel.querySelectorAll("button")].at(-1);
+  if (event.target === (event.shiftKey ? panel : opener)) {
+    event.preventDefault();
+    (event.shiftKey ? opener : panel).focus({ preventScroll: true });
+  } else if (event.shiftKey && event.target === panel.querySelector("button")) {
+    event.preventDefault();
+    panel.focus({ preventScroll: true });
+  } else if (!event.shiftKey && event.target === last) {
+    opener.focus({ preventScroll: true });
+  }
+}
+
 function pickButton(item, ...label) {
-  const onclick = (event) => {
-    if (!panel.contains(event.target)) opener = event.target;
-    select(item);
+  const onclick = ({ currentTarget: button }) => {
+    const inPage = !panel.contains(button);
+    select(item, inPage ? button : opener);
+    if (inPage) keepClear(button.getBoundingClientRect());
     panel.focus({ preventScroll: true });
   };
-  return element("button", { className: "plain pick", onclick }, ...label);
+  return element("button", { className: "plain pick", item, onclick }, ...label);
 }
 
 function detailsHead(title, facts) {
@@ -45,21 +69,29 @@ function detailsHead(title, facts) {
   );
 }
 
-// Parts are {colour, label, meaning, ms, estimated, beside}. Those beside the others stay out of the bar.
-function partsAndLines(parts, seqs, explain) {
-  const bar = element("div", { className: "bar" });
-  for (const part of parts.filter((each) => !each.beside)) {
-    const piece = element("span", { className: `c-${part.colour}${part.estimated ? " estimated" : ""}` });
-    piece.style.flex = `${part.ms} 0 0`;
-    bar.append(piece);
-  }
-  const partRow = (part) =>
+// Parts are {colour, label, meaning, ms, amount, estimated}. Only a group with a `total` sums, and has a bar.
+function partGroup({ title, parts, total, explain }) {
+  const piece = ({ colour, estimated, ms }) =>
+    element("span", { className: `c-${colour}${estimated ? " estimated" : ""}`, style: `flex: ${ms} 0 0` });
+  const row = (properties, label, amount, estimated) =>
     element(
       "tr",
-      { title: part.meaning, className: part.beside ? "muted" : "" },
-      element("td", {}, swatch(part.colour, part.estimated), part.label, explain && element("small", {}, part.meaning)),
-      element("td", { className: part.estimated ? "number estimated" : "number" }, (part.estimated ? "~" : "") + duration(part.ms)),
+      properties,
+      element("td", {}, ...label),
+      element("td", { className: estimated ? "number estimated" : "number" }, (estimated ? "~" : "") + amount),
     );
+  const partRow = ({ colour, label, meaning, amount, estimated }) =>
+    row({ title: meaning }, [swatch(colour, estimated), label, explain && element("small", {}, meaning)], amount, estimated);
+  return element(
+    "div",
+    { className: total ? "summed" : "" },
+    element("h4", {}, title),
+    total && element("div", { className: "bar" }, ...parts.map(piece)),
+    element("table", {}, ...parts.map(partRow), total && parts.length > 1 && row({ className: "sum" }, ["Total"], total)),
+  );
+}
+
+function partsAndLines(groups, seqs) {
   const lineRow = ([place, text]) =>
     element(
       "tr",
@@ -71,16 +103,22 @@ function partsAndLines(parts, seqs, explain) {
   return element(
     "div",
     { className: "split" },
-    element("div", {}, bar, element("table", { className: "parts" }, ...parts.map(partRow))),
+    element("div", { className: "parts" }, ...groups.filter(({ parts }) => parts.length).map(partGroup)),
     element("table", { className: "lines" }, ...lines.map(lineRow)),
   );
 }
 
 function callDetails(call) {
-  const phases = Object.entries(call.ms).map(([phase, ms]) => ({ ...data.phases[phase], ms, estimated: isEstimated(call, phase) }));
-  const before = call.spans
-    .filter(([phase]) => isSupply(phase))
-    .map(([phase, start, end]) => ({ ...data.phases[phase], ms: end - start }));
+  const inMs = (ms) => `${Math.round(ms).toLocaleString("en")} ms`;
+  const part = (phase, ms) => ({ ...data.phases[phase], ms, amount: inMs(ms), estimated: isEstimated(call, phase) });
+  const phases = Object.entries(call.ms).map(([phase, ms]) => part(phase, ms));
+  const summed = phases.filter(({ beside }) => !beside);
+  const before = call.spans.filter(([phase]) => isSupply(phase)).map(([phase, start, end]) => part(phase, end - start));
+  const groups = [
+    { title: "One after another", parts: summed, total: inMs(summed.reduce((sum, { ms }) => sum + ms, 0)) },
+    { title: "Overlapping, not in the total", parts: phases.filter(({ beside }) => beside) },
+    { title: "Before the call", parts: before },
+  ];
   const facts = [
     data.timeline && `at ${clock(call.start)} on GPU ${call.gpu}`,
     call.worker !== null && `worker ${call.worker}`,
@@ -88,23 +126,28 @@ function callDetails(call) {
     call.gpu_ms !== null && `gpu_ms ${call.gpu_ms}`,
   ];
   const marks = call.marks.map(([word, meaning]) => element("p", {}, element("span", { className: `tag ${word}` }, word), ` ${meaning}`));
-  return [detailsHead(call.label, facts), ...marks, partsAndLines([...before, ...phases], call.lines, false)];
+  return [detailsHead(call.label, facts), ...marks, partsAndLines(groups, call.lines)];
 }
 
 function gapDetails(gap) {
   const parts = gap.parts.map(([cause, starvedBy, ms]) => {
     const { label, meaning } = data.causes[cause];
-    return { colour: cause, label: starvedBy ? `${label} by ${starvedBy}` : label, meaning, ms };
+    return { colour: cause, label: starvedBy ? `${label} by ${starvedBy}` : label, meaning, ms, amount: duration(ms) };
   });
   const side = (word, [number, label]) =>
     label ? [`${word} `, callsByNumber.has(number) ? pickButton(callsByNumber.get(number), label) : label, ". "] : [];
   const sides = gap.cause === "barrier_wait" ? side("Inside", gap.after) : [...side("After", gap.before), ...side("Before", gap.after)];
   const facts = [`at ${clock(gap.start)} on GPU ${gap.gpu}`, gap.job_ends && "a job ends here"];
-  return [detailsHead(`A gap of ${duration(gap.end - gap.start)}`, facts), element("p", {}, ...sides), partsAndLines(parts, gap.lines, true)];
+  const length = duration(gap.end - gap.start);
+  const groups = [{ title: "Causes", parts, total: length, explain: true }];
+  return [detailsHead(`A gap of ${length}`, facts), element("p", {}, ...sides), partsAndLines(groups, gap.lines)];
 }
 
 for (const label of document.querySelectorAll("[data-call], [data-gap]")) {
   const { call, gap } = label.dataset;
   label.append(pickButton(call ? callsByNumber.get(Number(call)) : gapsByNumber.get(Number(gap)), ...label.childNodes));
 }
-document.addEventListener("keydown", (event) => event.key === "Escape" && selected && closeDetails());
+document.addEventListener("keydown", (event) => {
+  if (selected && event.key === "Escape") closeDetails();
+  if (selected && event.key === "Tab") leadTab(event);
+});

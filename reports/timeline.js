@@ -60,10 +60,22 @@ class Timeline {
 
   reveal() {
     this.zoomTo(selected);
-    const lane = this.lanes.find((each) => each.name === `GPU ${selected.gpu}`);
-    const below = Math.max((lane?.top ?? 0) - 160, 0);
-    scrollTo(0, scrollY + byId("explorer").getBoundingClientRect().top - 50 + below);
+    byId("explorer").scrollIntoView();
     this.canvas.focus({ preventScroll: true });
+    this.choose(selected);
+  }
+
+  // Select an item, and keep its lanes (or the one clicked) clear of the panel.
+  choose(item, clicked) {
+    select(item, byId("explorer").contains(document.activeElement) ? document.activeElement : this.canvas);
+    if (!item) return;
+    const holding = this.lanes.filter((lane) => lane.boxes.some((box) => box.item === item));
+    const fromGpu = holding.filter((lane) => lane.top >= this.lanes.find((each) => each.leads).top);
+    const lanes = clicked ? [clicked] : fromGpu;
+    if (!lanes.length) return;
+    const { top } = this.canvas.getBoundingClientRect();
+    const stretch = { top: top + lanes[0].top, bottom: top + lanes.at(-1).top + lanes.at(-1).height };
+    keepClear(stretch, byId("explorer").querySelector(".toolbar"));
   }
 
   step(items, direction) {
@@ -71,7 +83,7 @@ class Timeline {
     const first = items.find((item) => item.start >= (selected ?? this.view).start) ?? items.at(-1);
     const item = at < 0 ? first : items[at + direction];
     if (!item) return;
-    select(item);
+    this.choose(item);
     this.bringIntoView(item);
   }
 
@@ -169,8 +181,12 @@ class Timeline {
     );
   }
 
+  laneAt(y) {
+    return this.lanes.find((each) => y >= each.top && y <= each.top + each.height);
+  }
+
   boxAt(x, y) {
-    const lane = this.lanes.find((each) => y >= each.top && y <= each.top + each.height);
+    const lane = this.laneAt(y);
     if (!lane || x < this.sheet.left) return undefined;
     const within = (reach) => (box) => {
       const [left, right] = this.sheet.edges(box);
@@ -239,7 +255,7 @@ class Timeline {
       if (!pointers.delete(event.pointerId) || travelled > 4) return;
       const box = this.boxAt(event.offsetX, event.offsetY);
       if (box && !box.item) this.zoom(0.25, this.sheet.atMs(event.offsetX));
-      else select(box?.item ?? null);
+      else this.choose(box?.item ?? null, this.laneAt(event.offsetY));
     };
     this.canvas.onpointercancel = (event) => pointers.delete(event.pointerId);
     this.canvas.onpointerleave = () => (byId("tip").hidden = true);

@@ -55,6 +55,17 @@ LOGS = {
         "2026-03-13T10:00:01.000000Z ERROR cuzk_core::engine: synthesis failed error=no memory\n"
     ),
     "hostile": lambda: Daemon(Config(jobs=[Job(id, partitions=2) for id in HOSTILE_IDS], workers=1)).text,
+    "similar-ids": lambda: (
+        Daemon(
+            Config(
+                jobs=[
+                    Job("porep-1", partitions=11),
+                    Job("porep-10", partitions=2),
+                    Job("porep-1-2", partitions=2),
+                ]
+            )
+        ).text
+    ),
     "long": _long,
 }
 REQUESTS = {

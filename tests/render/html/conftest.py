@@ -25,28 +25,43 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_QUIET)
+        launched = playwright.chromium.launch(executable_path=program, args=_QUIET)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture(scope="module")
+def tabs(browser, tmp_path_factory):
+    """A tab for each set of options, used again by every test, since a new one starts a process."""
+    own = tmp_path_factory.getbasetemp().as_uri()
+
+    @cache
+    def tab(**options):
+        page, troubles = browser.new_context(offline=True, **options).new_page(), []
+        page.on("console", lambda message: troubles.append(message.text))
+        page.on("pageerror", lambda error: troubles.append(str(error)))
+        page.on("request", lambda request: request.url.startswith(own) or troubles.append(request.url))
+        return page, troubles
+
+    return tab
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Opens HTML from a file. The test fails on any console message, script error or request for more."""
-    troubles, contexts = [], []
+def visit(tabs, tmp_path):
+    """Opens HTML from a file, in place of the page before. The test fails on any console message, script
+    error or request for more."""
+    seen = []
 
-    def open_page(html, width=1200, **options):
-        path = tmp_path / f"page-{len(contexts)}.html"
+    def open_page(html, width=1200, height=900, **options):
+        path = tmp_path / f"page-{len(seen)}.html"
         path.write_text(html, encoding="utf-8")
-        contexts.append(
-            browser.new_context(viewport={"width": width, "height": 900}, offline=True, **options)
-        )
-        page = contexts[-1].new_page()
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("pageerror", lambda error: troubles.append(str(error)))
-        page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
+        page, troubles = tabs(**options)
+        seen.append(troubles)
+        page.set_viewport_size({"width": width, "height": height})
+        page.emulate_media(color_scheme="light")
         page.goto(path.as_uri())
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
-    assert troubles == []
+    found = [troubles.pop() for troubles in seen for _ in list(troubles)]
+    assert found == []

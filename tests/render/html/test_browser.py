@@ -20,6 +20,16 @@ PAINTED = """(canvas, rgb) => {
   const at = pixels.indexOf(new Uint32Array(new Uint8Array([...rgb, 255]).buffer)[0]);
   return at < 0 ? null : {x: at % canvas.width + 2, y: Math.floor(at / canvas.width) + 2};
 }"""
+# Hidden, the page is not laid out again after every click.
+CLICK_ROWS = """() => {
+  document.body.hidden = true;
+  [...document.querySelectorAll("main .pick")].slice(0, 150).forEach((each) => each.click());
+  document.body.hidden = false;
+}"""
+UNCOVERED = """(target, share) => {
+  const {x, y, width, height} = target.getBoundingClientRect();
+  return document.elementFromPoint(x + width / 2, y + share * height) === target;
+}"""
 
 
 def rgb(name, scheme="light"):
@@ -59,9 +69,7 @@ def test_every_shape_of_log_fits_a_phone_and_answers_a_click(visit, report, name
     has_timeline = run.analysis.run.setup.has_clock and run.analysis.window_ms > 0
     assert page.locator("#lanes").is_visible() == has_timeline
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-    page.evaluate(
-        "[...document.querySelectorAll('main .pick')].slice(0, 150).forEach((each) => each.click())"
-    )
+    page.evaluate(CLICK_ROWS)
     assert page.locator("#details .lines tr").first.is_visible() == bool(len(run.analysis.calls))
     settle(page)
     assert not overflows(page)
@@ -89,12 +97,12 @@ def test_charts_and_timeline_follow_the_colour_scheme(visit, report):
 
 
 def test_estimates_look_different_from_measurements(visit, report):
-    guessed, measured = visit(report("old")), visit(report("measured"))
-    share = "[data-cause=compute] b"
-    assert guessed.inner_text(share).startswith("~") and not measured.inner_text(share).startswith("~")
-    expect(guessed.locator(f"{share} span")).to_have_css("font-style", "italic")
-    for hatched in ("#over-time path[style*=hatch]", "header .bar .estimated", "#partition-table .estimated"):
-        assert guessed.locator(hatched).count() > 0 == measured.locator(hatched).count()
+    hatched = ("#over-time path[style*=hatch]", "header .bar .estimated", "#partition-table .estimated")
+    share, page = "[data-cause=compute] b", visit(report("old"))
+    assert page.inner_text(share).startswith("~") and all(page.locator(each).count() for each in hatched)
+    expect(page.locator(f"{share} span")).to_have_css("font-style", "italic")
+    page = visit(report("measured"))
+    assert not page.inner_text(share).startswith("~") and not page.locator(", ".join(hatched)).count()
 
 
 def test_the_keyboard_zooms_pans_and_selects(visit, report):
@@ -176,20 +184,105 @@ def test_a_row_leads_to_the_timeline_by_keyboard(visit, report):
     assert start_ms <= last["start_at_ms"] and span_ms < 5 * last["gpu_ms"]
 
 
-def test_partitions_sort_and_filter(visit, report):
+def test_partitions_sort(visit, report):
     page, calls = visit(report("mixed")), sample("mixed").main_run.analysis.calls
-    page.click("th[data-name=gpu_ms] button")
-    assert column(page, "gpu_ms") == sorted(calls["gpu_ms"], reverse=True)
-    page.click("th[data-name=gpu_ms] button")
-    assert column(page, "gpu_ms") == sorted(calls["gpu_ms"])
+    for descending in (True, False):
+        page.click("th[data-name=gpu_ms] button")
+        assert column(page, "gpu_ms") == sorted(calls["gpu_ms"], reverse=descending)
+
+
+def test_the_filter_matches_whole_job_ids_and_partitions(visit, report):
+    page = visit(report("similar-ids"))
     for query, wanted in {
-        "PAGEABLE": ~calls["pinned"],
-        "1000-8 worker=1": (calls["job_id"] == "porep-1000-8") & (calls["worker"] == 1),
-        "gpu_ms > 1000": calls["gpu_ms"] > 1000,
+        "porep-1 p1": ["porep-1 p1"],
+        "job=porep-1, partition >= 10": ["porep-1 p10"],
+        "porep-10": ["porep-10 p0", "porep-10 p1"],
+        "1-2 partition=1": ["porep-1-2 p1"],
+        "job!=porep-1 P0": ["porep-1-2 p0", "porep-10 p0"],
     }.items():
         page.fill("#partition-filter", query)
-        assert column(page, "gpu_ms") == sorted(calls.filter(wanted)["gpu_ms"])
-        expect(page.locator("#partition-count")).to_have_text(f"{wanted.sum()} of 30 calls")
+        assert sorted(page.locator(f"{ROWS} .pick").all_inner_texts()) == wanted
+
+
+def test_the_filter_compares_columns_by_their_shown_names(visit, report):
+    page, calls = visit(report("mixed")), sample("mixed").main_run.analysis.calls
+    gpu_ms, middle = calls["gpu_ms"], calls["gpu_ms"].sort()[15]
+    for query, wanted in {
+        "PAGEABLE": ~calls["pinned"],
+        "a/b/c = pinned": calls["pinned"],
+        "1000-8 worker=1": (calls["job_id"] == "porep-1000-8") & (calls["worker"] == 1),
+        "gpu_ms > 1,000": gpu_ms > 1000,
+        f"gpu_ms>={middle}": gpu_ms >= middle,
+        f"gpu_ms<{middle} worker!=0": (gpu_ms < middle) & (calls["worker"] != 0),
+        "gpu_ms <= 1.2 s": gpu_ms <= 1200,
+        "Lock wait >= 500ms": calls["mutex_wait_ms"] >= 500,
+        "at>0m10s": calls["start_at_ms"] > 10_000,
+    }.items():
+        page.fill("#partition-filter", query)
+        assert sorted(column(page, "gpu_ms")) == sorted(gpu_ms.filter(wanted)) != []
+        assert page.inner_text("#partition-count") == f"{wanted.sum()} of 30 calls"
+    for heading in page.locator("#partition-table th.number").all_inner_texts():
+        page.fill("#partition-filter", f"{heading} >= 0")
+        assert page.inner_text("#partition-count") == "30 of 30 calls"
+
+
+def test_the_filter_says_what_it_does_not_understand(visit, report):
+    page = visit(report("mixed"))
+    for query, complaint in {
+        "lock wiat > 5": "“wiat > 5” compares no column. The columns are: Partition, ",
+        "gpu_ms=>5": "“=>” is no comparison.",
+        "gpu_ms>slow": "“gpu_ms>” needs a number",
+        "a/b/c>3": "“a/b/c” holds words",
+        "porep-100": "No row has “porep-100”.",
+    }.items():
+        page.fill("#partition-filter", query)
+        assert page.inner_text("#filter-problem").startswith(complaint)
+    page.fill("#partition-filter", "")
+    assert (page.inner_text("#filter-problem"), page.locator(ROWS).count()) == ("", 30)
+
+
+def test_the_details_are_next_in_tab_order_scroll_by_key_and_give_the_focus_back(visit, report):
+    page = visit(report("mixed"), height=600)
+    panel, lanes = page.locator("#details"), page.locator("#lanes")
+    lanes.press("p")
+    for key, focused in (("Tab", panel), ("Shift+Tab", lanes), ("Tab", panel)):
+        page.keyboard.press(key)
+        expect(focused).to_be_focused()
+    page.keyboard.press("PageDown")
+    expect(panel).not_to_have_js_property("scrollTop", 0)
+    page.keyboard.press("Escape")
+    expect(lanes).to_be_focused()
+    rows = page.locator("#partition-table .pick")
+    rows.first.press("Enter")
+    for _ in range(panel.locator("button").count() + 1):
+        page.keyboard.press("Tab")
+    expect(rows.nth(1)).to_be_focused()
+
+
+@pytest.mark.parametrize("width", [1200, PHONE])
+def test_the_details_leave_the_selection_visible(visit, report, width):
+    page = visit(report("two-gpus"), width, height=700)
+    row = page.locator("#partition-table .pick").nth(9)
+    row.evaluate("row => row.scrollIntoView({block: 'end'})")
+    row.click()
+    assert row.evaluate(UNCOVERED, 0.5)
+    # The last lane is that of the last GPU's last worker.
+    calls = sample("two-gpus").main_run.analysis.calls
+    page.locator("#partition-table .pick").nth(calls["worker"].arg_max() - 1).click()
+    page.locator("#lanes").evaluate("lanes => lanes.scrollIntoView({block: 'end'})")
+    page.locator("#lanes").press("p")
+    assert page.locator("#lanes").evaluate(UNCOVERED, 0.97)
+
+
+def test_the_details_set_overlapping_phases_apart_from_those_that_sum(visit, report):
+    page, call = visit(report("mixed")), sample("mixed").main_run.analysis.calls.row(1, named=True)
+    page.locator("#partition-table .pick").nth(1).click()
+    *parts_ms, total_ms = (
+        int(re.sub(r"\D", "", text)) for text in page.locator("#details .summed .number").all_inner_texts()
+    )
+    assert sum(parts_ms) == total_ms == call["gpu_ms"]
+    overlapping = page.locator("#details .parts > div", has_text="not in the total")
+    expect(overlapping.locator("tr")).to_contain_text([f"prep{call['prep_msm_ms']} ms", "b_g2"])
 
 
 def test_a_long_run_leads_to_its_full_stretches_and_names_the_flags_for_others(visit, report):
