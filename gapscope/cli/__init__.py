@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from gapscope import __version__
-from gapscope.cli import calibrate, compare, diagnose, fetch, parse, prove, whatif
+from gapscope.cli import calibrate, compare, diagnose, fetch, parse, prove, record, whatif
 from gapscope.cli.command import Command, Group, guarded
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import printable
@@ -28,6 +28,8 @@ for command in (
     calibrate.calibrate,
 ):
     app.command(cls=Command)(guarded(command))
+# Unguarded: its arguments are another program's, and it writes only files that do not exist yet.
+app.command(cls=Command, context_settings=record.SETTINGS)(record.record)
 
 
 def _print_version(asked: bool) -> None:

@@ -45,15 +45,18 @@ def source_digest(sources: Sequence[Path], *salt: object) -> str:
 def host_library(sources: Sequence[Path], flags: Sequence[str] = ()) -> HostLibrary:
     options = [*_OPTIONS, *_processor_flags(), *flags]
     digest = source_digest(sources, options, platform.machine(), platform.libc_ver())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gapscope"
-    path = cache / f"prover-{digest}.so"
+    path = cache_folder() / f"prover-{digest}.so"
     if not path.is_file():
-        _compile(sources, options, path)
+        compile_library(sources, options, path, "the prover")
     return HostLibrary(path)
 
 
-def _compile(sources: Sequence[Path], options: Sequence[str], path: Path) -> None:
-    compiler = _compiler()
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gapscope"
+
+
+def compile_library(sources: Sequence[Path], options: Sequence[str], path: Path, what: str) -> None:
+    compiler = _compiler(what)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         writable = os.access(path.parent, os.W_OK)
@@ -68,10 +71,10 @@ def _compile(sources: Sequence[Path], options: Sequence[str], path: Path) -> Non
         if result.returncode:
             errors = [line for line in result.stderr.splitlines() if "error" in line]
             reason = errors[0] if errors else f"exit status {result.returncode}"
-            raise GapscopeError(f"{compiler[0]} could not build the prover: {reason}. {_REMEDY}")
+            raise GapscopeError(f"{compiler[0]} could not build {what}: {reason}. {_REMEDY}")
 
 
-def _compiler() -> list[str]:
+def _compiler(what: str) -> list[str]:
     if chosen := shlex.split(os.environ.get("CXX", "")):
         if shutil.which(chosen[0]):
             return chosen
@@ -79,7 +82,7 @@ def _compiler() -> list[str]:
     for name in ("g++", "clang++", "c++"):
         if shutil.which(name):
             return [name]
-    raise GapscopeError(f"the prover needs a C++ compiler, and none is on the PATH. {_REMEDY}")
+    raise GapscopeError(f"{what} needs a C++ compiler, and none is on the PATH. {_REMEDY}")
 
 
 def _processor_flags() -> list[str]:

@@ -1,0 +1,74 @@
+"""`gapscope record`: run a CUDA program with its kernels and copies recorded, and diagnose it."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gapscope.core.errors import GapscopeError
+
+# Everything from the command's first word on is the command's, with or without `--` before it.
+SETTINGS = {"allow_interspersed_args": False}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+_PART = r"(\d{1,6}(?:\.\d+)?)(ms|min|s|m|h)"
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program to run.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="Folder for the log, activity and report.")
+    ] = Path("gapscope-recording"),
+    after: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Start recording this long after the program: 90s, 10m."),
+    ] = None,
+    length: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Record this long. The program runs on.")
+    ] = None,
+    no_report: Annotated[
+        bool, typer.Option("--no-report", help="Write only the log and the activity.")
+    ] = False,
+) -> None:
+    """Run a CUDA program, unmodified, record its kernels and copies, and diagnose the run."""
+    if not sys.platform.startswith("linux"):
+        raise GapscopeError("record runs on Linux only. Record there, and diagnose the files anywhere.")
+    from gapscope.prover.recorder import session
+
+    after_s, for_s = _seconds("--after", after) if after else 0, _seconds("--for", length) if length else None
+    if for_s == 0:
+        raise GapscopeError("--for 0 would record nothing. Give a time such as 60s.")
+    raise typer.Exit(session.record(command, output, after_s, for_s, None if no_report else _diagnose))
+
+
+def _seconds(flag: str, text: str) -> float:
+    spelt = text + "s" * text[-1].isdigit()
+    if not re.fullmatch(f"(?:{_PART}){{1,3}}", spelt):
+        raise GapscopeError(f"{flag} {text} is not a length of time. Write it as 90s, 10m or 1h30m.")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, spelt))
+
+
+def _diagnose(log: Path, activity: Path | None, report: Path) -> None:
+    """As `diagnose LOG --activity FILE`, or as `diagnose FILE` where the output is no prover's log."""
+    try:
+        from gapscope.cli.diagnose import report_on
+        from gapscope.ingest.source import NotALogError
+        from gapscope.parse import read_events
+    except ImportError as problem:
+        raise GapscopeError(f"it needs {problem.name}. Install that, or diagnose elsewhere.") from problem
+    from gapscope.prover.recorder.session import say
+
+    try:
+        read_events([log])
+    except NotALogError:
+        if activity:
+            report_on(activity, None, report)
+        return
+    if activity:
+        try:
+            report_on(log, activity, report)
+            return
+        except GapscopeError as problem:
+            say(f"{problem} This verdict is from the log alone.")
+    report_on(log, None, report)
