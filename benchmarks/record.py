@@ -2,7 +2,7 @@
 
 python benchmarks/record.py [plain] [prover] [--pairs 4] [--keep DIR]
 
-Needs nvcc, what `gapscope prove --no-report` needs, and cupti-python. Exits 1 if a target is missed.
+Needs nvcc, g++ and gapscope's cuda12 or cuda13 extra. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -39,6 +39,8 @@ def record(folder, *command, flags=()):
     done = run(*GAPSCOPE, "record", "--no-report", "-o", folder, *flags, "--", *command)
     header, *rows = (line.split("\t") for line in (folder / "run.activity").read_text().splitlines())
     origin_ns = int(header[2])
+    for fault in (row for row in rows if row[0] in ("#problem", "#dropped")):
+        check(False, " ".join(fault))
     return done, [
         Activity(origin_ns + int(row[0]), origin_ns + int(row[1]), row[7], row[4], int(row[5]), row[6])
         for row in rows

@@ -43,7 +43,7 @@ def record(
 
 
 def _seconds(flag: str, text: str) -> float:
-    spelt = text + "s" * text[-1].isdigit()
+    spelt = text + "s" * text.replace(".", "").isdigit()
     if not re.fullmatch(f"(?:{_PART}){{1,3}}", spelt):
         raise GapscopeError(f"{flag} {text} is not a length of time. Write it as 90s, 10m or 1h30m.")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, spelt))

@@ -1,1 +1,1 @@
-"""What is known of a run besides its log: GPU activity, device profiles and host facts."""
+"""What is known of a run besides its log: traces, nvidia-smi's samples, device profiles and host facts."""

@@ -1,89 +1,65 @@
-"""A GPU activity file: every kernel and copy, measured, on the log's TIMELINE clock."""
+"""Reading a trace of any form. Our own CSV, on the log's TIMELINE clock, is read here."""
 
-import gzip
-import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
-from gapscope.core.arrays import floats
 from gapscope.core.errors import GapscopeError
-from gapscope.core.intervals import Intervals
+from gapscope.evidence.delimited import Delimited
+from gapscope.evidence.nsight_csv import read_nsight_csv
+from gapscope.evidence.nsight_sqlite import read_nsight_report, read_nsight_sqlite
+from gapscope.evidence.opening import Opened, opened
+from gapscope.evidence.recognise import ACTIVITY_HEADER, Form, form_of
+from gapscope.evidence.recording import read_recording
+from gapscope.evidence.records import KINDS, Activity, gather
+
+__all__ = ["Activity", "read_activity"]
 
 COLUMNS = ("start_us", "end_us", "gpu", "kind", "name", "bytes", "host_memory")
-KINDS = ("kernel", "memset", "h2d", "d2h", "d2d")
-_MAX_BYTES = 4 * 2**30
-_EXPECTED = f"Expected CSV, plain or gzipped, with the header {','.join(COLUMNS)}."
-
-
-@dataclass(frozen=True)
-class Activity:
-    path: Path
-    records: pl.DataFrame  # start_at_ms, end_at_ms, gpu, kind, name, bytes, host_memory
-
-    def busy(self, gpu: int) -> dict[str, Intervals]:
-        """The instants of each measured cause. A copy that a kernel hides costs nothing."""
-        records = self.records.filter(pl.col("gpu") == gpu)
-        upload, vector = pl.col("kind") == "h2d", pl.col("name").eq_missing("vector")
-        compute, vectors, points = (
-            Intervals.covering(floats(chosen, "start_at_ms"), floats(chosen, "end_at_ms"))
-            for wanted in (pl.col("kind").is_in(["kernel", "memset"]), upload & vector, upload & ~vector)
-            for chosen in [records.filter(wanted)]
-        )
-        return {
-            "compute": compute,
-            "h2d_vectors": vectors - compute,
-            "h2d_points": points - vectors - compute,
-        }
+_EXPECTED = (
+    "Expected the activity from `gapscope record`, an Nsight Systems report, its SQLite export or its "
+    f"cuda_gpu_trace CSV, or CSV with the header {','.join(COLUMNS)}."
+)
 
 
 def read_activity(path: Path) -> Activity:
-    text = _read_bytes(path).decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    separator = max(",;\t", key=text[:200].count)
-    try:
-        table = pl.read_csv(text.encode(), infer_schema=False, separator=separator)
-    except pl.exceptions.PolarsError as problem:
-        raise GapscopeError(f"{path} is not a GPU activity file. {_EXPECTED}") from problem
-    table = table.rename(lambda name: name.strip().lower())
-    if missing := [name for name in COLUMNS[:5] if name not in table.columns]:
-        raise GapscopeError(f"{path} has no column {missing[0]}. {_EXPECTED}")
-    table = table.with_columns(
-        pl.lit(None, pl.String).alias(name) for name in COLUMNS if name not in table.columns
+    readers = {
+        Form.RECORDING: read_recording,
+        Form.NSIGHT_CSV: read_nsight_csv,
+        Form.NSIGHT_SQLITE: read_nsight_sqlite,
+        Form.NSIGHT_REPORT: read_nsight_report,
+    }
+    with opened(path, _EXPECTED) as file:
+        form = form_of(file) or Form.ACTIVITY
+        if form.is_samples:
+            raise GapscopeError(f"{path} is {form.value}, not a trace. Give it with {form.flag}.")
+        return readers.get(form, _read_our_csv)(file)
+
+
+def _read_our_csv(file: Opened) -> Activity:
+    table = Delimited(file, ACTIVITY_HEADER, lambda name: name.lower() if name.lower() in COLUMNS else None)
+    if missing := [name for name in COLUMNS[:5] if name not in table.headings]:
+        raise GapscopeError(
+            f"{file.path} is not a GPU activity file: it has no column {missing[0]}. {_EXPECTED}"
+        )
+    return Activity(
+        file.path, gather(file.path, _batches(table), "Record the run again, or leave out --activity.")
     )
-    table = table.select(pl.col(COLUMNS).str.strip_chars().replace("", None)).with_row_index("line", offset=2)
-    records = table.filter(pl.any_horizontal(pl.col(COLUMNS).is_not_null())).select(
-        "line",
-        "kind",
-        "name",
-        "host_memory",
-        pl.col("gpu").cast(pl.Int32, strict=False),
-        pl.col("bytes").cast(pl.Int64, strict=False),
-        start_at_ms=pl.col("start_us").cast(pl.Float64, strict=False) / 1000,
-        end_at_ms=pl.col("end_us").cast(pl.Float64, strict=False) / 1000,
-    )
+
+
+def _batches(table: Delimited) -> Iterator[pl.DataFrame]:
+    absent = [pl.lit(None, pl.String).alias(name) for name in COLUMNS if name not in table.headings]
     took_ms = pl.col("end_at_ms") - pl.col("start_at_ms")
-    for sound, fault in (
-        (took_ms.is_finite() & pl.col("gpu").is_not_null(), "start_us, end_us or gpu is not a number"),
-        (took_ms >= 0, "end_us is before start_us"),
-        (pl.col("kind").is_in(KINDS), f"kind is none of {', '.join(KINDS)}"),
-    ):
-        if len(faulty := records.filter(~sound.fill_null(False))):
-            raise GapscopeError(f"{path}, line {faulty['line'][0]}: {fault}. Mend or remove that line.")
-    if records.is_empty():
-        raise GapscopeError(f"{path} holds no records. Record the run again, or leave out --activity.")
-    return Activity(path, records.drop("line"))
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
-            data = (gzip.GzipFile(fileobj=file) if packed else file).read(_MAX_BYTES + 1)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as problem:
-        raise GapscopeError(f"{path} is a damaged or truncated gzip file. Copy it again.") from problem
-    except OSError as problem:
-        raise GapscopeError(f"cannot read {path}: {problem.strerror}. {_EXPECTED}") from problem
-    if len(data) > _MAX_BYTES:
-        raise GapscopeError(f"{path} holds over {_MAX_BYTES // 2**30} GiB of records. Record a shorter run.")
-    return data
+    for cells in table.batches():
+        batch = cells.with_columns(absent).with_columns(
+            table.number("gpu").cast(pl.Int32, strict=False),
+            table.number("bytes").cast(pl.Int64, strict=False),
+            start_at_ms=table.number("start_us") / 1000,
+            end_at_ms=table.number("end_us") / 1000,
+        )
+        is_numeric = took_ms.is_finite() & pl.col("gpu").is_not_null()
+        table.require(batch, is_numeric, "start_us, end_us or gpu is not a number")
+        table.require(batch, took_ms >= 0, "end_us is before start_us")
+        table.require(batch, pl.col("kind").is_in(KINDS), f"kind is none of {', '.join(KINDS)}")
+        yield batch

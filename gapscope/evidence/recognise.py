@@ -1,0 +1,76 @@
+"""Telling from its first bytes that a file is a trace or samples. This imports no heavy library."""
+
+import re
+from enum import Enum
+from pathlib import Path
+
+from gapscope.core.errors import GapscopeError
+from gapscope.evidence.opening import Opened, head_lines, opened
+
+RECORDING_MARK = "#gapscope-recording"
+_TITLE_LINES = 12  # a prompt, a title, or what nsys prints before its table
+_EDGE, _END = r'(?:^|[,;\t])[\s"]*', r'[\s"]*(?:[,;\t]|$)'
+ACTIVITY_HEADER = rf"(?i){_EDGE}(?:start|end)_us{_END}"
+NSIGHT_HEADER = r'(?i)^[\s"]*Start ?\(\S+?\).*Duration ?\('
+# Without a dash, which the command that printed the header would have.
+QUERY_HEADER = (
+    r'(?i)^(?:[^-]*[,;\t])?[\s"]*(?:utilization|power|enforced|clocks\w*|temperature|memory|pcie)\.[\w.]+'
+    r'(?: \[\S+\])?[\s"]*(?:[,;\t][^-]*)?$'
+)
+DMON_HEADER = r"(?i)^\s*#\s*(?:(?:date|time)[\s,;]+)*gpu[\s,;]+\w"
+_BARE_QUERY = r"^(?:[^,]*, ){0,30}\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, |^(?:[^,]*, ){1,30}\d+ %(?:,|$)"
+
+
+class Form(Enum):
+    """The value completes "FILE is ..."."""
+
+    ACTIVITY = "a GPU activity file"
+    RECORDING = "GPU activity from `gapscope record`"
+    NSIGHT_SQLITE = "an SQLite file, as Nsight Systems exports"
+    NSIGHT_CSV = "an Nsight Systems trace"
+    NSIGHT_REPORT = "an Nsight Systems report"
+    QUERY = "samples from `nvidia-smi --query-gpu`"
+    DMON = "samples from `nvidia-smi dmon`"
+
+    @property
+    def is_samples(self) -> bool:
+        return self in (Form.QUERY, Form.DMON)
+
+    @property
+    def flag(self) -> str:
+        """The flag that takes such a file."""
+        return "--samples" if self.is_samples else "--activity"
+
+
+_HEADERS = {
+    Form.ACTIVITY: ACTIVITY_HEADER,
+    Form.NSIGHT_CSV: NSIGHT_HEADER,
+    Form.QUERY: f"{QUERY_HEADER}|{_BARE_QUERY}",
+    Form.DMON: DMON_HEADER,
+}
+
+
+def recognise(path: Path) -> Form | None:
+    """None for a log and for anything else, and for a pipe, which looking into would use up."""
+    try:
+        if not path.is_file():
+            return None
+        with opened(path, "") as file:
+            return form_of(file)
+    except (GapscopeError, OSError):
+        return None
+
+
+def form_of(file: Opened) -> Form | None:
+    if file.head.startswith(b"SQLite format 3\0"):
+        return Form.NSIGHT_SQLITE
+    if file.head.startswith(b"NVIDIA Tegra Profiler Report") or file.path.suffix in (".nsys-rep", ".qdrep"):
+        return Form.NSIGHT_REPORT
+    lines = [line for line in head_lines(file.head) if line.strip()]
+    if lines and lines[0].startswith(RECORDING_MARK):
+        return Form.RECORDING
+    for line in lines[:_TITLE_LINES]:
+        for form, header in _HEADERS.items():
+            if re.search(header, line):
+                return form
+    return None
