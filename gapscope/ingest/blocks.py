@@ -4,11 +4,19 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Indexes = NDArray[np.intp]
+
+
+class Labels(NamedTuple):
+    """What a wrapper says of each line's origin: `names[codes[row]]`."""
+
+    names: list[str]
+    codes: Indexes
 
 
 @dataclass
@@ -18,6 +26,8 @@ class Block:
     data: bytes
     first_number: int = 1
     own_numbers: Indexes | None = None  # where a wrapper's lines and the log's are not one to one
+    file_offset: int | None = None  # where the file holds these very bytes
+    labels: Labels | None = None
 
     @cached_property
     def ends(self) -> Indexes:
@@ -34,6 +44,9 @@ class Block:
         if self.own_numbers is not None:
             return self.own_numbers
         return np.arange(self.first_number, self.first_number + len(self))
+
+    def number_of(self, row: int) -> int:
+        return self.first_number + row if self.own_numbers is None else int(self.own_numbers[row])
 
     def __len__(self) -> int:
         return len(self.ends)

@@ -14,3 +14,8 @@ CODE = re.compile(
 
 def without_colour(line: str) -> str:
     return CODE.sub("", line) if "[" in line else line
+
+
+def cleaned(raw: bytes) -> str:
+    """A line as the grammars read it. One pasted through a web page comes with non-breaking spaces."""
+    return without_colour(raw.decode(errors="replace")).replace("\xa0", " ")

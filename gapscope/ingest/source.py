@@ -1,6 +1,7 @@
 """One file or pipe, read as blocks of whole UTF-8 lines however it was saved."""
 
 import codecs
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from gapscope.ingest.limits import GIB, MIB
 from gapscope.ingest.paths import STDIN, cannot_read, name_of
 from gapscope.ingest.wrappers import IsLogText, unwrapped
 
-BLOCK_BYTES = 8 * MIB
+BLOCK_BYTES = 4 * MIB
 _HEAD_BYTES = 1 << 16
 _MAX_NESTING = 3
 # Shorter runs of NUL are stray bytes, or the high bytes of UTF-16 without a byte order mark.
@@ -57,6 +58,7 @@ class Source:
         self.bytes_read = 0
         self.is_compressed = False
         self.can_skip = False  # whether it is plain UTF-8, which can be read from anywhere
+        self._is_verbatim = False  # whether the text so far is the file's own bytes
         self.ends_mid_line = False
         self.damage: str | None = None
 
@@ -70,6 +72,8 @@ class Source:
             raise GapscopeError("Nothing is piped in. Try `journalctl -a -u cuzk | gapscope diagnose -`.")
         try:
             with nullcontext(sys.stdin.buffer) if self.path == STDIN else self.path.open("rb") as file:
+                if self.path != STDIN and not skip_bytes:
+                    self._check_size(os.fstat(file.fileno()).st_size)
                 if skip_bytes:
                     file.seek(skip_bytes)
                     file.readline(limits.MAX_LINE_BYTES)
@@ -102,7 +106,8 @@ class Source:
                 if chunk.startswith(_SHORT_HOLE) and chunk == bytes(len(chunk)):
                     chunk = chunk[: len(_SHORT_HOLE) + len(chunk) % 4]  # keeps wide characters aligned
                 text += len(chunk)
-                self._check_size(total, text)
+                self._check_size(total)
+                self._check_ratio(total, text)
                 held.append(chunk)
                 if total <= limits.MAX_RATIO * (self.bytes_read - _HEAD_BYTES):
                     yield from held
@@ -112,12 +117,14 @@ class Source:
             raise
         yield from held
 
-    def _check_size(self, total: int, text: int) -> None:
+    def _check_size(self, total: int) -> None:
         if total > limits.MAX_FILE_BYTES:
             raise GapscopeError(
                 f"{self.name} holds over {limits.MAX_FILE_BYTES // GIB} GiB, the limit for one file. "
                 "Give the part that you need, for instance with `tail -c 2G`."
             )
+
+    def _check_ratio(self, total: int, text: int) -> None:
         is_large = text > limits.FREE_TEXT_BYTES or total > limits.FREE_HOLE_BYTES
         if is_large and total > limits.MAX_RATIO * self.bytes_read:
             raise GapscopeError(
@@ -131,26 +138,29 @@ class Source:
             decoder = codecs.getincrementaldecoder(encoding)("replace")
             self.head, chunks = _peeked((decoder.decode(chunk).encode() for chunk in chunks), 512)
         self.can_skip = not encoding and not self.is_compressed
+        self._is_verbatim = self.can_skip and self.path != STDIN and self.path.is_file()
         for magic, what in _OTHER_FORMATS:
             if magic.match(self.head):
                 raise NotALogError(f"{self.name} is {what}")
         if b"\n" not in self.head and self.head.count(b"\r") > 1:
+            self._is_verbatim = False
             chunks = (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for chunk in chunks)
         yield from chunks
 
-    @staticmethod
-    def _without_holes(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def _without_holes(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         has_begun = False
         for chunk in chunks:
+            size = len(chunk)
             if 0 in chunk:
                 chunk = b"\0".join(piece.replace(b"\0", b"") for piece in _HOLE.split(chunk))
             if not has_begun:  # A hole at the start is what copytruncate leaves; it hides nothing.
                 chunk = chunk.lstrip(b"\0").removeprefix(codecs.BOM_UTF8)
                 has_begun = bool(chunk)
+            self._is_verbatim &= len(chunk) == size
             yield chunk
 
     def _whole_lines(self, chunks: Iterator[bytes]) -> Iterator[Block]:
-        begun, number = bytearray(), 1
+        begun, number, offset = bytearray(), 1, 0
         for chunk in chunks:
             first_end, last_end = chunk.find(b"\n"), chunk.rfind(b"\n")
             if len(begun) + (len(chunk) if first_end < 0 else first_end) > limits.MAX_LINE_BYTES:
@@ -160,7 +170,8 @@ class Source:
                 )
             if last_end >= 0:
                 block = Block(b"".join((begun, memoryview(chunk)[: last_end + 1])), number)
-                number += len(block)
+                block.file_offset = offset if self._is_verbatim else None
+                number, offset = number + len(block), offset + len(block.data)
                 begun.clear()
                 yield block
             begun += chunk[last_end + 1 :]

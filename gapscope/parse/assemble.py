@@ -12,15 +12,16 @@ from gapscope.ingest.limits import MAX_LINES
 from gapscope.ingest.markers import provers
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_rank
 from gapscope.ingest.source import NotALogError, Source
-from gapscope.parse.events import Events, Notes
+from gapscope.parse.events import Events, Notes, Origin
 from gapscope.parse.lines import TEARABLE, TIMING_MARKER, last_start, read_line
 from gapscope.parse.notes import warnings_about
-from gapscope.parse.parsed_file import ParsedFile, combined, frame_of
+from gapscope.parse.parsed_file import ParsedFile
 from gapscope.parse.reader import MAX_EXAMPLES, read_file, source_at, too_many_lines
 from gapscope.parse.refusals import EmptyLogError, no_log_in
 from gapscope.parse.rotation import forwards, in_order, without_repeats
 from gapscope.parse.segment import Segment, chained, twins
 from gapscope.parse.streams import joined
+from gapscope.parse.tables import combined, frame_of
 
 OnProgress = Callable[[int, int | None], None]
 # Fewer shared events than this could be two small pieces of a log that has both streams.
@@ -52,8 +53,7 @@ def read_events(
         host=next(iter(hosts)) if len(hosts) == 1 else None,
         warnings=left_out + warnings_about(parts, pieces, log),
     )
-    texts = [part.texts for part in parts if part.texts]
-    return Events(log.tables, [part.name for part in parts], notes, texts)
+    return Events(log.tables, [Origin(part.name, part.numbers, part.texts) for part in parts], notes)
 
 
 def _read_files(
@@ -96,10 +96,9 @@ def _total_bytes(files: list[Found]) -> int | None:
 
 
 def _segment(source: int, part: ParsedFile) -> Segment:
-    tables = {}
+    number, tables = pl.Series("source", [source], pl.UInt16), {}
     for name, table in part.tables.items():
-        placed = table.with_columns(seq="slot", source=pl.lit(source, pl.UInt16))
-        tables[name] = placed if part.texts else placed.drop("slot")
+        tables[name] = table.hstack([table["slot"].alias("seq"), number.new_from_index(0, table.height)])
     return forwards(Segment(tables, rotation_rank(part.path)))
 
 
@@ -136,7 +135,7 @@ def _mend(before: ParsedFile, after: ParsedFile) -> None:
         whole = tear.completed_by(line)
         if whole and whole.kind:
             before.forget(2 * tear.index, 2 * tear.index + tear.is_whole_line)
-            row = frame_of(whole.kind, [{"slot": 2 * tear.index, "line": tear.number, **whole.row}])
+            row = frame_of(whole.kind, [{"slot": 2 * tear.index, **whole.row}])
             old = before.tables.get(whole.kind.name)
             before.tables[whole.kind.name] = row if old is None else combined([old, row], "slot")
             if before.texts:

@@ -9,23 +9,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os.path import commonprefix
 from string import ascii_letters, digits
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from gapscope.ingest.blocks import Block, Indexes
-from gapscope.parse.lines import MAX_DIGITS, YEARS
+from gapscope.parse.lines import YEARS
 from gapscope.parse.shapes import STAMP_BYTES, Shape, Variable
 
 Mask = NDArray[np.bool_]
+Arrays = list[NDArray[Any]]
+Scanned = tuple[NDArray[np.uint8], NDArray[Any]]
 Steps = tuple[bytes | Variable, ...]
 
 # Room to look past the last line: more than the longest fixed text that a shape can have.
 _PADDING = bytes(8192)
-_MAX_DIGITS_SCANNED = 20
+_MAX_DIGITS_SCANNED = 18  # what 64 bits hold
 _WORD_WINDOW = 48
+_DATE_BYTES = len("2026-03-13")
+_KEY_FACTOR = 1_000_000_007
+_ZERO = np.uint8(ord("0"))
+_POWERS = 10 ** np.arange(_MAX_DIGITS_SCANNED)
 _IS_WORD = bytes(chr(byte) in ascii_letters + digits + "_-" for byte in range(256))
 _STAMP_LOW = np.frombuffer(b"0000-00-00T00:00:00.000000Z", np.uint8)[:, None]
 _STAMP_RANGE = np.frombuffer(b"9999-19-39T29:59:59.999999Z", np.uint8)[:, None] - _STAMP_LOW
@@ -34,7 +39,8 @@ _STAMP_RANGE = np.frombuffer(b"9999-19-39T29:59:59.999999Z", np.uint8)[:, None] 
 class Match(NamedTuple):
     shape: Shape
     rows: Indexes
-    columns: dict[str, pl.Series]
+    values: dict[str, Arrays]  # for each capture, an array for each of its variables
+    writer_keys: NDArray[np.int64] | None  # equal where prefixes name the same writer
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,7 @@ def _branches(remaining: list[tuple[Steps, Shape]]) -> list[_Branch]:
 
 
 class _Walk:
-    """`bounds` holds the start and the end of each variable so far, for the lines in `rows`."""
+    """`found` holds the lengths and the values of each variable so far, for the lines in `rows`."""
 
     def __init__(self, block: Block) -> None:
         self._data = block.data + _PADDING
@@ -90,39 +96,61 @@ class _Walk:
         self.is_taken = np.zeros(len(block), bool)
 
     def down(
-        self, branches: list[_Branch], rows: Indexes, at: Indexes, bounds: list[Indexes]
+        self, branches: list[_Branch], rows: Indexes, at: Indexes, found: Arrays, text: bytes = b""
     ) -> Iterator[Match]:
+        """`text` should stand at `at`. One byte picks a branch, and a text is compared once it is whole."""
         if len(branches) == 1:
-            yield from self._along(branches[0], rows, at, bounds)
+            yield from self._along(branches[0], rows, at, found, text)
             return
-        first = self._bytes.take(at)
+        first = self._bytes[len(text) :].take(at)
         for branch in branches:
             if isinstance(branch.step, bytes):
                 fits = first == branch.step[0]
             else:
-                fits = (
-                    np.ones(len(at), bool)
-                    if branch.step is Variable.WORD
-                    else first - np.uint8(ord("0")) < 10
-                )
-            if fits.any():
-                yield from self._along(branch, *_kept(fits, rows, at, bounds))
+                fits = np.ones(len(at), bool) if branch.step is Variable.WORD else first - _ZERO < 10
+            if np.count_nonzero(fits):
+                yield from self._along(branch, *_kept(fits, rows, at, found), text)
 
-    def _along(self, branch: _Branch, rows: Indexes, at: Indexes, bounds: list[Indexes]) -> Iterator[Match]:
+    def _along(
+        self, branch: _Branch, rows: Indexes, at: Indexes, found: Arrays, text: bytes
+    ) -> Iterator[Match]:
         if isinstance(branch.step, bytes):
-            found = self._windows(at, len(branch.step))
-            if found.tobytes() != branch.step * len(at):
-                rows, at, bounds = _kept(found == branch.step, rows, at, bounds)
-            at = at + len(branch.step)
-        else:
-            end = self._variable_end(branch.step, at)
-            rows, at, bounds = _kept(end > at, rows, end, [*bounds, at, end])
+            text += branch.step
+        if text and (branch.shape or isinstance(branch.step, Variable)):
+            rows, at, found = _kept(self._has_text(at, text), rows, at + len(text), found)
+            text = b""
+        if isinstance(branch.step, Variable) and len(rows):
+            lengths, values = _SCANNERS[branch.step](self, at)
+            fits = lengths > 0 if np.count_nonzero(lengths) < len(at) else None
+            rows, at, found = _kept(fits, rows, at + lengths, [*found, lengths, values])
         if not len(rows):
             return
         if branch.shape is None:
-            yield from self.down(branch.branches, rows, at, bounds)
+            yield from self.down(branch.branches, rows, at, found, text)
         else:
-            yield self._match(branch.shape, rows, bounds)
+            yield self._match(branch.shape, rows, found)
+
+    def _match(self, shape: Shape, rows: Indexes, found: Arrays) -> Match:
+        is_good, values = ~self.is_taken[rows], {}
+        for column, pieces in shape.captures:
+            field = shape.kind.fields.get(column) if shape.kind else None
+            numbers = [piece for piece in pieces if isinstance(piece, int)]
+            values[column] = [found[2 * number + 1] for number in numbers]
+            if field and field.max_digits:
+                is_good &= found[2 * numbers[0]] <= field.max_digits
+            else:
+                values[column] = [
+                    _as_text(array, found[2 * number]) if array.dtype.kind == "i" else array
+                    for number, array in zip(numbers, values[column], strict=True)
+                ]
+        keys = None if shape.writer is None else np.zeros(len(rows), np.int64)
+        for number in shape.writer or ():
+            keys = keys * _KEY_FACTOR + found[2 * number + 1]  # type: ignore[operator]
+        if np.count_nonzero(is_good) < len(rows):
+            rows, keys = rows[is_good], None if keys is None else keys[is_good]
+            values = {name: [array[is_good] for array in arrays] for name, arrays in values.items()}
+        self.is_taken[rows] = True
+        return Match(shape, rows, values, keys)
 
     def _windows(self, at: Indexes, size: int) -> NDArray[np.bytes_]:
         """The `size` bytes at each position."""
@@ -131,96 +159,92 @@ class _Walk:
         )
         return everywhere[at]
 
-    def _variable_end(self, variable: Variable, at: Indexes) -> Indexes:
-        """Equal to `at` where there is no such variable."""
-        if variable is Variable.WORD:
-            is_word = np.frombuffer(self._windows(at, _WORD_WINDOW).tobytes().translate(_IS_WORD), bool)
-            return at + is_word.reshape(-1, _WORD_WINDOW).argmin(axis=1)  # type: ignore[no-any-return]
-        if variable is Variable.STAMP:
-            return at + STAMP_BYTES * (self._stamp_digits(at) <= _STAMP_RANGE).all(axis=0)
-        lengths, is_digit = np.zeros(len(at), np.uint8), np.ones(len(at), bool)
-        for place in range(_MAX_DIGITS_SCANNED):
-            is_digit &= self._bytes[place:].take(at) - np.uint8(ord("0")) < 10
-            if not is_digit.any():
+    def _has_text(self, at: Indexes, text: bytes) -> Mask | None:
+        """None if every position has it."""
+        found = self._bytes.take(at).view("S1") if len(text) == 1 else self._windows(at, len(text))
+        return None if found.tobytes() == text * len(at) else found == text
+
+    # Each scanner gives the lengths of its variable, 0 where there is none, and the values.
+
+    def digits(self, at: Indexes) -> Scanned:
+        digit = self._bytes.take(at) - _ZERO
+        is_digit, numbers = digit < 10, digit.astype(np.int64)
+        lengths = is_digit.astype(np.uint8)
+        for place in range(1, _MAX_DIGITS_SCANNED):
+            digit = self._bytes[place:].take(at) - _ZERO
+            is_digit &= digit < 10
+            count = np.count_nonzero(is_digit)
+            if not count:
                 break
-            lengths += is_digit
-        return at + lengths
-
-    def _match(self, shape: Shape, rows: Indexes, bounds: list[Indexes]) -> Match:
-        is_good, columns = ~self.is_taken[rows], {}
-        for column, pieces in shape.captures:
-            field = shape.kind.fields.get(column) if shape.kind else None
-            variables = [
-                (bounds[2 * piece], bounds[2 * piece + 1]) for piece in pieces if isinstance(piece, int)
-            ]
-            if field and field.type in MAX_DIGITS:
-                start, end = variables[0]
-                is_good &= end - start <= MAX_DIGITS[field.type]
-                numbers = self._numbers(start, end)
-                columns[column] = pl.Series(numbers.astype(np.int32) if field.type == "index" else numbers)
-            elif field and field.type == "time":
-                times, is_real = self._times(variables[0][0])
-                is_good &= is_real
-                columns[column] = pl.Series(times)
+            lengths += is_digit.view(np.uint8)
+            if count == len(at):
+                numbers *= 10
             else:
-                texts = (self._texts(*variable) for variable in variables)
-                joined = [pl.Series([piece]) if isinstance(piece, str) else next(texts) for piece in pieces]
-                text = sum(joined[1:], joined[0])
-                if len(text) != len(rows):
-                    text = text.new_from_index(0, len(rows))
-                columns[column] = text.cast(pl.Float64) if field and field.type == "decimal" else text
-        if not is_good.all():
-            rows, columns = rows[is_good], {name: values.filter(is_good) for name, values in columns.items()}
-        self.is_taken[rows] = True
-        return Match(shape, rows, columns)
+                digit *= is_digit.view(np.uint8)
+                numbers *= is_digit.view(np.uint8) * np.uint8(9) + np.uint8(1)
+            numbers += digit
+        return lengths, numbers
 
-    def _numbers(self, start: Indexes, end: Indexes) -> NDArray[np.int64]:
-        lengths = end - start
-        numbers = np.zeros(len(start), np.int64)
-        for place in range(int(lengths.max()), 0, -1):
-            numbers *= 10
-            numbers += (self._bytes.take(end - place) - np.uint8(ord("0"))) * (lengths >= place)
-        return numbers
+    def word(self, at: Indexes) -> Scanned:
+        size = self._data[at[0] : at[0] + _WORD_WINDOW].translate(_IS_WORD).find(0)
+        if size > 0:  # Ids mostly have one length, which is much quicker to confirm than to find.
+            words = self._windows(at, size + 1)
+            if words.tobytes().translate(_IS_WORD) == (b"\1" * size + b"\0") * len(at):
+                words.view(np.uint8)[size :: size + 1] = 0
+                return np.full(len(at), size, np.uint8), words
+        words = self._windows(at, _WORD_WINDOW)
+        is_word = np.frombuffer(words.tobytes().translate(_IS_WORD), bool).reshape(-1, _WORD_WINDOW)
+        lengths = is_word.argmin(axis=1).astype(np.uint8)
+        words = words.astype(f"S{max(lengths.max(), 1)}")
+        letters = words.view(np.uint8).reshape(len(at), -1)
+        letters *= np.arange(letters.shape[1], dtype=np.uint8) < lengths[:, None]
+        return lengths, words
 
-    def _texts(self, start: Indexes, end: Indexes) -> pl.Series:
-        lengths = (end - start).astype(np.uint8)
-        size = int(lengths.max())
-        letters = self._windows(start, size).view(np.uint8).reshape(-1, size)
-        letters *= np.arange(size, dtype=np.uint8) < lengths[:, None]
-        texts = letters.view(f"S{size}").ravel()
-        # Neighbours mostly share a job id, so few strings need making, and the column shares them.
-        is_new = np.concatenate(([True], texts[1:] != texts[:-1]))
-        return pl.Series(texts[is_new].tolist(), dtype=pl.Binary).cast(pl.String).gather(is_new.cumsum() - 1)
-
-    def _stamp_digits(self, at: Indexes) -> NDArray[np.uint8]:
-        """A row for each character of a timestamp: the digit's value, or 0 for the right separator."""
-        return (
-            np.ascontiguousarray(self._windows(at, STAMP_BYTES).view(np.uint8).reshape(-1, STAMP_BYTES).T)
-            - _STAMP_LOW
+    def stamp(self, at: Indexes) -> Scanned:
+        # A row for each character: the digit's value, or 0 for the right separator.
+        places = np.ascontiguousarray(
+            self._windows(at, STAMP_BYTES).view(np.uint8).reshape(-1, STAMP_BYTES).T
         )
-
-    def _times(self, at: Indexes) -> tuple[NDArray[np.datetime64], Mask]:
-        places = self._stamp_digits(at)
-
-        def number(start: int, end: int) -> NDArray[np.int64]:
-            total: NDArray[np.int64] = places[start].astype(np.int64)
-            for place in places[start + 1 : end]:
-                total = total * 10 + place
-            return total
-
-        year, month, day, hour = number(0, 4), number(5, 7), number(8, 10), number(11, 13)
+        places -= _STAMP_LOW
+        # The calendar is slow, so it is consulted once a day.
+        is_new = np.ones(len(at), bool)
+        is_new[1:] = (places[:_DATE_BYTES, 1:] != places[:_DATE_BYTES, :-1]).any(axis=0)
+        firsts = np.flatnonzero(is_new)
+        year, month, day = (_number(places[start:end, firsts]) for start, end in ((0, 4), (5, 7), (8, 10)))
         months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
         days = months.astype("datetime64[D]") + (day - 1)
-        is_real = (month > 0) & (month <= 12) & (hour < 24) & (days.astype(months.dtype) == months)
-        is_real &= (year >= YEARS.start) & (year < YEARS.stop)
-        seconds = (hour * 60 + number(14, 16)) * 60 + number(17, 19)
-        return days.astype("datetime64[us]") + (seconds * 1_000_000 + number(20, 26)), is_real
+        is_date = (month > 0) & (month <= 12) & (days.astype(months.dtype) == months)
+        is_date &= (year >= YEARS.start) & (year < YEARS.stop)
+        counts, hour = np.diff(firsts, append=len(at)), _number(places[11:13])
+        is_real = is_date.repeat(counts) & (hour < 24) & (places <= _STAMP_RANGE).all(axis=0)
+        seconds = (hour * 60 + _number(places[14:16])) * 60 + _number(places[17:19])
+        seconds_us = (days.view(np.int64).repeat(counts) * 86_400 + seconds) * 1_000_000
+        return is_real * np.uint8(STAMP_BYTES), (seconds_us + _number(places[20:26])).view("datetime64[us]")
 
 
-def _kept(
-    fits: Mask, rows: Indexes, at: Indexes, bounds: list[Indexes]
-) -> tuple[Indexes, Indexes, list[Indexes]]:
-    if fits.all():
-        return rows, at, bounds
-    keep = np.flatnonzero(fits)
-    return rows.take(keep), at.take(keep), [bound.take(keep) for bound in bounds]
+_SCANNERS = {Variable.DIGITS: _Walk.digits, Variable.WORD: _Walk.word, Variable.STAMP: _Walk.stamp}
+
+
+def _number(digits: NDArray[np.uint8]) -> NDArray[np.int32]:
+    total: NDArray[np.int32] = digits[0].astype(np.int32)
+    for digit in digits[1:]:
+        total *= 10
+        total += digit
+    return total
+
+
+def _as_text(numbers: NDArray[np.int64], lengths: NDArray[np.uint8]) -> NDArray[np.bytes_]:
+    """The digits as they stood in the line."""
+    size = int(lengths.max())
+    letters = np.zeros((len(numbers), size), np.uint8)
+    rest = numbers * _POWERS[size - lengths]
+    for place in range(size):
+        digit, rest = np.divmod(rest, _POWERS[size - 1 - place])
+        letters[:, place] = (digit + ord("0")) * (lengths > place)
+    return letters.view(f"S{size}").ravel()
+
+
+def _kept(fits: Mask | None, rows: Indexes, at: Indexes, found: Arrays) -> tuple[Indexes, Indexes, Arrays]:
+    if fits is None or len(keep := fits.nonzero()[0]) == len(rows):
+        return rows, at, found
+    return rows.take(keep), at.take(keep), [array.take(keep) for array in found]

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from gapscope.parse.grammar import PLACE_SCHEMA, kind_named, kinds, misspelt
+from gapscope.parse.grammar import kind_named, kinds, misspelt
+from gapscope.parse.numbers import LineNumbers
+from gapscope.parse.tables import Tables, widened
 from gapscope.parse.texts import TextStore
+
+# Tables up to this size are kept at full width once they have been asked for.
+_SMALL_ROWS = 50_000
 
 
 class Example(NamedTuple):
@@ -31,22 +38,25 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
 
 
+class Origin(NamedTuple):
+    """A file of the log."""
+
+    name: str
+    numbers: LineNumbers
+    texts: TextStore | None
+
+
 class Events:
     """One frame for each kind of line, sorted by `seq`: the line's place in the whole joined log.
 
     The grammars give the columns, and `grammar.DTYPES` their types.
     """
 
-    def __init__(
-        self,
-        tables: dict[str, pl.DataFrame],
-        sources: list[str],
-        notes: Notes,
-        texts: Sequence[TextStore] = (),
-    ) -> None:
-        """`tables` may lack empty kinds and null columns. With `texts`, one a source, they have a `slot`."""
-        self._tables, self._texts = tables, texts
-        self.sources = sources
+    def __init__(self, tables: Tables, origins: Sequence[Origin], notes: Notes) -> None:
+        """`tables` may lack empty kinds and null columns, and have `slot` for `line`."""
+        self._tables, self._origins = tables, origins
+        self._small: dict[str, pl.DataFrame] = {}
+        self.sources = [origin.name for origin in origins]
         self.notes = notes
 
     @property
@@ -64,48 +74,92 @@ class Events:
         return 0 if stored is None else stored.height
 
     def table(self, kind: str, *columns: str) -> pl.DataFrame:
-        """Those columns, or all. A kind or a column that the grammars lack is a KeyError."""
-        return pl.DataFrame([self.column(kind, name) for name in columns or kind_named(kind).schema])
+        """Those columns, or all. A kind or a column that the grammars lack is a KeyError.
+
+        Large tables are stored in narrow types and widened for each call, so ask for what you need.
+        """
+        if columns or self.count(kind) > _SMALL_ROWS:
+            return pl.DataFrame([self.column(kind, name) for name in columns or kinds()[kind].schema])
+        if kind not in self._small:
+            self._small[kind] = self.table(kind, *kinds()[kind].schema) if self.count(kind) else _empty(kind)
+        return self._small[kind].clone()
 
     def column(self, kind: str, name: str) -> pl.Series:
         schema, stored = kind_named(kind).schema, self._tables.get(kind)
         if name not in schema:
             raise misspelt(f"Lines of the kind {kind!r} have no column", name, schema)
-        if stored is not None and name in stored:
-            return stored[name]
-        return pl.Series(name, dtype=schema[name]).clear(self.count(kind))
+        if stored is None:
+            return _empty(kind)[name]
+        if name == "line":
+            return self._lines(stored)
+        if name in stored:
+            return widened(stored[name], schema[name])
+        return _null(schema[name]).new_from_index(0, stored.height).alias(name)
 
     def frame(self) -> pl.DataFrame:
         """All the tables as one, with a `kind` column and every kind's columns."""
         schema = {name: dtype for kind in kinds().values() for name, dtype in kind.schema.items()}
         schema["extra"] = schema.pop("extra")
-        names = pl.Enum(self.kinds)
-        tables = [table.with_columns(kind=pl.lit(kind, names)) for kind, table in self._tables.items()]
+        names = pl.Series("kind", self.kinds, pl.Enum(self.kinds))
+        tables = [
+            self.table(kind, "line", *(name for name in table.columns if name != "slot")).hstack(
+                [names.new_from_index(self.kinds.index(kind), table.height)]
+            )
+            for kind, table in self._tables.items()
+        ]
         wide = pl.concat(tables, how="diagonal").sort("seq")
-        return wide.select(
-            "kind", *(name if name in wide else pl.lit(None, schema[name]).alias(name) for name in schema)
+        nulls = {
+            name: _null(schema[name]).new_from_index(0, wide.height) for name in schema if name not in wide
+        }
+        return pl.DataFrame(
+            {name: nulls[name] if name in nulls else wide[name] for name in ("kind", *schema)}
         )
 
     def locate(self, seqs: Iterable[int | None]) -> pl.DataFrame:
         """`seq`, `source` and `line` of those events that exist, once each, in the log's order."""
-        return self._find(seqs, *PLACE_SCHEMA)
+        found = self._find(seqs)
+        return pl.DataFrame([found["seq"], found["source"], self._lines(found)])
 
     def text(self, seqs: Iterable[int | None]) -> dict[int, str]:
         """Those events' own text, without prefix or colour codes. Empty unless read with `keep_text`."""
         found = dict[int, str]()
-        if self._texts:
-            for (source,), rows in self._find(seqs, "seq", "source", "slot").group_by("source"):
-                lines = self._texts[source].lines(rows["slot"])
-                found.update((seq, lines[slot]) for seq, slot in rows.select("seq", "slot").iter_rows())
+        for (source,), rows in self._find(seqs).group_by("source"):
+            if texts := self._origins[source].texts:
+                lines = texts.lines(rows["slot"])
+                found.update((seq, lines[slot]) for seq, slot in zip(rows["seq"], rows["slot"], strict=True))
         return found
 
-    def _find(self, seqs: Iterable[int | None], *columns: str) -> pl.DataFrame:
-        wanted = seqs if isinstance(seqs, pl.Series) else pl.Series(list(seqs), dtype=pl.Int64)
-        wanted = wanted.cast(pl.UInt32, strict=False).drop_nulls().unique().sort()
-        found = []
+    def _lines(self, table: pl.DataFrame) -> pl.Series:
+        slots = table["slot"].to_numpy()
+        if len(self._origins) == 1:
+            return pl.Series("line", self._origins[0].numbers.of(slots))
+        lines, sources = np.zeros(len(slots), np.uint32), table["source"].to_numpy()
+        for source in table["source"].unique():
+            is_its = sources == source
+            lines[is_its] = self._origins[source].numbers.of(slots[is_its])
+        return pl.Series("line", lines)
+
+    def _find(self, seqs: Iterable[int | None]) -> pl.DataFrame:
+        asked = seqs if isinstance(seqs, pl.Series) else pl.Series(list(seqs), dtype=pl.Int64)
+        wanted = np.unique(asked.cast(pl.UInt32, strict=False).drop_nulls().to_numpy())
+        columns = {"seq": [wanted[:0]], "slot": [wanted[:0]], "source": [np.zeros(0, np.uint16)]}
         for table in self._tables.values():
-            near = table.select(columns)[
-                table["seq"].search_sorted(wanted).clip(upper_bound=table.height - 1)
-            ]
-            found.append(near.filter(near["seq"] == wanted))
-        return pl.concat(found).sort("seq")
+            own = table["seq"].to_numpy()
+            rows = np.minimum(own.searchsorted(wanted), len(own) - 1)
+            if len(rows := rows[own[rows] == wanted]):
+                for name, found in columns.items():
+                    found.append(table[name].to_numpy()[rows])
+        order = np.argsort(np.concatenate(columns["seq"]))
+        return pl.DataFrame(
+            [pl.Series(name, np.concatenate(found)[order]) for name, found in columns.items()]
+        )
+
+
+@cache
+def _empty(kind: str) -> pl.DataFrame:
+    return pl.DataFrame(schema=kinds()[kind].schema)
+
+
+@cache
+def _null(dtype: pl.DataType) -> pl.Series:
+    return pl.Series([None], dtype=dtype)

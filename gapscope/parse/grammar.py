@@ -39,6 +39,7 @@ class Field:
     meaning: str
     type: str = "whole"
     unit: str | None = None
+    max_digits: int = 0  # of a whole number; more are damage
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,13 @@ def misspelt(what: str, name: str, known: Iterable[str]) -> KeyError:
     )
 
 
+def _field(**spec: Any) -> Field:
+    """The limits are far above any real value, and keep sums and microseconds from overflowing."""
+    digits = {"whole": 9 if spec.get("unit") == "ms" else 12, "index": 6}.get(spec.get("type", "whole"), 0)
+    spec.setdefault("max_digits", digits)
+    return Field(**spec)
+
+
 def _kinds_in(file: dict[str, Any]) -> list[Kind]:
     """A misspelt key is a TypeError of the class that it was meant for."""
     for_others = ("order", "signs", "hints", "also_fetch", "capture")
@@ -155,7 +163,7 @@ def _kinds_in(file: dict[str, Any]) -> list[Kind]:
     for name, entry in entries.items():
         fields = common.get("fields", {}) | entry.get("fields", {})
         made = {
-            "fields": {column: Field(**spec) for column, spec in fields.items()},
+            "fields": {column: _field(**spec) for column, spec in fields.items()},
             "rename": common.get("rename", {}) | entry.get("rename", {}),
             "pattern": re.compile(entry["pattern"], re.ASCII) if "pattern" in entry else None,
             "twin": Twin(**entry["twin"]) if "twin" in entry else None,

@@ -9,10 +9,8 @@ from datetime import UTC, datetime
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
-from gapscope.parse.grammar import UNKNOWN, Grammar, Kind, grammars, kinds
+from gapscope.parse.grammar import UNKNOWN, Field, Grammar, Kind, grammars, kinds
 
-# Far above any real value, and low enough that sums and conversions to microseconds cannot overflow.
-MAX_DIGITS = {"whole": 12, "index": 6}
 # A date outside these years is damage. The longest offset added to the last still makes a date.
 YEARS = range(1970, 2200)
 # No prover's line comes near this; the bound keeps every pattern below cheap.
@@ -251,7 +249,7 @@ def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: st
             extra.append(f"{name}={text}")
             continue
         try:
-            row[column] = _converted(kind.fields[column].type, text)
+            row[column] = _converted(kind.fields[column], text)
         except ValueError:
             if kind.is_timing or column == "time":
                 raise
@@ -269,10 +267,11 @@ def by_column(kind: Kind, values: list[Value]) -> dict[str, Value]:
     return {kind.column_for(value.name): value for value in values}
 
 
-def _converted(field_type: str, text: str) -> object:
-    if field_type in MAX_DIGITS:
+def _converted(field: Field, text: str) -> object:
+    field_type = field.type
+    if field.max_digits:
         number = _WHOLE.fullmatch(text)
-        if number and len(digits := number[1] or number[2]) <= MAX_DIGITS[field_type]:
+        if number and len(digits := number[1] or number[2]) <= field.max_digits:
             return int(digits)
         if text == "None" and field_type == "index":
             return None

@@ -6,13 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from gapscope.parse.events import Example
-from gapscope.parse.grammar import Kind
+from gapscope.parse.numbers import LineNumbers
+from gapscope.parse.tables import Tables
 from gapscope.parse.tears import Tear
 from gapscope.parse.texts import TextStore
-
-Tables = dict[str, pl.DataFrame]
-
-PLACES: dict[str, pl.DataType] = {"slot": pl.UInt32(), "line": pl.UInt32()}
+from gapscope.parse.writers import Writers
 
 
 @dataclass
@@ -34,6 +32,8 @@ class ParsedFile:
     hosts: set[str] = field(default_factory=set)
     damage: str | None = None
     texts: TextStore | None = None
+    numbers: LineNumbers = field(default_factory=LineNumbers)
+    writers: Writers = field(default_factory=Writers)
     opening: list[str] = field(default_factory=list)  # may hold the end of the file before's last line
     loose_end: Tear | None = None
 
@@ -49,14 +49,3 @@ class ParsedFile:
         """A line that was counted as unreadable has been mended after all."""
         self.unreadable = max(self.unreadable - 1, 0)
         self.examples = [example for example in self.examples if example.line != line_number]
-
-
-def frame_of(kind: Kind, rows: list[dict[str, object]]) -> pl.DataFrame:
-    present = set[str]().union(*rows)
-    schema = {name: dtype for name, dtype in (PLACES | kind.columns).items() if name in present}
-    return pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema=schema)
-
-
-def combined(frames: list[pl.DataFrame], order: str, *, rechunk: bool = True) -> pl.DataFrame:
-    frame = pl.concat(frames, how="diagonal", rechunk=rechunk)
-    return frame if frame[order].is_sorted() else frame.sort(order)

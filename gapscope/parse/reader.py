@@ -1,42 +1,36 @@
 """Read one file into a `ParsedFile`: common lines in bulk, the rest one by one."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from gapscope.core.errors import GapscopeError
 from gapscope.ingest import limits
 from gapscope.ingest.blocks import Block, Indexes
-from gapscope.ingest.colour import without_colour
+from gapscope.ingest.colour import cleaned
 from gapscope.ingest.markers import has_hint, hints
 from gapscope.ingest.source import Source
 from gapscope.parse import prefixes
-from gapscope.parse.bulk import Match, ShapeTree
+from gapscope.parse.bulk import Match
 from gapscope.parse.events import Example
 from gapscope.parse.grammar import DROPPED, kinds
-from gapscope.parse.lines import RECORD_START, TEARABLE, TIMING_MARKER, Record, read_line, trimmed
-from gapscope.parse.parsed_file import ParsedFile, combined, frame_of
+from gapscope.parse.learning import BulkReader
+from gapscope.parse.lines import RECORD_START, TEARABLE, TIMING_MARKER, Record, last_start, read_line, trimmed
+from gapscope.parse.parsed_file import ParsedFile
 from gapscope.parse.refusals import is_binary, why_no_log
-from gapscope.parse.shapes import Shape, shape_of
+from gapscope.parse.tables import TableBuilder
 from gapscope.parse.tears import REACH_LINES, Tear
 from gapscope.parse.texts import TextStore
 
 MAX_EXAMPLES = 5
 _EXAMPLE_CHARS = 200
-# Fewer lines than this are read sooner one by one than by learning their shapes.
-BULK_LINES = 400
-_SAMPLE_LINES = 200
-_MAX_SHAPES = 200
-_UNSETTLED_FRAMES = 400
 # A binary file is refused after so much, rather than at its end.
 _BINARY_BYTES = 16 * limits.MIB
 _BLOB = re.compile(r"(?<!\S)(\S+): \[[\d.]+[KM]?B? blob data\]")
-_TEARABLE_BYTES = re.compile(TEARABLE.pattern.encode())
 
 
 def source_at(path: Path) -> Source:
@@ -44,23 +38,20 @@ def source_at(path: Path) -> Source:
 
 
 def _holds_a_record(text: bytes) -> bool:
-    lines = map(_cleaned, text[: 1 << 16].splitlines())
+    lines = map(cleaned, text[: 1 << 16].splitlines())
     return any(RECORD_START.search(line) or read_line(line) for line in lines)
 
 
 def read_file(source: Source, blocks: Iterable[Block], *, keep_text: bool = False) -> ParsedFile:
     """Raises NotALogError if the blocks hold no line of a prover."""
-    reader = _Reader(ParsedFile(source.path, source.name, texts=TextStore() if keep_text else None))
-    part = reader.part
-    with ThreadPoolExecutor(1) as pool:
-        for block in blocks:
-            if part.lines_read + len(block) > limits.MAX_LINES:
-                raise too_many_lines()
-            if part.texts:
-                part.texts.add(block, part.lines_read, pool)
-            reader.read(block)
-            if source.bytes_read > _BINARY_BYTES and not reader.has_prover_lines and is_binary(source.head):
-                break
+    part = ParsedFile(source.path, source.name, texts=TextStore(source.path) if keep_text else None)
+    reader = _Reader(part)
+    for block in blocks:
+        if part.lines_read + len(block) > limits.MAX_LINES:
+            raise too_many_lines()
+        reader.read(block)
+        if source.bytes_read > _BINARY_BYTES and not reader.has_prover_lines and is_binary(source.head):
+            break
     reader.finish(ends_mid_line=source.ends_mid_line)
     if not reader.has_prover_lines:
         raise why_no_log(source, part)
@@ -78,183 +69,183 @@ def too_many_lines() -> GapscopeError:
 
 class _Reader:
     def __init__(self, part: ParsedFile) -> None:
-        self.part = part
-        self._tree = ShapeTree()
-        self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
-        self._settled: dict[str, list[pl.DataFrame]] = defaultdict(list)
-        self._rows: dict[str, list[dict[str, object]]] = defaultdict(list)
-        self._tear: Tear | None = None
+        self._part = part
+        self._bulk = BulkReader(self._note_host)
+        self._tables = TableBuilder()
+        self._tears: list[Tear] = []  # at most one for each writer
         self._last_line = (0, b"")
-        self._rng = np.random.default_rng(0)
+        # Of the block in hand: its rows' writers, and which rows are whole lines that could have been torn.
+        self._block = Block(b"")
+        self._writers = np.zeros(0, np.uint16)
+        self._is_tearable = np.zeros(0, bool)
 
     @property
     def has_prover_lines(self) -> bool:
-        return any(name != DROPPED for name in (*self._frames, *self._settled))
+        return bool(self._tables.kinds - {DROPPED})
 
     def read(self, block: Block) -> None:
+        part = self._part
         if not len(block):
             return
-        if not self.part.lines_read:
+        if not part.lines_read:
             opening = block.lines(np.arange(min(len(block), REACH_LINES)))
-            self.part.opening = [_cleaned(raw[:1024]) for raw in opening]
-        self._read_one_by_one(block, self._read_in_bulk(block, np.flatnonzero(block.ends > block.starts)))
-        self._store_rows()
-        self._last_line = (int(block.numbers[-1]), block.data[block.starts[-1] : -1])
-        self.part.lines_read += len(block)
-        if sum(map(len, self._frames.values())) > _UNSETTLED_FRAMES:
-            self._settle()
+            part.opening = [cleaned(raw[:1024]) for raw in opening]
+        if part.texts:
+            part.texts.add(block)
+        self._block = block
+        self._writers, self._is_tearable = np.zeros(len(block), np.uint16), np.zeros(len(block), bool)
+        matches, rows = self._bulk.read(block)
+        for match in matches:
+            self._add_match(match)
+        self._read_one_by_one(rows)
+        part.writers.add_block(self._writers)
+        part.numbers.add(block, part.lines_read)
+        self._last_line = (block.number_of(len(block) - 1), block.data[block.starts[-1] : -1])
+        part.lines_read += len(block)
 
     def finish(self, *, ends_mid_line: bool) -> None:
-        part = self.part
+        part = self._part
         if ends_mid_line:
             number, raw = self._last_line
             part.loose_end = Tear(
-                part.lines_read - 1, number, _cleaned(raw), prefixes.like(""), is_whole_line=True
+                part.lines_read - 1, number, cleaned(raw), prefixes.like(""), is_whole_line=True
             )
-        elif self._tear and part.lines_read - self._tear.index <= REACH_LINES:
-            part.loose_end = self._tear
-        self._close_tear()
-        self._store_rows()
-        self._settle()
-        # Left in a few chunks each: joining them would double the peak memory.
-        part.tables = {
-            name: combined(frames, "slot", rechunk=False) for name, frames in self._settled.items()
-        }
+        elif self._tears and part.lines_read - self._tears[-1].index <= REACH_LINES:
+            part.loose_end = self._tears[-1]
+        for tear in list(self._tears):
+            self._close(tear)
+        part.tables = self._tables.tables()
 
-    def _settle(self) -> None:
-        """Copy the small frames into larger ones, so that the next blocks reuse their memory."""
-        for name, frames in self._frames.items():
-            self._settled[name].append(combined(frames, "slot"))
-        self._frames.clear()
-
-    def _read_in_bulk(self, block: Block, rows: Indexes) -> Indexes:
-        """Returns the rows that no shape fits."""
-        tree = self._tree
-        while len(rows) >= BULK_LINES:
-            matches, rows = tree.read(block, rows)
-            for match in matches:
-                self._store_match(block, match)
-            learnt = self._learn(block, rows) if len(rows) >= BULK_LINES else []
-            if not learnt:
-                break
-            tree = ShapeTree(learnt)
-            # Shapes go out of use, such as those whose prefix names the month.
-            self._tree = ShapeTree([*self._tree.shapes, *learnt][-_MAX_SHAPES:])
-        return rows
-
-    def _learn(self, block: Block, rows: Indexes) -> list[Shape]:
-        """New shapes that recur in a sample of the rows."""
-        counts = Counter[Shape]()
-        for raw in block.lines(self._rng.choice(rows, min(_SAMPLE_LINES, len(rows)), replace=False)):
-            if shape := shape_of(raw):
-                counts[shape] += 1
-                self._note_host(_cleaned(raw))
-        return [shape for shape, count in counts.items() if count > 1 and shape not in self._tree.shapes]
-
-    def _store_match(self, block: Block, match: Match) -> None:
-        kind = match.shape.kind
-        if kind is None or not len(match.rows):
+    def _add_match(self, match: Match) -> None:
+        kind, rows, block = match.shape.kind, match.rows, self._block
+        if kind is None or not len(rows):
             return
-        columns = {
-            "slot": pl.Series((2 * (match.rows + self.part.lines_read) + 1).astype(np.uint32)),
-            "line": pl.Series(block.numbers[match.rows].astype(np.uint32)),
-        }
-        for name, value in match.shape.constants:
-            columns[name] = pl.Series([value], dtype=kind.columns[name]).new_from_index(0, len(match.rows))
-        self._frames[kind.name].append(pl.DataFrame(columns | match.columns))
+        self._tables.add_match(kind, match, (2 * (rows + self._part.lines_read) + 1).astype(np.uint32))
+        if kind.grammar.can_be_torn:
+            self._is_tearable[rows] = True
+        keys = match.writer_keys
+        if self._part.writers.is_overrun or (keys is None and block.labels is None):
+            self._part.writers.count(0, len(rows))
+            return
+        keys = np.zeros(len(rows), np.int64) if keys is None else keys
+        if block.labels:
+            keys = keys * len(block.labels.names) + block.labels.codes[rows]
+        for alike in [rows] if keys.min() == keys.max() else _grouped(rows, keys):
+            (raw,) = block.lines(alike[:1])
+            line = cleaned(raw)
+            start = last_start(line)
+            self._set_writer(alike, self._writer(alike[0], line[: start.start() if start else 0]), len(alike))
 
-    def _read_one_by_one(self, block: Block, rows: Indexes) -> None:
-        lines, seen = block.lines(rows), 0
+    def _writer(self, row: int, prefix: str) -> int:
+        labels = self._block.labels
+        label = labels.names[labels.codes[row]] if labels else ""
+        return self._part.writers.code(f"{label} {prefixes.writer_of(prefix)}".strip())
+
+    def _set_writer(self, rows: Indexes | int, writer: int, lines: int = 1) -> None:
+        self._writers[rows] = writer
+        self._part.writers.count(writer, lines)
+
+    def _read_one_by_one(self, rows: Indexes) -> None:
+        lines, seen = self._block.lines(rows), 0
         for row, raw, is_hinted in zip(rows.tolist(), lines, _hinted(lines), strict=True):
-            if self._tear:
-                self._end_tear_at_next(block, seen, block.ends[row])
-            if is_hinted or self._tear:
-                self._read_line(self.part.lines_read + row, int(block.numbers[row]), _cleaned(raw))
-                seen = block.ends[row]
-        self._end_tear_at_next(block, seen, len(block.data))
+            if self._tears:
+                self._close_overtaken(seen, row)
+            if is_hinted or self._tears:
+                self._read_line(row, cleaned(raw))
+                seen = row
+        self._close_overtaken(seen, len(self._block))
 
-    def _end_tear_at_next(self, block: Block, start: int, end: int) -> None:
+    def _close_overtaken(self, first_row: int, end_row: int) -> None:
         """Lines that can be torn do not tear each other, so a torn one is over when the next begins."""
-        if self._tear and _TEARABLE_BYTES.search(block.data, start, end):
-            self._close_tear()
+        for tear in list(self._tears):
+            writers = self._writers[first_row:end_row][self._is_tearable[first_row:end_row]]
+            is_out_of_reach = self._part.lines_read + end_row - tear.index > REACH_LINES
+            if is_out_of_reach or any(self._may_be_by(tear, writer) for writer in writers.tolist()):
+                self._close(tear)
 
-    def _read_line(self, index: int, number: int, line: str) -> None:
-        has_hole = "\0" in line
-        if self._tear and (index - self._tear.index > REACH_LINES or TEARABLE.search(line) or has_hole):
-            self._close_tear()
+    def _may_be_by(self, tear: Tear, writer: int) -> bool:
+        """A prefix may count lines, and then names no writer."""
+        return writer == tear.writer or not self._part.writers.recurs(tear.writer)
+
+    def _read_line(self, row: int, line: str) -> None:
+        index, number = self._part.lines_read + row, self._block.number_of(row)
+        has_hole, writer = "\0" in line, None
         if has_hole:
+            for tear in list(self._tears):
+                self._close(tear)
             cut, _, line = line.rpartition("\0")
             self._count_if_timing(number, cut)
-            self._add(2 * index, number, Record(kinds()[DROPPED], 0, [], {}))
-        if self._tear and (whole := self._tear.completed_by(line)):
-            self._add_mended(self._tear, whole)
-            self._tear = None
-            return
+            self._add(2 * index, Record(kinds()[DROPPED], 0, [], {}))
+        torn = TEARABLE.search(line)
+        for tear in list(self._tears):
+            prefix = tear.prefix.match(line)
+            if torn and self._may_be_by(tear, self._writer(row, line[: torn.start()])):
+                self._close(tear)
+            elif prefix and not torn and self._may_be_by(tear, self._writer(row, prefix[0])):
+                if whole := tear.completed_by(line):
+                    self._tears.remove(tear)
+                    self._add_mended(tear, whole)
+                    return
+                writer = tear.writer  # What precedes an intruder here is no prefix.
         record = read_line(line)
+        rest = line[: record.start] if record else line
+        if (record and record.kind) or torn:
+            if writer is None:
+                writer = self._writer(row, rest[: torn.start() if torn else None])
+            self._set_writer(row, writer)
         if record:
-            self._add(2 * index + 1, number, record)
+            self._add(2 * index + 1, record)
             self._note_host(line)
         elif (blob := _BLOB.search(line, 0, 1024)) and has_hint(blob[1].encode()):
-            self.part.blobs += 1
-        rest = line[: record.start] if record else line
+            self._part.blobs += 1
         # A hole has taken the slot that a torn line would need.
-        if not has_hole and (torn := TEARABLE.search(rest)):
-            rest = self._open_tear(index, number, rest if record else trimmed(rest), torn.start())
+        if torn and torn.end() <= len(rest) and not has_hole:
+            rest = rest if record else trimmed(rest)
+            intruder = RECORD_START.search(rest, torn.end())
+            end = intruder.start() if intruder else len(rest)
+            like = prefixes.like(rest[: torn.start()])
+            self._tears.append(Tear(index, number, rest[torn.start() : end], like, writer or 0))
+            rest = rest[end:]  # an intruder that could not be read
         self._count_if_timing(number, rest)
 
-    def _open_tear(self, index: int, number: int, text: str, begin: int) -> str:
-        """Returns the intruder, if the text holds one that could not be read."""
-        intruder = RECORD_START.search(text, begin + 1)
-        end = intruder.start() if intruder else len(text)
-        self._tear = Tear(index, number, text[begin:end], prefixes.like(text[:begin]))
-        return text[end:]
-
-    def _close_tear(self) -> None:
+    def _close(self, tear: Tear) -> None:
         """No more of it will come. It may have lacked only its newline."""
-        if tear := self._tear:
-            self._tear = None
-            if whole := read_line(tear.text):
-                self._add_mended(tear, whole)
-            else:
-                self._count_if_timing(tear.number, tear.text)
+        self._tears.remove(tear)
+        if whole := read_line(tear.text):
+            self._add_mended(tear, whole)
+        else:
+            self._count_if_timing(tear.number, tear.text)
 
     def _add_mended(self, tear: Tear, whole: Record) -> None:
-        self._add(2 * tear.index, tear.number, whole)
-        self.part.torn_repaired += 1
-        if self.part.texts:
-            self.part.texts.mended[2 * tear.index] = tear.text
+        self._add(2 * tear.index, whole)
+        self._part.torn_repaired += 1
+        if self._part.texts:
+            self._part.texts.mended[2 * tear.index] = tear.text
 
-    def _add(self, slot: int, number: int, record: Record) -> None:
+    def _add(self, slot: int, record: Record) -> None:
         if record.kind:
-            self._rows[record.kind.name].append({"slot": slot, "line": number, **record.row})
+            self._tables.add_row(record.kind, {"slot": slot, **record.row})
 
     def _count_if_timing(self, number: int, text: str) -> None:
         if TIMING_MARKER.search(text):
-            self.part.unreadable += 1
-            if len(self.part.examples) < MAX_EXAMPLES:
-                self.part.examples.append(Example(self.part.name, number, text.strip()[:_EXAMPLE_CHARS]))
+            self._part.unreadable += 1
+            if len(self._part.examples) < MAX_EXAMPLES:
+                self._part.examples.append(Example(self._part.name, number, text.strip()[:_EXAMPLE_CHARS]))
 
     def _note_host(self, line: str) -> None:
         start = RECORD_START.search(line)
         if start and (span := prefixes.host_span(line[: start.start()])):
-            self.part.hosts.add(line[slice(*span)])
-
-    def _store_rows(self) -> None:
-        for name, rows in self._rows.items():
-            self._frames[name].append(frame_of(kinds()[name], rows))
-        self._rows.clear()
+            self._part.hosts.add(line[slice(*span)])
 
 
-def _cleaned(raw: bytes) -> str:
-    # A log pasted through a web page comes with non-breaking spaces.
-    return without_colour(raw.decode(errors="replace")).replace("\xa0", " ")
+def _grouped(rows: Indexes, keys: NDArray[np.int64]) -> list[Indexes]:
+    order = np.argsort(keys, kind="stable")
+    return np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
 
 def _hinted(lines: list[bytes]) -> list[bool]:
     """Which lines are worth reading: other programs may have written nearly all of them."""
-    series = pl.Series("line", lines, dtype=pl.Binary).to_frame()
-    return (
-        series.select(pl.any_horizontal(pl.col("line").bin.contains(hint) for hint in (*hints(), b"\0")))
-        .to_series()
-        .to_list()
-    )
+    series, found = pl.Series(lines, dtype=pl.Binary), np.zeros(len(lines), bool)
+    for hint in (*hints(), b"\0") if lines else ():
+        found |= series.bin.contains(hint).to_numpy()
+    return list(found.tolist())

@@ -19,7 +19,7 @@ def forwards(segment: Segment) -> Segment:
     clock, edges = ("offset_ms", segment.offsets) if segment.offsets else ("time", segment.times)
     if not edges or edges[0] <= edges[1]:  # type: ignore[operator]
         return segment
-    steps = np.diff(segment.column(clock)[clock].to_physical().to_numpy())
+    steps = np.diff(segment.readings(clock)[1])
     if (steps < 0).sum() < _MIN_STEPS * max((steps > 0).sum(), 1):
         return segment
     turned = (segment.end - 1 - pl.col("seq")).cast(pl.UInt32).alias("seq")
@@ -111,7 +111,7 @@ def _fingerprints(segment: Segment) -> pl.DataFrame:
     for name, table in segment.tables.items():
         columns = kinds()[name].columns
         values = [
-            pl.col(column) if column in table else pl.lit(None, dtype).alias(column)
+            pl.col(column).cast(dtype) if column in table else pl.lit(None, dtype).alias(column)
             for column, dtype in columns.items()
         ]
         frames.append(

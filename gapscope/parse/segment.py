@@ -1,14 +1,20 @@
 """A segment of log as tables, and what its clocks and streams say about where it belongs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from gapscope.parse.grammar import Twin, kinds, start_kinds
-from gapscope.parse.parsed_file import Tables
+from gapscope.parse.tables import Tables, stacked
+
+Seqs = NDArray[np.uint32]
+Numbers = NDArray[np.int64]
 
 # Offsets are read before they are printed, so they can fall back a little within a run.
 INVERSION_MS = 1000
@@ -36,14 +42,12 @@ class Segment:
     @cached_property
     def times(self) -> tuple[datetime, datetime] | None:
         """Of the first and the last line with a time."""
-        edges = self._edges("time")
-        return (edges["time"][0], edges["time"][-1]) if edges.height else None
+        return self._edges("time")
 
     @cached_property
     def offsets(self) -> tuple[int, int] | None:
         """Of the first and the last line with an offset."""
-        edges = self._edges("offset_ms")
-        return (edges["offset_ms"][0], edges["offset_ms"][-1]) if edges.height else None
+        return self._edges("offset_ms")
 
     @cached_property
     def begins_a_run(self) -> bool:
@@ -61,7 +65,7 @@ class Segment:
 
     @cached_property
     def first_job(self) -> str | None:
-        return next(iter(self._edges("job_id")["job_id"]), None)
+        return (self._edges("job_id") or [None])[0]
 
     @cached_property
     def twin_keys(self) -> frozenset[tuple[object, ...]]:
@@ -74,22 +78,57 @@ class Segment:
                     keys.update((first, *row) for row in table.select(wanted).iter_rows())
         return frozenset(keys)
 
-    def column(self, name: str) -> pl.DataFrame:
-        """`seq` and that column, from every table that has it, in order."""
-        found = [table.select("seq", name) for table in self.tables.values() if name in table]
-        return pl.concat(found).drop_nulls().sort("seq") if found else pl.DataFrame({"seq": [], name: []})
+    def seqs(self, *names: str) -> Seqs:
+        """Of the events of those kinds, in order."""
+        found = [self.tables[name]["seq"].to_numpy() for name in names if name in self.tables]
+        return np.sort(np.concatenate([np.zeros(0, np.uint32), *found]))
+
+    def readings(self, clock: str) -> tuple[Seqs, Numbers]:
+        """`seq` and that clock of every line that has it, in order. A time is in microseconds."""
+        tables = [table for table in self.tables.values() if clock in table]
+        seqs = np.concatenate([np.zeros(0, np.uint32), *(table["seq"].to_numpy() for table in tables)])
+        values = np.concatenate([np.zeros(0, np.int64), *(numbers(table[clock]) for table in tables)])
+        order = np.argsort(seqs, kind="stable")
+        return seqs[order], values[order]
 
     def between(self, start: int, end: int) -> "Segment":
         cut = {}
         for name, table in self.tables.items():
-            first, last = table["seq"].search_sorted(pl.Series([start, end], dtype=pl.UInt32))
+            first, last = table["seq"].to_numpy().searchsorted(np.array([start, end], np.uint32))
             if last > first:
-                cut[name] = table[first:last].with_columns(pl.col("seq") - start)
+                cut[name] = _shifted(table.slice(first, last - first), -start)
         return Segment(cut)
 
-    def _edges(self, name: str) -> pl.DataFrame:
-        ends = {kind: table[[0, -1]] for kind, table in self.tables.items() if name in table}
-        return Segment(ends).column(name)
+    def without(self, seqs: Seqs) -> "Segment":
+        kept = {
+            name: table.filter(~np.isin(table["seq"].to_numpy(), seqs)) for name, table in self.tables.items()
+        }
+        return replace(self, tables={name: table for name, table in kept.items() if table.height})
+
+    def _edges(self, name: str) -> tuple[Any, Any] | None:
+        ends = [
+            (table["seq"][row], table[name][row])
+            for table in self.tables.values()
+            if name in table
+            for row in (0, -1)
+        ]
+        known = sorted((end for end in ends if end[1] is not None), key=lambda end: end[0])
+        return (known[0][1], known[-1][1]) if known else None
+
+
+def numbers(column: pl.Series) -> Numbers:
+    return column.to_physical().to_numpy().astype(np.int64, copy=False)
+
+
+def with_column(table: pl.DataFrame, column: pl.Series) -> pl.DataFrame:
+    """As `with_columns`, which costs ten times as much on a small table."""
+    return table.clone().replace_column(table.get_column_index(column.name), column)
+
+
+def _shifted(table: pl.DataFrame, by: int) -> pl.DataFrame:
+    return (
+        with_column(table, pl.Series("seq", (numbers(table["seq"]) + by).astype(np.uint32))) if by else table
+    )
 
 
 def chained(segments: Sequence[Segment]) -> Segment:
@@ -98,9 +137,9 @@ def chained(segments: Sequence[Segment]) -> Segment:
     frames, start = dict[str, list[pl.DataFrame]](), 0
     for segment in segments:
         for name, table in segment.tables.items():
-            frames.setdefault(name, []).append(table.with_columns(pl.col("seq") + start))
+            frames.setdefault(name, []).append(_shifted(table, start))
         start += segment.end
-    return Segment({name: pl.concat(found, how="diagonal", rechunk=False) for name, found in frames.items()})
+    return Segment({name: stacked(found) for name, found in frames.items()})
 
 
 def _twin_kinds() -> list[tuple[str, Twin]]:
@@ -124,5 +163,5 @@ def twins(out: Segment, err: Segment) -> pl.DataFrame:
                 "offset_ms", *right_keys, err_seq="seq", nth=pl.int_range(pl.len()).over(right_keys)
             )
             pairs = left.join(right, left_on=[*left_keys, "nth"], right_on=[*right_keys, "nth"])
-            found.append(pairs.select(found[0].columns))
+            found.append(pairs.select(found[0].columns).cast(found[0].schema))
     return pl.concat(found)

@@ -13,8 +13,8 @@ from enum import Enum
 
 from gapscope.ingest.colour import CODE
 from gapscope.parse.grammar import Kind
-from gapscope.parse.lines import MAX_DIGITS, RECORD_START, TIMING_MARKER, Record, Value, by_column, read_line
-from gapscope.parse.prefixes import host_span
+from gapscope.parse.lines import RECORD_START, TIMING_MARKER, Record, Value, by_column, read_line
+from gapscope.parse.prefixes import host_span, writer_spans
 
 STAMP_BYTES = len("2026-03-13T10:00:01.123456Z")
 _MAX_LINE_CHARS = 1024
@@ -41,6 +41,7 @@ class Shape:
     steps: tuple[bytes | Variable, ...]
     captures: tuple[tuple[str, tuple[str | int, ...]], ...]
     constants: tuple[tuple[str, object], ...]
+    writer: tuple[int, ...] | None  # the variables in the prefix's name for its writer, if it has one
 
 
 def shape_of(raw: bytes) -> Shape | None:
@@ -64,7 +65,11 @@ def shape_of(raw: bytes) -> Shape | None:
         return None
     captures = _captures(line, record, variables)
     constants = tuple((column, value) for column, value in record.row.items() if column not in captures)
-    return Shape(record.kind, tuple(steps), tuple(captures.items()), constants)
+    words = writer_spans(line[: record.start])
+    writer = tuple(
+        piece for word in words for piece in _pieces(line, *word, variables) if isinstance(piece, int)
+    )
+    return Shape(record.kind, tuple(steps), tuple(captures.items()), constants, writer if words else None)
 
 
 def _uncoloured(coloured: str) -> tuple[str, list[int]]:
@@ -110,7 +115,7 @@ def _variables(line: str, record: Record) -> list[tuple[int, int, Variable]]:
         if field_type == "time":
             if value.end - value.start == STAMP_BYTES and line[value.end - 1] == "Z":
                 variables.append((value.start, value.end, Variable.STAMP))
-        elif field_type in (*MAX_DIGITS, "decimal"):
+        elif field_type in ("whole", "index", "decimal"):
             variables += [
                 (*digits.span(), Variable.DIGITS) for digits in _DIGITS.finditer(line, value.start, value.end)
             ]
@@ -128,12 +133,7 @@ def _captures(
         return {}
     captures, extra = dict[str, tuple[str | int, ...]](), list[str | int]()
     for column, value in by_column(record.kind, record.values).items():
-        pieces, position = list[str | int](), value.start
-        for number, (start, end, _) in enumerate(variables):
-            if value.start <= start < value.end:
-                pieces += [line[position:start], number]
-                position = end
-        pieces.append(line[position : value.end])
+        pieces = _pieces(line, value.start, value.end, variables)
         if _type_of(record, value) is None:
             extra += [f"{' ' if extra else ''}{value.name}=", *pieces]
         elif len(pieces) > 1:
@@ -141,3 +141,13 @@ def _captures(
     if extra:
         captures["extra"] = tuple(piece for piece in extra if piece != "")
     return captures
+
+
+def _pieces(line: str, start: int, end: int, variables: list[tuple[int, int, Variable]]) -> list[str | int]:
+    """That part of the line as fixed texts and the numbers of variables."""
+    pieces, position = list[str | int](), start
+    for number, (first, last, _) in enumerate(variables):
+        if start <= first < end:
+            pieces += [line[position:first], number]
+            position = last
+    return [*pieces, line[position:end]]

@@ -11,10 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gapscope.parse.grammar import kinds, start_kinds
-from gapscope.parse.parsed_file import combined
-from gapscope.parse.segment import INVERSION_MS, Segment, chained, twins
-
-Numbers = NDArray[np.int64]
+from gapscope.parse.segment import INVERSION_MS, Numbers, Segment, chained, twins
+from gapscope.parse.tables import combined
 
 
 def joined(out: Segment, err: Segment) -> Segment:
@@ -42,7 +40,7 @@ def joined(out: Segment, err: Segment) -> Segment:
 def _stdout_cuts(out: Segment) -> list[int]:
     """Where each run begins, and where the last ends."""
     starts = sorted(
-        (seq, stage) for stage, name in enumerate(start_kinds()) for seq in _seqs(out, name).tolist()
+        (seq, stage) for stage, name in enumerate(start_kinds()) for seq in out.seqs(name).tolist()
     )
     cuts = [
         seq for (_, before), (seq, stage) in pairwise([(0, len(start_kinds())), *starts]) if stage <= before
@@ -51,9 +49,8 @@ def _stdout_cuts(out: Segment) -> list[int]:
 
 
 def _stderr_cuts(err: Segment) -> list[int]:
-    clock = err.column("offset_ms")
-    seqs, offsets = clock["seq"].to_numpy(), clock["offset_ms"].to_numpy()
-    settings, cuts = _start_seqs(err), []
+    seqs, offsets = err.readings("offset_ms")
+    settings, cuts = err.seqs(*start_kinds()), []
     for fall in np.flatnonzero(np.diff(offsets) < -INVERSION_MS).tolist():
         if not ((settings > seqs[fall]) & (settings < seqs[fall + 1])).any():
             cuts.append(int(seqs[fall + 1]))
@@ -67,15 +64,6 @@ def _bounds(segment: Segment, cuts: list[int]) -> list[int]:
     )
     first = min(clocked, default=0)
     return [0, *sorted(cut for cut in cuts if cut > first), segment.end]
-
-
-def _seqs(segment: Segment, kind: str) -> Numbers:
-    table = segment.tables.get(kind)
-    return np.array([] if table is None else table["seq"], np.int64)
-
-
-def _start_seqs(segment: Segment) -> Numbers:
-    return np.sort(np.concatenate([_seqs(segment, name) for name in start_kinds()]))
 
 
 def _paired_in_order(outs: list[Segment], errs: list[Segment]) -> list[Segment]:
@@ -95,7 +83,7 @@ def _merged(out: Segment, err: Segment, tied_epoch_us: int | None) -> Segment:
     err_seqs, err_ms = _carried(err, "offset_ms")
     # An offset is rounded down, and a line with a time in its millisecond may precede it.
     moments = np.concatenate((out_us - epoch_us, err_ms * 1000 + 500))
-    for seq in _start_seqs(err)[:1]:  # printed before anything else of its run
+    for seq in err.seqs(*start_kinds())[:1]:  # printed before anything else of its run
         moments[len(out_seqs) :][err_seqs <= seq] = moments.min() - 1
     places = np.empty(len(moments), np.uint32)
     places[np.argsort(moments, kind="stable")] = np.arange(len(moments), dtype=np.uint32)
@@ -109,7 +97,7 @@ def _merged(out: Segment, err: Segment, tied_epoch_us: int | None) -> Segment:
 
 def _carried(segment: Segment, clock: str) -> tuple[NDArray[np.uint32], Numbers]:
     """Every event's `seq`, and the latest reading of the clock up to it."""
-    seqs = pl.concat([table["seq"] for table in segment.tables.values()]).sort().to_numpy()
-    readings = segment.column(clock)
-    latest = np.maximum.accumulate(readings[clock].to_physical().to_numpy())
-    return seqs, latest[np.maximum(np.searchsorted(readings["seq"].to_numpy(), seqs, side="right") - 1, 0)]
+    seqs = segment.seqs(*segment.tables)
+    clocked, readings = segment.readings(clock)
+    latest = np.maximum.accumulate(readings)
+    return seqs, latest[np.maximum(np.searchsorted(clocked, seqs, side="right") - 1, 0)]

@@ -18,7 +18,7 @@ from gapscope.parse.lines import MAX_RECORD_CHARS, RECORD_START, Record, read_li
 REACH_LINES = 64
 
 
-@dataclass
+@dataclass(eq=False)
 class Tear:
     """A line that still lacks its end. `index` and `number` are those of the line where it began."""
 
@@ -26,6 +26,7 @@ class Tear:
     number: int
     text: str
     prefix: re.Pattern[str]
+    writer: int = 0
     is_whole_line: bool = False  # cut off by the end of its file, not by an intruder
 
     def completed_by(self, line: str) -> Record | None:

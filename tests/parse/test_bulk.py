@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from gapscope.ingest.blocks import Block
-from gapscope.parse import reader
+from gapscope.parse import learning
 from gapscope.parse.bulk import ShapeTree
 from gapscope.parse.shapes import shape_of
 from tests.parse.logs import COLOURED, DAEMON_LINES, joined, read
@@ -37,9 +37,9 @@ def varied(seed, prefix):
 @pytest.mark.parametrize("seed", range(3))
 def test_bulk_and_line_by_line_agree(tmp_path, monkeypatch, seed, prefix):
     lines = varied(seed, prefix)
-    monkeypatch.setattr(reader, "BULK_LINES", 10)
+    monkeypatch.setattr(learning, "SHAPE_LINES", 2)
     in_bulk = read(tmp_path, lines)
-    monkeypatch.setattr(reader, "BULK_LINES", len(lines) + 1)
+    monkeypatch.setattr(learning, "BULK_LINES", len(lines) + 1)
     one_by_one = read(tmp_path, lines)
     assert_frame_equal(in_bulk.frame(), one_by_one.frame(), check_exact=True)
     assert (in_bulk.notes.unreadable, in_bulk.notes.torn_repaired) == (
