@@ -12,8 +12,7 @@ from typing import Any
 from typer.testing import CliRunner
 
 from gapscope.cli import app
-from gapscope.diagnosis import Request, analyse_log
-from gapscope.whatif import advise
+from gapscope.diagnosis import Request, diagnose_log
 
 RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
 # Recordings of the same work that pairs.tsv does not list: its pairs undone, and some that span a dialect.
@@ -36,12 +35,12 @@ def gapscope(command: str, log: Path, flags: str) -> Any:
 
 def measured_windows_ms(before: Path, after: Path) -> tuple[float, float]:
     """The after's is scaled to as many partitions as the before has."""
-    was, became = (analyse_log([log], Request())[1][0] for log in (before, after))
+    was, became = (diagnose_log([log], Request()).main_run.analysis for log in (before, after))
     return was.elapsed_ms, became.elapsed_ms * len(was.calls) / len(became.calls)
 
 
 def print_predictions(pairs: list[Any]) -> None:
-    print("| Log | Change | Measured, s | Predicted, s (range) | Error | Replay error |")
+    print("| Log | Change | Measured, s | Predicted, s (range) | Error | Free replay |")
     print("|---|---|---|---|---:|---:|")
     for before, flags, after in pairs:
         was_ms, became_ms = measured_windows_ms(RECORDINGS / f"{before}.log", RECORDINGS / f"{after}.log")
@@ -54,7 +53,7 @@ def print_predictions(pairs: list[Any]) -> None:
         print(
             f"| {before} | `{flags}` | {was_ms / 1000:.1f} to {became_ms / 1000:.1f} "
             f"| {predicted_ms / 1000:.1f} ({low_ms / 1000:.1f} to {high_ms / 1000:.1f}{outside}) "
-            f"| {predicted_ms / became_ms - 1:+.1%} | {abs(replayed_ms / was_ms - 1):.1%} |"
+            f"| {predicted_ms / became_ms - 1:+.1%} | {answer['baseline']['free_error_share']:+.1%} |"
         )
     print()
 
@@ -68,10 +67,10 @@ def print_halves() -> None:
 
 
 def time_ranking(log: Path) -> None:
-    _, (analysis, *_) = analyse_log([log], Request())
+    run = diagnose_log([log], Request()).main_run
     began = time.perf_counter()
-    advise(analysis)
-    print(f"\nRanking {len(analysis.calls):,} calls inside diagnose: {time.perf_counter() - began:.2f} s")
+    run.adapter.advise(run.analysis)
+    print(f"\nRanking {len(run.analysis.calls):,} calls inside diagnose: {time.perf_counter() - began:.2f} s")
 
 
 if __name__ == "__main__":

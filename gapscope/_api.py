@@ -26,7 +26,7 @@ class Diagnosis:
         """One of `events`, `calls`, `breakdown`, `spans`, `gaps` and `causes`."""
         from gapscope.render.tables import build_table
 
-        return build_table(table, self._diagnosis.events, [run.analysis for run in self._diagnosis.runs])
+        return build_table(table, self._diagnosis)
 
     def to_pandas(self, table: str) -> "pd.DataFrame":
         """The same table as `to_polars`, with Arrow types, so that whole numbers with gaps stay whole."""

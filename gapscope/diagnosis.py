@@ -1,24 +1,25 @@
-"""The whole job for one host's log: read, stitch, analyse, apply the rules. Renderers start from here."""
+"""The whole job for one host's log: read, adapt, analyse, apply the rules. Renderers start from here."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
-from gapscope.analysis import Analysis, Evidence, analyse
-from gapscope.analysis.window import Selection
-from gapscope.core.arrays import floats, quantile
+from gapscope.analysis import Analysis, analyse
+from gapscope.analysis.advice import Advice
+from gapscope.analysis.caveats import trace_caveats
+from gapscope.analysis.findings import Findings
+from gapscope.analysis.summaries import CallTime
+from gapscope.analysis.window import Selection, select
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import clock, counted
+from gapscope.core.trace import Trace
 from gapscope.evidence.activity import read_activity
 from gapscope.evidence.hostfacts import HostFacts, facts_beside
 from gapscope.evidence.profile import read_profile
-from gapscope.findings import Findings, apply_rules
-from gapscope.findings.caveats import log_caveats, run_caveats
+from gapscope.evidence.sources import Evidence
 from gapscope.parse import Events, read_events
-from gapscope.stitch import Run, stitch
-from gapscope.whatif import Advice, advise
+from gapscope.provers import Adapter, adapt
 
 _REPLAYED_RUNS = 3  # of a log with many restarts, the longest
 
@@ -34,10 +35,29 @@ class Request:
 
 @dataclass(frozen=True)
 class RunDiagnosis:
+    """Each result is worked out when it is first wanted."""
+
+    adapter: Adapter
     analysis: Analysis
-    findings: Findings
-    caveats: list[str]  # what is doubtful or missing in this run, and how to capture it
-    advice: Advice | None  # None where the run is too thin to replay, or one of many
+    is_replayed: bool = True
+
+    @cached_property
+    def findings(self) -> Findings:
+        return self.adapter.findings(self.analysis)
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        """What is doubtful or missing in this run, and how to capture it."""
+        return [*self.adapter.caveats(self.analysis), *trace_caveats(self.analysis)]
+
+    @cached_property
+    def advice(self) -> Advice | None:
+        """None where the run is too thin to replay, or one of many."""
+        return self.adapter.advise(self.analysis) if self.is_replayed else None
+
+    @cached_property
+    def call_time(self) -> CallTime | None:
+        return self.adapter.call_time(self.analysis)
 
 
 @dataclass(frozen=True)
@@ -57,68 +77,69 @@ class LogDiagnosis:
 Progress = Callable[[int, int | None], None]
 
 
-def analyse_log(
+def diagnose_log(
     paths: Sequence[Path], request: Request, on_progress: Progress | None = None
-) -> tuple[Events, list[Analysis]]:
-    """One analysis for each run that has something to show in the selection; never none."""
+) -> LogDiagnosis:
+    """Of each run that has something to show in the selection."""
     evidence = Evidence(
         activity=read_activity(request.activity) if request.activity else None,
         profile=read_profile(request.profile) if request.profile else None,
         facts=next(filter(None, map(facts_beside, paths)), None),
     )
     events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
-    runs = _runs_to_analyse(stitch(events), request, str(paths[0]))
-    if evidence.activity and len(runs) > 1:
+    adapters = _runs_to_analyse(adapt(events, evidence), request, str(paths[0]))
+    if evidence.activity and len(adapters) > 1:
         raise GapscopeError(
-            f"the log holds {len(runs)} starts of the daemon, and each has its own clock. "
+            f"the log holds {len(adapters)} starts of the daemon, and each has its own clock. "
             "Say which one the activity file belongs to with --run N."
         )
-    analyses = [analyse(run, evidence, request.selection) for run in runs]
+    runs = [(each, analyse(each.trace, evidence, select(each.trace, request.selection))) for each in adapters]
     if request.selection != Selection():
-        analyses = [analysis for analysis in analyses if analysis.window_ms > 0]
-        if not analyses:
-            raise GapscopeError(_why_nothing_is_selected(runs, request.selection))
-    if evidence.activity and not any(gpu.is_recorded for gpu in analyses[0].gpus):
+        runs = [(adapter, analysis) for adapter, analysis in runs if analysis.window_ms > 0]
+        if not runs:
+            raise GapscopeError(
+                _why_nothing_is_selected([each.trace for each in adapters], request.selection)
+            )
+    if evidence.activity and not any(gpu.is_recorded for gpu in runs[0][1].gpus):
         raise GapscopeError(
             f"{request.activity} has no kernel or upload inside this log's window. Its times must be "
             "microseconds on the TIMELINE clock of the same run, and its GPU numbers the daemon's."
         )
-    return events, analyses
+    longest = [adapter for adapter, _ in sorted(runs, key=lambda run: run[1].window_ms)[-_REPLAYED_RUNS:]]
+    name = evidence.facts.host if evidence.facts else events.notes.host or str(paths[0])
+    diagnosed = [RunDiagnosis(adapter, analysis, adapter in longest) for adapter, analysis in runs]
+    return LogDiagnosis(name, events, evidence.facts, diagnosed, _log_caveats(events))
 
 
-def diagnose_log(
-    paths: Sequence[Path], request: Request, on_progress: Progress | None = None
-) -> LogDiagnosis:
-    events, analyses = analyse_log(paths, request, on_progress)
-    facts = analyses[0].evidence.facts
-    longest = sorted(analyses, key=lambda each: each.window_ms)[-_REPLAYED_RUNS:]
-    advice = {each.run.number: advise(each) for each in longest}
-    runs = [
-        RunDiagnosis(each, apply_rules(each), run_caveats(each), advice.get(each.run.number))
-        for each in analyses
-    ]
-    name = facts.host if facts else events.notes.host or str(paths[0])
-    return LogDiagnosis(name, events, facts, runs, log_caveats(events))
+def _log_caveats(events: Events) -> list[str]:
+    notes = events.notes
+    caveats = list(notes.warnings)
+    if notes.unreadable:
+        example = "".join(
+            f", such as {source}:{line}: {text[:80]}" for source, line, text in notes.examples[:1]
+        )
+        caveats.insert(0, f"{counted(notes.unreadable, 'timing line')} could not be read{example}")
+    if notes.torn_repaired:
+        caveats.append(
+            f"Repaired {counted(notes.torn_repaired, 'TIMELINE line')} torn by another thread's output."
+        )
+    return caveats
 
 
-def _runs_to_analyse(runs: list[Run], request: Request, name: str) -> list[Run]:
+def _runs_to_analyse(runs: list[Adapter], request: Request, name: str) -> list[Adapter]:
     if request.run is not None:
         if not 1 <= request.run <= len(runs):
             raise GapscopeError(
                 f"there is no run {request.run}: the log holds {counted(len(runs), 'run')}, from 1."
             )
         runs = [runs[request.run - 1]]
-    worked = [run for run in runs if len(run.calls) or run.log.has("failure")]
+    worked = [run for run in runs if len(run.trace.calls) or len(run.trace.failures)]
     if not worked:
-        raise GapscopeError(
-            f"{name} is a cuzk log, but no call through the prover is in it. Expected TIMELINE GPU_START and "
-            "GPU_END, CUZK_TIMING gpu_total_ms, CUZK_NTT_H or GPU_TIMING lines: keep both stdout and stderr "
-            "(2>&1) while a proof runs."
-        )
+        raise GapscopeError(f"{name} is {runs[0].no_calls}")
     return worked
 
 
-def _why_nothing_is_selected(runs: list[Run], selection: Selection) -> str:
+def _why_nothing_is_selected(runs: list[Trace], selection: Selection) -> str:
     job_ids = [job for run in runs for job in run.calls["job_id"].drop_nulls().unique(maintain_order=True)]
     gpus = sorted({gpu for run in runs for gpu in run.calls["gpu"].drop_nulls().unique()})
     if selection.job is not None and selection.job not in job_ids:
@@ -129,8 +150,8 @@ def _why_nothing_is_selected(runs: list[Run], selection: Selection) -> str:
         )
     last = runs[-1]
     started = f", which started at {last.setup.epoch:%Y-%m-%dT%H:%M:%S} UTC" if last.setup.epoch else ""
-    first_ms = float(np.nan_to_num(quantile(floats(last.calls, "start_at_ms"), 0)))
+    first_ms = min(last.calls["start_at_ms"].drop_nulls(), default=0)
     return (
         f"the selection leaves no GPU time. The calls run from {clock(first_ms)} to "
-        f"{clock(last.end_at_ms)} on the clock of run {last.number}{started}. Widen the selection."
+        f"{clock(last.end_at_ms)} on the clock of run {last.run}{started}. Widen the selection."
     )

@@ -1,12 +1,14 @@
 """Several hosts side by side. Only a summary of each is kept, so memory does not grow with the fleet."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from math import log
 from statistics import median
 
-from gapscope.analysis.vocabulary import CAUSES
 from gapscope.core.text import percent
+from gapscope.core.vocabulary import Term, is_lost
 from gapscope.diagnosis import LogDiagnosis
+from gapscope.provers import CAUSES
 
 _UNUSUAL_SHARE = 0.1  # of the window: a cause this far from the other hosts' sets a host apart
 _UNUSUAL_PACE = 1.25
@@ -17,7 +19,7 @@ _LEAST_OTHERS = 2  # of two hosts, neither is the odd one
 class GpuSummary:
     gpu: int
     window_ms: float
-    lost_ms: float  # neither computing nor unattributed
+    lost_ms: float
     causes_ms: dict[str, float]
     top_finding: str | None  # its title
 
@@ -45,6 +47,7 @@ class HostSummary:
 class Fleet:
     hosts: list[HostSummary]  # most time lost first
     failures: list[tuple[str, str]]  # (log, why it could not be diagnosed)
+    causes: Mapping[str, Term] = field(default_factory=lambda: CAUSES)
 
 
 def summarise_host(diagnosis: LogDiagnosis, report: str | None) -> HostSummary:
@@ -66,7 +69,7 @@ def summarise_host(diagnosis: LogDiagnosis, report: str | None) -> HostSummary:
     return HostSummary(
         name=diagnosis.name,
         report=report,
-        dialect=diagnosis.main_run.analysis.run.setup.dialect,
+        dialect=diagnosis.main_run.analysis.setup.dialect,
         calls=sum(len(analysis.calls) for analysis in analyses),
         window_ms=window_ms,
         lost_ms=_lost_ms(total_ms),
@@ -86,7 +89,7 @@ def rank_fleet(hosts: list[HostSummary], failures: list[tuple[str, str]]) -> Fle
 
 
 def _lost_ms(causes_ms: dict[str, float]) -> float:
-    return sum(ms for cause, ms in causes_ms.items() if cause not in ("compute", "unattributed"))
+    return sum(ms for cause, ms in causes_ms.items() if is_lost(cause))
 
 
 def _differences(host: HostSummary, others: list[HostSummary]) -> tuple[str, ...]:

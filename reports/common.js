@@ -36,5 +36,5 @@ function clock(atMs, decimals = 2) {
   return minutes || seconds ? `${hours}h${padded(minutes)}m${rest}` : `${hours}h`;
 }
 
-const isSupply = (phase) => phase === "synthesis" || phase === "queue";
-const isEstimated = (call, phase) => call.estimated && (phase === "upload_ntt" || phase === "h_msm");
+const isSupply = (phase) => data.phases[phase].place === "before";
+const isEstimated = (call, phase) => call.estimated.includes(phase);

@@ -76,12 +76,12 @@ function lockLane(calls, gaps) {
 }
 
 function workerLane(worker, calls) {
-  const places = { prep: [18, 3], b_g2: [22, 3] };
+  const beside = Object.keys(data.phases).filter((phase) => data.phases[phase].place === "beside");
   const boxes = calls.flatMap((call) =>
     call.spans
       .filter(([phase]) => !isSupply(phase))
       .map(([phase, start, end]) => {
-        const [top, height] = places[phase] ?? [0, 16];
+        const [top, height] = beside.includes(phase) ? [18 + 4 * beside.indexOf(phase), 3] : [0, 16];
         const estimated = isEstimated(call, phase);
         const describe = () => describePhase(call.label, phase, end - start, estimated);
         return { start, end, top, height, colour: data.phases[phase].colour, estimated, item: call, describe };

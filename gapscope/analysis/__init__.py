@@ -1,5 +1,5 @@
-"""calls -> spans -> causes."""
+"""Trace + evidence + window -> causes, gaps and figures. Nothing here knows a particular prover."""
 
-from gapscope.analysis.result import Analysis, Evidence, analyse
+from gapscope.analysis.result import Analysis, analyse
 
-__all__ = ["Analysis", "Evidence", "analyse"]
+__all__ = ["Analysis", "analyse"]

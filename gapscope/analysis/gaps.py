@@ -2,28 +2,22 @@
 
 import polars as pl
 
-from gapscope.analysis.vocabulary import CAUSE
-from gapscope.stitch import Run
+from gapscope.core.trace import Trace
 
-GAPS = pl.Schema(
-    {
-        "gpu": pl.Int32(),
-        "start_at_ms": pl.Float64(),
-        "end_at_ms": pl.Float64(),
-        "duration_ms": pl.Float64(),
-        "cause": CAUSE,  # the one that takes most of it
-        "call_before": pl.UInt32(),  # at the barrier, both are the waiting call
-        "call_after": pl.UInt32(),
-        "job_ends": pl.Boolean(),  # the call before was its job's last on any GPU
-    }
+_COLUMNS = (
+    *("gpu", "start_at_ms", "end_at_ms", "duration_ms"),
+    "cause",  # the one that takes most of it
+    *("call_before", "call_after"),  # at the barrier, both are the waiting call
+    "job_ends",  # the call before was its job's last on any GPU
 )
 HISTOGRAM_EDGES_MS = (10, 50, 100, 500, 1000, 5000, 60_000)
 _SHORTEST_GAP_MS = 2  # anything less is the log's rounding
 
 
-def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
-    at_barrier = pl.col("phase").eq_missing("barrier")
-    pieces = stretches.filter(pl.col("call").is_null() | at_barrier).sort("gpu", "start_at_ms")
+def gap_table(trace: Trace, stretches: pl.DataFrame) -> pl.DataFrame:
+    at_barrier = pl.col("cause") == "barrier_wait"
+    pieces = stretches.select("gpu", "start_at_ms", "end_at_ms", "call", "cause")
+    pieces = pieces.filter(pl.col("call").is_null() | at_barrier).sort("gpu", "start_at_ms")
     continues = (pl.col("start_at_ms") == pl.col("end_at_ms").shift()) & (
         pl.col("gpu") == pl.col("gpu").shift()
     )
@@ -41,10 +35,10 @@ def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
         .sort("start_at_ms", "gpu")
     )
     left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")
-    before = run.calls.select(
+    before = trace.calls.select(
         "gpu", at_ms=left_ms - 1, call_before="call", job_ends=left_ms == left_ms.max().over("attempt")
     )
-    after = run.calls.select("gpu", at_ms=pl.coalesce("lock_at_ms", "start_at_ms") + 1, call_after="call")
+    after = trace.calls.select("gpu", at_ms=pl.coalesce("lock_at_ms", "start_at_ms") + 1, call_after="call")
     for calls, edge, direction in ((before, "start_at_ms", "backward"), (after, "end_at_ms", "forward")):
         gaps = (
             gaps.sort(edge)
@@ -64,8 +58,16 @@ def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
             call_after=pl.coalesce("call", "call_after"),
             job_ends=pl.col("job_ends").fill_null(False) & pl.col("call").is_null(),
         )
-        .select(GAPS.names())
+        .select(_COLUMNS)
         .sort("gpu", "start_at_ms")
+    )
+
+
+def longest(gaps: pl.DataFrame, count: int) -> pl.DataFrame:
+    """The longest first, and among equals the earliest."""
+    order = ["duration_ms", "start_at_ms", "gpu"]
+    return gaps.top_k(count, by=order, reverse=[False, True, True]).sort(
+        order, descending=[True, False, False]
     )
 
 

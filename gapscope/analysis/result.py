@@ -1,64 +1,75 @@
 """One run's analysis: the attribution, and the tables and figures that follow from it on demand."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from gapscope.analysis import summaries
-from gapscope.analysis.attribution import STRETCHES, Figure, GpuTime, attribute_gpu
+from gapscope.analysis.attribution import GpuTime, attribute_gpu
 from gapscope.analysis.gaps import gap_table
-from gapscope.analysis.hardware import hardware_of
-from gapscope.analysis.idle import Supply, has_a_queue_per_gpu
-from gapscope.analysis.phases import Phases, breakdown_table, cut_phases, span_table
-from gapscope.analysis.vocabulary import CAUSES
-from gapscope.analysis.window import Selection, select
-from gapscope.core.arrays import Floats, Indices
+from gapscope.analysis.stretches import causes_between, stretch_schema
+from gapscope.analysis.window import Selection, Window
+from gapscope.core.arrays import Columns, Floats, Indices, floats
+from gapscope.core.estimate import TimeEstimate
 from gapscope.core.intervals import concurrency
-from gapscope.evidence.activity import Activity
-from gapscope.evidence.hostfacts import HostFacts
-from gapscope.evidence.profile import DeviceProfile
-from gapscope.stitch import Run
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What is known of a run besides its log."""
-
-    activity: Activity | None = None
-    profile: DeviceProfile | None = None
-    facts: HostFacts | None = None
+from gapscope.core.trace import Setup, Trace
+from gapscope.core.vocabulary import Vocabulary
+from gapscope.evidence.sources import Evidence
 
 
 @dataclass(frozen=True)
 class Analysis:
-    run: Run
+    trace: Trace
     evidence: Evidence
-    selection: Selection
-    chosen: pl.Series  # for each of the run's calls, whether the selection holds it
-    phases: Phases
-    supply: Supply
+    window: Window
     gpus: list[GpuTime]
-    stretches: pl.DataFrame  # attribution.STRETCHES, in no particular order
+    stretches: pl.DataFrame  # of stretch_schema, in no particular order
+
+    @property
+    def setup(self) -> Setup:
+        return self.trace.setup
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.trace.vocabulary
+
+    @property
+    def selection(self) -> Selection:
+        return self.window.selection
+
+    def of_chosen(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Of a frame with a row for each of the trace's calls, the rows of those in the window."""
+        return frame if self.window.chosen.all() else frame.filter(self.window.chosen)
 
     @cached_property
     def calls(self) -> pl.DataFrame:
-        """The selected calls. Their `call` numbers still index `run.calls`."""
-        return self.run.calls if self.chosen.all() else self.run.calls.filter(self.chosen)
+        """Their `call` numbers still index `trace.calls`."""
+        return self.of_chosen(self.trace.calls)
+
+    @cached_property
+    def logged(self) -> pl.DataFrame:
+        return self.of_chosen(self.trace.records.logged)
 
     @cached_property
     def breakdown(self) -> pl.DataFrame:
-        """phases.BREAKDOWN, a row for each of `calls`."""
-        return breakdown_table(self.run, self.phases).filter(self.chosen)
+        return self.of_chosen(self.trace.records.breakdown)
+
+    def timing_ms(self, name: str) -> Floats:
+        """Every value of a logged duration. One that belongs to no known call still tells its spread."""
+        loose = self.trace.records.loose_timings
+        return loose[name] if name in loose else floats(self.logged, name)
 
     def spans(self, calls: Indices | None = None) -> pl.DataFrame:
-        """phases.SPANS for these call numbers, or for all that are selected."""
-        return span_table(self.run, self.phases, np.flatnonzero(self.chosen) if calls is None else calls)
+        """For these call numbers, or for all in the window."""
+        return summaries.span_table(
+            self.trace, np.flatnonzero(self.window.chosen) if calls is None else calls
+        )
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
-        return gap_table(self.run, self.stretches)
+        return gap_table(self.trace, self.stretches)
 
     @property
     def used_gpus(self) -> list[GpuTime]:
@@ -76,28 +87,32 @@ class Analysis:
         return max(gpu.end_at_ms for gpu in used) - min(gpu.start_at_ms for gpu in used) if used else 0.0
 
     @cached_property
-    def causes(self) -> dict[str, Figure]:
+    def causes(self) -> dict[str, TimeEstimate]:
         """Summed over the GPUs, with the weakest basis among those that worked."""
         totals = {}
-        for cause in CAUSES:
-            figures = [gpu.causes[cause] for gpu in self.used_gpus]
-            bases = {figure.basis for figure in figures}
+        for cause in self.vocabulary.causes:
+            times = [gpu.causes[cause] for gpu in self.used_gpus]
+            bases = {time.basis for time in times}
             basis = next((name for name in ("estimated", "derived", "measured") if name in bases), "derived")
-            ms, low_ms, high_ms = (float(sum(figure[n] for figure in figures)) for n in range(3))  # type: ignore[misc]
-            totals[cause] = Figure(ms, low_ms, high_ms, basis)
+            ms, low_ms, high_ms = (float(sum(time[n] for time in times)) for n in range(3))  # type: ignore[misc]
+            totals[cause] = TimeEstimate(ms, low_ms, high_ms, basis)
         return totals
+
+    def causes_between(self, edges_ms: Floats, gpu: int | None = None) -> Columns:
+        """Each cause's time between consecutive edges, on one GPU or summed over all."""
+        return causes_between(self.stretches, self.vocabulary.cause_order, edges_ms, gpu)
 
     def share(self, ms: float) -> float:
         return ms / self.window_ms if self.window_ms else 0.0
 
     @property
     def timeline_busy_ms(self) -> float | None:
-        return sum(gpu.timeline_busy_ms or 0 for gpu in self.gpus) if self.run.setup.has_clock else None
+        return sum(gpu.timeline_busy_ms or 0 for gpu in self.gpus) if self.setup.has_clock else None
 
     @cached_property
     def proofs(self) -> float:
         """Finished partitions count as their share of a proof."""
-        return float(summaries.proof_shares(self.run).filter(self.chosen).sum())
+        return float(self.calls["proof_share"].sum())
 
     @property
     def seconds_per_proof(self) -> float | None:
@@ -105,32 +120,22 @@ class Analysis:
 
     @cached_property
     def spreads(self) -> dict[str, summaries.Spread]:
-        return summaries.phase_spreads(self.run, self.calls)
-
-    @cached_property
-    def call_time(self) -> summaries.CallTime | None:
-        return summaries.call_time(self.calls)
+        spreads = {name: summaries.Spread.of(self.timing_ms(name)) for name in self.vocabulary.timings}
+        return {name: spread for name, spread in spreads.items() if spread}
 
     @cached_property
     def uploads(self) -> list[summaries.Upload]:
-        return summaries.upload_inventory(self.run, self.phases, self.chosen, self.evidence.activity)
+        return summaries.upload_inventory(self.calls, self.evidence.activity)
 
     def syntheses_beside(self, start_ms: Floats, end_ms: Floats) -> Floats:
         """The mean number of syntheses running during each interval."""
-        return concurrency(*self.supply.synthesising, start_ms, end_ms)
+        began_ms, stopped_ms = (
+            floats(self.trace.syntheses, name) for name in ("start_at_ms", "stopped_at_ms")
+        )
+        return concurrency(began_ms, stopped_ms, start_ms, end_ms)
 
 
-def analyse(run: Run, evidence: Evidence | None = None, selection: Selection | None = None) -> Analysis:
-    evidence, selection = evidence or Evidence(), selection or Selection()
-    windows, chosen = select(run, selection)
-    phases = cut_phases(
-        run, partial(hardware_of, facts=evidence.facts, profile=evidence.profile, setup=run.setup)
-    )
-    supply = Supply(run, has_a_queue_per_gpu(run))
-    attributed = [
-        attribute_gpu(supply, phases, gpu, window, evidence.activity) for gpu, window in windows.items()
-    ]
-    stretches = pl.concat([pl.DataFrame(schema=STRETCHES), *(frame for _, frame in attributed)])
-    return Analysis(
-        run, evidence, selection, chosen, phases, supply, [gpu for gpu, _ in attributed], stretches
-    )
+def analyse(trace: Trace, evidence: Evidence, window: Window) -> Analysis:
+    attributed = [attribute_gpu(trace, evidence.activity, gpu, edges) for gpu, edges in window.gpus.items()]
+    frames = [frame for _, frame in attributed] or [stretch_schema(trace.vocabulary).to_frame()]
+    return Analysis(trace, evidence, window, [gpu for gpu, _ in attributed], pl.concat(frames))

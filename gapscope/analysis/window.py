@@ -1,14 +1,14 @@
-"""Narrowing a diagnosis to a stretch of time, a job or some GPUs."""
+"""The window: the time that an analysis covers, and how flags narrow it to a time, a job or some GPUs."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import polars as pl
 
 from gapscope.core.errors import GapscopeError
-from gapscope.stitch import Run
+from gapscope.core.trace import Trace
 
 Moment = float | datetime  # ms on the run's clock (negative: before its end), or UTC
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -31,6 +31,24 @@ class Selection:
         return cls(first, last, job, tuple(gpus), skip_warmup)
 
 
+@dataclass(frozen=True)
+class Window:
+    gpus: Mapping[int, tuple[float, float]]  # from and to; empty for a GPU with no calls
+    chosen: pl.Series  # for each of the trace's calls, whether it counts in the window
+    selection: Selection = field(default_factory=Selection)  # the flags that asked for it
+
+    @classmethod
+    def between(cls, trace: Trace, start_ms: float, end_ms: float) -> "Window":
+        """Any slice of time, on every GPU. A call counts where it leaves the GPU."""
+        left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")
+        chosen = trace.calls.select(left_ms.is_between(start_ms, end_ms, closed="right").fill_null(False))
+        return cls(
+            dict.fromkeys(trace.setup.gpus, (start_ms, end_ms)),
+            chosen.to_series(),
+            Selection(start_ms, end_ms),
+        )
+
+
 def parse_moment(text: str) -> Moment:
     """`90s` or `1h30m` after the daemon's start, `-10m` before the log's end, or a date and time."""
     bare = text.strip()
@@ -50,21 +68,21 @@ def parse_moment(text: str) -> Moment:
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
-def select(run: Run, selection: Selection) -> tuple[dict[int, tuple[float, float]], pl.Series]:
-    """Each chosen GPU's window (empty where it has no calls), and which calls lie in them."""
+def select(trace: Trace, selection: Selection) -> Window:
+    """On each chosen GPU, from its first call's start to its last one's end, within the selection."""
     narrowed = selection.since is not None or selection.until is not None
     if (
-        not run.setup.has_clock
-        and len(run.calls)
+        not trace.setup.has_clock
+        and len(trace.calls)
         and (narrowed or selection.job is not None or selection.gpus)
     ):
         raise GapscopeError(
-            "this log has no TIMELINE lines, so its calls have no time, job or GPU to select by. "
-            "Drop --since, --until, --job and --gpu, or capture the daemon's whole stderr."
+            f"this log has no {trace.vocabulary.busy_source} lines, so its calls have no time, job or GPU to "
+            "select by. Drop --since, --until, --job and --gpu, or capture the daemon's whole stderr."
         )
-    first, last = ("start_at_ms", "end_at_ms") if run.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
-    since_ms, until_ms = _on_clock(selection.since, run, -1e300), _on_clock(selection.until, run, 1e300)
-    calls = run.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)
+    first, last = ("start_at_ms", "end_at_ms") if trace.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
+    since_ms, until_ms = _on_clock(selection.since, trace, -1e300), _on_clock(selection.until, trace, 1e300)
+    calls = trace.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)
     of_job = pl.lit(True) if selection.job is None else pl.col("job_id") == selection.job
     logged_first = pl.col("first").filter(pl.col("start_seq").is_not_null()).min()
     # Only the opening stretch is warm-up: a kind first seen hours later must not skip those hours.
@@ -79,7 +97,7 @@ def select(run: Run, selection: Selection) -> tuple[dict[int, tuple[float, float
         )
         .filter(pl.col("end") >= pl.col("start"))
     )
-    gpus = run.setup.gpus if run.setup.has_clock else (0,) if len(calls) else run.setup.gpus
+    gpus = trace.setup.gpus if trace.setup.has_clock else (0,) if len(calls) else trace.setup.gpus
     windows = {gpu: (0.0, 0.0) for gpu in gpus if gpu in selection.gpus or not selection.gpus}
     windows |= {gpu: (start, end) for gpu, start, end in bounds.rows() if gpu in windows}
 
@@ -88,17 +106,17 @@ def select(run: Run, selection: Selection) -> tuple[dict[int, tuple[float, float
         done_ms = pl.coalesce("unlock_at_ms", "last", "first")
         inside &= (done_ms > pl.col("start")) & (done_ms <= pl.col("end"))
     chosen = calls.join(bounds, on="gpu", how="left", maintain_order="left").select(inside.fill_null(False))
-    return windows, chosen.to_series()
+    return Window(windows, chosen.to_series(), selection)
 
 
-def _on_clock(moment: Moment | None, run: Run, otherwise: float) -> float:
+def _on_clock(moment: Moment | None, trace: Trace, otherwise: float) -> float:
     if moment is None:
         return otherwise
     if not isinstance(moment, datetime):
-        return moment if moment >= 0 else run.end_at_ms + moment
-    if run.setup.epoch is None:
+        return moment if moment >= 0 else trace.end_at_ms + moment
+    if trace.setup.epoch is None:
         raise GapscopeError(
             "this log has no timestamps (they are on the daemon's stdout), so a date cannot select from it. "
             "Give a time after the daemon's start instead, such as 90s."
         )
-    return (moment - run.setup.epoch).total_seconds() * 1000
+    return (moment - trace.setup.epoch).total_seconds() * 1000

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.whatif import local_paths, read_main_run, read_runs
+from gapscope.cli.whatif import local_paths, read_host
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import write_text
 from gapscope.core.text import json_text
@@ -96,15 +96,16 @@ def _read_sides(
     name = str(logs[0][0])
     if len(logs) == 1 and split is None:
         return [
-            Side(f"{name}, run {each.run.number}", each)
-            for each in pick_runs(read_runs(logs[0], request), *runs)
+            Side(f"{name}, run {each.trace.run}", each)
+            for each in pick_runs([run.analysis for run in read_host(logs[0], request).runs], *runs)
         ]
     at = None if split is None else parse_split(split)
     sides = []
     for paths, run in zip(logs, runs, strict=False):
-        analysis, of_runs = read_main_run(paths, replace(request, run=run))
+        diagnosis = read_host(paths, replace(request, run=run))
+        analysis, of_runs = diagnosis.main_run.analysis, len(diagnosis.runs)
         sides.append(
-            Side(str(paths[0]) + f", run {analysis.run.number}" * (of_runs > 1 or run is not None), analysis)
+            Side(str(paths[0]) + f", run {analysis.trace.run}" * (of_runs > 1 or run is not None), analysis)
         )
     return (
         sides if split is None else [Side(sides[0].name, part) for part in split_run(sides[0].analysis, at)]

@@ -28,17 +28,14 @@ def parse(
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
     from gapscope.core.text import counted
-    from gapscope.diagnosis import analyse_log
-    from gapscope.findings.caveats import log_caveats
+    from gapscope.diagnosis import diagnose_log
     from gapscope.render.console import console, plain, reading_progress
     from gapscope.render.tables import holds_our_tables, write_tables
 
     with reading_progress(logs[0].name) as on_progress:
-        events, analyses = analyse_log(
-            logs, options.build_request(activity=activity, profile=profile), on_progress
-        )
+        diagnosis = diagnose_log(logs, options.build_request(activity=activity, profile=profile), on_progress)
     folder = output or default_output(Path(f"{stem_of(logs[0].name)}-tables"), holds_our_tables)
-    for file, rows in write_tables(folder, table_format.value, events, analyses).items():
+    for file, rows in write_tables(folder, table_format.value, diagnosis).items():
         console().print(plain(f"{folder / file}: {counted(rows, 'row')}"), soft_wrap=True)
-    for caveat in log_caveats(events):
+    for caveat in diagnosis.caveats:
         console(stderr=True).print(plain(f"Note: {caveat}", "yellow"))

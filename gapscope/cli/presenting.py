@@ -28,11 +28,25 @@ class Wanted:
 
 
 def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
-    diagnosis, written = _diagnose(paths, request), []
+    """The verdict comes first, so that nobody waits for the report to read it."""
+    diagnosis, report = _diagnose(paths, request), None
     if wanted.report:
         report = wanted.output or default_output(
             Path(f"{stem_of(Path(diagnosis.name).name)}.html"), is_our_page
         )
+    if wanted.printed == "json":
+        print(json_text(diagnosis_data(diagnosis, partitions=wanted.partitions)))
+    elif wanted.printed == "markdown":
+        from gapscope.render.markdown import render_markdown
+
+        print(render_markdown(diagnosis))
+    else:
+        print_verdict(
+            console(), diagnosis, bool(report) + bool(wanted.trace), verbose=wanted.printed == "verbose"
+        )
+    sys.stdout.flush()
+    written = []
+    if report:
         _write_report(diagnosis, report)
         written.append(f"Report: {report}")
     if wanted.trace:
@@ -41,14 +55,8 @@ def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
         if notice := write_trace(diagnosis, wanted.trace):
             console(stderr=True).print(plain(f"Note: {notice}", "yellow"))
         written.append(f"Trace: {wanted.trace} (open it at ui.perfetto.dev)")
-    if wanted.printed == "json":
-        print(json_text(diagnosis_data(diagnosis, partitions=wanted.partitions)))
-    elif wanted.printed == "markdown":
-        from gapscope.render.markdown import render_markdown
-
-        print(render_markdown(diagnosis))
-    else:
-        print_verdict(console(), diagnosis, written, verbose=wanted.printed == "verbose")
+    for line in written if wanted.printed in ("verdict", "verbose") else ():
+        console().print(plain(line), soft_wrap=True)
 
 
 def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> Fleet:

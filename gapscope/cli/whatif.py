@@ -9,8 +9,7 @@ from gapscope.core.errors import GapscopeError
 from gapscope.core.text import json_text
 
 if TYPE_CHECKING:
-    from gapscope.analysis import Analysis
-    from gapscope.diagnosis import Request
+    from gapscope.diagnosis import LogDiagnosis, Request
 
 
 def _change(*names: str, **settings: Any) -> Any:
@@ -55,10 +54,9 @@ def whatif(
     run: options.RunNumber = None,
 ) -> None:
     """Predict what a change would gain, by replaying the log. With no change, rank them all."""
+    from gapscope.provers.cuzk.simulator.change import Change, parse_speedups
     from gapscope.render.console import console
     from gapscope.render.whatif import print_whatif, whatif_data
-    from gapscope.whatif import Change, ask
-    from gapscope.whatif.change import parse_speedups
 
     change = Change(
         pinned=pinned, narrow_lock=narrow_lock, split_finalize=split_finalize, gpu_workers=gpu_workers,
@@ -68,15 +66,16 @@ def whatif(
     request = options.build_request(
         since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile
     )
-    analysis, runs = read_main_run(local_paths(logs), request)
-    notes = [f"This is run {analysis.run.number}, the longest of {runs}. Choose another with --run."] * (
+    diagnosis = read_host(local_paths(logs), request)
+    analysis, runs = diagnosis.main_run.analysis, len(diagnosis.runs)
+    notes = [f"This is run {analysis.trace.run}, the longest of {runs}. Choose another with --run."] * (
         runs > 1
     )
-    result = ask(analysis, change, cost_per_hour)
+    result = diagnosis.main_run.adapter.predict(analysis, change, cost_per_hour)
     if as_json:
         print(json_text(whatif_data(analysis, result, notes)))
     else:
-        print_whatif(console(), result, notes)
+        print_whatif(console(), analysis.vocabulary.causes, result, notes)
 
 
 def local_paths(logs: list[str]) -> list[Path]:
@@ -90,18 +89,12 @@ def local_paths(logs: list[str]) -> list[Path]:
     return paths
 
 
-def read_runs(paths: list[Path], request: "Request") -> "list[Analysis]":
-    from gapscope.diagnosis import analyse_log
+def read_host(paths: list[Path], request: "Request") -> "LogDiagnosis":
+    from gapscope.diagnosis import diagnose_log
     from gapscope.parse import group_by_host
     from gapscope.render.console import reading_progress
 
     if len(hosts := group_by_host(paths)) > 1:
         raise GapscopeError(f"these logs come from {len(hosts)} hosts. Give one host's log at a time.")
     with reading_progress(paths[0].name) as on_progress:
-        return analyse_log(paths, request, on_progress)[1]
-
-
-def read_main_run(paths: list[Path], request: "Request") -> "tuple[Analysis, int]":
-    """The run with the most GPU time, and how many there were to choose from."""
-    analyses = read_runs(paths, request)
-    return max(reversed(analyses), key=lambda analysis: analysis.window_ms), len(analyses)
+        return diagnose_log(paths, request, on_progress)

@@ -7,8 +7,6 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.summaries import proof_shares
-from gapscope.analysis.vocabulary import CAUSES
 from gapscope.compare.likeness import LEAST_CALLS, Setting, changed_settings, different_work, doubts
 from gapscope.compare.measure import Pace, measure_lock_time, measure_pace, measure_phases
 from gapscope.compare.statistics import Difference, Estimate, difference, share_bounds
@@ -16,7 +14,6 @@ from gapscope.core.arrays import Floats
 from gapscope.core.errors import GapscopeError
 
 Verdict = Literal["better", "worse", "within noise"]
-_ESTIMATED_BORDER = ("upload_ntt", "h_msm")
 _LEAST_CAUSE_SHARE = 0.005  # of the slower run's time; a smaller change is never singled out
 _LEAST_PHASE_MS = 2.0  # the log's figures are whole milliseconds
 
@@ -83,7 +80,7 @@ class Gate:
 def compare(before: Side, after: Side) -> Comparison:
     analyses = before.analysis, after.analysis
     warnings = [*doubts("before", before.analysis), *doubts("after", after.analysis)]
-    clocked = all(analysis.run.setup.has_clock for analysis in analyses)
+    clocked = all(analysis.setup.has_clock for analysis in analyses)
     paces: list[Pace] = []
     totals: list[Estimate] = []
     for side, shares in zip((before, after), _proof_shares(*analyses), strict=True):
@@ -136,7 +133,7 @@ def _proof_shares(*analyses: Analysis) -> list[Floats]:
         analysis.calls.select(
             pl.col("proof_kind").fill_null(""),
             whole_job=pl.col("partition").is_null(),
-            share=proof_shares(analysis.run).filter(analysis.chosen),
+            share="proof_share",
         )
         for analysis in analyses
     ]
@@ -155,23 +152,28 @@ def _cause_rows(analyses: tuple[Analysis, Analysis], before: Pace, after: Pace) 
             any(analysis.causes[cause].basis == "estimated" for analysis in analyses),
             least,
         )
-        for cause in CAUSES
+        for cause in analyses[1].vocabulary.causes
+        if cause in before.causes
     ]
 
 
 def _phase_rows(before: Analysis, after: Analysis) -> list[Row]:
     was, now = measure_phases(before), measure_phases(after)
-    undivided = any(analysis.breakdown["h_msm_is_estimated"].any() for analysis in (before, after))
     return [
         _row(
             phase,
             difference(was[phase], now[phase]),
-            undivided and phase in _ESTIMATED_BORDER,
+            any(_is_estimated(analysis, phase) for analysis in (before, after)),
             _LEAST_PHASE_MS,
         )
         for phase in was
         if phase in now
     ]
+
+
+def _is_estimated(analysis: Analysis, phase: str) -> bool:
+    flag = analysis.vocabulary.phases[phase].estimated_if
+    return flag is not None and analysis.breakdown[flag].any()
 
 
 def _row(name: str, change: Difference, is_estimated: bool, least: float) -> Row:

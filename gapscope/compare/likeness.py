@@ -6,15 +6,14 @@ from typing import NamedTuple
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.core.arrays import quantile
 from gapscope.core.text import counted, percent
+from gapscope.core.trace import CircuitSize
 
 LEAST_CALLS = 10
 _SIZE_TOLERANCE = 1.02
-_GUESSED_SIZE_TOLERANCE = 1.8  # a size guessed from batch_add_ms also moves with the link
+_GUESSED_SIZE_TOLERANCE = 1.8  # a size guessed from an upload's time also moves with the link
 _MIX_TOLERANCE = 0.15
 _NOTABLE_SHARE = 0.05
-_PROVER_SWITCHES = ("upload", "srs", "lock", "b_g2", "device")
 
 
 class Setting(NamedTuple):
@@ -25,8 +24,8 @@ class Setting(NamedTuple):
 
 def different_work(before: Analysis, after: Analysis) -> Iterator[str]:
     """Reasons why a proof on one side is not a proof on the other."""
-    if bool(before.run.setup.prover) != bool(after.run.setup.prover):
-        yield "One run is the reference prover's and the other cuzk's, so their proofs are not alike."
+    if before.setup.prover != after.setup.prover:
+        yield f"The provers are {before.setup.prover} and {after.setup.prover}, so the proofs are not alike."
     was, now = _kinds(before), _kinds(after)
     if was and now and any(abs(was.get(k, 0) - now.get(k, 0)) > _MIX_TOLERANCE for k in was | now):
         yield f"The runs prove different kinds of proof: {_mix(was)} before, {_mix(now)} after."
@@ -77,34 +76,21 @@ def _different_sizes(before: Analysis, after: Analysis) -> Iterator[str]:
     if len(was) == len(now) == 1:  # one of the logs may not name its kind
         now = dict(zip(was, now.values(), strict=True))
     for kind in sorted(was.keys() & now.keys(), key=str):
-        (old, old_is_logged), (new, new_is_logged) = was[kind], now[kind]
-        certain = old_is_logged and new_is_logged
-        if max(old / new, new / old) > (_SIZE_TOLERANCE if certain else _GUESSED_SIZE_TOLERANCE):
+        (old, old_guess), (new, new_guess) = was[kind], now[kind]
+        guess = old_guess or new_guess
+        if max(old / new, new / old) > (_GUESSED_SIZE_TOLERANCE if guess else _SIZE_TOLERANCE):
             sizes = f"{old:,.0f} constraints before, {new:,.0f} after"
-            if certain:
+            if not guess:
                 yield f"The circuits differ in size: {sizes}."
             else:
-                yield f"The circuits seem to differ in size, going by batch_add_ms: about {sizes}."
+                yield f"The circuits seem to differ in size, going by {guess}: about {sizes}."
 
 
-def _sizes(analysis: Analysis) -> dict[str | None, tuple[float, bool]]:
-    """For each kind among the selected calls: its constraints, and whether a line gave them."""
+def _sizes(analysis: Analysis) -> dict[str | None, CircuitSize]:
     present = set(analysis.calls["proof_kind"].unique())
-    return {
-        group.proof_kind: (group.floors.constraints, quantile(group.inputs["constraints"], 0.5) > 0)
-        for group in analysis.phases.groups
-        if group.proof_kind in present
-    }
+    return {kind: size for kind, size in analysis.trace.sizes.items() if kind in present}
 
 
 def _settings(analysis: Analysis) -> dict[str, str]:
-    setup, facts = analysis.run.setup, analysis.evidence.facts
-    settings = {
-        "dialect": setup.dialect if setup.dialect_is_certain else None,
-        "GPUs in use": len(analysis.used_gpus) if setup.has_clock else None,
-        "workers a GPU": setup.workers_per_gpu,
-        "synthesis workers": setup.synthesis_workers,
-        "card": facts.gpus[0].name if facts and facts.gpus else None,
-        **{name: (setup.prover or {}).get(name) for name in _PROVER_SWITCHES},
-    }
-    return {name: str(value) for name, value in settings.items() if value is not None}
+    in_use = {"GPUs in use": str(len(analysis.used_gpus))} if analysis.setup.has_clock else {}
+    return {**in_use, **analysis.trace.settings}

@@ -3,14 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.attribution import cause_ms
-from gapscope.analysis.summaries import phase_values_ms
-from gapscope.analysis.vocabulary import CAUSES, PHASES
 from gapscope.compare.statistics import Estimate, block_edges, estimate_rate
-from gapscope.core.arrays import Columns, Floats, first_known, floats, known, or_zero
+from gapscope.core.arrays import Floats, first_known, floats, known
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ def measure_pace(analysis: Analysis, shares: Floats) -> Pace | None:
         return None
 
     took_s = np.diff(edges_ms) / 1000
-    causes_s = {cause: ms / 1000 / len(gpus) for cause, ms in _causes_between(analysis, edges_ms).items()}
+    causes_s = {cause: ms / 1000 / len(gpus) for cause, ms in analysis.causes_between(edges_ms).items()}
     causes_s["no_work"] += np.maximum(took_s - sum(causes_s.values()), 0)  # outside a GPU's own window
     total, *causes = (estimate_rate(amounts, proofs, elapsed_ms) for amounts in (took_s, *causes_s.values()))
     assert total is not None
@@ -53,19 +49,16 @@ def measure_pace(analysis: Analysis, shares: Floats) -> Pace | None:
 
 def measure_phases(analysis: Analysis) -> dict[str, Estimate]:
     """Mean milliseconds a call, for each phase that the log times."""
-    calls = analysis.calls
-
-    def between(start: str, end: str) -> Floats:
-        return np.maximum(floats(calls, f"{end}_at_ms") - floats(calls, f"{start}_at_ms"), 0)
-
-    whole = known(floats(calls, "gpu_total_ms")) if calls["gpu_total_ms"].count() else True
-    values_ms = {
-        **{phase: np.where(whole, floats(analysis.breakdown, f"{phase}_ms"), np.nan) for phase in PHASES},
-        "synthesis": between("synth_start", "queued"),
-        "queue": between("queued", "pickup"),
-        "prep": phase_values_ms(analysis.run, calls, "prep_msm_ms"),
-        "b_g2": phase_values_ms(analysis.run, calls, "b_g2_msm_ms"),
-    }
+    timed = analysis.calls["is_timed"].to_numpy()
+    values_ms = {}
+    for name, phase in analysis.vocabulary.phases.items():
+        if phase.place == "call":
+            values_ms[name] = np.where(timed | ~timed.any(), floats(analysis.breakdown, f"{name}_ms"), np.nan)
+        elif phase.timings:
+            values_ms[name] = analysis.timing_ms(phase.timings[0])
+        else:
+            start_ms, end_ms = analysis.trace.extent(name)
+            values_ms[name] = np.maximum(end_ms - start_ms, 0)[analysis.window.chosen.to_numpy()]
     means = {phase: _mean(values, analysis) for phase, values in values_ms.items()}
     return {phase: mean for phase, mean in means.items() if mean}
 
@@ -83,19 +76,3 @@ def _mean(values: Floats, analysis: Analysis) -> Estimate | None:
     edges = block_edges(len(values))
     counts = np.diff(edges).astype(np.float64)
     return estimate_rate(np.add.reduceat(values, edges[:-1]), counts, analysis.elapsed_ms)
-
-
-def _causes_between(analysis: Analysis, edges_ms: Floats) -> Columns:
-    """Each cause's time between consecutive edges, summed over the GPUs."""
-    totals_ms = {cause: np.zeros(len(edges_ms) - 1) for cause in CAUSES}
-    for gpu in analysis.gpus:
-        own = analysis.stretches.filter(pl.col("gpu") == gpu.gpu).sort("end_at_ms")
-        if own.is_empty():
-            continue
-        start_ms, end_ms = floats(own, "start_at_ms"), floats(own, "end_at_ms")
-        cut = np.minimum(np.searchsorted(end_ms, edges_ms), len(own) - 1)  # the stretch that each edge is in
-        left_share = np.clip((end_ms[cut] - edges_ms) / np.maximum(end_ms[cut] - start_ms[cut], 1e-9), 0, 1)
-        for cause in CAUSES:
-            amounts_ms = or_zero(own.select(cause_ms(cause)).to_series().to_numpy())
-            totals_ms[cause] += np.diff(np.cumsum(amounts_ms)[cut] - left_share * amounts_ms[cut])
-    return totals_ms

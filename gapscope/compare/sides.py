@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gapscope.analysis import Analysis, analyse
-from gapscope.analysis.window import Moment, parse_moment
+from gapscope.analysis.window import Moment, parse_moment, select
 from gapscope.core.errors import GapscopeError
 
 
@@ -14,7 +14,7 @@ def parse_split(text: str) -> Moment | None:
 
 def split_run(analysis: Analysis, at: Moment | None) -> tuple[Analysis, Analysis]:
     """The selection until a moment and since it. With no moment, half of its calls each."""
-    if not analysis.run.setup.has_clock:
+    if not analysis.setup.has_clock:
         raise GapscopeError(
             "this log has no TIMELINE lines, so it has no clock to split by. Cut it into two files instead."
         )
@@ -22,7 +22,7 @@ def split_run(analysis: Analysis, at: Moment | None) -> tuple[Analysis, Analysis
         done_ms = analysis.calls["unlock_at_ms"].fill_null(analysis.calls["end_at_ms"]).drop_nulls().sort()
         at = float(done_ms[(len(done_ms) - 1) // 2]) if len(done_ms) else 0.0
     before, after = (
-        analyse(analysis.run, analysis.evidence, selection)
+        analyse(analysis.trace, analysis.evidence, select(analysis.trace, selection))
         for selection in (replace(analysis.selection, until=at), replace(analysis.selection, since=at))
     )
     if (
@@ -41,7 +41,7 @@ def split_run(analysis: Analysis, at: Moment | None) -> tuple[Analysis, Analysis
 
 def pick_runs(analyses: list[Analysis], before: int | None, after: int | None) -> tuple[Analysis, Analysis]:
     """By their numbers. The after defaults to the last run, and the before to the one ahead of the after."""
-    runs = {analysis.run.number: analysis for analysis in analyses}
+    runs = {analysis.trace.run: analysis for analysis in analyses}
     if len(runs) < 2:
         raise GapscopeError(
             "this log holds one run, so there is nothing to compare it with. Give a second log, or divide "

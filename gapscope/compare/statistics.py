@@ -1,6 +1,6 @@
 """Confidence intervals for rates measured along one run.
 
-Neighbouring calls are not independent: they share a queue, a lock and the host's mood. So calls are summed
+Neighbouring calls are not independent: they share a queue, a lock and the host's load. So calls are summed
 in consecutive blocks, and the blocks are the samples.
 """
 

@@ -2,8 +2,12 @@
 
 import json
 import re
+from collections.abc import Mapping
+from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LONGEST_TEXT = 2000  # characters; a log's line may be far longer than a page can bear
+_LONGEST_JOB_ID = 80
 
 
 def printable(text: str) -> str:
@@ -17,6 +21,23 @@ def json_text(data: object, indent: int | None = None) -> str:
         return json.dumps(data, indent=indent, allow_nan=False)
     except ValueError:
         return json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=indent)
+
+
+def shown(text: str, longest: int = _LONGEST_TEXT) -> str:
+    """Text from a log, made fit to display: no control characters or stray bytes, and of bounded length."""
+    if not text.isprintable():
+        text = printable(text[: longest + 1]).encode(errors="backslashreplace").decode()
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def call_label(call: Mapping[str, Any]) -> str:
+    if call["job_id"] is None:
+        return f"call {call['call'] + 1}"
+    return job_label(call["job_id"], call["partition"])
+
+
+def job_label(job_id: str, partition: int | None) -> str:
+    return shown(job_id, _LONGEST_JOB_ID) + ("" if partition is None else f" p{partition}")
 
 
 def duration(ms: float) -> str:

@@ -1,6 +1,6 @@
 """A comparison in words and table rows, which all its outputs share; and on the terminal and as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +9,10 @@ from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
-from gapscope.analysis.vocabulary import CAUSES, PHASES, SIDE_PHASES, Term
 from gapscope.compare import Comparison, Gate, Row, Side
 from gapscope.compare.statistics import CONFIDENCE, Difference
 from gapscope.core.text import counted, duration
+from gapscope.core.vocabulary import Phase, Term
 from gapscope.render.console import plain
 from gapscope.render.labels import narrowing
 from gapscope.render.whatif import decimal_places, labelled
@@ -27,7 +27,7 @@ class Line(NamedTuple):
     """A row, with its figures as text."""
 
     row: Row
-    term: Term
+    term: Term | Phase
     before: str
     after: str
     change: str
@@ -62,7 +62,8 @@ def summary(comparison: Comparison) -> str:
         row = max(moved, key=lambda row: row.difference.change * comparison.total.change)
         if row.difference.change * comparison.total.change > 0:
             amount = _signed(row.difference.change, decimal_places(abs(row.difference.change)))
-            text += f" The largest part is {CAUSES[row.name].label}: {'about ' * row.is_estimated}{amount} s."
+            label = comparison.after.analysis.vocabulary.causes[row.name].label
+            text += f" The largest part is {label}: {'about ' * row.is_estimated}{amount} s."
     return text
 
 
@@ -84,14 +85,19 @@ def sections(comparison: Comparison) -> list[Section]:
     """Rows that are next to nothing on both sides are left out."""
     longest = max(comparison.total.before, comparison.total.after)
     causes = sorted(comparison.causes, key=lambda row: -abs(row.difference.change))
+    words = comparison.after.analysis.vocabulary
     found = [
         Section(
             "Causes",
             "s a proof",
-            _lines(causes, CAUSES, decimal_places(longest), _LEAST_SHARE_SHOWN * longest),
+            _lines(causes, words.causes, decimal_places(longest), _LEAST_SHARE_SHOWN * longest),
         ),
-        Section("Phases of a call", "ms a call", _lines(comparison.phases, PHASES, 0, 1)),
-        Section("On the CPU, and queued", "ms a call", _lines(comparison.phases, SIDE_PHASES, 0, 1)),
+        Section("Phases of a call", "ms a call", _lines(comparison.phases, words.placed("call"), 0, 1)),
+        Section(
+            "On the CPU, and queued",
+            "ms a call",
+            _lines(comparison.phases, words.placed("before") | words.placed("beside"), 0, 1),
+        ),
     ]
     return [section for section in found if section.lines]
 
@@ -125,7 +131,7 @@ def comparison_data(comparison: Comparison, gate: Gate | None) -> dict[str, Any]
     }
 
 
-def _lines(rows: list[Row], terms: dict[str, Term], places: int, least: float) -> list[Line]:
+def _lines(rows: list[Row], terms: Mapping[str, Term | Phase], places: int, least: float) -> list[Line]:
     lines = []
     for row in rows:
         each = row.difference
@@ -174,8 +180,8 @@ def _side_data(side: Side) -> dict[str, Any]:
     analysis = side.analysis
     return {
         "name": side.name,
-        "run": analysis.run.number,
-        "dialect": analysis.run.setup.dialect,
+        "run": analysis.trace.run,
+        "dialect": analysis.setup.dialect,
         "calls": len(analysis.calls),
         "elapsed_ms": analysis.elapsed_ms,
     }

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from gapscope.compare import Comparison, Gate, Row
 from gapscope.render import compare
 from gapscope.render.pages import render_page
-from gapscope.render.palette import PHASE_COLOURS
 from gapscope.render.whatif import decimal_places
 
 
@@ -19,7 +18,7 @@ class Mark(NamedTuple):
 
 
 def render_comparison_page(comparison: Comparison, gate: Gate | None) -> str:
-    sections = compare.sections(comparison)
+    sections, vocabulary = compare.sections(comparison), comparison.after.analysis.vocabulary
     longest = max(comparison.total.before, comparison.total.after)
     return render_page(
         "compare.html.j2",
@@ -28,7 +27,8 @@ def render_comparison_page(comparison: Comparison, gate: Gate | None) -> str:
         words=compare,
         gate=gate,
         sections=[(section, _marks([line.row for line in section.lines])) for section in sections],
-        colours=PHASE_COLOURS,
+        CAUSES=vocabulary.causes,
+        colours={name: phase.colour for name, phase in vocabulary.phases.items()},
         longest=longest,
         tallest=max([longest, *comparison.blocks[0], *comparison.blocks[1]]),
         figure=f"{{:.{decimal_places(longest)}f}}".format,

@@ -7,38 +7,16 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import GpuTime
+from gapscope.analysis.findings import Finding
 from gapscope.analysis.gaps import gap_histogram
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.findings.finding import Finding
 from gapscope.fleet import Fleet
 
 SCHEMA = 1
 _WORST_GAPS = 10
 _PARTITION_KEYS = (
-    *(
-        "call",
-        "job_id",
-        "partition",
-        "proof_kind",
-        "circuits",
-        "gpu",
-        "worker",
-        "status",
-        "doubt",
-        "pinned",
-        "cold",
-    ),
-    *(
-        "start_at_ms",
-        "end_at_ms",
-        "ntt_msm_h_ms",
-        "batch_add_ms",
-        "tail_msm_ms",
-        "gpu_total_ms",
-        "prep_msm_ms",
-    ),
-    *("b_g2_msm_ms", "gpu_ms", "mutex_wait_ms", "barrier_wait_ms", "ntt_kernels_ms", "coset_intt_sync_ms"),
-    *("msm_invoke_ms", "prove_start_ms", "synth_ms"),
+    *("call", "job_id", "partition", "proof_kind", "circuits", "gpu", "worker", "status", "doubt", "pinned"),
+    *("cold", "start_at_ms", "end_at_ms"),
 )
 
 
@@ -67,9 +45,10 @@ def fleet_data(fleet: Fleet) -> dict[str, Any]:
 
 
 def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
-    analysis, setup = run.analysis, run.analysis.run.setup
+    analysis, setup = run.analysis, run.analysis.setup
     data = {
-        "run": analysis.run.number,
+        "run": analysis.trace.run,
+        "prover": setup.prover,
         "dialect": setup.dialect,
         "dialect_is_certain": setup.dialect_is_certain,
         "started_at": f"{setup.epoch.isoformat()}Z" if setup.epoch else None,
@@ -84,7 +63,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "not_checked": [asdict(check) for check in run.findings.not_checked],
         "caveats": run.caveats,
         "phases": {name: asdict(spread) for name, spread in analysis.spreads.items()},
-        "call_time": asdict(analysis.call_time) if analysis.call_time else None,
+        "call_time": run.call_time.parts_ms if run.call_time else None,
         "uploads": [asdict(upload) for upload in analysis.uploads],
         "gaps": _gaps(analysis),
         "whatif": run.advice.to_json() if run.advice else None,
@@ -123,8 +102,11 @@ def _gaps(analysis: Analysis) -> dict[str, Any]:
 
 
 def _partitions(analysis: Analysis) -> list[dict[str, Any]]:
-    calls = analysis.calls.select(_PARTITION_KEYS).with_columns(pl.col(pl.Float64).round(3))
-    if not analysis.run.setup.has_clock:
+    calls = analysis.calls.select(_PARTITION_KEYS).hstack(
+        analysis.logged.select(analysis.vocabulary.partition_keys)
+    )
+    calls = calls.with_columns(pl.col(pl.Float64).round(3))
+    if not analysis.setup.has_clock:
         calls = calls.with_columns(gpu=None)
     return calls.with_columns(breakdown=analysis.breakdown.drop("call").to_struct()).to_dicts()
 

@@ -5,35 +5,9 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
+from gapscope.analysis.advice import Prediction
 from gapscope.analysis.window import Moment, Selection
-from gapscope.core.text import clock, percent, printable
-from gapscope.whatif import Prediction
-
-STARVED_BY = {
-    "srs_load": "an SRS load",
-    "memory_budget": "the memory budget",
-    "pacer": "the pacer",
-    "synthesis": "synthesis",
-}
-_LONGEST_TEXT = 2000  # characters; a log's line may be far longer than a page can bear
-_LONGEST_JOB_ID = 80
-
-
-def shown(text: str, longest: int = _LONGEST_TEXT) -> str:
-    """Text from a log, made fit to display: no control characters or stray bytes, and of bounded length."""
-    if not text.isprintable():
-        text = printable(text[: longest + 1]).encode(errors="backslashreplace").decode()
-    return text if len(text) <= longest else text[: longest - 1] + "…"
-
-
-def call_label(call: Mapping[str, Any]) -> str:
-    if call["job_id"] is None:
-        return f"call {call['call'] + 1}"
-    return job_label(call["job_id"], call["partition"])
-
-
-def job_label(job_id: str, partition: int | None) -> str:
-    return shown(job_id, _LONGEST_JOB_ID) + ("" if partition is None else f" p{partition}")
+from gapscope.core.text import clock, percent
 
 
 def call_marks(call: Mapping[str, Any]) -> list[tuple[str, str]]:

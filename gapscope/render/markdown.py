@@ -1,10 +1,10 @@
 """A verdict to paste into an issue."""
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.vocabulary import CAUSES
+from gapscope.analysis.findings import Finding
 from gapscope.core.text import counted, duration, percent
+from gapscope.core.vocabulary import is_lost
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.findings.finding import Finding
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.labels import gain, narrowing
@@ -20,7 +20,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         verdict.describe_host(diagnosis.facts) if diagnosis.facts else []
     )
     if len(diagnosis.runs) > 1:
-        facts.insert(0, f"run {analysis.run.number}, the longest of {len(diagnosis.runs)}")
+        facts.insert(0, f"run {analysis.trace.run}, the longest of {len(diagnosis.runs)}")
     if flags := narrowing(analysis.selection):
         facts.append(f"narrowed by {flags}")
     opening = filter(None, [verdict.biggest_loss(run), verdict.what_to_fix(run)])
@@ -60,7 +60,7 @@ def render_fleet_markdown(fleet: Fleet) -> str:
 def _causes(analysis: Analysis) -> str:
     rows = [
         [
-            CAUSES[cause].label,
+            analysis.vocabulary.causes[cause].label,
             percent(analysis.share(figure.ms)),
             duration(figure.ms),
             verdict.share_range(analysis.window_ms, figure) if figure.basis == "estimated" else "",
@@ -75,11 +75,11 @@ def _causes(analysis: Analysis) -> str:
 def _gpus(analysis: Analysis) -> str:
     rows = []
     for gpu in analysis.gpus if len(analysis.gpus) > 1 else []:
-        worst = max((cause for cause in CAUSES if cause != "compute"), key=gpu.share)
+        worst = max(filter(is_lost, gpu.causes), key=gpu.share)
         about = "about " if gpu.causes["compute"].basis == "estimated" else ""
         figures = [
             about + percent(gpu.share("compute")),
-            f"{CAUSES[worst].label}, {percent(gpu.share(worst))}",
+            f"{analysis.vocabulary.causes[worst].label}, {percent(gpu.share(worst))}",
         ]
         rows.append([str(gpu.gpu), *(figures if gpu.window_ms else ["no calls", ""])])
     return table(["GPU", "Computing", "Biggest loss"], "lrl", rows)

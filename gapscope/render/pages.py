@@ -13,9 +13,7 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from gapscope import __version__
-from gapscope.analysis.vocabulary import CAUSES
-from gapscope.core.text import counted, duration, percent
-from gapscope.render.labels import shown
+from gapscope.core.text import counted, duration, percent, shown
 from gapscope.render.palette import palette_css
 
 
@@ -71,6 +69,6 @@ def _environment() -> jinja2.Environment:
     with suppress(OSError, RuntimeError):  # no folder that only this user can write to
         environment.bytecode_cache = _CompiledTemplates(pattern="gapscope-%s.cache")
     environment.filters.update(counted=counted, duration=duration, percent=percent)
-    environment.globals.update(version=__version__, CAUSES=CAUSES)
+    environment.globals.update(version=__version__)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment

@@ -29,26 +29,7 @@ PAGE_COLOURS = {
     "ink": Colour("#1a1f26", "#e7eaee"),
     "link": Colour("#1660a5", "#7db7f7"),
 }
-COLOURS = {**CAUSE_COLOURS, "tail_msm": Colour("#8dcfff", "#9ee3ff"), **PAGE_COLOURS}
-
-# A phase borrows the colour of the cause that fills it, or that it becomes when the GPU waits for it.
-PHASE_COLOURS = {
-    "before_lock": "handoff",
-    "lock_wait": "no_work",
-    "lock_setup": "lock_overhead",
-    "upload_ntt": "h2d_vectors",
-    "h_msm": "compute",
-    "barrier": "barrier_wait",
-    "batch_add": "h2d_points",
-    "tail_msm": "tail_msm",
-    "unknown": "unattributed",
-    "lock_rest": "lock_overhead",
-    "after_lock": "cpu_msm",
-    "synthesis": "starved",
-    "queue": "handoff",
-    "prep": "barrier_wait",
-    "b_g2": "cpu_msm",
-}
+COLOURS = {**CAUSE_COLOURS, "light_compute": Colour("#8dcfff", "#9ee3ff"), **PAGE_COLOURS}
 
 
 def palette_css() -> str:

@@ -7,25 +7,13 @@ from pathlib import Path
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.vocabulary import CAUSE
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import replacing
 from gapscope.core.versioned import read_versioned, write_versioned
-from gapscope.parse import Events
+from gapscope.diagnosis import LogDiagnosis
 
 FORMAT, VERSION = "gapscope-tables", 1
 MANIFEST = "gapscope-tables.json"
-_CAUSES = pl.Schema(
-    {
-        "gpu": pl.Int32(),
-        "cause": CAUSE,
-        "window_ms": pl.Float64(),
-        "ms": pl.Float64(),
-        "low_ms": pl.Float64(),
-        "high_ms": pl.Float64(),
-        "basis": pl.String(),
-    }
-)
 
 
 def _causes(analysis: Analysis) -> pl.DataFrame:
@@ -34,13 +22,17 @@ def _causes(analysis: Analysis) -> pl.DataFrame:
         for gpu in analysis.gpus
         for cause, figure in gpu.causes.items()
     ]
-    return pl.DataFrame(rows, schema=_CAUSES, orient="row")
+    times = dict.fromkeys(("window_ms", "ms", "low_ms", "high_ms"), pl.Float64())
+    schema = pl.Schema(
+        {"gpu": pl.Int32(), "cause": analysis.vocabulary.types["cause"], **times, "basis": pl.String()}
+    )
+    return pl.DataFrame(rows, schema=schema, orient="row")
 
 
 def _calls(analysis: Analysis) -> pl.DataFrame:
-    calls = analysis.calls.drop("free_at_ms")
+    calls = analysis.logged
     # Without a clock the calls were only laid end to end, on a GPU that no line names.
-    unknown = () if analysis.run.setup.has_clock else ("gpu", *calls.select(pl.col("^.*_at_ms$")).columns)
+    unknown = () if analysis.setup.has_clock else ("gpu", *calls.select(pl.col("^.*_at_ms$")).columns)
     return calls.with_columns(pl.lit(None, calls.schema[name]).alias(name) for name in unknown)
 
 
@@ -54,15 +46,17 @@ _OF_A_RUN: dict[str, Callable[[Analysis], pl.DataFrame]] = {
 TABLE_NAMES = ("events", *_OF_A_RUN)
 
 
-def build_table(name: str, events: Events, analyses: list[Analysis]) -> pl.DataFrame:
+def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
     if name == "events":
-        frame = events.frame()
-        return frame.with_columns(source=pl.Series(events.sources, dtype=pl.String).gather(frame["source"]))
+        frame = diagnosis.events.frame()
+        return frame.with_columns(
+            source=pl.Series(diagnosis.events.sources, dtype=pl.String).gather(frame["source"])
+        )
     if name not in _OF_A_RUN:
         raise GapscopeError(f"there is no table {name!r}. The tables are {', '.join(TABLE_NAMES)}.")
     return pl.concat(
-        _OF_A_RUN[name](analysis).select(pl.lit(analysis.run.number, pl.UInt32).alias("run"), pl.all())
-        for analysis in analyses
+        _OF_A_RUN[name](analysis).select(pl.lit(analysis.trace.run, pl.UInt32).alias("run"), pl.all())
+        for analysis in (run.analysis for run in diagnosis.runs)
     )
 
 
@@ -70,7 +64,7 @@ def holds_our_tables(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 
 
-def write_tables(folder: Path, suffix: str, events: Events, analyses: list[Analysis]) -> dict[str, int]:
+def write_tables(folder: Path, suffix: str, diagnosis: LogDiagnosis) -> dict[str, int]:
     """Every file appears, or none does. Returns each file's number of rows."""
     remedy = "Choose another folder with -o."
     ours = (
@@ -85,7 +79,7 @@ def write_tables(folder: Path, suffix: str, events: Events, analyses: list[Analy
     with ExitStack() as renames:
         for name, file in names.items():
             table, scratch = (
-                build_table(name, events, analyses),
+                build_table(name, diagnosis),
                 renames.enter_context(replacing(folder / file)),
             )
             with scratch.open("wb") as output:

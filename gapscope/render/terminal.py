@@ -9,10 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.vocabulary import CAUSES
+from gapscope.analysis.findings import Finding
 from gapscope.core.text import clock, counted, duration, percent
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.findings.finding import Finding
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.console import plain
@@ -39,20 +38,18 @@ _FULLEST_FIRST = (
 
 
 def print_verdict(
-    screen: Console, diagnosis: LogDiagnosis, written: list[str], *, verbose: bool = False
+    screen: Console, diagnosis: LogDiagnosis, lines_after: int = 0, *, verbose: bool = False
 ) -> None:
     if verbose:
         for run in diagnosis.runs:
             screen.print(Group(*_verdict(diagnosis, run, _EVERYTHING), Text()))
     else:
-        height = max(screen.height if screen.is_terminal else 0, _SCREEN_LINES) - _PROMPT_LINES - len(written)
+        height = max(screen.height if screen.is_terminal else 0, _SCREEN_LINES) - _PROMPT_LINES - lines_after
         for detail in _FULLEST_FIRST:
             page = Group(*_verdict(diagnosis, diagnosis.main_run, detail))
             if len(screen.render_lines(page)) <= height:
                 break
         screen.print(page)
-    for line in written:
-        screen.print(plain(line), soft_wrap=True)
 
 
 def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iterator[RenderableType]:
@@ -66,7 +63,7 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
     if len(diagnosis.runs) > 1:
         facts.insert(
             0,
-            f"run {analysis.run.number} of {diagnosis.runs[-1].analysis.run.number}"
+            f"run {analysis.trace.run} of {diagnosis.runs[-1].analysis.trace.run}"
             + ("" if full else ", the longest (see --run)"),
         )
     yield plain(" | ".join(facts), "dim")
@@ -89,9 +86,8 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
         if others := [finding for finding in rest if finding not in alarming and detail.lists]:
             named = (f.id + (f" {percent(analysis.share(f.lost_ms))}" if f.lost_ms else "") for f in others)
             yield _labelled("Also", ", ".join(named) + ". See the report, or --verbose.")
-    time = analysis.call_time
-    if time and (full or time.gpu_ms - time.lock_wait_ms > 1.25 * time.gpu_total_ms):
-        yield _labelled("Calls", verdict.describe_call_time(analysis) or "")
+    if run.call_time and (full or run.call_time.is_notable):
+        yield _labelled("Calls", run.call_time.sentence)
 
     if full:
         yield from (
@@ -122,7 +118,7 @@ def _causes(analysis: Analysis) -> Table:
             estimated = figure.basis == "estimated"
             bar = ("▒" if estimated else "█") * max(round(share * _BAR_CELLS), 1)
             table.add_row(
-                CAUSES[cause].label,
+                analysis.vocabulary.causes[cause].label,
                 Text(bar, "green" if cause == "compute" else "yellow"),
                 percent(share),
                 duration(figure.ms),
@@ -178,10 +174,14 @@ def _figures(analysis: Analysis) -> Iterator[RenderableType]:
     if len(analysis.gaps):
         gaps = Table("worst gaps", "GPU", "at", "cause", "", box=None, header_style="dim")
         for gap in analysis.gaps.sort("duration_ms", descending=True).head(10).to_dicts():
-            at = clock(gap["start_at_ms"]) if analysis.run.setup.has_clock else ""
+            at = clock(gap["start_at_ms"]) if analysis.setup.has_clock else ""
             between = "between jobs" if gap["job_ends"] else ""
             gaps.add_row(
-                duration(gap["duration_ms"]), str(gap["gpu"]), at, CAUSES[gap["cause"]].label, between
+                duration(gap["duration_ms"]),
+                str(gap["gpu"]),
+                at,
+                analysis.vocabulary.causes[gap["cause"]].label,
+                between,
             )
         yield Padding(gaps, (1, 0, 0, 0), expand=False)
 

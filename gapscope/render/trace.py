@@ -1,7 +1,7 @@
-"""A trace for Perfetto, in Chrome's JSON format. Each run's times are its own TIMELINE offsets."""
+"""A trace for Perfetto, in Chrome's JSON format. Each run's times are its own clock."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -10,18 +10,14 @@ import polars as pl
 
 from gapscope import __version__
 from gapscope.analysis import Analysis
-from gapscope.analysis.attribution import cause_ms
-from gapscope.analysis.vocabulary import CAUSES, DEVICE_CAUSES, PHASES, SIDE_PHASES
+from gapscope.analysis.stretches import cause_ms
 from gapscope.core.files import replacing
-from gapscope.core.text import clock, counted
+from gapscope.core.text import call_label, clock, counted, job_label
+from gapscope.core.vocabulary import DEVICE_CAUSES, Phase, Term, Vocabulary
 from gapscope.diagnosis import LogDiagnosis
-from gapscope.render.labels import call_label, job_label
 from gapscope.render.lanes import pack_rows
 
 MOST_CALLS = 40_000  # about 100 MB, which Perfetto must load in a browser's tab
-_PHASE_LABELS = {phase: term.label for phase, term in {**PHASES, **SIDE_PHASES}.items()}
-_CAUSE_LABELS = {cause: term.label for cause, term in CAUSES.items()}
-_PHASE_NAME = pl.col("phase").cast(pl.String).replace_strict(_PHASE_LABELS, default=None)
 _IN_US = {
     edge: (1000 * pl.col(f"{edge}_at_ms")).round().clip(0, 2**62).cast(pl.Int64) for edge in ("start", "end")
 }
@@ -32,12 +28,12 @@ def write_trace(diagnosis: LogDiagnosis, path: Path) -> str | None:
     main = diagnosis.main_run
     room = MOST_CALLS
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        trace = _Trace(file)
+        trace = _TraceFile(file)
         for run in [main, *(run for run in diagnosis.runs if run is not main)]:
             calls = run.analysis.calls.head(room)
             room -= len(calls)
             if len(calls):
-                prefix = f"run {run.analysis.run.number}: " if len(diagnosis.runs) > 1 else ""
+                prefix = f"run {run.analysis.trace.run}: " if len(diagnosis.runs) > 1 else ""
                 _write_run(trace, run.analysis, calls, prefix)
         notice = _notice(diagnosis)
         trace.close({"generator": f"gapscope {__version__}", "notice": notice})
@@ -50,12 +46,12 @@ def _notice(diagnosis: LogDiagnosis) -> str | None:
         return None
     calls = diagnosis.main_run.analysis.calls
     next_ms = calls["start_at_ms"][MOST_CALLS] if len(calls) > MOST_CALLS else None
-    run = f"--run {diagnosis.main_run.analysis.run.number} " if len(diagnosis.runs) > 1 else ""
+    run = f"--run {diagnosis.main_run.analysis.trace.run} " if len(diagnosis.runs) > 1 else ""
     remedy = f"{run}--since {clock(next_ms)} gives the next" if next_ms else "select fewer for the rest"
     return f"The trace holds the first {MOST_CALLS:,} of {counted(total, 'call')}; {remedy}."
 
 
-class _Trace:
+class _TraceFile:
     """Writes events as they come. Slices are frames of name, start and end in µs, and any arguments."""
 
     def __init__(self, file: TextIO) -> None:
@@ -117,30 +113,37 @@ class _Trace:
             )
 
 
-def _write_run(trace: _Trace, analysis: Analysis, calls: pl.DataFrame, prefix: str) -> None:
+def _label(column: str, terms: Mapping[str, Term | Phase]) -> pl.Expr:
+    labels = {name: term.label for name, term in terms.items()}
+    return pl.col(column).cast(pl.String).replace_strict(labels, default=None, return_dtype=pl.String)
+
+
+def _write_run(trace: _TraceFile, analysis: Analysis, calls: pl.DataFrame, prefix: str) -> None:
     labels = [call_label(call) for call in calls.select("call", "job_id", "partition").iter_rows(named=True)]
     calls = calls.with_columns(name=pl.Series(labels))
-    stretches = analysis.stretches
+    stretches, words = analysis.stretches, analysis.vocabulary
     if len(calls) < len(analysis.calls):
         stretches = stretches.filter(pl.col("start_at_ms") < calls["unlock_at_ms"].max())
-    has_clock = analysis.run.setup.has_clock
+    has_clock = analysis.setup.has_clock
     if has_clock and len(stretches):
         trace.start_process(f"{prefix}synthesis")
         for name, slices in _supply(analysis, stretches):
             trace.add_tracks(name, slices)
-    spans = analysis.spans(calls["call"].to_numpy().astype(np.int64)).with_columns(name=_PHASE_NAME, **_IN_US)
+    spans = analysis.spans(calls["call"].to_numpy().astype(np.int64)).with_columns(
+        name=_label("phase", words.phases), **_IN_US
+    )
     for gpu in analysis.gpus:
         on_gpu = pl.col("gpu") == gpu.gpu
         trace.start_process(prefix + (f"GPU {gpu.gpu}" if has_clock else "calls laid end to end (no clock)"))
         basis = gpu.causes["compute"].basis
-        trace.add_tracks("lock and gaps", *_lock(stretches.filter(on_gpu), calls, basis))
+        trace.add_tracks("lock and gaps", *_lock(stretches.filter(on_gpu), calls, basis, words))
         if has_clock:
-            _write_workers(trace, calls.filter(on_gpu), spans.filter(on_gpu))
+            _write_workers(trace, calls.filter(on_gpu), spans.filter(on_gpu), words)
 
 
 def _supply(analysis: Analysis, stretches: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
     first_ms, last_ms = stretches.select(pl.min("start_at_ms"), pl.max("end_at_ms")).row(0)
-    syntheses = analysis.run.syntheses.filter(
+    syntheses = analysis.trace.syntheses.filter(
         pl.coalesce("pickup_at_ms", "end_at_ms", "failed_at_ms") >= first_ms,
         pl.coalesce("start_at_ms", "end_at_ms") <= last_ms,
     ).head(2 * MOST_CALLS)
@@ -155,12 +158,14 @@ def _supply(analysis: Analysis, stretches: pl.DataFrame) -> Iterator[tuple[str, 
         yield track, timed.select(name=pl.Series(names, dtype=pl.String), **_IN_US)
 
 
-def _lock(stretches: pl.DataFrame, calls: pl.DataFrame, basis: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _lock(
+    stretches: pl.DataFrame, calls: pl.DataFrame, basis: str, words: Vocabulary
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each holder with its phases inside, and between the holders why the lock was free."""
     stretches = stretches.with_columns(**_IN_US)
     held = stretches.filter(pl.col("call").is_not_null())
     holders = held.group_by("call").agg(pl.min("start"), pl.max("end"))
-    cause = pl.col("cause").cast(pl.String).replace_strict(_CAUSE_LABELS, default=None)
+    cause = _label("cause", words.causes)
     free = stretches.filter(pl.col("call").is_null()).select(
         "call", "start", "end", name=pl.concat_str(cause, "reason", separator=": ", ignore_nulls=True)
     )
@@ -171,24 +176,26 @@ def _lock(stretches: pl.DataFrame, calls: pl.DataFrame, basis: str) -> tuple[pl.
         "start",
         "end",
         *(cause_ms(cause).round(1) for cause in DEVICE_CAUSES),
-        name=_PHASE_NAME,
+        name=_label("phase", words.phases),
         basis=pl.lit(basis),
     )
     return pl.concat([holders, free]), phases
 
 
-def _write_workers(trace: _Trace, calls: pl.DataFrame, spans: pl.DataFrame) -> None:
+def _write_workers(trace: _TraceFile, calls: pl.DataFrame, spans: pl.DataFrame, words: Vocabulary) -> None:
     """A worker's slice ends when it moves on. What its call does after that is on a track of its own."""
     calls = calls.with_columns(
         finished_at_ms="end_at_ms", end_at_ms=pl.coalesce("free_at_ms", "end_at_ms", "unlock_at_ms")
     ).with_columns(**_IN_US)
-    phases = spans.filter(pl.col("phase").is_in(list(PHASES))).select("call", "name", "start", "end")
+    phases = spans.filter(pl.col("phase").is_in(list(words.placed("call")))).select(
+        "call", "name", "start", "end"
+    )
     arguments = ("job_id", "partition", "gpu_ms", "pinned", "status", "doubt")
     for (worker,), own in calls.sort("worker").group_by("worker", maintain_order=True):
         name = f"worker {'?' if worker is None else worker}"
         trace.add_tracks(name, own.select("call", "name", "start", "end", *arguments), phases)
     finishing = calls.select("name", start_at_ms="end_at_ms", end_at_ms="finished_at_ms")
     trace.add_tracks("finalizer", finishing.select("name", **_IN_US))
-    beside = spans.filter(pl.col("phase").is_in(["prep", "b_g2"]))
+    beside = spans.filter(pl.col("phase").is_in(list(words.placed("beside"))))
     beside = beside.join(calls.select("call", of="name"), on="call", maintain_order="left")
     trace.add_tracks("CPU", beside.select("name", "start", "end", "of"))

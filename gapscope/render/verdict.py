@@ -1,18 +1,17 @@
 """The verdict in plain words, shared by the terminal, the HTML report and Markdown."""
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.attribution import Figure
-from gapscope.analysis.vocabulary import CAUSES
+from gapscope.analysis.findings import Finding
+from gapscope.core.estimate import TimeEstimate
 from gapscope.core.text import counted, duration, percent
 from gapscope.diagnosis import RunDiagnosis
 from gapscope.evidence.hostfacts import HostFacts
-from gapscope.findings.finding import Finding
 
 
 def headline(run: RunDiagnosis) -> str:
-    """How much of the time the GPU really worked, beside what TIMELINE suggests."""
+    """How much of the time the GPU really worked, beside what its calls suggest."""
     analysis = run.analysis
-    setup, compute, unknown = analysis.run.setup, analysis.causes["compute"], analysis.causes["unattributed"]
+    setup, compute, unknown = analysis.setup, analysis.causes["compute"], analysis.causes["unattributed"]
     if not analysis.window_ms:
         return "No call ran to its end, so there is no GPU time to account for."
     used = len(analysis.used_gpus)
@@ -35,7 +34,7 @@ def headline(run: RunDiagnosis) -> str:
         f", with {percent(analysis.share(unknown.ms))} unknown" if analysis.share(unknown.ms) >= 0.01 else ""
     )
     return (
-        f"{subject} computed {amount} of the time{missing}. TIMELINE shows "
+        f"{subject} computed {amount} of the time{missing}. {analysis.vocabulary.busy_source} shows "
         f"{percent(analysis.share(busy_ms))} busy."
     )
 
@@ -46,7 +45,8 @@ def biggest_loss(run: RunDiagnosis) -> str | None:
         return None
     figure = run.analysis.causes[cause]
     about = "about " if figure.basis == "estimated" else ""
-    return f"Biggest loss: {CAUSES[cause].label} ({about}{percent(run.analysis.share(figure.ms))})."
+    label = run.analysis.vocabulary.causes[cause].label
+    return f"Biggest loss: {label} ({about}{percent(run.analysis.share(figure.ms))})."
 
 
 def what_to_fix(run: RunDiagnosis) -> str | None:
@@ -55,14 +55,14 @@ def what_to_fix(run: RunDiagnosis) -> str | None:
     return run.advice.first_fix or "In a replay, no setting or upgrade gains much."
 
 
-def share_with_doubt(analysis: Analysis, figure: Figure) -> str:
+def share_with_doubt(analysis: Analysis, figure: TimeEstimate) -> str:
     share = percent(analysis.share(figure.ms))
     if figure.basis != "estimated":
         return f"{share} ({figure.basis})"
     return f"about {share} (estimated: {share_range(analysis.window_ms, figure)})"
 
 
-def share_range(window_ms: float, figure: Figure) -> str:
+def share_range(window_ms: float, figure: TimeEstimate) -> str:
     return f"{100 * figure.low_ms / (window_ms or 1):.0f}-{100 * figure.high_ms / (window_ms or 1):.0f}%"
 
 
@@ -75,11 +75,9 @@ def cost(analysis: Analysis, finding: Finding) -> str | None:
 
 
 def describe_run(analysis: Analysis) -> list[str]:
-    """Short facts: dialect, size and pace."""
-    setup = analysis.run.setup
-    facts = ["reference prover"] if setup.prover else []
-    if setup.dialect and not setup.prover:
-        facts.append(f"{setup.dialect} dialect" + ("" if setup.dialect_is_certain else " (probably)"))
+    """Short facts: build, size and pace."""
+    setup = analysis.setup
+    facts = [setup.title] if setup.title else []
     facts.append(f"{counted(len(analysis.calls), 'call')} in {duration(analysis.elapsed_ms)}")
     if setup.workers_per_gpu:
         facts.append(f"{counted(setup.workers_per_gpu, 'worker')} a GPU")
@@ -101,16 +99,3 @@ def describe_host(facts: HostFacts) -> list[str]:
     described = [card if count == 1 else f"{count} x {card}" for card, count in cards.items()]
     described += [counted(facts.cpu_count, "CPU")] if facts.cpu_count else []
     return described + ([f"{facts.ram_gib:.0f} GiB RAM"] if facts.ram_gib else [])
-
-
-def describe_call_time(analysis: Analysis) -> str | None:
-    """What gpu_ms holds besides the GPU phases."""
-    time = analysis.call_time
-    if time is None:
-        return None
-    return (
-        f"Mean gpu_ms {time.gpu_ms:.0f} is {time.gpu_total_ms:.0f} of GPU phases (prep overlaps them, adding "
-        f"{time.barrier_ms:.0f} at the barrier) and {time.gpu_ms - time.gpu_total_ms:.0f} outside: "
-        f"{time.before_lock_ms:.0f} before the lock, {time.lock_wait_ms:.0f} lock wait, "
-        f"{time.b_g2_wait_ms:.0f} b_g2, {time.other_ms:.0f} left (set-up, freeing)."
-    )

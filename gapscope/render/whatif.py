@@ -1,6 +1,6 @@
 """A prediction or a ranking, on the terminal and as JSON."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -9,33 +9,34 @@ from rich.table import Table
 from rich.text import Text
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.vocabulary import CAUSES
+from gapscope.analysis.advice import Advice, Answer, Baseline, Prediction
 from gapscope.core.text import counted, duration, percent
+from gapscope.core.vocabulary import Term
 from gapscope.render.console import plain
 from gapscope.render.labels import gain
-from gapscope.whatif import Advice, Answer, Baseline, Prediction
 
 SCHEMA = 1
 _LEAST_SHARE_SHOWN = 0.005
 _BAR_CELLS = 24
+Terms = Mapping[str, Term]
 
 
 def whatif_data(analysis: Analysis, result: Answer | Advice, notes: list[str]) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
-        "run": analysis.run.number,
+        "run": analysis.trace.run,
         **result.to_json(),
         "notes": [*notes, *result.notes],
     }
 
 
-def print_whatif(screen: Console, result: Answer | Advice, notes: list[str]) -> None:
-    body = _answer(result) if isinstance(result, Answer) else _ranking(result)
+def print_whatif(screen: Console, terms: Terms, result: Answer | Advice, notes: list[str]) -> None:
+    body = _answer(terms, result) if isinstance(result, Answer) else _ranking(terms, result)
     closing = [("Replay", _match(result.baseline)), *(("Note", note) for note in (*notes, *result.notes))]
     screen.print(Group(*body, *labelled(closing)))
 
 
-def _answer(answer: Answer) -> Iterator[RenderableType]:
+def _answer(terms: Terms, answer: Answer) -> Iterator[RenderableType]:
     baseline, prediction = answer.baseline, answer.prediction
     yield plain(f"{prediction.label}: {gain(prediction)}.", "bold")
     lines = [
@@ -48,38 +49,38 @@ def _answer(answer: Answer) -> Iterator[RenderableType]:
         before, after = _figure(baseline.cost_per_proof), _figure(prediction.cost_per_proof)
         scaled = ", at a price in proportion to the GPUs" * ("--gpus " in prediction.flags)
         lines.append(("Cost a proof", f"{before} before, {after} after{scaled}."))
-    lines.append(("Next bottleneck", f"{_bottleneck(prediction)}."))
+    lines.append(("Next bottleneck", f"{_bottleneck(terms, prediction)}."))
     yield from labelled(lines)
-    yield Padding(_causes(baseline, prediction), (1, 0, 1, 2), expand=False)
+    yield Padding(_causes(terms, baseline, prediction), (1, 0, 1, 2), expand=False)
     yield from labelled([(f"How ({prediction.takes})", " ".join([prediction.how, *prediction.notes]))])
     yield from labelled(("Extrapolates", text) for text in prediction.extrapolations)
 
 
-def _causes(baseline: Baseline, prediction: Prediction) -> Table:
+def _causes(terms: Terms, baseline: Baseline, prediction: Prediction) -> Table:
     table = Table("seconds a proof", "before", "after", "", box=None, header_style="dim", pad_edge=False)
     table.columns[1].justify = table.columns[2].justify = "right"
     longest = max(baseline.seconds_per_proof, prediction.seconds_per_proof)
     places = decimal_places(longest)
-    for cause in sorted(CAUSES, key=lambda cause: (cause != "compute", -prediction.causes[cause])):
+    for cause in sorted(terms, key=lambda cause: (cause != "compute", -prediction.causes[cause])):
         before, after = (each.causes[cause] * each.seconds_per_proof for each in (baseline, prediction))
         if max(before, after) >= _LEAST_SHARE_SHOWN * longest:
             bar = Text("▒" * round(after / longest * _BAR_CELLS), "green" if cause == "compute" else "yellow")
-            table.add_row(CAUSES[cause].label, f"{before:.{places}f}", f"{after:.{places}f}", bar)
+            table.add_row(terms[cause].label, f"{before:.{places}f}", f"{after:.{places}f}", bar)
     return table
 
 
-def _ranking(advice: Advice) -> Iterator[RenderableType]:
+def _ranking(terms: Terms, advice: Advice) -> Iterator[RenderableType]:
     baseline = advice.baseline
     yield plain(
         advice.first_fix or "No setting or upgrade that the model knows would gain much here.", "bold"
     )
     cost = "" if baseline.cost_per_proof is None else f", at a cost of {_figure(baseline.cost_per_proof)}"
     seconds = _figure(baseline.seconds_per_proof)
-    yield plain(f"A proof now takes {seconds} s{cost}. Bottleneck: {_bottleneck(baseline)}.")
+    yield plain(f"A proof now takes {seconds} s{cost}. Bottleneck: {_bottleneck(terms, baseline)}.")
 
     gaining = [each for each in advice.ranking if not each.gains_nothing]
     if gaining or advice.best:
-        yield Padding(_ranking_table(gaining, advice.best), (1, 0), expand=False)
+        yield Padding(_ranking_table(terms, gaining, advice.best), (1, 0), expand=False)
     lines = [("Best together", f"{advice.best.label} ({advice.best.flags}).")] if advice.best else []
     lines += [
         (f"{n}. {each.label}", " ".join([each.how, *each.notes])) for n, each in enumerate(gaining, start=1)
@@ -97,7 +98,7 @@ def _ranking(advice: Advice) -> Iterator[RenderableType]:
     yield from labelled(lines)
 
 
-def _ranking_table(gaining: list[Prediction], best: Prediction | None) -> Table:
+def _ranking_table(terms: Terms, gaining: list[Prediction], best: Prediction | None) -> Table:
     rows = [(f"{n}.", each.flags, each) for n, each in enumerate(gaining, start=1)]
     rows += [("", "best together", best)] if best else []
     priced = rows[0][2].cost_per_proof is not None
@@ -112,16 +113,16 @@ def _ranking_table(gaining: list[Prediction], best: Prediction | None) -> Table:
             _seconds_after(each),
             *[_figure(each.cost_per_proof or 0)] * priced,
             each.takes,
-            CAUSES[each.next_bottleneck].label if each.next_bottleneck else "",
+            terms[each.next_bottleneck].label if each.next_bottleneck else "",
         )
     return table
 
 
-def _bottleneck(result: Baseline | Prediction) -> str:
+def _bottleneck(terms: Terms, result: Baseline | Prediction) -> str:
     cause = result.bottleneck if isinstance(result, Baseline) else result.next_bottleneck
     if cause is None or cause == "compute":
         return f"the kernels themselves, about {percent(result.causes['compute'])} of the time"
-    return f"{CAUSES[cause].label}, about {percent(result.causes[cause])} of the time"
+    return f"{terms[cause].label}, about {percent(result.causes[cause])} of the time"
 
 
 def _match(baseline: Baseline) -> str:
@@ -130,7 +131,8 @@ def _match(baseline: Baseline) -> str:
         calls = f"a sample of {baseline.replayed_calls:,} of the {baseline.calls:,} calls"
     return (
         f"Unchanged, {calls} replay to {duration(baseline.replayed_ms)} against the log's "
-        f"{duration(baseline.logged_ms)} ({round(baseline.error_share, 3) + 0:+.1%})."
+        f"{duration(baseline.logged_ms)} ({round(baseline.error_share, 3) + 0:+.1%}) in its order at the "
+        f"lock, and to {round(baseline.free_error_share, 3) + 0:+.1%} running free, as a prediction does."
     )
 
 

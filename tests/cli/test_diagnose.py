@@ -31,8 +31,8 @@ def test_every_verdict_fits_one_screen(width):
     for log in [ROOT / "fixtures" / "published-excerpt.log", *(RECORDINGS / f"{name}.log" for name in NAMES)]:
         screen = Console(width=width)
         with screen.capture() as captured:
-            print_verdict(screen, diagnose_log([log], Request()), ["Report: run.html"])
-        assert len(captured.get().splitlines()) <= 24, log.name
+            print_verdict(screen, diagnose_log([log], Request()), lines_after=1)
+        assert len(captured.get().splitlines()) <= 23, log.name
 
 
 def test_verbose_gives_line_numbers_and_figures():

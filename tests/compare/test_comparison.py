@@ -6,7 +6,8 @@ from gapscope.compare.sides import split_run
 from gapscope.compare.statistics import block_edges, difference, estimate_rate
 from tests.daemon import Job, porep_jobs
 from tests.helpers import grep, recording
-from tests.whatif.runs import PAIRS, analysed, recorded, simulated
+from tests.whatif import runs
+from tests.whatif.runs import PAIRS
 
 STEADY = (
     "release-pinned",
@@ -16,6 +17,18 @@ STEADY = (
     "ntth-pageable",
     "static-lock",
 )
+
+
+def analysed(text):
+    return runs.analysed(text).analysis
+
+
+def recorded(name):
+    return runs.recorded(name).analysis
+
+
+def simulated(**settings):
+    return runs.simulated(**settings).analysis
 
 
 def compared(before, after):

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from gapscope.analysis.advice import Advice, Baseline, Prediction, Unranked
 from gapscope.analysis.window import Selection
 from gapscope.diagnosis import Request, diagnose_log
 from gapscope.fleet import rank_fleet, summarise_host
-from gapscope.whatif import Advice, Baseline, Prediction, Unranked
 from tests.daemon import Config, Daemon, Job, porep_jobs
 from tests.helpers import RECORDINGS, grep, recording
 
@@ -106,13 +106,15 @@ def advised():
         )
 
     advice = Advice(
-        Baseline(15_000, 15_300, 0.02, 5.0, 30, 30, "h2d_points", {}),
+        Baseline(15_000, 15_300, 0.02, -0.04, 5.0, 30, 30, "h2d_points", {}),
         (prediction("alpha", 0.2, answers=(finding.id,)), prediction("beta", 0)),
         prediction("gamma", 0.4, extrapolations=("This goes beyond the log.",)),
         (Unranked("delta", "delta", "The card is unknown."),),
         "Fix alpha first.",
     )
-    return replace(diagnosis, runs=[replace(diagnosis.main_run, advice=advice)])
+    run = replace(diagnosis.main_run)
+    vars(run)["advice"] = advice
+    return replace(diagnosis, runs=[run])
 
 
 def fleet():

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from gapscope.analysis.vocabulary import CAUSES, PHASES, SIDE_PHASES
-from gapscope.render.palette import CAUSE_COLOURS, COLOURS, PHASE_COLOURS
+from gapscope.core.vocabulary import CAUSES
+from gapscope.provers.cuzk.vocabulary import PHASES
+from gapscope.render.palette import CAUSE_COLOURS, COLOURS
 
 # On linear RGB, at full severity: Machado, Oliveira and Fernandes (2009).
 VISION = {
@@ -28,7 +29,7 @@ def lab(rgb):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize("vision", VISION)
 def test_chart_colours_stay_apart(vision, scheme):
-    names = sorted({*CAUSE_COLOURS, *PHASE_COLOURS.values(), "paper"})
+    names = sorted({*CAUSE_COLOURS, *(phase.colour for phase in PHASES.values()), "paper"})
     seen = lab(linear(names, scheme) @ np.transpose(VISION[vision]))
     distances = np.linalg.norm(seen[:, None] - seen, axis=2)
     assert distances[np.triu_indices(len(names), 1)].min() > 15
@@ -44,7 +45,7 @@ def test_text_has_enough_contrast(text, ground, scheme):
 
 def test_every_cause_and_phase_has_a_colour():
     assert set(CAUSE_COLOURS) == set(CAUSES)
-    assert set(PHASE_COLOURS) == {*PHASES, *SIDE_PHASES}
+    assert {phase.colour for phase in PHASES.values()} <= set(COLOURS)
 
 
 def test_a_light_colour_names_one_variable():

@@ -1,24 +1,33 @@
-"""Analyses of the recordings and of the simulated daemon, for the what-if and comparison tests."""
+"""Diagnosed runs of the recordings and of the simulated daemon, for the what-if and comparison tests."""
 
 import tempfile
 from functools import cache
 from pathlib import Path
 
 from gapscope.analysis import analyse
+from gapscope.analysis.window import Selection, select
+from gapscope.diagnosis import RunDiagnosis
+from gapscope.evidence.sources import Evidence
 from gapscope.parse import read_events
-from gapscope.stitch import stitch
+from gapscope.provers import adapt
 from tests.daemon import porep_jobs, simulate
 from tests.helpers import RECORDINGS, recording
 
 PAIRS = [line.split("\t") for line in (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]]
 
 
+def diagnosed(adapter, selection=None):
+    return RunDiagnosis(
+        adapter, analyse(adapter.trace, adapter.evidence, select(adapter.trace, selection or Selection()))
+    )
+
+
 def analysed(text, evidence=None, selection=None):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "run.log")
         path.write_text(text)
-        (run,) = stitch(read_events([path]))
-    return analyse(run, evidence, selection)
+        (adapter,) = adapt(read_events([path]), evidence or Evidence())
+    return diagnosed(adapter, selection)
 
 
 @cache
@@ -26,8 +35,16 @@ def recorded(name):
     return analysed(recording(name))
 
 
-def simulated(**settings):
-    return analysed(simulate(**{"jobs": porep_jobs(6)} | settings).text)
+def simulated(evidence=None, **settings):
+    return analysed(simulate(**{"jobs": porep_jobs(6)} | settings).text, evidence)
+
+
+def advise(run):
+    return run.advice
+
+
+def ask(run, change):
+    return run.adapter.predict(run.analysis, change)
 
 
 def log(name):

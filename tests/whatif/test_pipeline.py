@@ -9,9 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapscope.whatif.contention import SENSITIVE_STEPS, Contention, Load, Sensitivity, fit_sensitivity
-from gapscope.whatif.demand import Demand, Gate
-from gapscope.whatif.pipeline import Layout, Script, simulate
+from gapscope.provers.cuzk.simulator.contention import (
+    SENSITIVE_STEPS,
+    Contention,
+    Load,
+    Sensitivity,
+    fit_sensitivity,
+)
+from gapscope.provers.cuzk.simulator.demand import Demand, Gate
+from gapscope.provers.cuzk.simulator.pipeline import Layout, Workload, simulate
 
 STEPS = (
     *("synthesis", "tracker", "enter", "pre_lock", "lock_setup", "upload_ntt", "h_msm", "batch_add"),
@@ -25,7 +31,7 @@ ONE_WORKER = Layout(
 
 
 def run(count, work_ms, *, gates=None, retakes=(), contention=CALM, **layout):
-    script = Script(
+    workload = Workload(
         work_ms={step: np.zeros(count) + work_ms.get(step, 0) for step in STEPS},
         pageable=np.ones(count, dtype=bool),
         turns=list(range(count)),
@@ -34,7 +40,7 @@ def run(count, work_ms, *, gates=None, retakes=(), contention=CALM, **layout):
         gpus=None,
         demand=Demand(0, [0], gates or [Gate(n) for n in range(count)], [], np.zeros(count), False),
     )
-    return simulate(replace(ONE_WORKER, **layout), script, Contention(contention))
+    return simulate(replace(ONE_WORKER, **layout), workload, Contention(contention))
 
 
 def test_a_lone_worker_waits_at_the_barrier_and_a_second_hides_the_wait():

@@ -5,18 +5,16 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from gapscope.analysis import analyse
 from gapscope.analysis.window import Selection
-from gapscope.whatif import Change, advise, ask
-from gapscope.whatif.predict import Predictor
-from gapscope.whatif.replay import Replay
+from gapscope.provers.cuzk.adapter import CuzkAdapter
+from gapscope.provers.cuzk.simulator.change import Change
 from tests.daemon import Job, porep_jobs
 from tests.helpers import NAMES, PROVER_RUNS, grep, recording, truth
-from tests.whatif.runs import PAIRS, analysed, recorded, simulated
+from tests.whatif.runs import PAIRS, advise, analysed, ask, diagnosed, recorded, simulated
 
 
-def baseline(analysis, most_calls=2000):
-    return Predictor(Replay(analysis, most_calls)).baseline
+def baseline(run, most_calls=2000):
+    return run.adapter.predictor(run.analysis, most_calls).baseline
 
 
 def change_of(flags):
@@ -26,19 +24,30 @@ def change_of(flags):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_unchanged_replay_has_the_logs_time_and_causes(name):
-    analysis = recorded(name)
-    replayed = baseline(analysis)
+    analysis, replayed = recorded(name).analysis, baseline(recorded(name))
     assert replayed.replayed_ms == pytest.approx(truth(name)["gpus"][0]["window_ms"], rel=0.01)
     logged = {cause: analysis.share(figure.ms) for cause, figure in analysis.causes.items()}
     assert replayed.causes == pytest.approx(logged, abs=0.01)
 
 
+def test_a_replay_that_runs_free_does_not_repeat_the_logged_order_at_the_lock():
+    errors = [baseline(recorded(name)).free_error_share for name in NAMES]
+    assert 0.02 < max(map(abs, errors)) < 0.07
+    assert abs(baseline(recorded("release-pinned-1worker")).free_error_share) < 0.01
+
+
 def test_the_baseline_is_worked_out_and_not_echoed():
     """A quarter of the work is taken out of the log, whose first and last moments stay."""
-    analysis = recorded("release-pinned")
-    calls = analysis.run.calls.filter(pl.col("call") % 4 != 2).with_columns(call=pl.int_range(pl.len()))
-    thinned = analyse(replace(analysis.run, calls=calls.cast({"call": pl.UInt32})))
-    assert thinned.elapsed_ms == analysis.elapsed_ms
+    whole = recorded("release-pinned")
+    run, adapter = whole.adapter.run, CuzkAdapter(whole.adapter.log, 1, whole.adapter.evidence)
+    calls = run.calls.filter(pl.col("call") % 4 != 2).with_columns(
+        call=pl.int_range(pl.len(), dtype=pl.UInt32)
+    )
+    adapter.run = replace(
+        run, calls=calls, syntheses=run.syntheses.with_columns(call=pl.lit(None, pl.UInt32))
+    )
+    thinned = diagnosed(adapter)
+    assert thinned.analysis.elapsed_ms == whole.analysis.elapsed_ms
     assert baseline(thinned).error_share < -0.05
     assert "misses the log" in " ".join(advise(thinned).notes)
 
@@ -95,7 +104,7 @@ POSTS = [Job(f"wdpost-1-{n}", None, n * 3000, "window-post") for n in range(12)]
 def test_the_simulated_daemon_run_again_with_the_change(before, change, after):
     was = simulated(**before)
     prediction, became = ask(was, change).prediction, simulated(**before | after)
-    assert prediction.window_ms == pytest.approx(became.elapsed_ms, rel=0.07)
+    assert prediction.window_ms == pytest.approx(became.analysis.elapsed_ms, rel=0.07)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +121,12 @@ def test_the_simulated_daemon_run_again_with_the_change(before, change, after):
 def test_the_reference_provers_measured_pairs_fall_within_the_range(card, before, change, after):
     was, became = (analysed((PROVER_RUNS / card / f"{n}.log").read_text()) for n in (before, after))
     prediction = ask(was, change).prediction
-    assert prediction.low_seconds_per_proof < became.seconds_per_proof < prediction.high_seconds_per_proof
-    assert prediction.window_ms == pytest.approx(became.elapsed_ms, rel=0.2)
+    assert (
+        prediction.low_seconds_per_proof
+        < became.analysis.seconds_per_proof
+        < prediction.high_seconds_per_proof
+    )
+    assert prediction.window_ms == pytest.approx(became.analysis.elapsed_ms, rel=0.2)
 
 
 def test_pinning_gains_nothing_where_prep_is_right_behind_the_upload():
@@ -146,7 +159,7 @@ def test_jobs_sent_as_others_end_follow_the_pipelines_pace():
     """A client that keeps one job in flight: each arrives just after the one before is done."""
     jobs = porep_jobs(1)
     for n in range(1, 4):
-        done_ms = simulated(jobs=jobs, jitter=0).run.end_at_ms
+        done_ms = simulated(jobs=jobs, jitter=0).analysis.trace.end_at_ms
         jobs.append(Job(f"porep-1000-{n}", arrive_ms=done_ms + 300))
     faster = Change(faster=(("h_msm", 2), ("batch_add", 2), ("synthesis", 2)))
     assert ask(simulated(jobs=jobs, jitter=0), faster).prediction.gain_share > 0.25
@@ -163,18 +176,20 @@ def test_a_log_without_some_kind_of_line_still_replays(pattern):
 
 def test_a_log_that_begins_in_mid_flight_or_a_selection_still_replays():
     lines = recording("release-pageable").splitlines(keepends=True)
-    selected = analyse(recorded("release-pageable").run, None, Selection(since=6000.0, until=16_000.0))
-    for analysis in (analysed("".join(lines[len(lines) // 3 :])), selected):
-        answer = ask(analysis, Change(pinned=True))
+    selected = diagnosed(recorded("release-pageable").adapter, Selection(since=6000.0, until=16_000.0))
+    for run in (analysed("".join(lines[len(lines) // 3 :])), selected):
+        answer = ask(run, Change(pinned=True))
         assert abs(answer.baseline.error_share) < 0.03
         assert answer.prediction.gain_share == pytest.approx(0.3, abs=0.07)
 
 
 def test_a_sample_weighs_a_bad_stretch_by_the_time_that_it_cost():
-    analysis = simulated(jobs=porep_jobs(100), pinned=lambda call: not 30 <= call.order < 60)
-    whole, sample = (Predictor(Replay(analysis, calls)).answer(Change(pinned=True)) for calls in (1000, 600))
+    run = simulated(jobs=porep_jobs(100), pinned=lambda call: not 30 <= call.order < 60)
+    whole, sample = (
+        run.adapter.predictor(run.analysis, calls).answer(Change(pinned=True)) for calls in (1000, 600)
+    )
     assert not whole.baseline.is_sample
     assert sample.baseline.replayed_calls <= 600 and "sample" in sample.notes[0]
     assert whole.prediction.gain_share > 0.12
     assert sample.prediction.gain_share == pytest.approx(whole.prediction.gain_share, abs=0.04)
-    assert advise(analysis).is_sample
+    assert advise(run).is_sample

@@ -3,12 +3,11 @@ import random
 
 import pytest
 
-from gapscope.analysis import Evidence, analyse
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts
-from gapscope.whatif import advise
+from gapscope.evidence.sources import Evidence
 from tests.daemon import Job
 from tests.helpers import NAMES, grep, recording
-from tests.whatif.runs import analysed, recorded, simulated
+from tests.whatif.runs import advise, analysed, recorded, simulated
 
 
 def on_card(name, **card):
@@ -82,10 +81,10 @@ def test_a_resident_srs_is_ranked_only_where_the_card_is_known_to_hold_it():
 
 
 def test_a_link_that_runs_narrow_and_an_unused_gpu_are_fixes_and_no_purchases():
-    slow = simulated(pinned_upload=1100, batch=3200, msm=1300)
+    slow = {"pinned_upload": 1100, "batch": 3200, "msm": 1300}
     facts = HostFacts("host", (GpuFacts(0, pcie_generation=5, pcie_width=16, pcie_width_now=4),))
-    assert advise(slow).first_fix is None
-    assert advise(analyse(slow.run, Evidence(facts=facts))).first_fix.startswith("Fix first: upload at")
+    assert advise(simulated(**slow)).first_fix is None
+    assert advise(simulated(Evidence(facts=facts), **slow)).first_fix.startswith("Fix first: upload at")
     assert advise(simulated(gpus=2, idle_gpus=(1,))).gain_for("unused-gpu").takes == "setting"
 
 

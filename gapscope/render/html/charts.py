@@ -7,10 +7,10 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from gapscope.analysis.series import Distributions, GapBars, Stack, UploadScatter, Waterfall
+from gapscope.analysis.slices import Slices
 from gapscope.core.arrays import floats
 from gapscope.core.text import clock, counted
-from gapscope.render.html.overview import Slices
-from gapscope.render.html.series import Distributions, GapBars, Stack, UploadScatter, Waterfall
 from gapscope.render.html.svg import Figure, Panel
 from gapscope.render.labels import utc
 

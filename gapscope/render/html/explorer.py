@@ -1,6 +1,7 @@
 """What the report's script draws and shows: the timeline's lanes, and each call's and gap's details."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC
 from typing import Any
 
@@ -8,29 +9,20 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.attribution import cause_ms
-from gapscope.analysis.vocabulary import CAUSES, PHASES, SIDE_PHASES
-from gapscope.core.arrays import first_known, floats
-from gapscope.parse import Events
-from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt, longest
-from gapscope.render.html.overview import CAUSE_ORDER, Slices
+from gapscope.analysis.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt
+from gapscope.analysis.gaps import longest
+from gapscope.analysis.slices import Slices
+from gapscope.analysis.stretches import cause_ms
+from gapscope.core.arrays import floats
+from gapscope.core.text import job_label
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.tables import GapList, PartitionTable, Row, call_labels
-from gapscope.render.labels import STARVED_BY, job_label
 from gapscope.render.lanes import pack_rows
-from gapscope.render.palette import PHASE_COLOURS
-from gapscope.stitch.schema import LINE_KINDS
 
-# The lines that show a gap: how one call left the GPU and the next came to it, or the wait for prep.
-_LEAVING = ("tail_msm", "lock_released", "b_g2_msm", "epilogue", "end", "failure")
-_ARRIVING = ("synth_start", "pickup", "hot_path", "start", "lock_taken")
-_AT_BARRIER = ("ntt_msm_h", "prep_msm", "barrier_wait", "batch_add")
-_PHASE_COLUMNS = {phase: f"{phase}_ms" for phase in PHASES} | {"prep": "prep_msm_ms", "b_g2": "b_g2_msm_ms"}
 _MOST_PIECES = 16 * MOST_CALLS  # of one lane; a log can hold any number with no call among them
 
 
 def explorer_data(
-    events: Events,
     analysis: Analysis,
     excerpt: Excerpt,
     slices: Slices | None,
@@ -38,18 +30,25 @@ def explorer_data(
     lists: dict[str, GapList],
 ) -> dict[str, Any]:
     calls, gaps = _calls(analysis, excerpt, table), _gaps(analysis, excerpt, lists)
+    words = analysis.vocabulary
     return {
         "causes": {
-            cause: {**CAUSES[cause]._asdict(), "estimated": analysis.causes[cause].basis == "estimated"}
-            for cause in CAUSE_ORDER
+            cause: {**words.causes[cause]._asdict(), "estimated": analysis.causes[cause].basis == "estimated"}
+            for cause in words.cause_order
         },
         "phases": {
-            phase: {**term._asdict(), "colour": PHASE_COLOURS[phase], "beside": phase in SIDE_PHASES}
-            for phase, term in {**PHASES, **SIDE_PHASES}.items()
+            name: {
+                "label": each.label,
+                "meaning": each.meaning,
+                "colour": each.colour,
+                "place": each.place,
+                "beside": each.place != "call",
+            }
+            for name, each in words.phases.items()
         },
         "calls": calls,
         "gaps": gaps,
-        "lines": quote_lines(events, [seq for each in calls + gaps for seq in each["lines"]]),
+        "lines": quote_lines(analysis.trace.lines, [seq for each in calls + gaps for seq in each["lines"]]),
         "timeline": slices and _timeline(analysis, excerpt, slices),
     }
 
@@ -69,30 +68,22 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
             "start": start_ms,
             "end": end_ms,
             "lock": None if lock_ms is None or unlock_ms is None else [lock_ms, unlock_ms],
-            "estimated": row["h_msm_is_estimated"],
-            "ms": {phase: row[column] for phase, column in _PHASE_COLUMNS.items() if row[column]},
+            "estimated": row["estimated"],
+            "ms": {phase: ms for phase in analysis.vocabulary.phases if (ms := row.get(f"{phase}_ms"))},
             "spans": spans[row["call"]],
             "lines": lines,
         }
         for row, (start_ms, end_ms, lock_ms, unlock_ms), lines in zip(
-            table.rows, edges.rows(), _lines(analysis, numbers, ("synth_start", *LINE_KINDS)), strict=True
+            table.rows, edges.rows(), _lines(analysis, numbers, "all"), strict=True
         )
     ]
 
 
-def _lines(analysis: Analysis, numbers: pl.Series, kinds: tuple[str, ...]) -> list[list[int]]:
-    """For each call, its events of these kinds in the log's order."""
-    run = analysis.run
-    syntheses = run.syntheses.select("call", synth_start_seq="start_seq").filter(
-        pl.col("call").is_in(numbers.implode())
-    )
-    seqs = run.calls.select(pl.col("call", "^.*_seq$").gather(numbers)).join(
-        syntheses.unique("call", keep="last"), on="call", how="left", maintain_order="left"
-    )
-    return [
-        sorted({seq for seq in row if seq is not None})
-        for row in seqs.select(f"{kind}_seq" for kind in kinds).rows()
-    ]
+def _lines(analysis: Analysis, numbers: pl.Series, role: str) -> list[list[int]]:
+    """For each call, its lines of that role in the log's order."""
+    seqs = analysis.trace.records.lines.get(role)
+    rows = [()] * len(numbers) if seqs is None else seqs.select(pl.all().gather(numbers)).rows()
+    return [sorted({seq for seq in row if seq is not None}) for row in rows]
 
 
 def _gaps(analysis: Analysis, excerpt: Excerpt, lists: dict[str, GapList]) -> list[Row]:
@@ -116,9 +107,9 @@ def _gaps(analysis: Analysis, excerpt: Excerpt, lists: dict[str, GapList]) -> li
             gaps.with_columns(
                 before=call_labels(analysis, before), after=call_labels(analysis, after)
             ).to_dicts(),
-            _lines(analysis, before, _LEAVING),
-            _lines(analysis, after, _ARRIVING),
-            _lines(analysis, after, _AT_BARRIER),
+            _lines(analysis, before, "leaving"),
+            _lines(analysis, after, "arriving"),
+            _lines(analysis, after, "waiting"),
             strict=True,
         )
     ]
@@ -142,7 +133,7 @@ def _gap_parts(analysis: Analysis, gaps: pl.DataFrame) -> dict[int, list[tuple[s
     )
     parts = defaultdict(list)
     for gap, cause, reason, ms in pieces.rows():
-        parts[gap].append((cause, STARVED_BY.get(reason), round(ms, 1)))
+        parts[gap].append((cause, analysis.vocabulary.reasons.get(reason), round(ms, 1)))
     return parts
 
 
@@ -157,7 +148,7 @@ def _inside(frame: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
 
 
 def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str, Any]:
-    epoch, windows = analysis.run.setup.epoch, excerpt.windows
+    epoch, windows = analysis.setup.epoch, excerpt.windows
     stretches = _inside(analysis.stretches, excerpt).sort("start_at_ms")
     return {
         "start": slices.edges_ms[0],
@@ -172,7 +163,7 @@ def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str,
                 "gpu": gpu,
                 "workers": _workers(excerpt.calls.filter(pl.col("gpu") == gpu)),
                 "slices": _thousandths(np.column_stack(list(causes_ms.values())) / slices.width_ms),
-                "stretches": _stretches(stretches.filter(pl.col("gpu") == gpu).head(_MOST_PIECES)),
+                "stretches": _stretches(stretches.filter(pl.col("gpu") == gpu).head(_MOST_PIECES), causes_ms),
             }
             for gpu, causes_ms in slices.causes_ms.items()
         ],
@@ -187,24 +178,23 @@ def _thousandths(shares: np.ndarray) -> list[list[int]]:
     return np.rint(1000 * shares).astype(int).tolist()  # type: ignore[no-any-return]
 
 
-def _stretches(stretches: pl.DataFrame) -> list[tuple[Any, ...]]:
-    """(start, end, call, phase, each cause's thousandths in CAUSE_ORDER)."""
+def _stretches(stretches: pl.DataFrame, causes: Iterable[str]) -> list[tuple[Any, ...]]:
+    """(start, end, call, phase, each cause's thousandths)."""
     length_ms = (pl.col("end_at_ms") - pl.col("start_at_ms")).clip(lower_bound=1e-9)
-    shares = stretches.select(cause_ms(cause) / length_ms for cause in CAUSE_ORDER).to_numpy()
+    shares = stretches.select(cause_ms(cause) / length_ms for cause in causes).to_numpy()
     places = stretches.select(pl.col("start_at_ms", "end_at_ms").round(1), "call", "phase").rows()
     return [(*place, share) for place, share in zip(places, _thousandths(shares), strict=True)]
 
 
 def _syntheses(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> list[Row]:
-    start_ms, end_ms = analysis.supply.synthesising
-    end_ms = first_known(end_ms, start_ms)
-    syntheses = analysis.run.syntheses.select(
+    done_ms = pl.coalesce("stopped_at_ms", "start_at_ms")
+    syntheses = analysis.trace.syntheses.select(
         "job_id",
         "partition",
         "call",
         "start_at_ms",
-        done_ms=pl.Series(end_ms),
-        end_at_ms=pl.max_horizontal("pickup_at_ms", pl.Series(end_ms, nan_to_null=True)),
+        done_ms=done_ms,
+        end_at_ms=pl.max_horizontal("pickup_at_ms", done_ms),
     ).drop_nulls("start_at_ms")
     in_view = pl.col("end_at_ms") >= slices.edges_ms[0], pl.col("start_at_ms") <= slices.edges_ms[-1]
     syntheses = _inside(syntheses.filter(*in_view), excerpt).sort("start_at_ms").head(4 * MOST_CALLS)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from gapscope.parse import Events
-from gapscope.render.labels import shown
+from gapscope.core.text import shown
+from gapscope.core.trace import Lines
 
 _LONGEST_LINE = 400
 
@@ -15,12 +15,14 @@ class Quote(NamedTuple):
     text: str  # empty if the log was read without its text
 
 
-def quote_lines(events: Events, seqs: Iterable[int | None]) -> dict[int, Quote]:
-    places = events.locate(seqs)
-    texts = events.text(places["seq"])
-    names = [PurePath(source).name for source in events.sources]
+def quote_lines(lines: Lines | None, seqs: Iterable[int | None]) -> dict[int, Quote]:
+    if lines is None:
+        return {}
+    places = lines.locate(seqs)
+    texts = lines.text(places["seq"])
+    names = [PurePath(source).name for source in lines.sources]
     if len(set(names)) < len(names):
-        names = events.sources
+        names = lines.sources
     prefixes = [f"{shown(name, 80)}:" if len(names) > 1 else "" for name in names]
     return {
         seq: Quote(f"{prefixes[source]}{line}", shown(texts.get(seq, ""), _LONGEST_LINE))

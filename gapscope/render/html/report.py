@@ -4,19 +4,17 @@ from typing import Any
 
 from markupsafe import Markup
 
-from gapscope.analysis import Analysis
-from gapscope.analysis.vocabulary import PHASES, SIDE_PHASES
+from gapscope.analysis import Analysis, series
+from gapscope.analysis.excerpt import Excerpt, choose_excerpt
+from gapscope.analysis.slices import Slices, shares, slice_causes
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import labels, verdict
-from gapscope.render.html import charts, series
-from gapscope.render.html.excerpt import Excerpt, choose_excerpt
+from gapscope.render.html import charts
 from gapscope.render.html.explorer import explorer_data
-from gapscope.render.html.overview import Slices, segments, slice_causes
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.svg import draw
 from gapscope.render.html.tables import gap_lists, partition_table
 from gapscope.render.pages import render_page
-from gapscope.render.palette import PHASE_COLOURS
 
 MOST_RUNS = 40
 _SCRIPTS = ("common.js", "tables.js", "details.js", "lanes.js", "canvas.js", "timeline.js")
@@ -26,15 +24,17 @@ _CHART_SLICES = 120
 
 
 def render_report(diagnosis: LogDiagnosis) -> str:
+    vocabulary = diagnosis.main_run.analysis.vocabulary
     return render_page(
         "report.html.j2",
         styles=("report.css",),
         scripts=_SCRIPTS,
-        PHASES={**PHASES, **SIDE_PHASES},
-        PHASE_COLOURS=PHASE_COLOURS,
+        CAUSES=vocabulary.causes,
+        PHASES=vocabulary.phases,
+        vocabulary=vocabulary,
         verdict=verdict,
         labels=labels,
-        segments=segments,
+        shares=shares,
         **report_data(diagnosis),
     )
 
@@ -43,14 +43,14 @@ def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
     run = diagnosis.main_run
     analysis = run.analysis
     slices = slice_causes(analysis)
-    excerpt = choose_excerpt(run, slices)
+    excerpt = choose_excerpt(analysis, run.findings, slices)
     table, gaps = partition_table(analysis, excerpt), gap_lists(analysis)
     cited = [case.seq for finding in run.findings.found for case in finding.instances]
     return {
         "diagnosis": diagnosis,
         "run": run,
         "analysis": analysis,
-        "setup": analysis.run.setup,
+        "setup": analysis.setup,
         "narrowing": labels.narrowing(analysis.selection),
         "runs": _runs_to_list(diagnosis),
         "excerpt": excerpt,
@@ -58,7 +58,7 @@ def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
         "partitions": table,
         "gaps": gaps,
         "quotes": quote_lines(diagnosis.events, cited),
-        "explorer": explorer_data(diagnosis.events, analysis, excerpt, slices, table, gaps),
+        "explorer": explorer_data(analysis, excerpt, slices, table, gaps),
         "charts": _charts(analysis, excerpt, slices),
     }
 
@@ -66,29 +66,18 @@ def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
 def _runs_to_list(diagnosis: LogDiagnosis) -> list[RunDiagnosis]:
     """The longest, in the log's order."""
     longest = sorted(diagnosis.runs, key=lambda run: run.analysis.window_ms)[-MOST_RUNS:]
-    return sorted(longest, key=lambda run: run.analysis.run.number)
+    return sorted(longest, key=lambda run: run.analysis.trace.run)
 
 
 def _charts(analysis: Analysis, excerpt: Excerpt, slices: Slices | None) -> dict[str, dict[str, Any] | None]:
     """Each chart's data and drawings, or None where the log has nothing for it."""
-    epoch = analysis.run.setup.epoch
+    epoch = analysis.setup.epoch
     estimated = {cause for cause, figure in analysis.causes.items() if figure.basis == "estimated"}
     trend = slices.merged(_CHART_SLICES) if slices and len(slices.edges_ms) > 3 else None
     across, column = (_PAGE_WIDTH, _PHONE_WIDTH), (_COLUMN_WIDTH,)
-    field_phases = {
-        "synth_ms": "synthesis",
-        "mutex_wait_ms": "lock_wait",
-        "prestage_ms": "lock_setup",
-        "ntt_kernels_ms": "upload_ntt",
-        "coset_intt_sync_ms": "upload_ntt",
-        "msm_invoke_ms": "h_msm",
-        "barrier_wait_ms": "barrier",
-        "batch_add_ms": "batch_add",
-        "tail_msm_ms": "tail_msm",
-        "prep_msm_ms": "prep",
-        "b_g2_msm_ms": "b_g2",
-    }
-    colours = PHASE_COLOURS | {field: PHASE_COLOURS[phase] for field, phase in field_phases.items()}
+    words = analysis.vocabulary
+    colours = {name: phase.colour for name, phase in words.phases.items()}
+    colours |= {timing: colours[phase] for timing, phase in words.timings.items() if phase}
     fall, shapes = series.waterfall(analysis, excerpt), series.distributions(analysis)
     return {
         "over_time": _chart(
@@ -104,7 +93,7 @@ def _charts(analysis: Analysis, excerpt: Excerpt, slices: Slices | None) -> dict
             fall,
             epoch=epoch,
             colours=colours,
-            beside=("prep", "b_g2"),
+            beside=words.placed("beside"),
         ),
         "gaps": _chart("Gaps by length", column, charts.gap_histogram, series.gap_bars(analysis)),
         "distributions": _chart(

@@ -6,17 +6,11 @@ from typing import Any
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.vocabulary import PHASES
-from gapscope.render.html.excerpt import Excerpt, longest
-from gapscope.render.labels import call_label, call_marks
+from gapscope.analysis.excerpt import Excerpt
+from gapscope.analysis.gaps import longest
+from gapscope.core.text import call_label
+from gapscope.render.labels import call_marks
 
-_RARE_PHASES = ("lock_setup", "unknown", "lock_rest")  # shown only where they take time
-_LOGGED_BY = {
-    **dict.fromkeys(("upload_ntt", "h_msm"), pl.coalesce("ntt_msm_h_ms", "msm_invoke_ms")),
-    "barrier": pl.col("barrier_wait_ms"),
-    "batch_add": pl.col("batch_add_ms"),
-    "tail_msm": pl.col("tail_msm_ms"),
-}
 _MOST_BETWEEN_JOBS = 50
 _MOST_GAPS = 300
 Row = dict[str, Any]
@@ -25,34 +19,49 @@ Row = dict[str, Any]
 @dataclass(frozen=True)
 class PartitionTable:
     phases: list[str]  # the columns that sum to gpu_ms
+    beside: list[str]  # those that overlap them
     known: set[str]  # the other columns that this log can fill
     marks: dict[str, str]  # the marks in use, and what they mean
     rows: list[Row]
 
 
 def partition_table(analysis: Analysis, excerpt: Excerpt) -> PartitionTable:
-    calls = excerpt.calls.select(
-        *("call", "job_id", "partition", "gpu", "worker", "status", "doubt", "cold", "pinned"),
-        *("start_at_ms", "gpu_ms", "prep_msm_ms", "b_g2_msm_ms"),
-        **{f"has_{phase}": logged.is_not_null() for phase, logged in _LOGGED_BY.items()},
-    ).join(analysis.breakdown, on="call", maintain_order="left")
-    # A phase whose line is missing is blank, not 0.
-    calls = calls.with_columns(pl.when(f"has_{phase}").then(f"{phase}_ms") for phase in _LOGGED_BY)
+    own, beside = (analysis.vocabulary.placed(place) for place in ("call", "beside"))
+    records, numbers = analysis.trace.records, excerpt.calls["call"]
+    logged, breakdown = records.logged[numbers], records.breakdown[numbers]
+    calls = excerpt.calls.with_columns(
+        *breakdown.drop("call"),
+        *(logged[phase.timings[0]].alias(f"{name}_ms") for name, phase in beside.items()),
+    ).with_columns(
+        # A phase whose line is missing is blank, not 0.
+        pl.when(logged.select(pl.coalesce(phase.timings).is_not_null()).to_series()).then(f"{name}_ms")
+        for name, phase in own.items()
+        if phase.timings
+    )
     known = {name for name in calls.columns if calls[name].count()}
-    if not analysis.run.setup.has_clock:
+    if not analysis.setup.has_clock:
         known -= {"gpu", "start_at_ms"}
     if calls["gpu"].n_unique() < 2:
         known -= {"gpu"}
     phases = [
         phase
-        for phase in PHASES
-        if f"{phase}_ms" in known and (phase not in _RARE_PHASES or calls[f"{phase}_ms"].sum())
+        for phase in own
+        if f"{phase}_ms" in known and (not own[phase].is_rare or calls[f"{phase}_ms"].sum())
     ]
-    rows = [{**call, "label": call_label(call), "marks": call_marks(call)} for call in calls.to_dicts()]
+    flags = {name: phase.estimated_if for name, phase in own.items() if phase.estimated_if}
+    rows = [
+        {
+            **call,
+            "label": call_label(call),
+            "marks": call_marks(call),
+            "estimated": [name for name, flag in flags.items() if call[flag]],
+        }
+        for call in calls.to_dicts()
+    ]
     marks = {word: meaning for row in rows for word, meaning in row["marks"]}
     if "doubtful" in marks:
         marks["doubtful"] = "Some of its lines may belong to another call."
-    return PartitionTable(phases, known, marks, rows)
+    return PartitionTable(phases, list(beside), known, marks, rows)
 
 
 @dataclass(frozen=True)
@@ -85,5 +94,5 @@ def _gap_list(analysis: Analysis, gaps: pl.DataFrame, listed: pl.DataFrame) -> G
 
 
 def call_labels(analysis: Analysis, numbers: pl.Series) -> pl.Series:
-    calls = analysis.run.calls.select(pl.col("call", "job_id", "partition").gather(numbers)).to_dicts()
+    calls = analysis.trace.calls.select(pl.col("call", "job_id", "partition").gather(numbers)).to_dicts()
     return pl.Series([None if call["call"] is None else call_label(call) for call in calls], dtype=pl.String)

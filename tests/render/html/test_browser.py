@@ -66,7 +66,7 @@ def overflows(page):
 def test_every_shape_of_log_fits_a_phone_and_answers_a_click(visit, report, name):
     page, run = visit(report(name), PHONE), sample(name).main_run
     expect(page.locator("h1")).to_have_text(verdict.headline(run))
-    has_timeline = run.analysis.run.setup.has_clock and run.analysis.window_ms > 0
+    has_timeline = run.analysis.setup.has_clock and run.analysis.window_ms > 0
     assert page.locator("#lanes").is_visible() == has_timeline
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     page.evaluate(CLICK_ROWS)

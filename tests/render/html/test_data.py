@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from gapscope.analysis.vocabulary import PHASES
+from gapscope.analysis import series
+from gapscope.analysis.excerpt import MOST_CALLS, choose_excerpt
+from gapscope.analysis.slices import slice_causes
 from gapscope.diagnosis import Request, diagnose_log
-from gapscope.render.html import series
-from gapscope.render.html.excerpt import MOST_CALLS, choose_excerpt
+from gapscope.provers.cuzk.vocabulary import PHASES
 from gapscope.render.html.explorer import explorer_data
-from gapscope.render.html.overview import slice_causes
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.tables import gap_lists, partition_table
 from tests.daemon import Config, Daemon, Job
@@ -24,13 +24,14 @@ def analysis_of(name):
 
 
 def excerpt_of(diagnosis):
-    return choose_excerpt(diagnosis.main_run, slice_causes(diagnosis.main_run.analysis))
+    run = diagnosis.main_run
+    return choose_excerpt(run.analysis, run.findings, slice_causes(run.analysis))
 
 
 def explorer_of(name):
     analysis, excerpt = analysis_of(name), excerpt_of(sample(name))
     tables = partition_table(analysis, excerpt), gap_lists(analysis)
-    return explorer_data(sample(name).events, analysis, excerpt, slice_causes(analysis), *tables)
+    return explorer_data(analysis, excerpt, slice_causes(analysis), *tables)
 
 
 @pytest.mark.parametrize("name", ["two-gpus", "starved", "measured", "narrowed", "eight-gpus", "long"])

@@ -1,0 +1,84 @@
+"""The names that a prover gives its causes and phases, and what to call them in front of a reader."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+
+class Term(NamedTuple):
+    label: str
+    meaning: str
+
+
+# In order of precedence: an instant gets the first that applies. A prover may word them its own way.
+CAUSES = {
+    "unattributed": Term("unknown", "Lines are missing, so the cause is unknown."),
+    "compute": Term("computing", "A kernel or a memset runs on the GPU."),
+    "h2d_vectors": Term(
+        "uploading a/b/c", "The GPU waits for a partition's a, b and c vectors to cross PCIe."
+    ),
+    "h2d_points": Term(
+        "uploading SRS points", "The GPU waits for SRS points or tail MSM inputs to cross PCIe."
+    ),
+    "barrier_wait": Term("waiting for CPU prep", "The lock holder waits for its CPU scan of the witness."),
+    "cpu_msm": Term(
+        "waiting for a CPU MSM", "A worker waits for an MSM on the CPU while the GPU could work."
+    ),
+    "lock_overhead": Term(
+        "host work under the lock", "The lock is held for allocation, syncs, downloads or CPU bucket sums."
+    ),
+    "handoff": Term("hand-off", "The lock is free, and a partition is queued or on its way to it."),
+    "starved": Term(
+        "starved", "Nothing is queued, though an accepted job has partitions still to synthesise."
+    ),
+    "no_work": Term("no work", "No accepted job has anything left for the GPU."),
+}
+DEVICE_CAUSES = ("compute", "h2d_vectors", "h2d_points")  # what a GPU activity file records
+ESTIMATED_CAUSES = (*DEVICE_CAUSES, "lock_overhead")
+
+
+def is_lost(cause: str) -> bool:
+    """Time is lost when the GPU is known not to compute."""
+    return cause not in ("compute", "unattributed")
+
+
+class Phase(NamedTuple):
+    label: str
+    meaning: str
+    colour: str  # in the palette: that of the cause that fills it, or that it becomes when the GPU waits
+    # The phases of a call follow one another and sum to its gpu_ms. The others are never added to them.
+    place: Literal["before", "call", "beside"] = "call"
+    timings: tuple[str, ...] = ()  # logged durations that give it; with none of them it is blank, not 0
+    host_work: str = ""  # what the CPU does in it under the lock
+    has_kernels: bool = False
+    is_rare: bool = False  # shown only where it takes time
+    estimated_if: str | None = None  # the breakdown's column that marks its length as an estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    causes: Mapping[str, Term] = field(default_factory=lambda: CAUSES)
+    phases: Mapping[str, Phase] = field(default_factory=dict)
+    reasons: Mapping[str, str] = field(default_factory=dict)  # what can starve a GPU, and its label
+    timings: Mapping[str, str | None] = field(default_factory=dict)  # logged durations, and their phases
+    partition_keys: tuple[str, ...] = ()  # the logged columns that the JSON gives for each call
+    upload_phase: str | None = None  # the one in which a/b/c cross
+    busy_source: str = "The log"  # what makes the GPU look busy whenever a call is in flight
+    why_estimated: str = ""  # a sentence on the phases with `estimated_if`
+
+    def placed(self, place: str) -> dict[str, Phase]:
+        return {name: phase for name, phase in self.phases.items() if phase.place == place}
+
+    @cached_property
+    def cause_order(self) -> tuple[str, ...]:
+        """For bars and charts: work first, so that what is lost lies together."""
+        return tuple(sorted(self.causes, key=lambda cause: cause == "unattributed"))
+
+    @cached_property
+    def types(self) -> dict[str, pl.Enum]:
+        """Of the columns `cause`, `phase` and `reason`."""
+        names = {"cause": self.causes, "phase": self.phases, "reason": self.reasons}
+        return {column: pl.Enum(list(values)) for column, values in names.items()}

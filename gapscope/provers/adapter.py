@@ -1,0 +1,43 @@
+"""What a prover's package gives for one run."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.advice import Advice, Answer
+from gapscope.analysis.findings import Findings
+from gapscope.analysis.summaries import CallTime
+from gapscope.core.trace import Trace
+
+if TYPE_CHECKING:
+    from gapscope.provers.cuzk.simulator.change import Change
+
+
+class Adapter(ABC):
+    """Each `analysis` is one of this adapter's trace, in any window."""
+
+    no_calls: str  # completes "LOG is ...", for a log in which no run did any work
+
+    @property
+    @abstractmethod
+    def trace(self) -> Trace: ...
+
+    @abstractmethod
+    def findings(self, analysis: Analysis) -> Findings: ...
+
+    @abstractmethod
+    def caveats(self, analysis: Analysis) -> list[str]:
+        """Which of the prover's lines are doubtful or missing, and how to capture them."""
+
+    def call_time(self, analysis: Analysis) -> CallTime | None:
+        return None
+
+    def advise(self, analysis: Analysis) -> Advice | None:
+        """The ranked changes, quickly enough for every diagnosis. None where the run cannot be replayed."""
+        return None
+
+    @abstractmethod
+    def predict(
+        self, analysis: Analysis, change: "Change", cost_per_hour: float | None = None
+    ) -> Answer | Advice:
+        """What a change would do, or the ranking for an empty one. Raises GapscopeError if it cannot say."""

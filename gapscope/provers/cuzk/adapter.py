@@ -1,0 +1,92 @@
+"""One start of the cuzk daemon: its Trace, and its rules and simulator at work on an analysis of it."""
+
+from functools import cached_property
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.advice import Advice, Answer
+from gapscope.analysis.findings import Findings
+from gapscope.analysis.summaries import CallTime
+from gapscope.core.errors import GapscopeError
+from gapscope.core.trace import Trace
+from gapscope.evidence.sources import Evidence
+from gapscope.provers.adapter import Adapter
+from gapscope.provers.cuzk.caveats import cuzk_caveats
+from gapscope.provers.cuzk.model.hardware import Hardware, hardware_of
+from gapscope.provers.cuzk.model.phases import Phases, cut_phases
+from gapscope.provers.cuzk.records import call_time
+from gapscope.provers.cuzk.rules import RULES, health
+from gapscope.provers.cuzk.rules.context import CuzkContext
+from gapscope.provers.cuzk.simulator.actions import Action, action_for
+from gapscope.provers.cuzk.simulator.change import Change
+from gapscope.provers.cuzk.simulator.predict import Predictor
+from gapscope.provers.cuzk.simulator.ranking import rank_changes
+from gapscope.provers.cuzk.simulator.replay import Replay
+from gapscope.provers.cuzk.stitch import Run, stitch_run
+from gapscope.provers.cuzk.stitch.runs import RunLog
+from gapscope.provers.cuzk.stitch.setup import DaemonSetup
+from gapscope.provers.cuzk.tracing import trace_of
+
+# The most calls to replay. A ranking replays them some thirty times.
+_CALLS_IN_A_DIAGNOSIS = 180
+_CALLS_ON_REQUEST = 2000
+
+
+class CuzkAdapter(Adapter):
+    """Another program that writes cuzk's lines overrides what it does differently."""
+
+    rules = RULES
+    no_calls = (
+        "a cuzk log, but no call through the prover is in it. Expected TIMELINE GPU_START and GPU_END, "
+        "CUZK_TIMING gpu_total_ms, CUZK_NTT_H or GPU_TIMING lines: keep both stdout and stderr (2>&1) while "
+        "a proof runs."
+    )
+
+    def __init__(self, log: RunLog, number: int, evidence: Evidence) -> None:
+        self.log, self.number, self.evidence = log, number, evidence
+
+    def setup(self, by_dialect: DaemonSetup) -> DaemonSetup:
+        return by_dialect
+
+    def hardware(self, gpu: int) -> Hardware:
+        return hardware_of(gpu, self.evidence)
+
+    def action(self, replay: Replay, change: Change) -> Action:
+        return action_for(replay, change)
+
+    @cached_property
+    def run(self) -> Run:
+        return stitch_run(self.log, self.number, self.setup)
+
+    @cached_property
+    def phases(self) -> Phases:
+        return cut_phases(self.run, self.hardware)
+
+    @cached_property
+    def trace(self) -> Trace:
+        return trace_of(self.run, self.phases, self.evidence.facts)
+
+    def findings(self, analysis: Analysis) -> Findings:
+        context = CuzkContext(analysis, self.run, self.phases)
+        rules = self.rules if analysis.window_ms else [health.failed_proofs]
+        return context.conclude(outcome for rule in rules for outcome in rule(context))
+
+    def caveats(self, analysis: Analysis) -> list[str]:
+        return list(cuzk_caveats(analysis, self.run, self.phases))
+
+    def call_time(self, analysis: Analysis) -> CallTime | None:
+        return call_time(analysis.logged)
+
+    def advise(self, analysis: Analysis) -> Advice | None:
+        try:
+            return rank_changes(self.predictor(analysis, _CALLS_IN_A_DIAGNOSIS))
+        except GapscopeError:
+            return None
+
+    def predict(
+        self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
+    ) -> Answer | Advice:
+        predictor = self.predictor(analysis, _CALLS_ON_REQUEST, cost_per_hour)
+        return predictor.answer(change) if change else rank_changes(predictor)
+
+    def predictor(self, analysis: Analysis, most_calls: int, cost_per_hour: float | None = None) -> Predictor:
+        return Predictor(Replay(analysis, self.run, self.phases, most_calls), self.action, cost_per_hour)

@@ -1,0 +1,1 @@
+"""The estimate: how each measured phase divides into kernels, uploads and host work."""

@@ -1,0 +1,29 @@
+"""causes -> findings: named rules, each of which finds, rules out, or says what it would need."""
+
+from collections.abc import Callable, Iterator
+
+from gapscope.analysis.findings import Outcome
+from gapscope.provers.cuzk.rules import contention, handoff, health, lock, supply, uploads
+from gapscope.provers.cuzk.rules.context import CuzkContext
+
+RULES: tuple[Callable[[CuzkContext], Iterator[Outcome]], ...] = (
+    uploads.pageable_upload,
+    uploads.pool_fallback,
+    uploads.exposed_upload,
+    uploads.srs_streaming,
+    uploads.narrow_link,
+    lock.barrier_wait,
+    lock.b_g2_critical_path,
+    lock.whole_call_lock,
+    lock.host_work_under_lock,
+    supply.starvation,
+    supply.no_work,
+    handoff.pinning_every_call,
+    handoff.tracker_lock,
+    handoff.slow_handoff,
+    health.failed_proofs,
+    health.unused_gpu,
+    health.cold_start,
+    contention.memory_contention,
+    health.missing_lines,
+)

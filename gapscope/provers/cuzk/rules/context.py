@@ -1,0 +1,32 @@
+"""What cuzk's rules may ask beyond the trace: the run's own lines, settings and phase model."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.rules import RuleContext
+from gapscope.core.arrays import Floats, floats
+from gapscope.provers.cuzk.model.phases import Phases
+from gapscope.provers.cuzk.stitch import Run
+
+
+class CuzkContext(RuleContext):
+    def __init__(self, analysis: Analysis, run: Run, phases: Phases) -> None:
+        super().__init__(analysis)
+        self.run, self.setup, self.log, self.phases = run, run.setup, run.log, phases
+
+    def column(self, name: str) -> Floats:
+        return floats(self.run.calls, name)
+
+    def logs(self, name: str) -> bool:
+        """Whether any selected call has this field."""
+        return self.analysis.logged[name].count() > 0
+
+    @cached_property
+    def pinned(self) -> Floats:
+        """As logged, or as the model assumed."""
+        pinned = self.column("pinned").copy()
+        for group in self.phases.groups:
+            pinned[group.rows] = group.inputs["pinned"]
+        return np.where(np.isnan(self.column("lock_at_ms")), np.nan, pinned)

@@ -1,0 +1,113 @@
+"""Deciding which call printed each section, prep line, b_g2 line and epilogue line."""
+
+import numpy as np
+
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, quantile
+from gapscope.provers.cuzk.stitch.matching import Match, Owners, match_lines
+from gapscope.provers.cuzk.stitch.runs import RunLog
+from gapscope.provers.cuzk.stitch.sections import ROUNDING_MS, pick, residual_ms, seq_range
+from gapscope.provers.cuzk.stitch.timeline import Clock
+
+_SLACK_MS = 2
+_HINT_MS = 8  # the most that evidence built on another uncertain match may weigh
+
+
+def barrier_end_offset_ms(sections: Columns) -> Floats:
+    """For sections that waited at the barrier: when their prep ended, from the start of the GPU phases."""
+    wait_ms = first_known(sections["barrier_wait_ms"], residual_ms(sections))
+    return np.where(wait_ms > ROUNDING_MS, sections["ntt_msm_h_ms"] + wait_ms, np.nan)
+
+
+def match_sections(calls: Columns, sections: Columns, earliest_ms: Floats, latest_ms: Floats) -> Match:
+    first_seq, last_seq = seq_range(sections)
+    entry_ms, free_ms = calls["entry_at_ms"], calls["free_at_ms"] + 1
+    length_ms = first_known(sections["mutex_held_ms"], sections["gpu_total_ms"], 0.0)
+    before_lock_ms = first_known(
+        sections["pre_lock_cpu_ms"] + sections["mutex_wait_ms"],
+        sections["total_start_fn_ms"] - sections["mutex_held_ms"],
+    )
+    barrier_end_ms = barrier_end_offset_ms(sections)
+    prep_end_ms = entry_ms + calls["prep_msm_ms"]
+    # A call that outlived its own CPU work was kept by the lock, so it ends soon after its section.
+    cpu_end_ms = prep_end_ms + calls["b_g2_msm_ms"] + or_zero(calls["epilogue_ms"])
+    kept_until_ms = np.where(calls["end_at_ms"] - cpu_end_ms > 10, free_ms, np.nan)
+    # prove_start_ms is total_start_fn_ms plus the freeing of a/b/c, and its line names its call.
+    usual_freeing_ms = quantile(calls["prove_start_ms"], 0.5) - quantile(sections["total_start_fn_ms"], 0.5)
+    usual_freeing_ms = float(np.fmax(usual_freeing_ms, 0))
+    dated = known(before_lock_ms).all()
+
+    def misfit(call: Indices, section: Indices) -> Floats:
+        lock_ms = entry_ms[call] + before_lock_ms[section]
+        low_ms = np.fmax(np.fmax(earliest_ms[section], entry_ms[call]), lock_ms)
+        high_ms = np.fmin(np.fmin(latest_ms[section], free_ms[call] - length_ms[section]), lock_ms + 4)
+        total = outside(low_ms - high_ms, -np.inf, _SLACK_MS)
+        total += 1e4 * (first_seq[section] < calls["open_seq"][call])
+        freeing_ms = calls["prove_start_ms"][call] - sections["total_start_fn_ms"][section]
+        unusual = or_zero(abs(freeing_ms - usual_freeing_ms)) / (2 + usual_freeing_ms)
+        total += outside(freeing_ms, -1, np.inf) + np.minimum(unusual, _HINT_MS)
+        if not dated:
+            by_prep_ms = prep_end_ms[call] - barrier_end_ms[section]
+            total += np.minimum(outside(by_prep_ms, low_ms - ROUNDING_MS, high_ms + ROUNDING_MS), _HINT_MS)
+            lag_ms = outside(kept_until_ms[call] - high_ms - length_ms[section], -np.inf, 10)
+            total += np.minimum(0.05 * lag_ms, _HINT_MS / 4)
+        return total
+
+    owners = Owners(calls["open_seq"], calls["close_seq"], np.minimum(calls["close_seq"], 2.0**32))
+    return match_lines(owners, last_seq, sections["gpu_total_ms"], misfit)
+
+
+def match_epilogues(calls: Columns, log: RunLog) -> None:
+    """The epilogue line comes directly before its GPU_END and repeats nearly the same duration."""
+    lines = {"epilogue_seq": log.numbers("epilogue", "seq")} | {
+        name: log.numbers("epilogue", name) for name in ("epilogue_ms", "pre_destructor_ms")
+    }
+
+    def misfit(call: Indices, line: Indices) -> Floats:
+        rest_ms = calls["gpu_ms"][call] - lines["pre_destructor_ms"][line]
+        lines_between = calls["end_seq"][call] - lines["epilogue_seq"][line] - 1
+        return outside(rest_ms, -_SLACK_MS, np.inf) + 0.01 * or_zero(abs(rest_ms)) + 0.1 * lines_between
+
+    owners = Owners(calls["open_seq"], calls["end_seq"], calls["end_seq"])
+    calls |= pick(lines, match_lines(owners, lines["epilogue_seq"], lines["pre_destructor_ms"], misfit).line)
+
+
+def match_cpu_lines(calls: Columns, log: RunLog, clock: Clock, prep_bounds_ms: tuple[Floats, Floats]) -> None:
+    """Prep starts at the call's entry and b_g2 directly after it, so each must end inside its bracket."""
+    entry_ms, end_ms = calls["entry_at_ms"], calls["end_at_ms"]
+    last_seq = first_known(calls["end_seq"], calls["failure_seq"], np.inf)
+
+    preps = {name: log.numbers("prep_msm", field) for name, field in _PREP_FIELDS.items()}
+    prep_low_ms, prep_high_ms = clock.bracket(preps["prep_msm_seq"])
+
+    def prep_misfit(call: Indices, line: Indices) -> Floats:
+        done_ms = entry_ms[call] + preps["prep_msm_ms"][line] + 1
+        low_ms = np.fmax(prep_low_ms[line], prep_bounds_ms[0][call]) - _SLACK_MS
+        return outside(done_ms, low_ms, np.fmin(prep_high_ms[line], prep_bounds_ms[1][call]) + _SLACK_MS)
+
+    unplaced = np.full(len(entry_ms), np.nan)
+    before_seq = first_known(*(calls.get(f"{kind}_seq", unplaced) for kind in _AFTER_PREP), last_seq)
+    owners = Owners(calls["open_seq"], before_seq, calls["open_seq"])
+    prep = match_lines(owners, preps["prep_msm_seq"], preps["prep_msm_ms"], prep_misfit)
+    calls |= pick(preps, prep.line)
+
+    g2 = {name: log.numbers("b_g2_msm", field) for name, field in _B_G2_FIELDS.items()}
+    g2_low_ms, g2_high_ms = clock.bracket(g2["b_g2_msm_seq"])
+    prep_end_ms = entry_ms + calls["prep_msm_ms"]
+
+    def b_g2_misfit(call: Indices, line: Indices) -> Floats:
+        done_ms = prep_end_ms[call] + g2["b_g2_msm_ms"][line] + 1.5
+        high_ms = np.fmin(g2_high_ms[line], end_ms[call] + 1) + _SLACK_MS
+        # With no prep line the fit cannot be checked, so any call that can check it goes first.
+        return np.where(known(done_ms), outside(done_ms, g2_low_ms[line] - _SLACK_MS, high_ms), _HINT_MS)
+
+    after_seq = first_known(calls["prep_msm_seq"], calls["open_seq"])
+    b_g2 = match_lines(
+        Owners(after_seq, last_seq, after_seq), g2["b_g2_msm_seq"], g2["b_g2_msm_ms"], b_g2_misfit
+    )
+    calls |= pick(g2, b_g2.line)
+    calls["cpu_doubtful"] = (prep.doubtful | b_g2.doubtful).astype(np.float64)
+
+
+_AFTER_PREP = ("barrier_wait", "batch_add", "tail_msm")
+_PREP_FIELDS = {"prep_msm_seq": "seq", "prep_msm_ms": "prep_msm_ms"}
+_B_G2_FIELDS = {"b_g2_msm_seq": "seq", "b_g2_msm_ms": "b_g2_msm_ms", "b_g2_circuits": "num_circuits"}

@@ -1,0 +1,1 @@
+"""What differs from cuzk in the logs of gapscope's reference prover."""

@@ -1,0 +1,137 @@
+"""The reference prover writes cuzk's lines, but can run in ways that no cuzk does. Its log says how."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.findings import Findings, Remedy
+from gapscope.core.errors import GapscopeError
+from gapscope.core.trace import Trace
+from gapscope.provers.cuzk.adapter import CuzkAdapter
+from gapscope.provers.cuzk.model.hardware import Hardware
+from gapscope.provers.cuzk.simulator.actions import Action, AlreadySoError
+from gapscope.provers.cuzk.simulator.change import Change
+from gapscope.provers.cuzk.simulator.replay import Replay
+from gapscope.provers.cuzk.stitch.setup import DaemonSetup
+from gapscope.provers.cuzk.vocabulary import PHASES, VOCABULARY
+from gapscope.provers.reference.parameters import parameters_for
+from gapscope.provers.reference.uploads import early_uploads, unhidden_upload
+
+_VOCABULARY = replace(
+    VOCABULARY, phases={name: each._replace(host_work="launches and syncs") for name, each in PHASES.items()}
+)
+_COMPARED_SWITCHES = ("upload", "srs", "lock", "b_g2", "device")
+# It has switches where cuzk has settings and upgrades. The keys are the ids of changes and of findings.
+_SWITCHES = {
+    **dict.fromkeys(("pinned", "pageable-upload"), "--upload pinned"),
+    **dict.fromkeys(("resident-srs", "srs-streaming"), "--srs resident"),
+    **dict.fromkeys(("narrow-lock", "whole-call-lock"), "--lock narrow"),
+    "split-finalize": "--b-g2 split",
+    "exposed-upload": "--upload overlapped",
+    "unhidden-upload": "more --partitions, so that the start counts for less",
+    "barrier-wait": "more --prep-threads or --gpu-workers, or --upload overlapped",
+    "b-g2-critical-path": "--lock narrow --b-g2 split",
+    "handoff": "more --gpu-workers",
+    "starved-synthesis": "more --synthesis-workers",
+    "memory-contention": "fewer --synthesis-workers or --contention-threads",
+    "no-work": "more --partitions, so that the last b_g2 counts for less",
+    "host-work-under-lock": "a larger --log-domain, so that launches and syncs count for less",
+}
+
+
+class ReferenceAdapter(CuzkAdapter):
+    rules = (*CuzkAdapter.rules, unhidden_upload)
+
+    @cached_property
+    def said(self) -> dict[str, str]:
+        text = self.log.last("prover_settings", "settings") or ""
+        return dict(word.partition("=")[::2] for word in text.split())
+
+    def number_said(self, key: str) -> float | None:
+        try:
+            number = float(self.said.get(key, ""))
+        except ValueError:
+            return None
+        return number if 0 <= number < math.inf else None
+
+    def setup(self, by_dialect: DaemonSetup) -> DaemonSetup:
+        said = self.said
+        return replace(
+            by_dialect,
+            prover="reference",
+            title="reference prover",
+            lock_scope=("whole" if said["lock"] == "whole" else "narrow")
+            if "lock" in said
+            else by_dialect.lock_scope,
+            b_g2_joined=said["b_g2"] == "joined" if "b_g2" in said else by_dialect.b_g2_joined,
+            pins=said["upload"] != "pageable" if "upload" in said else by_dialect.pins,
+            enters_under_lock=False,
+            has_pool=False,
+            shares_b_g2_threads=False,
+            proves_whole=True,
+            proves_on_cpu=said.get("device") == "cpu",
+            overlaps_upload=said.get("upload") == "overlapped",
+        )
+
+    def hardware(self, gpu: int) -> Hardware:
+        card, setup, resident_share = (
+            super().hardware(gpu),
+            self.run.setup,
+            self.number_said("resident_share"),
+        )
+        resident_share = (
+            float(self.said.get("srs") == "resident") if resident_share is None else resident_share
+        )
+        return replace(
+            card,
+            parameters=parameters_for(card.profile),
+            memory_mib=self.number_said("gpu_memory_mib") or card.memory_mib,
+            cores=self.number_said("cores") or card.cores,
+            srs_bytes=self.number_said("srs_bytes"),
+            is_cpu=setup.proves_on_cpu,
+            streamed_share=0.0 if setup.proves_on_cpu else max(1 - resident_share, 0),
+            uploads_under_lock=not setup.proves_on_cpu and not setup.overlaps_upload,
+        )
+
+    @cached_property
+    def trace(self) -> Trace:
+        trace = super().trace
+        return replace(
+            trace,
+            vocabulary=_VOCABULARY,
+            settings={
+                **trace.settings,
+                **{name: self.said[name] for name in _COMPARED_SWITCHES if name in self.said},
+            },
+            early_uploads=early_uploads(self.run, self.phases),
+        )
+
+    def findings(self, analysis: Analysis) -> Findings:
+        findings = super().findings(analysis)
+        found = [
+            replace(f, remedies=(_switch(_SWITCHES[f.id]),)) if f.id in _SWITCHES else f
+            for f in findings.found
+        ]
+        return replace(findings, found=found)
+
+    def caveats(self, analysis: Analysis) -> list[str]:
+        on_cpu = (
+            "No GPU was measured: the CPU did the GPU's work, so nothing here says how a card would fare."
+        )
+        return [on_cpu] * self.run.setup.proves_on_cpu + super().caveats(analysis)
+
+    def action(self, replay: Replay, change: Change) -> Action:
+        if self.run.setup.proves_on_cpu and (
+            change.pinned or change.gpus or change.resident_srs or change.h2d_gbps
+        ):
+            raise GapscopeError("the CPU stood in for the GPU in this run, so no card or link was timed")
+        if change.resident_srs and self.said.get("srs") == "resident":
+            raise AlreadySoError("the SRS is already resident")
+        action = super().action(replay, change)
+        switch = change.flags if change.gpu_workers or change.synthesis_workers else _SWITCHES.get(change.id)
+        return replace(action, remedy=_switch(switch)) if switch else action
+
+
+def _switch(switch: str) -> Remedy:
+    return Remedy("setting", f"Run `gapscope prove` with {switch}.")

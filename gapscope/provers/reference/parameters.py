@@ -1,0 +1,28 @@
+"""The estimate's parameters for the reference prover's kernels."""
+
+from dataclasses import replace
+
+from gapscope.evidence.profile import DeviceProfile
+from gapscope.provers.cuzk.model.parameters import Parameters
+
+# It sums its buckets on the GPU, so its phases hold hardly any host work. H comes in four chunks.
+_OWN = Parameters(
+    h_msm_kernel_share=0.995,
+    h_msm_host_ms=0.5,
+    last_ntts_share=2 / 6,
+    batch_add_host_ms=1,
+    tail_kernel_share=0.95,
+    tail_slowdown=1,
+    first_points_share=0.01,
+    first_chunk_share=0.25,
+)
+
+
+def parameters_for(profile: DeviceProfile | None) -> Parameters:
+    if profile is None:
+        return _OWN
+    ntt, batch_add = (
+        rate / profile.h_msm_ns_per_point
+        for rate in (profile.ntt_ns_per_element, profile.batch_add_ns_per_point)
+    )
+    return replace(_OWN, ntt_to_h_msm=(ntt, ntt), batch_add_to_h_msm=(batch_add, batch_add))

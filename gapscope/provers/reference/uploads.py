@@ -1,0 +1,43 @@
+"""The reference prover's overlapped uploads, which no line times: when they were probably under way."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis.findings import Outcome
+from gapscope.core.arrays import floats, known
+from gapscope.core.intervals import Intervals
+from gapscope.core.text import duration
+from gapscope.provers.cuzk.model.phases import Phases
+from gapscope.provers.cuzk.rules.context import CuzkContext
+from gapscope.provers.cuzk.stitch import Run
+
+
+def early_uploads(run: Run, phases: Phases) -> dict[int, Intervals]:
+    """Each call uploads as soon as it starts, and the link takes the calls in turn."""
+    uploading: dict[int, Intervals] = {}
+    for group in phases.groups:
+        if group.gpu is not None and run.setup.overlaps_upload and not run.setup.proves_on_cpu:
+            each_ms = group.floors.pinned_vectors_ms
+            start_ms = floats(run.calls, "start_at_ms")[group.rows]
+            start_ms = np.sort(start_ms[known(start_ms)])
+            earlier_ms = np.arange(len(start_ms)) * each_ms
+            turn_ms = np.maximum.accumulate(start_ms - earlier_ms) + earlier_ms
+            uploading[group.gpu] = uploading.get(group.gpu, Intervals.none()) | Intervals.covering(
+                turn_ms, turn_ms + each_ms
+            )
+    return uploading
+
+
+def unhidden_upload(context: CuzkContext) -> Iterator[Outcome]:
+    rule = ("unhidden-upload", "Some overlapped uploads have no kernels to hide behind")
+    if context.trace.early_uploads and context.matters("h2d_vectors"):
+        lost_ms = context.total_ms("h2d_vectors")
+        free_ms = lost_ms - context.per_call_ms("h2d_vectors").sum()
+        evidence = [
+            f"{duration(free_ms)} of it falls while the lock is free: before the first call, or when the "
+            "workers have run dry."
+        ]
+        instances = context.worst_gaps(pl.col("cause") == "handoff")
+        yield context.finding(rule, "h2d_vectors", lost_ms, evidence, [], instances)
