@@ -53,10 +53,10 @@ Upload, GB/s    alone  contended
   pageable    {profile.pageable_gbps:7.1f}    {profile.pageable_contended_gbps:7.1f}
 
 Kernels, ms a partition at domain 2^{profile.log_domain}
-  NTTs        {profile.ntt_ns_per_element * ms:7.1f}
-  H MSM       {profile.h_msm_ns_per_point * ms:7.1f}
-  batch add   {profile.batch_add_ns_per_point * ms:7.1f}
-  tail MSMs   {profile.tail_msm_ns_per_point * ms:7.1f}
+  NTTs        {profile.kernel_ns["ntt_ns_per_element"] * ms:7.1f}
+  H MSM       {profile.kernel_ns["h_msm_ns_per_point"] * ms:7.1f}
+  batch add   {profile.kernel_ns["batch_add_ns_per_point"] * ms:7.1f}
+  tail MSMs   {profile.kernel_ns["tail_msm_ns_per_point"] * ms:7.1f}
 """
 
 

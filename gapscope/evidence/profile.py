@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, defstruct
 
 from gapscope.core.versioned import read_versioned, validated, write_versioned
 
@@ -30,15 +30,17 @@ class DeviceProfile:
     pageable_gbps: Rate
     pageable_contended_gbps: Rate
     log_domain: Annotated[int, Meta(ge=1, le=64)]  # the size at which the kernel rates were taken
-    ntt_ns_per_element: Rate  # all NTT and pointwise kernels of one partition
-    h_msm_ns_per_point: Rate
-    batch_add_ns_per_point: Rate
-    tail_msm_ns_per_point: Rate
+    kernel_ns: dict[str, float]  # by the prover's own names, such as h_msm_ns_per_point
 
 
 def write_profile(path: Path, profile: DeviceProfile) -> None:
-    write_versioned(path, FORMAT, VERSION, asdict(profile))
+    stored = asdict(profile)
+    kernel_ns = stored.pop("kernel_ns")
+    write_versioned(path, FORMAT, VERSION, stored | kernel_ns)
 
 
 def read_profile(path: Path) -> DeviceProfile:
-    return validated(read_versioned(path, FORMAT, VERSION, _REMEDY), DeviceProfile, path, _REMEDY)
+    stored = read_versioned(path, FORMAT, VERSION, _REMEDY)
+    kernel_ns = {key: rate for key, rate in stored.items() if "_ns_per_" in key and key.isidentifier()}
+    validated(kernel_ns, defstruct("KernelRates", [(key, Rate) for key in kernel_ns]), path, _REMEDY)
+    return validated(stored | {"kernel_ns": kernel_ns}, DeviceProfile, path, _REMEDY)

@@ -35,10 +35,10 @@ def calibrate(session: Session) -> DeviceProfile:
         gpu_name=device.name,
         gpu_memory_mib=device.memory_bytes >> 20,
         log_domain=circuit.log_domain,
-        ntt_ns_per_element=round(kernel_ns["ntt"], 4),
-        h_msm_ns_per_point=round(kernel_ns["h_msm"], 4),
-        batch_add_ns_per_point=round(kernel_ns["batch_add"], 4),
-        tail_msm_ns_per_point=round(kernel_ns["tail_msm"], 4),
+        kernel_ns={
+            f"{phase}_ns_per_{'element' if phase == 'ntt' else 'point'}": round(kernel_ns[phase], 4)
+            for phase in ("ntt", "h_msm", "batch_add", "tail_msm")
+        },
         **rates,
     )
 

@@ -74,7 +74,7 @@ def test_a_known_card_narrows_the_ranges_and_they_still_hold(tmp_path, name, kno
         run = with_facts(tmp_path, recording(name), GpuFacts(0, card, 81559, 5, 1, 16, 16))
         assert "narrow-link" in by_id(run["ruled_out"])  # its idle generation is no fault
     else:
-        write_profile(tmp_path / "p.json", DeviceProfile(card, 81559, 42, 38, 7, 5, 24, 2, 9, 1, 1))
+        write_profile(tmp_path / "p.json", DeviceProfile(card, 81559, 42, 38, 7, 5, 24, {}))
         run = only_run(recording(name), profile=tmp_path / "p.json")
     unaided, true = only_run(recording(name))["gpus"][0]["causes"], truth(name)["gpus"][0]
     for cause in ("compute", "h2d_points", "lock_overhead"):

@@ -5,7 +5,9 @@ import pytest
 from gapscope.core.errors import GapscopeError
 from gapscope.evidence.profile import DeviceProfile, read_profile, write_profile
 
-PROFILE = DeviceProfile("Some GPU", 16000, 24.5, 20.0, 9.0, 4.0, 22, 5.0, 20.0, 2.5, 1.0)
+PROFILE = DeviceProfile(
+    "Some GPU", 16000, 24.5, 20.0, 9.0, 4.0, 22, {"ntt_ns_per_element": 5.0, "h_msm_ns_per_point": 20.0}
+)
 
 
 def test_a_profile_survives_the_round_trip(tmp_path):

@@ -70,7 +70,7 @@ def test_events_agree_with_cupti(session, tmp_path):
 def test_calibration_finds_pinned_memory_faster(session):
     profile = calibrate(session)
     assert profile.pinned_gbps > profile.pageable_gbps > 0
-    assert profile.h_msm_ns_per_point > profile.ntt_ns_per_element > 0
+    assert profile.kernel_ns["h_msm_ns_per_point"] > profile.kernel_ns["ntt_ns_per_element"] > 0
 
 
 @pytest.mark.parametrize("scenario", [Scenario.PINNED, Scenario.TUNED])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gapscope.evidence.profile import DeviceProfile
 from gapscope.provers.cuzk.model.parameters import Parameters
 
+_RATES = ("ntt_ns_per_element", "batch_add_ns_per_point", "h_msm_ns_per_point")
 # It sums its buckets on the GPU, so its phases hold hardly any host work. H comes in four chunks.
 _OWN = Parameters(
     h_msm_kernel_share=0.995,
@@ -19,10 +20,7 @@ _OWN = Parameters(
 
 
 def parameters_for(profile: DeviceProfile | None) -> Parameters:
-    if profile is None:
+    if profile is None or not all(key in profile.kernel_ns for key in _RATES):
         return _OWN
-    ntt, batch_add = (
-        rate / profile.h_msm_ns_per_point
-        for rate in (profile.ntt_ns_per_element, profile.batch_add_ns_per_point)
-    )
-    return replace(_OWN, ntt_to_h_msm=(ntt, ntt), batch_add_to_h_msm=(batch_add, batch_add))
+    ntt, batch_add, h_msm = (profile.kernel_ns[key] for key in _RATES)
+    return replace(_OWN, ntt_to_h_msm=(ntt / h_msm,) * 2, batch_add_to_h_msm=(batch_add / h_msm,) * 2)

@@ -65,7 +65,7 @@ def test_a_long_run_keeps_its_worst_moments_in_full():
     held = set(excerpt.calls["call"])
     assert MOST_CALLS / 2 < len(held) <= MOST_CALLS
     pause = run.analysis.gaps.sort("duration_ms").row(-1, named=True)
-    slowest = run.analysis.calls["gpu_total_ms"].arg_max()
+    slowest = run.analysis.logged["gpu_total_ms"].arg_max()
     cited = {case.call for finding in run.findings.found for case in finding.instances} - {None}
     assert {0, pause["call_before"], pause["call_after"], slowest, *cited} <= held
     for start_ms, end_ms in zip(excerpt.windows.start, excerpt.windows.end, strict=True):
