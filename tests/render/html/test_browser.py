@@ -205,7 +205,7 @@ def test_the_filter_matches_whole_job_ids_and_partitions(visit, report):
 
 
 def test_the_filter_compares_columns_by_their_shown_names(visit, report):
-    page, calls = visit(report("mixed")), sample("mixed").main_run.analysis.calls
+    page, calls = visit(report("mixed")), sample("mixed").main_run.analysis.logged
     gpu_ms, middle = calls["gpu_ms"], calls["gpu_ms"].sort()[15]
     for query, wanted in {
         "PAGEABLE": ~calls["pinned"],
@@ -275,7 +275,7 @@ def test_the_details_leave_the_selection_visible(visit, report, width):
 
 
 def test_the_details_set_overlapping_phases_apart_from_those_that_sum(visit, report):
-    page, call = visit(report("mixed")), sample("mixed").main_run.analysis.calls.row(1, named=True)
+    page, call = visit(report("mixed")), sample("mixed").main_run.analysis.logged.row(1, named=True)
     page.locator("#partition-table .pick").nth(1).click()
     *parts_ms, total_ms = (
         int(re.sub(r"\D", "", text)) for text in page.locator("#details .summed .number").all_inner_texts()
