@@ -47,6 +47,12 @@ def fetch(
         ),
     ] = None,
     keep_all: Annotated[bool, typer.Option("--all", help="Keep every line, not only the daemon's.")] = False,
+    sample: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="First sample the GPUs with nvidia-smi for this long, such as 60s."
+        ),
+    ] = None,
     unit: ssh_options.Unit = None,
     container: ssh_options.Container = None,
     sudo: ssh_options.Sudo = False,
@@ -71,6 +77,7 @@ def fetch(
         container=container,
         since=since,
         keep_all=keep_all,
+        sample=sample,
         output_file=None if is_folder else place,
         output_folder=place if is_folder else Path(),
     )

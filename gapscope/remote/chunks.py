@@ -47,6 +47,11 @@ def request_chunk(shell: Shell, file: RemoteFile, start: Cut, end: Cut, pattern:
     return checked()
 
 
+def confirm_unchanged(shell: Shell, file: RemoteFile, start: Cut, end: Cut) -> None:
+    """Raises Replaced unless it is still the file that was listed."""
+    deque(request_chunk(shell, file, start, end, b"^$"), maxlen=0)
+
+
 def read_chunks(
     shell: Shell,
     file: RemoteFile,

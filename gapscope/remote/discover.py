@@ -2,16 +2,18 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gapscope.core.errors import GapscopeError
 from gapscope.remote import lines
 from gapscope.remote.files import Files
-from gapscope.remote.listing import list_files, live_name
+from gapscope.remote.listing import list_files
+from gapscope.remote.rotation import without_suffix
 from gapscope.remote.shell import CommandFailed, Shell
 from gapscope.remote.source import Source
-from gapscope.remote.streams import Container, Journal, time_s_of
+from gapscope.remote.streams import Container, Journal, docker_fault, time_s_of
 
 USUAL_FILES = (
     "/tmp/cuzk-daemon.log",
@@ -21,6 +23,11 @@ USUAL_FILES = (
 )
 USUAL_UNIT = "cuzk"
 PROCESS_NAMES = "cuzk|cuzk-daemon"
+# A supervisor's own log names the daemon too, so a bare `cuzk_` is not enough there.
+_PRINTED_BY_THE_DAEMON = b"CUZK_TIMING|TIMELINE,[0-9]|(INFO|WARN|ERROR)[^ ]* +[^ ]*cuzk_[a-z]+[:\x1b]"
+# What tells a program's two files apart: cuzk-out.log, cuzk.err, cuzk-stderr---supervisor-k2x_9f.log
+_STREAM_IN_A_NAME = re.compile(r"[._-](std)?(out|error|err)(---supervisor-\w+)?(?![a-z])|\.log$")
+_MAY_NOT_LOOK_STATUS = 77
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class _Output:
     def path(self) -> str:
         """Under the name that it was opened by, if rotation has renamed it since."""
         path = self.target.removesuffix(" (deleted)")
-        return live_name(path) if re.search(r"\.[a-z]+$", live_name(path)) else path
+        return without_suffix(path) if re.search(r"\.[a-z]+$", without_suffix(path)) else path
 
 
 def discover(shell: Shell, note: Callable[[str], None]) -> Source:
@@ -72,8 +79,16 @@ def discover(shell: Shell, note: Callable[[str], None]) -> Source:
     if others:
         note(f"also found {', '.join(others)}; name one with HOST:/path, --unit or --container")
     if len(taken) > 1:
-        note("the daemon's stdout and stderr go to two files, so their order is lost; start it with 2>&1")
+        note(
+            "the daemon's stdout and stderr go to two files, so their order is lost; start it with 2>&1 "
+            "(supervisord: redirect_stderr=true)"
+        )
     return best
+
+
+def _files_of(outputs: list[_Output]) -> Files:
+    by_path = {output.path: output for output in outputs}
+    return Files(tuple(by_path), tuple(output.link for output in by_path.values() if output.is_deleted))
 
 
 class _Search:
@@ -82,20 +97,22 @@ class _Search:
         self.obstacles: list[str] = []
 
     def running_daemons(self) -> Iterator[_Candidate]:
-        fields = os.fsdecode(self._shell.ask("outputs", PROCESS_NAMES)).split("\0")[:-1]
-        outputs = [_Output(fields[i] == "file", *fields[i + 1 : i + 4]) for i in range(0, len(fields), 4)]
+        outputs = self._outputs("outputs", PROCESS_NAMES)
         for stdout, stderr in zip(outputs[::2], outputs[1::2], strict=True):
-            in_files = {output.path: output for output in (stdout, stderr) if output.is_file}
+            in_files = [output for output in (stdout, stderr) if output.is_file]
             unit = re.search(r"/system\.slice/(?:.*/)?([^/\n]+)\.service$", stderr.cgroup, re.MULTILINE)
             if in_files:
-                deleted = tuple(output.link for output in in_files.values() if output.is_deleted)
-                yield from self._files(Files(tuple(in_files), deleted), is_live=True)
+                yield from self._files(_files_of(in_files), is_live=True)
+            elif supervised := self._behind_supervisor(stdout, stderr, is_alone=len(outputs) == 2):
+                yield from supervised
             elif unit and not stderr.target.startswith(("pipe:", "/dev/")):
                 yield from self.journal(unit[1], is_live=True)
             elif stderr.target.startswith("/dev/"):
                 self.obstacles.append(f"a running daemon writes to {stderr.target}, which keeps nothing")
             elif not stderr.target:
                 self.obstacles.append("a daemon runs as another user")
+            else:
+                self.obstacles.append("a running daemon writes to a pipe, and no file was found behind it")
 
     def usual_files(self) -> Iterator[_Candidate]:
         for path in USUAL_FILES:
@@ -109,18 +126,50 @@ class _Search:
         try:
             listed = self._shell.ask("containers", lines.DAEMON)
         except CommandFailed as failure:
-            if "permission" in failure.complaint.lower():
-                self.obstacles.append("this user may not ask Docker")
+            if obstacle := docker_fault(failure.complaint)[0]:
+                self.obstacles.append(obstacle)
             return
         for entry in listed.split(b"\n"):
             name, _, line = entry.partition(b" ")
             if written_s := time_s_of(line):
                 yield _Candidate(Container(os.fsdecode(name)), written_s)
 
-    def _files(self, source: Files, is_live: bool = False) -> Iterator[_Candidate]:
+    def _outputs(self, function: str, argument: str) -> list[_Output]:
+        fields = os.fsdecode(self._shell.ask(function, argument)).split("\0")[:-1]
+        return [_Output(fields[i] == "file", *fields[i + 1 : i + 4]) for i in range(0, len(fields), 4)]
+
+    def _behind_supervisor(self, stdout: _Output, stderr: _Output, is_alone: bool) -> list[_Candidate]:
+        """supervisord and pm2 read the daemon's pipes, and write each to a file that they keep open."""
+        if not stderr.target.startswith(("pipe:", "socket:")):
+            return []
+        try:
+            written = self._outputs("supervisor_outputs", stderr.link)
+        except CommandFailed as failure:
+            if failure.status == _MAY_NOT_LOOK_STATUS and stderr.target.startswith("pipe:"):
+                self.obstacles.append("this user may not see where the daemon's supervisor writes")
+            return []
+        has_two_pipes = stdout.target != stderr.target
+        programs = defaultdict(list)
+        for output in sorted(
+            written, key=lambda output: ("err" in output.path.rpartition("/")[2], output.path)
+        ):
+            programs[_STREAM_IN_A_NAME.sub("", output.path) if has_two_pipes else output.path].append(output)
+        found = {
+            candidate: outputs
+            for outputs in programs.values()
+            for candidate in self._files(_files_of(outputs), True, _PRINTED_BY_THE_DAEMON)
+        }
+        if is_alone and has_two_pipes and [len(outputs) for outputs in found.values()] == [1, 1]:
+            both = _files_of([outputs[0] for outputs in found.values()])
+            return list(self._files(both, is_live=True))
+        return list(found)
+
+    def _files(
+        self, source: Files, is_live: bool = False, sign: bytes = lines.DAEMON
+    ) -> Iterator[_Candidate]:
         listing = list_files(self._shell, (*source.open_as, *source.patterns))
         self.obstacles += [f"this user may not read {path}" for path in listing.forbidden]
         for file in reversed(listing.files):
-            if self._shell.ask("holds", file.path, lines.DAEMON):
+            if self._shell.ask("holds", file.path, sign):
                 yield _Candidate(source, file.modified_s, is_live)
                 return

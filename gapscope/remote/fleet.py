@@ -19,7 +19,7 @@ from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted, percent, printable
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.remote.host import Status, fetch_host
-from gapscope.remote.request import Fetched, FetchResult, Request
+from gapscope.remote.request import Fetched, FetchResult, Request, Samples
 from gapscope.remote.target import parse_target
 from gapscope.remote.user import User
 
@@ -135,9 +135,16 @@ def _report(job: _Job, report_to: TextIO) -> None:
     rows = [
         f"{job.name}: took {fetched.source}",
         f"  saved {fetched.path}: {count} ({decimal(fetched.moved_bytes)} moved)",
+        *([f"  {_describe_samples(fetched.samples)}"] if fetched.samples else []),
         *([f"  {_describe(fetched.facts)}"] if fetched.facts else []),
     ]
     print("\n".join(map(printable, rows)), file=report_to, flush=True)
+
+
+def _describe_samples(samples: Samples) -> str:
+    first, *others = samples.paths
+    names = " and ".join([str(first), *(path.name for path in others)])
+    return f"saved {names}: {counted(samples.rows, 'GPU sample')}"
 
 
 def _describe(facts: HostFacts) -> str:

@@ -2,17 +2,18 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from gapscope.core.errors import GapscopeError
-from gapscope.evidence.hostfacts import save_facts
+from gapscope.evidence.hostfacts import HostFacts, facts_beside, save_facts
 from gapscope.remote import lines
 from gapscope.remote.connection import Connector
 from gapscope.remote.discover import discover
 from gapscope.remote.facts import ask_facts
 from gapscope.remote.files import Files
 from gapscope.remote.local_copy import Origin, open_copy
-from gapscope.remote.request import Fetched, Request, since_epoch_s
+from gapscope.remote.request import Fetched, Request, sample_seconds, since_epoch_s
+from gapscope.remote.samples import take_samples
 from gapscope.remote.shell import Shell
 from gapscope.remote.source import Source, Transfer
 from gapscope.remote.ssh_config import resolve
@@ -40,7 +41,6 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
         shell.start(request.sudo, user)
         status.step = "looking for the log"
         source = source or discover(shell, status.notes.append)
-        status.step = f"reading {source.label}"
         path = request.output_file or request.output_folder / default_name(target, request)
         origin = Origin(
             target.host,
@@ -50,6 +50,11 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
             request.keep_all,
         )
         with open_copy(path, origin, may_rename=not request.output_file) as copy:
+            samples = None
+            if request.sample is not None:
+                status.step = f"sampling the GPUs for {request.sample}"
+                samples = take_samples(shell, sample_seconds(request.sample), copy.path, status.notes.append)
+            status.step = f"reading {source.label}"
             transfer = Transfer(
                 shell=shell,
                 copy=copy,
@@ -66,13 +71,14 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
             copy.publish(unfinished)
         status.step = "asking about the GPUs"
         try:
-            facts = ask_facts(shell, target.host)
+            earlier = _saved_facts(copy.path) if copy.lines_at_start else None
+            facts = ask_facts(shell, target.host, earlier, status.notes.append)
             save_facts(copy.path, facts)
         except GapscopeError as problem:
             facts = None
             status.notes.append(f"the log is saved, but not the facts about its host: {problem}")
     new_lines = copy.lines - copy.lines_at_start
-    return Fetched(copy.path, source.label, new_lines, copy.lines, shell.received_bytes, facts)
+    return Fetched(copy.path, source.label, new_lines, copy.lines, shell.received_bytes, facts, samples)
 
 
 def default_name(target: Target, request: Request) -> str:
@@ -87,6 +93,13 @@ def default_name(target: Target, request: Request) -> str:
     parts = (target.host, port != 22 and port, log, since, request.keep_all and "all")
     words = (re.sub(r"[^A-Za-z0-9.]+", "-", str(part)).strip("-.")[:48] for part in parts if part)
     return f"{'-'.join(filter(None, words)) or 'host'}.log.gz"
+
+
+def _saved_facts(log: Path) -> HostFacts | None:
+    try:
+        return facts_beside(log)
+    except GapscopeError:
+        return None  # damaged, and about to be replaced
 
 
 def _named_source(target: Target, request: Request) -> Source | None:

@@ -51,8 +51,27 @@ facts() {
             grep -a -E '^(CUDA_VISIBLE_DEVICES=|CUDA_DEVICE_ORDER=|unreadable$)' | tr '\n' '\t'
         echo
     done
-    briefly nvidia-smi --query-gpu="$1" --format=csv,noheader,nounits
-    true
+    briefly nvidia-smi --query-gpu="$1" --format=csv,noheader,nounits 2>&1
+    printf '\nstatus, %s\n' "$?"
+}
+
+# GPU samples
+
+smi() { TZ=UTC briefly nvidia-smi "$@" 2>&1; true; }
+
+# tagged TAG SECONDS OPTIONS: one write a line, so that the lines of two programs cannot tear each other
+tagged() {
+    if has stdbuf; then by_line="stdbuf -oL"; else by_line=; fi
+    TZ=UTC timeout "$2" $by_line nvidia-smi $3 | while IFS= read -r line; do printf '%s%s\n' "$1" "$line"; done
+}
+
+# sample SECONDS QUERY_OPTIONS DMON_OPTIONS: the time, then the lines of both
+sample() {
+    has timeout || { echo "the host has no timeout program" >&2; return 1; }
+    date +t%s
+    [ -z "$3" ] || tagged d "$1" "$3" &
+    tagged q "$1" "$2"
+    wait
 }
 
 # Files
@@ -104,10 +123,40 @@ describe() {
     printf '%s\000' "$1" "$2" "$about"
 }
 
+rotations() {
+    for file in "$1"[._-][0-9]* "$1".old* "$1".gz "$1".xz "$1".zst "$1".bz2 \
+        "${1%.*}"[._-][0-9_]*."${1##*.}"* "${1%.*}"[._-]old."${1##*.}"*; do describe near "$file"; done
+}
+
 with_rotations() {
     printf '%s\000' named "$1" absent
     describe named "$1"
-    for file in "$1"[._-][0-9]* "$1".old* "$1".gz "$1".xz "$1".zst "$1".bz2; do describe near "$file"; done
+    rotations "$1"
+}
+
+# moved_rotations NAME...: where such a name exists itself, the rotations are those of another log
+moved_rotations() { for name; do [ -e "$name" ] || rotations "$name"; done; }
+
+# logrotate_config PATTERN...: the working folder, then each file that sets an olddir
+logrotate_config() {
+    pwd
+    IFS=
+    for pattern; do
+        for file in $pattern; do
+            if [ -f "$file" ]; then set -- "$@" "$file"; fi
+        done
+        shift
+    done
+    grep -l -s olddir /dev/null "$@" | while read -r file; do cat "$file" && echo; done
+}
+
+# search_around FOLDER NAME_PATTERN INODE...
+search_around() {
+    folder=$1 pattern=$2 by_inode=
+    shift 2
+    for inode; do by_inode="$by_inode -o -inum $inode"; done
+    find "$folder/" -maxdepth 2 -type f \( -name "$pattern" $by_inode \) 2>/dev/null | head -n 500 |
+        while IFS= read -r file; do describe near "$file"; done
 }
 
 # list_files PATTERN INODE...: the matches, what may be their rotations, and those inodes in the same folder
@@ -134,6 +183,9 @@ line_end() {
     echo "$end"
     sum_before "$1" "$end"
 }
+
+# first_line FILE: with its newline, if it has one within 64 KiB
+first_line() { part "$1" 0 65536 | head -n 1; }
 
 # A daemon that writes on after truncation leaves a hole of NULs, which grep would hold as one line.
 starts_with_hole() { [ "$(part "$1" "$2" 1 | tr -d '\000' | wc -c)" -eq 0 ]; }
@@ -189,6 +241,9 @@ journal() {
     journalctl --unit="$unit" --no-pager --quiet --all --utc --output=short-iso-precise "$@"
 }
 
+# entry_at UNIT CURSOR: the cursor of the unit's first entry from there on
+entry_at() { journalctl --unit="$1" --no-pager --quiet --output=export --cursor="$2" | head -n 1; }
+
 # container NAME OPTION...: its stderr is half of the log, so a complaint from Docker is asked for apart
 container() {
     name=$1
@@ -217,28 +272,45 @@ containers() {
 
 # Processes
 
-# outputs NAME_PATTERN: for stdout and stderr of each such process, kind, link, target and cgroup, NUL after each
+# output PROCESS LINK: kind, link, target and cgroup, NUL after each
+output() {
+    target=$(readlink "$2")
+    [ -f "$2" ] && kind=file || kind=other
+    if [ ! "$2" -ef "$target" ] && [ "$2" -ef "$1/root$target" ]; then
+        target=$1/root$target # inside a container
+    fi
+    printf '%s\000' "$kind" "$2" "$target" "$(cat "$1/cgroup")"
+}
+
+# outputs NAME_PATTERN: stdout and stderr of each such process
 outputs() {
-    for comm in $(grep -l -x -E -e "$1" /proc/[0-9]*/comm 2>/dev/null); do
-        process=${comm%/comm}
-        for link in "$process/fd/1" "$process/fd/2"; do
-            link=$(behind_tee "$link")
-            target=$(readlink "$link")
-            [ -f "$link" ] && kind=file || kind=other
-            if [ ! "$link" -ef "$target" ] && [ "$link" -ef "$process/root$target" ]; then
-                target=$process/root$target # inside a container
-            fi
-            printf '%s\000' "$kind" "$link" "$target" "$(cat "$process/cgroup")"
-        done
+    for process in $(processes "$1"); do
+        output "$process" "$(behind_tee "$process/fd/1")"
+        output "$process" "$(behind_tee "$process/fd/2")"
+    done
+}
+
+# supervisor_outputs LINK: the files being written by the nearest ancestor that does not print into that
+# pipe itself, as a wrapper script would. Status 77 if this user may not see them.
+supervisor_outputs() {
+    process=${1%/fd/*} pipe=$(readlink "$1")
+    while [ "$(readlink "$process/fd/1")" = "$pipe" ] || [ "$(readlink "$process/fd/2")" = "$pipe" ]; do
+        parent=$(grep PPid: "$process/status" | tr -d -c 0-9)
+        [ "${parent:-0}" -gt 0 ] || return 0
+        process=/proc/$parent
+    done
+    [ -r "$process/fd" ] || return 77
+    for link in "$process"/fd/*; do
+        if [ -f "$link" ] && grep -q '^flags:.*[12]$' "$process/fdinfo/${link##*/}"; then output "$process" "$link"; fi
     done
 }
 
 # behind_tee LINK: the first file of a tee that reads this pipe, or else the link itself
 behind_tee() {
     if [ -p "$1" ]; then
-        for comm in $(grep -l -x tee /proc/[0-9]*/comm 2>/dev/null); do
-            if [ "$(readlink "${comm%/comm}/fd/0")" = "$(readlink "$1")" ]; then
-                echo "${comm%/comm}/fd/3"
+        for tee in $(processes tee); do
+            if [ "$(readlink "$tee/fd/0")" = "$(readlink "$1")" ]; then
+                echo "$tee/fd/3"
                 return
             fi
         done

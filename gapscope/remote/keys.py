@@ -164,6 +164,8 @@ def _public_key_in(path: Path) -> bytes | None:
     """The bare key in a .pub file or a certificate."""
     try:
         public = PublicBlob.from_file(str(path))
+        if public.key_type.startswith("sk-"):  # a FIDO key, which paramiko passes on without reading it
+            return bytes(public.key_blob)
         bare_type = public.key_type.removesuffix(CERTIFICATE_SUFFIX)
         return paramiko.PKey.from_type_string(bare_type, public.key_blob).asbytes()
     except (OSError, ValueError, paramiko.SSHException, UnknownKeyType):

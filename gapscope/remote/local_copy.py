@@ -17,11 +17,11 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from gapscope.core.errors import GapscopeError
 from gapscope.core.guard import refuse_input
-from gapscope.core.versioned import read_versioned, write_versioned
+from gapscope.core.versioned import read_versioned, validated, write_versioned
 from gapscope.remote import lines
 from gapscope.remote.packed import unpack
 
@@ -29,6 +29,7 @@ FORMAT = "gapscope-fetch"
 VERSION = 1
 _CHECKED_BYTES = 4096
 _claiming = threading.Lock()
+Position = TypeVar("Position")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,13 @@ class Checkpoint:
         with path.open("rb") as file:
             size_fits = may_be_longer or file.seek(0, os.SEEK_END) == self.size_bytes + self.loose_bytes
             return size_fits and _crc_before(file, self.size_bytes) == self.tail_crc
+
+
+@dataclass(frozen=True)
+class _Record:
+    origin: Origin | None = None
+    saved: Checkpoint | None = None  # of the log
+    partial: Checkpoint | None = None  # of the working copy
 
 
 class _Taken(GapscopeError):
@@ -95,6 +103,7 @@ class LocalCopy:
         refuse_input(path)
         self.path, self._origin, self._is_gzip = path, origin, path.suffix == ".gz"
         self._record_path = path.with_name(f"{path.name}.fetch.json")
+        self._remedy = f"Delete it and {path.name}, or choose another -o."
         self._real_path = Path(os.path.realpath(path))
         self._work_path = self._real_path.with_name(f".{self._real_path.name}.part")
         self._real_path.parent.mkdir(parents=True, exist_ok=True)
@@ -114,6 +123,10 @@ class LocalCopy:
     @property
     def position(self) -> dict[str, Any]:
         return self._reached.position
+
+    def position_as(self, kind: type[Position]) -> Position | None:
+        """None before the first checkpoint."""
+        return validated(self.position, kind, self._record_path, self._remedy) if self.position else None
 
     def add_text(self, text: bytes) -> None:
         if text:
@@ -208,7 +221,7 @@ class LocalCopy:
                 fcntl.flock(work, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 work.close()
-                is_same_log = _origin_in(self._read_record()) in (None, self._origin)
+                is_same_log = self._read_record().origin in (None, self._origin)
                 error = GapscopeError if is_same_log else _Taken
                 raise error(
                     f"another fetch is writing {self.path}. Wait for it, or choose another -o."
@@ -226,13 +239,13 @@ class LocalCopy:
         """The checkpoints of the log and of the working copy, each only if its file bears it out."""
         has_log = self.path.is_file() and self.path.stat().st_size > 0
         record = self._read_record()
-        if (held := _origin_in(record)) != self._origin:
+        if (held := record.origin) != self._origin:
             if has_log:
                 what = str(held or "something that has no fetch record")
                 what += " as it was under another host key" * (what == str(self._origin))
                 raise _Taken(f"{self.path} already holds {what}. Choose another -o, or delete it.")
             return None, None
-        saved, partial = (Checkpoint(**record[key]) if record[key] else None for key in ("saved", "partial"))
+        saved, partial = record.saved, record.partial
         of_log = next(
             (mark for mark in (saved, partial) if has_log and mark and mark.describes(self.path)), None
         )
@@ -240,24 +253,17 @@ class LocalCopy:
             raise _Taken(f"{self.path} was changed after it was fetched. Choose another -o, or delete it.")
         return of_log, partial if partial and partial.describes(self._work_path, may_be_longer=True) else None
 
-    def _read_record(self) -> dict[str, Any]:
+    def _read_record(self) -> _Record:
         if not self._record_path.exists():
-            return {}
-        remedy = f"Delete it and {self.path.name}, or choose another -o."
-        stored = read_versioned(self._record_path, FORMAT, VERSION, remedy)
-        record = {key: stored.get(key) for key in ("origin", "saved", "partial")}
-        if stored.get("crc") != _crc_of(record):
-            raise GapscopeError(f"{self._record_path} is damaged. {remedy}")
-        return record
+            return _Record()
+        stored = read_versioned(self._record_path, FORMAT, VERSION, self._remedy)
+        if stored.get("crc") != _crc_of({key: stored.get(key) for key in asdict(_Record())}):
+            raise GapscopeError(f"{self._record_path} is damaged. {self._remedy}")
+        return validated(stored, _Record, self._record_path, self._remedy)
 
     def _write_record(self) -> None:
-        parts = {"origin": self._origin, "saved": self._saved, "partial": self._partial}
-        record = {key: part and asdict(part) for key, part in parts.items()}
+        record = asdict(_Record(self._origin, self._saved, self._partial))
         write_versioned(self._record_path, FORMAT, VERSION, {**record, "crc": _crc_of(record)}, again=True)
-
-
-def _origin_in(record: dict[str, Any]) -> Origin | None:
-    return Origin(**record["origin"]) if record else None
 
 
 def _crc_of(record: dict[str, Any]) -> int:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _UNIT_SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_LONGEST_SAMPLE_S = 3600
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Request:
     keep_all: bool = False
     output_file: Path | None = None
     output_folder: Path = Path()
+    sample: str | None = None  # for how long to sample the GPUs
 
     def __post_init__(self) -> None:
         if self.unit is not None and self.container is not None:
@@ -49,6 +51,14 @@ class Request:
             raise GapscopeError("--unit or --container is empty. Give a name, or leave the option out.")
         if self.since is not None:
             since_epoch_s(self.since, now_s=0)
+        if self.sample is not None:
+            sample_seconds(self.sample)
+
+
+@dataclass(frozen=True)
+class Samples:
+    paths: tuple[Path, ...]
+    rows: int  # of the query: one for each GPU at each moment
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,7 @@ class Fetched:
     total_lines: int
     moved_bytes: int
     facts: "HostFacts | None"
+    samples: Samples | None
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,14 @@ class FetchResult:
 
     paths: tuple[Path, ...]
     failures: tuple[str, ...]
+
+
+def sample_seconds(text: str) -> int:
+    length = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(s|m|min|h)?", text.strip())
+    seconds = float(length[1]) * _UNIT_SECONDS[length[2] or "s"] if length else 0
+    if not 1 <= seconds <= _LONGEST_SAMPLE_S:
+        raise GapscopeError(f"--sample {text!r} is not a time from 1s to 1h. Try --sample 60s.")
+    return round(seconds)
 
 
 def since_epoch_s(text: str, now_s: int) -> int:

@@ -53,13 +53,21 @@ class Shell:
         return self._received_bytes + (self._twin.received_bytes if self._twin else 0)
 
     def twin(self) -> "Shell | None":
-        """A second shell like this one, if the server allows another session."""
-        if not self._twin:
-            with suppress(GapscopeError):
-                twin = Shell(self._transport, self._config)
-                twin._start(*self._started_with)
-                self._twin = twin
+        """A second shell that is kept for the rest of the connection."""
+        self._twin = self._twin or self.another()
         return self._twin
+
+    def another(self) -> "Shell | None":
+        """A new shell like this one, if the server allows another session."""
+        with suppress(GapscopeError):
+            shell = Shell(self._transport, self._config)
+            shell._start(*self._started_with)
+            return shell
+        return None
+
+    def close(self) -> None:
+        with suppress(paramiko.SSHException, EOFError, OSError):
+            self._channel.close()
 
     def start(self, sudo: bool, user: User) -> None:
         self._start("sh")
@@ -126,7 +134,10 @@ class Shell:
         try:
             self.ask("sudo", "-n", "sh", "-c", ":")
         except CommandFailed as refusal:
-            if "password" not in refusal.complaint or not user.ask or self._config.batch_mode:
+            wants_password = re.search(
+                "password|authentication is required", refusal.complaint
+            )  # sudo-rs too
+            if not wants_password or not user.ask or self._config.batch_mode:
                 raise GapscopeError(
                     f"sudo did not work ({refusal.complaint}). Log in as root, allow this user sudo, "
                     "or run in a terminal if it wants a password."

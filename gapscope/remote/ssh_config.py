@@ -1,12 +1,16 @@
 """What the ssh config says about a host. OpenSSH is asked, since paramiko misreads Include and Match."""
 
 import getpass
+import hashlib
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,8 +28,8 @@ _ALIVE_INTERVAL_S = 10
 _DEFAULTS: Settings = {
     "port": ["22"],
     "identityfile": ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"],
-    "userknownhostsfile": ["~/.ssh/known_hosts ~/.ssh/known_hosts2"],
-    "globalknownhostsfile": ["/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"],
+    "userknownhostsfile": ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"],
+    "globalknownhostsfile": ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"],
     "stricthostkeychecking": ["ask"],
     "preferredauthentications": ["publickey,keyboard-interactive,password"],
     "serveralivecountmax": ["3"],
@@ -82,7 +86,8 @@ def _ask_openssh(ssh: str, target: Target, port: int | None, options: SshOptions
     words = [str(word) for flag in flags if flag[1] for word in flag]
     try:
         answer = subprocess.run(
-            [ssh, "-G", "-T", *words, "--", target.host],
+            # -v names the files that it reads. %C differs between releases, and ControlPath shows this one's.
+            [ssh, "-G", "-T", "-v", "-o", "ControlPath=%C", *words, "--", target.host],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_SSH_G_TIMEOUT_S,
@@ -91,14 +96,15 @@ def _ask_openssh(ssh: str, target: Target, port: int | None, options: SshOptions
         raise GapscopeError(
             "`ssh -G` gave no answer. Check ssh, and any Match exec in its config."
         ) from problem
+    said = os.fsdecode(answer.stderr).replace("\r", "")
     if answer.returncode:
-        complaint = os.fsdecode(answer.stderr).strip().partition("\n")[0].strip()
+        complaint = re.sub(r"(?m)^(debug\d|OpenSSH_).*", "", said).strip().partition("\n")[0]
         raise GapscopeError(f"ssh rejects its settings: {complaint}. Correct the ssh config or the options.")
     settings: Settings = defaultdict(list)
     for line in os.fsdecode(answer.stdout).splitlines():
         key, _, value = line.partition(" ")
         settings[key].append(value)
-    return settings
+    return _with_path_lists(settings, map(Path, re.findall(r"Reading configuration data (.*)", said)))
 
 
 def _ask_paramiko(target: Target, port: int | None, options: SshOptions) -> Settings:
@@ -115,7 +121,36 @@ def _ask_paramiko(target: Target, port: int | None, options: SshOptions) -> Sett
     settings |= {key: [str(value)] for key, value in given.items() if value}
     if options.identities:
         settings.setdefault("identityfile", [])
+    settings.pop("controlpath", None)
+    return _with_path_lists(settings, [path])
+
+
+def _with_path_lists(settings: Settings, config_files: Iterable[Path]) -> Settings:
+    """ssh -G prints several paths on one line without their quotes, so the config shows how they split."""
+    written = []
+    for path in config_files:
+        with suppress(OSError):
+            text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
+            written += re.findall(r"(?im)^\s*(?:user|global)knownhostsfile[\s=]+(.*)", text)
+    for key in settings.keys() & {"userknownhostsfile", "globalknownhostsfile"}:
+        line = settings[key][0]
+        splits = (_split_like(line, original) for original in written)
+        settings[key] = next(filter(None, splits), re.split(" +(?=[/~%$])", line))
     return settings
+
+
+def _split_like(line: str, original: str) -> list[str] | None:
+    try:
+        words = shlex.split(original, comments=True)
+    except ValueError:
+        return None
+    if line == original.strip():
+        return words
+    literal_parts = (re.split(r"^~[^/]*|%.|\$\{\w+\}", word) for word in words)
+    match = re.fullmatch(
+        " ".join(f"({'[^ ]*'.join(map(re.escape, parts))})" for parts in literal_parts), line
+    )
+    return list(match.groups()) if match else None
 
 
 def _interpret(settings: Settings, alias: str, identities: tuple[Path, ...]) -> HostConfig:
@@ -134,6 +169,9 @@ def _interpret(settings: Settings, alias: str, identities: tuple[Path, ...]) -> 
     tokens = {"%": "%", "h": hostname, "p": str(port), "r": user, "n": alias, "u": _local_user()}
     tokens |= {"d": str(Path.home()), "i": str(os.getuid()), "k": value("hostkeyalias") or alias}
     tokens |= {"l": socket.gethostname(), "L": socket.gethostname().partition(".")[0]}
+    connection = hashlib.sha1(os.fsencode("".join(tokens[key] for key in "lhpr")), usedforsecurity=False)
+    from_ssh = re.fullmatch("[0-9a-f]{40}", value("controlpath") or "")
+    tokens["C"] = from_ssh[0] if from_ssh else connection.hexdigest()
 
     def expand(text: str) -> str:
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
@@ -143,10 +181,6 @@ def _interpret(settings: Settings, alias: str, identities: tuple[Path, ...]) -> 
 
     def paths(key: str) -> tuple[Path, ...]:
         return tuple(path(text) for text in settings.get(key, ()) if text.lower() != "none")
-
-    def paths_on_one_line(key: str) -> tuple[Path, ...]:
-        # ssh -G drops the quotes, so only the start of another path tells a separator from a space in a name.
-        return tuple(path(text) for text in re.split(" +(?=[/~%$])", value(key) or "") if text)
 
     agent = settings.get("identityagent", ["SSH_AUTH_SOCK"])[0]
     if variable := re.fullmatch(r"(SSH_AUTH_SOCK)|\$(\w+)", agent):
@@ -166,8 +200,8 @@ def _interpret(settings: Settings, alias: str, identities: tuple[Path, ...]) -> 
         auth_methods=tuple(m for m in methods if m in _METHOD_SWITCHES and is_on(_METHOD_SWITCHES[m], True)),
         batch_mode=is_on("batchmode"),
         host_key_alias=value("hostkeyalias"),
-        user_known_hosts=paths_on_one_line("userknownhostsfile"),
-        global_known_hosts=paths_on_one_line("globalknownhostsfile"),
+        user_known_hosts=paths("userknownhostsfile"),
+        global_known_hosts=paths("globalknownhostsfile"),
         revoked_keys_file=next(iter(paths("revokedhostkeys")), None),
         strict_host_key_checking=settings["stricthostkeychecking"][0].lower(),
         hash_known_hosts=is_on("hashknownhosts"),

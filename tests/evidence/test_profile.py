@@ -4,6 +4,7 @@ import pytest
 
 from gapscope.core.errors import GapscopeError
 from gapscope.evidence.profile import DeviceProfile, read_profile, write_profile
+from tests.helpers import ROOT
 
 PROFILE = DeviceProfile(
     "Some GPU", 16000, 24.5, 20.0, 9.0, 4.0, 22, {"ntt_ns_per_element": 5.0, "h_msm_ns_per_point": 20.0}
@@ -51,3 +52,10 @@ def test_a_number_too_large_for_a_float_is_named(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"pinned_gbps": 10**400}))
     with pytest.raises(GapscopeError, match=r"pinned_gbps.*range"):
         read_profile(path)
+
+
+def test_a_released_profile_opens_whole():
+    path = ROOT / "fixtures" / "released" / "profile.json"
+    assert {"format": "gapscope-profile", "version": 1, **vars(read_profile(path))} == json.loads(
+        path.read_text()
+    )

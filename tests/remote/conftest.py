@@ -1,27 +1,17 @@
 import os
 import secrets
-import shutil
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 
 import pytest
 
-from gapscope.remote import discover
+from gapscope.remote import discover, host, listing
+from gapscope.remote.connection import Connector
 from tests.remote import sshd
 from tests.remote.client import Client
 from tests.remote.logs import daemon_lines
 from tests.remote.relay import Relay
-
-
-@pytest.fixture
-def need():
-    """The path of a program that a test depends on. CI must have it; elsewhere the test is skipped."""
-
-    def need(program, package=None, found=None):
-        if not (path := found or shutil.which(program)):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the package {package or program}")
-        return path
-
-    return need
+from tests.remote.sshd import need
 
 
 @pytest.fixture
@@ -30,15 +20,21 @@ def cleanup():
         yield stack
 
 
-@pytest.fixture
-def new_server(need, cleanup):
-    """Makes servers, not yet started, each with a short log in ~/cuzk.log."""
+@pytest.fixture(scope="module")
+def has_sshd():
     need("sshd", "openssh-server", sshd.SSHD)
     need("libnss_wrapper.so", "libnss-wrapper", sshd.NSS_WRAPPER)
-    cleanup.callback(os.umask, os.umask(0o022))
+    umask = os.umask(0o022)
+    yield
+    os.umask(umask)
 
-    def new_server():
-        server = cleanup.enter_context(closing(sshd.Server()))
+
+@pytest.fixture
+def new_server(has_sshd, cleanup):
+    """Makes servers, not yet started, each with a short log in ~/cuzk.log."""
+
+    def new_server(host_key_seed=None):
+        server = cleanup.enter_context(closing(sshd.Server(host_key_seed)))
         server.write("cuzk.log", daemon_lines(0, 100))
         return server
 
@@ -59,6 +55,7 @@ def client(tmp_path, monkeypatch, capsys):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(discover, "USUAL_FILES", ("usual/cuzk-daemon.log", "usual/entrypoint.log"))
     monkeypatch.setattr(discover, "PROCESS_NAMES", f"cuzk-{secrets.token_hex(4)}")
+    monkeypatch.setattr(listing, "LOGROTATE_CONFIGS", ("logrotate.conf", "logrotate.d/*"))
     return Client(tmp_path / "ssh", capsys)
 
 
@@ -74,9 +71,53 @@ def start(new_server, client):
     return start
 
 
+@pytest.fixture(scope="module")
+def shared(has_sshd):
+    """A server, and a function that connects to it once."""
+    with closing(sshd.Server().start("MaxSessions 100")) as server, ExitStack() as cleanup:
+        transports = []
+
+        def connect_once(connect):
+            if not (transports and transports[-1].is_active()):
+                transports.append(cleanup.enter_context(connect()))
+            return transports[-1]
+
+        yield server, connect_once
+
+
 @pytest.fixture
-def rig(start):
-    return start()
+def rig(request, client, monkeypatch):
+    """A server of the test's own, unless its module sets SHARES_A_LOGIN.
+
+    Logging in is most of a small fetch's time, so tests of what follows it share a connection.
+    """
+    if not getattr(request.module, "SHARES_A_LOGIN", False):
+        return request.getfixturevalue("start")()
+    (server, connect_once), connect = request.getfixturevalue("shared"), Connector.connect
+
+    @contextmanager
+    def reuse(connector, config):
+        if config.port != server.port:
+            with connect(connector, config) as transport:
+                yield transport
+            return
+        transport = connect_once(lambda: connect(connector, config))
+        try:
+            yield transport
+        finally:
+            for channel in transport._channels.values():
+                channel.close()
+
+    resolve = host.resolve
+    resolve_once = cache(lambda config_text, *arguments: resolve(*arguments))
+    monkeypatch.setattr(
+        host, "resolve", lambda *arguments: resolve_once(client.config.read_text(), *arguments)
+    )
+    monkeypatch.setattr(Connector, "connect", reuse)
+    server.reset()
+    server.write("cuzk.log", daemon_lines(0, 100))
+    client.add(server)
+    return server
 
 
 @pytest.fixture

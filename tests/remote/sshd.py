@@ -13,6 +13,7 @@ import time
 from functools import cache
 from pathlib import Path
 
+import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
@@ -29,9 +30,16 @@ AS_ACCOUNT = {"user": UID, "group": GID, "extra_groups": []} if os.geteuid() == 
 _ABSENT = ("docker", "journalctl", "nvidia-smi", "sudo")
 
 
-def make_key(path):
+def need(program, package=None, found=None):
+    """The path of a program that a test depends on. CI must have it; elsewhere the test is skipped."""
+    if not (path := found or shutil.which(program, path=f"{os.defpath}:/usr/sbin:/usr/local/bin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the package {package or program}")
+    return path
+
+
+def make_key(path, seed=None):
     """Write an Ed25519 key pair, and return the public line."""
-    key = ed25519.Ed25519PrivateKey.generate()
+    key = ed25519.Ed25519PrivateKey.from_private_bytes(seed or os.urandom(32))
     path.write_bytes(
         key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
@@ -57,21 +65,35 @@ def _penalises_failures():
     return b"persourcepenalties" in Path(SSHD).read_bytes().lower()
 
 
+def _remove(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # a test took permissions away
+        subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class Server:
-    def __init__(self):
+    def __init__(self, host_key_seed=None):
         # Not pytest's folder: the account could not enter that, and socket paths must be short.
         self.root = Path(tempfile.mkdtemp(prefix="gapscope-sshd-"))
         self.home, self.bin = self.root / "home", self.root / "bin"
-        for folder in (self.home, self.bin):
-            folder.mkdir()
-        for folder in (self.root, self.home):
-            os.chown(folder, UID, GID)
+        os.chown(self.root, UID, GID)
         self.client_key, self.host_key = self.root / "client_key", self.root / "host_key"
-        self.host_public = make_key(self.host_key)
+        self.host_public = make_key(self.host_key, host_key_seed)
         (self.root / "authorized_keys").write_text(make_key(self.client_key) + "\n")
+        self._process = None
+        self.reset()
+
+    def reset(self):
+        """An empty home, and no stand-ins but those that find nothing."""
+        for folder in (self.home, self.bin):
+            _remove(folder)
+            folder.mkdir()
+            folder.chmod(0o755)
+        os.chown(self.home, UID, GID)
         for name in _ABSENT:
             self.stand_in(name, f'echo "{name}: not found" >&2; exit 127')
-        self._process = None
+        self.uptime_us = 0  # the time of the last journal entry
 
     def start(self, *settings, shell="/bin/sh"):
         (self.root / "passwd").write_text(f"{USER}:{_PASSWORD_HASH}:{UID}:{GID}::{self.home}:{shell}\n")
@@ -110,8 +132,7 @@ class Server:
         if self._process:
             self._process.terminate()
             self._process.wait()
-        subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False)
-        shutil.rmtree(self.root, ignore_errors=True)
+        _remove(self.root)
 
     @property
     def log(self):

@@ -1,29 +1,15 @@
-"""Scripts that answer as journalctl, docker and nvidia-smi do, from files in the server's home."""
+"""The real journalctl on files in the server's home, and scripts that answer as docker and nvidia-smi do."""
 
+import shutil
+import struct
+import subprocess
 from datetime import UTC, datetime
+
+from tests.remote.sshd import need
 
 START_S = 1_773_396_000  # 2026-03-13T10:00:00Z
 
-# ~/journal/UNIT holds "seconds<TAB>line". A cursor is a line number.
-JOURNALCTL = r"""
-since=0 after=0
-for word; do
-    case $word in
-    --unit=*) unit=${word#*=} ;;
-    --since=@*) since=${word#*@} ;;
-    --after-cursor=*) after=${word#*;i=} ;;
-    --show-cursor) show=1 ;;
-    --no-pager | --quiet | --all | --utc | --output=short-iso-precise | --lines=*) ;;
-    *) echo "journalctl: unrecognized option '$word'" >&2; exit 1 ;;
-    esac
-done
-[ -f "$HOME/journal/$unit" ] || exit 0
-awk -F '\t' -v since="$since" -v after="$after" -v show="$show" '
-    NR > after && $1 >= since { print $2; last = NR }
-    END { if (last && show) print "-- cursor: s=ab12;i=" last }' <"$HOME/journal/$unit"
-"""
-
-# ~/docker/NAME holds the same. Its lines come out on stderr, as most of the daemon's do.
+# ~/docker/NAME holds "seconds<TAB>line". Its lines come out on stderr, as most of the daemon's do.
 DOCKER = r"""
 [ "$1" = ps ] && exec ls "$HOME/docker"
 since=0 most=all
@@ -46,22 +32,52 @@ echo '1, GRID A100, 40C, 40960, [N/A], [N/A], [Not Supported], [N/A], [N/A], [N/
 
 
 def add_to_journal(server, text, at_s=START_S, unit="cuzk"):
-    """Returns the lines as journalctl prints them."""
-    server.stand_in("journalctl", JOURNALCTL)
-    return _add(server, f"journal/{unit}", text, at_s, "%Y-%m-%dT%H:%M:%S.%f+0000 rig cuzk[42]: ")
+    """Adds to ~/journal/system.journal. Returns the lines as journalctl prints them."""
+    writer = need("systemd-journal-remote", found=shutil.which("systemd-journal-remote", path="/lib/systemd"))
+    journalctl, file = need("journalctl", "systemd"), server.home / "journal" / "system.journal"
+    server.stand_in("journalctl", f'exec {journalctl} --directory="$HOME/journal" "$@"')
+    file.parent.mkdir(exist_ok=True)
+    escaped = "".join(each if each.isalnum() or each == "-" else f"\\x{ord(each):02x}" for each in unit)
+    entries = []
+    for time_s, line in _timed(text, at_s):
+        server.uptime_us += 1
+        fields = (
+            f"__REALTIME_TIMESTAMP={time_s * 10**6} __MONOTONIC_TIMESTAMP={server.uptime_us} "
+            f"_BOOT_ID={'b' * 32} _HOSTNAME=rig _PID=42 SYSLOG_IDENTIFIER=cuzk "
+            f"_SYSTEMD_UNIT={escaped}.service MESSAGE "
+        )
+        entries.append(fields.replace(" ", "\n").encode() + struct.pack("<Q", len(line) - 1) + line + b"\n")
+    (export := server.root / "export").write_bytes(b"".join(entries))
+    subprocess.run([writer, "--compress=no", "-o", file, export], check=True, capture_output=True)
+    file.chmod(0o644)
+    shown = ["--quiet", "--all", "--utc", "--output=short-iso-precise", f"--lines={len(entries)}"]
+    return subprocess.check_output([journalctl, "--file", file, *shown])
+
+
+def vacuum_journal(server):
+    """Archives the journal file, as journald does with a full one, and has journalctl delete it."""
+    file = server.home / "journal" / "system.journal"
+    file.rename(file.with_name(f"system@{'a' * 32}-{1:016x}-{1:016x}.journal"))
+    subprocess.run(["journalctl", "--directory", file.parent, "--vacuum-size=1"], capture_output=True)
+    assert not list(file.parent.iterdir())
+
+
+def rotate_container(server, name="prover"):
+    """Docker drops a container's oldest lines once its log outgrows max-size and max-file."""
+    server.write(f"docker/{name}", b"")
 
 
 def add_to_container(server, text, at_s=START_S, name="prover"):
     server.stand_in("docker", DOCKER)
-    return _add(server, f"docker/{name}", text, at_s, "%Y-%m-%dT%H:%M:%S.%f000Z ")
-
-
-def _add(server, store, text, at_s, prefix):
-    """`at_s` is the time of every line, or a function of its number."""
-    times_s = [at_s(number) if callable(at_s) else at_s for number in range(text.count(b"\n"))]
-    lines = [
-        datetime.fromtimestamp(time_s, UTC).strftime(prefix).encode() + line
-        for time_s, line in zip(times_s, text.splitlines(keepends=True), strict=True)
+    stamped = [
+        (time_s, datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z ").encode() + line)
+        for time_s, line in _timed(text, at_s)
     ]
-    server.append(store, b"".join(b"%d\t%s" % entry for entry in zip(times_s, lines, strict=True)))
-    return b"".join(lines)
+    server.append(f"docker/{name}", b"".join(b"%d\t%s" % entry for entry in stamped))
+    return b"".join(line for _, line in stamped)
+
+
+def _timed(text, at_s):
+    """`at_s` is the time of every line, or a function of its number."""
+    lines = text.splitlines(keepends=True)
+    return [(at_s(number) if callable(at_s) else at_s, line) for number, line in enumerate(lines)]

@@ -3,20 +3,24 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
+from gapscope.evidence.hostfacts import facts_beside
 from gapscope.remote import discover
 from tests.remote.logs import NOISE, daemon_lines, saved
-from tests.remote.sshd import AS_ACCOUNT, GID, UID
+from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 from tests.remote.stand_ins import START_S, add_to_container, add_to_journal
+
+SHARES_A_LOGIN = True
 
 
 @pytest.fixture
 def run_daemon(rig, cleanup):
     """Starts an idle process under the daemon's name, with these redirections, as the server's account."""
 
-    def run_daemon(redirections):
+    def run_daemon(redirections, **environment):
         shutil.copy("/bin/sh", rig.bin / discover.PROCESS_NAMES)
         command = f"{rig.bin / discover.PROCESS_NAMES} -c ': >started; read never' {redirections}"
         for log in rig.home.glob("*.log"):
@@ -24,6 +28,7 @@ def run_daemon(rig, cleanup):
         process = subprocess.Popen(
             ["/bin/sh", "-c", command],
             cwd=rig.home,
+            env={"PATH": os.defpath, **environment},
             stdin=subprocess.PIPE,
             start_new_session=True,
             **AS_ACCOUNT,
@@ -78,11 +83,10 @@ def test_a_daemon_is_followed_when_its_file_loses_its_name(rig, client, run_daem
 
 
 def test_stdout_and_stderr_in_two_files(rig, client, run_daemon):
-    tracing = b"2026-03-13T10:00:00.000001Z  INFO cuzk_daemon: cuzk-daemon starting\n"
-    os.utime(rig.write("out.log", tracing), (1000, 1000))
+    os.utime(rig.write("out.log", TRACING), (1000, 1000))
     run_daemon(">>out.log 2>>cuzk.log")
     assert "start it with 2>&1" in client.fetches("rig").err
-    assert saved("rig.log.gz") == tracing + daemon_lines(0, 100)
+    assert saved("rig.log.gz") == TRACING + daemon_lines(0, 100)
 
 
 def test_nothing_found_says_where_it_looked_and_what_was_in_the_way(rig, client, run_daemon):
@@ -98,3 +102,52 @@ def test_nothing_found_says_where_it_looked_and_what_was_in_the_way(rig, client,
         "--sudo",
     ):
         assert words in error
+
+
+def test_the_daemons_choice_of_gpus_is_saved_and_outlasts_it(rig, client, run_daemon, monkeypatch):
+    def settings():
+        client.fetches("rig:cuzk.log")
+        facts = facts_beside(Path("rig-cuzk.log.gz"))
+        return facts.has_daemon_environment, facts.cuda_visible_devices, facts.cuda_device_order
+
+    assert settings() == (False, None, None)
+    run_daemon(">>cuzk.log 2>&1", CUDA_VISIBLE_DEVICES="2,GPU-8f3c", TOKEN="hunter2")
+    assert settings() == (True, "2,GPU-8f3c", None)
+    assert "hunter2" not in Path("rig-cuzk.log.gz.host.json").read_text()
+    monkeypatch.setattr(discover, "PROCESS_NAMES", "no-such-daemon")
+    assert settings() == (True, "2,GPU-8f3c", None)
+
+
+TRACING = b"2026-03-13T10:00:00.000001Z  INFO cuzk_daemon: cuzk-daemon starting\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "taken"),
+    [
+        ("redirect_stderr=true\nstdout_logfile=prover.log\nstdout_logfile_maxbytes=3000", ["prover.log"]),
+        ("stdout_logfile=a.log\nstderr_logfile=b.log", ["a.log", "b.log"]),
+        ("", ["cuzk_gpu-stdout---supervisor-", "cuzk_gpu-stderr---supervisor-"]),
+    ],
+    ids=["one-rotated-file", "two-files", "automatic-names"],
+)
+def test_a_daemon_under_supervisord(rig, client, cleanup, settings, taken):
+    shutil.copy("/bin/sh", daemon := rig.bin / discover.PROCESS_NAMES)
+    rig.write("says", TRACING)
+    rig.write("wrapper", f"{daemon} -c 'cat says; cat cuzk.log >&2; read never'; true".encode())
+    rig.write(
+        "supervisord.conf",
+        f"[supervisord]\nnodaemon=true\nsilent=true\nchildlogdir={rig.home}\n"
+        "[program:curio]\ncommand=sh -c 'echo asking cuzk_gpu; read never'\n"
+        f"[program:cuzk_gpu]\ncommand=sh wrapper\nkillasgroup=true\nstopasgroup=true\n{settings}\n".encode(),
+    )
+    words = [need("supervisord", "supervisor"), "-c", "supervisord.conf"]
+    process = subprocess.Popen(words, cwd=rig.home, env={"PATH": os.defpath}, **AS_ACCOUNT)
+    cleanup.enter_context(process)
+    cleanup.callback(process.terminate)
+    while subprocess.run(["grep", "-rqs", f"--include={taken[-1]}*", "TIMELINE,99,", rig.home]).returncode:
+        assert process.poll() is None
+        time.sleep(0.01)
+    outcome = client.fetches("rig")
+    assert all(f"{rig.home}/{name}" in outcome.out for name in taken)
+    assert "also found" not in outcome.err
+    assert sorted(saved("rig.log.gz").splitlines()) == sorted((TRACING + daemon_lines(0, 100)).splitlines())

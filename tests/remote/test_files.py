@@ -12,6 +12,9 @@ import pytest
 
 from gapscope.remote import chunks
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
+from tests.remote.sshd import need
+
+SHARES_A_LOGIN = True
 
 
 @pytest.fixture
@@ -55,7 +58,7 @@ def test_a_fetch_with_nothing_new_leaves_the_copy_alone(rig, client):
 def test_a_line_being_written_is_saved_once_and_whole(rig, client, cut):
     line = daemon_lines(100, 101)
     rig.append("cuzk.log", line[:cut])
-    assert pull(client) == daemon_lines(0, 100) + (line[:cut] + b"\n") * (cut > len("TIMELINE"))
+    assert pull(client) == daemon_lines(0, 100) + line[:cut] * (cut > len("TIMELINE"))
     rig.append("cuzk.log", line[cut:] + daemon_lines(101, 105))
     assert pull(client) == daemon_lines(0, 105)
 
@@ -113,7 +116,7 @@ def test_rotation_loses_and_repeats_nothing(rig, client, rotate, first_lines):
     assert pull(client) == daemon_lines(0, 410)
 
 
-def test_several_rotations_between_fetches(rig, client, need):
+def test_several_rotations_between_fetches(rig, client):
     need("xz", "xz-utils")
     need("bzip2")
     pull(client)
@@ -206,7 +209,7 @@ def test_a_log_written_in_pieces_throughout(rig, client):
     def write():
         for start in range(0, len(content), 173):
             rig.append("cuzk.log", content[start : start + 173])
-            done.wait(0.001)
+            done.wait(0.0005)
         done.set()
 
     threading.Thread(target=write).start()

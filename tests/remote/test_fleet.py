@@ -10,7 +10,7 @@ import pytest
 from gapscope.cli.fetch import fetch_for_diagnosis
 from gapscope.evidence.hostfacts import GpuFacts, facts_beside
 from gapscope.remote import facts
-from tests.remote.logs import daemon_lines, names_in, saved
+from tests.remote.logs import RECORDINGS, daemon_lines, names_in, saved
 from tests.remote.stand_ins import NVIDIA_SMI
 
 
@@ -37,7 +37,7 @@ def test_hosts_run_side_by_side_with_progress(start, client):
     for server, other in ((a, b), (b, a)):
         server.stand_in(
             "nvidia-smi",
-            f"touch ~/here; until [ -e {other.home}/here ]; do sleep 0.01; done; sleep 0.5{NVIDIA_SMI}",
+            f"touch ~/here; until [ -e {other.home}/here ]; do sleep 0.01; done; sleep 0.25{NVIDIA_SMI}",
         )
     outcome = client.on_terminal("a:cuzk.log", "b:cuzk.log", dialogue=[])
     assert outcome.out.count("RTX 4090") == 2
@@ -62,6 +62,33 @@ def test_facts_are_saved_beside_the_log(rig, client):
 def test_a_host_without_nvidia_smi(rig, client):
     assert "no GPU seen" in client.fetches("rig:cuzk.log").out
     assert facts_beside(Path("rig-cuzk.log.gz")).gpus == ()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18",
+        f"echo 'Unable to determine the device handle for GPU1'; {NVIDIA_SMI.splitlines()[1]}; exit 15",
+    ],
+    ids=["no-driver", "one-card-gone"],
+)
+def test_a_broken_nvidia_smi_erases_no_facts(rig, client, script):
+    rig.stand_in("nvidia-smi", NVIDIA_SMI)
+    client.fetches("rig:cuzk.log")
+    before = facts_beside(Path("rig-cuzk.log.gz"))
+    rig.stand_in("nvidia-smi", script)
+    assert f"nvidia-smi failed ({script.split(chr(39))[1]})" in client.fetches("rig:cuzk.log").err
+    assert facts_beside(Path("rig-cuzk.log.gz")) == before
+    rig.stand_in("nvidia-smi", NVIDIA_SMI.splitlines()[1])  # a card was taken out
+    client.fetches("rig:cuzk.log")
+    assert facts_beside(Path("rig-cuzk.log.gz")).gpus == before.gpus[:1]
+
+
+def test_a_report_never_lands_on_the_log_just_fetched(rig, client):
+    rig.write("cuzk.log", (RECORDINGS / "release-pinned.log").read_bytes())
+    outcome = client.run("diagnose", "rig:~/cuzk.log", "-F", client.config, "-o", "rig-cuzk.log.gz")
+    assert "one of the inputs" in outcome.err
+    assert b"TIMELINE" in saved("rig-cuzk.log.gz")
 
 
 def test_a_hung_nvidia_smi_does_not_cost_the_log(rig, client, monkeypatch):
@@ -92,6 +119,7 @@ def test_fetch_for_diagnosis_keeps_stdout_clear(rig, client, capsys):
         (["--hosts", "absent"], "cannot read absent"),
         (["--hosts", os.devnull], "lists no host"),
         (["rig", "--since", "teatime"], "is not a time"),
+        (["rig", "--sample", "2h"], "from 1s to 1h"),
         (["rig", "--unit=a", "--container=b"], "two different logs"),
         (["rig:/a.log", "--unit=a"], "two different logs"),
         (["rig:a", "rig:b", "-o", os.devnull], "Give -o a folder"),

@@ -107,6 +107,16 @@ def test_host_patterns(rig, client, hosts, code):
     assert client.fetch(LOG).code == code
 
 
+@pytest.mark.parametrize(
+    ("setting", "name"),
+    [("first second", "second"), ('~/first "my hosts" third', "my hosts"), ("~/%h second", "second")],
+)
+def test_several_relative_files(rig, client, setting, name):
+    client.set(f"UserKnownHostsFile {setting}")
+    Path(name).write_text(rig.known_hosts_line + "\n")
+    client.fetches(LOG)
+
+
 def test_host_key_alias(rig, client):
     client.set("HostKeyAlias Pool")
     client.known_hosts.write_text(f"pool {rig.host_public}\n")

@@ -14,6 +14,7 @@ from gapscope.remote import lines
 from tests.remote.logs import NOISE, RECORDINGS, saved
 from tests.remote.stand_ins import add_to_container, add_to_journal
 
+SHARES_A_LOGIN = True
 TRACING = b"2026-03-13T10:00:00.000001Z  INFO cuzk_core::engine: pacer: status total=5\n"
 INTRUDERS = (b"CUZK_TIMING: async_dealloc_ms=2\n", TRACING)
 TIMELINE_FIELDS = [

@@ -1,5 +1,6 @@
 """Interruptions, and files that are already there."""
 
+import json
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from gapscope.remote import local_copy
 from gapscope.remote.local_copy import Origin, open_copy
 from tests.remote.logs import daemon_lines, incompressible_lines, names_in, saved
 
+SHARES_A_LOGIN = True
 FETCH = ("rig:cuzk.log", "-o", "out.log.gz")
 NEW = incompressible_lines(8_000_000)  # about 4.6 MB packed
 
@@ -135,3 +137,11 @@ def test_an_output_that_cannot_be_written(rig, client):
     os.mkfifo("fifo")
     assert "cannot write file/out.log" in client.fails("rig:cuzk.log", "-o", "file/out.log")
     assert "not a plain file" in client.fails("rig:cuzk.log", "-o", "fifo")
+
+
+def test_a_record_of_the_wrong_shape_is_named(tmp_path):
+    record = {"origin": {"host": 3}, "saved": None, "partial": None}
+    stored = {"format": "gapscope-fetch", "version": 1, "crc": local_copy._crc_of(record), **record}
+    (tmp_path / "out.log.fetch.json").write_text(json.dumps(stored))
+    with pytest.raises(GapscopeError, match=r"origin\.host is not text\. Delete it"):
+        local_copy.LocalCopy(tmp_path / "out.log", Origin("rig", "key", "log", None, False))

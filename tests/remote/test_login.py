@@ -1,3 +1,5 @@
+import base64
+import hashlib
 import socket
 import subprocess
 import threading
@@ -5,6 +7,7 @@ from pathlib import Path
 
 import paramiko
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from gapscope.remote.connection import Connector
 from gapscope.remote.request import SshOptions
@@ -63,6 +66,46 @@ def test_a_file_that_is_no_key_and_one_that_is_missing(rig, client):
     assert "is not an Ed25519, ECDSA or RSA private key" in client.fails(LOG, "-i", f"{rig.client_key}.pub")
     assert "there is no key file" in client.fails(LOG, "-i", "absent")
     assert "there is no key to log in" in client.fails(LOG)
+
+
+def test_the_connection_hash_in_a_key_name(rig, client):
+    client.drop("IdentityFile")
+    client.set(f"IdentityFile {client.folder}/%C", "ControlPath %C")
+    settings = subprocess.check_output(["ssh", "-GT", "-F", client.config, "rig"], text=True)
+    rig.client_key.rename(client.folder / settings.partition("controlpath ")[2].split()[0])
+    client.fetches(LOG)
+
+
+def packed(*strings):
+    return b"".join(len(each).to_bytes(4) + each for each in strings)
+
+
+def test_a_fido_key_in_the_agent_is_found_by_its_public_file(rig, client, cleanup):
+    """The agent is a stand-in that signs as a security key does. sshd checks the signature."""
+    kind, secret = b"sk-ssh-ed25519@openssh.com", ed25519.Ed25519PrivateKey.generate()
+    blob = packed(kind, secret.public_key().public_bytes_raw(), b"ssh:")
+    listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+    listener.bind(str(rig.root / "agent"))
+    listener.listen()
+
+    def serve():
+        with listener.accept()[0] as line, line.makefile("rb") as reader:
+            while request := reader.read(int.from_bytes(reader.read(4))):
+                reply = b"\x0c" + (1).to_bytes(4) + packed(blob, b"token")
+                if request[0] == 13:  # sign
+                    message, touched = paramiko.Message(request[1:]), b"\x01" + bytes(4)
+                    _, data = message.get_binary(), message.get_binary()
+                    signed = hashlib.sha256(b"ssh:").digest() + touched + hashlib.sha256(data).digest()
+                    reply = b"\x0e" + packed(packed(kind, secret.sign(signed)) + touched)
+                line.sendall(packed(reply))
+
+    threading.Thread(target=serve, daemon=True).start()
+    rig.authorize(public := f"{kind.decode()} {base64.b64encode(blob).decode()}")
+    (client.folder / "token.pub").write_text(public + "\n")
+    client.drop("IdentityFile")
+    client.set(f"IdentityAgent {rig.root}/agent", "IdentitiesOnly yes")
+    client.fetches(LOG, "-i", client.folder / "token.pub")
+    assert "ED25519-SK" in rig.log
 
 
 def test_an_agent_with_more_keys_than_the_server_allows_tries(start, client, agent):

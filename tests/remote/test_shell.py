@@ -5,8 +5,9 @@ import shutil
 import paramiko
 import pytest
 
-from gapscope.remote import shell
+from gapscope.remote import shell, ssh_config
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
+from tests.remote.sshd import need
 
 LOG = "rig:cuzk.log"
 
@@ -17,7 +18,7 @@ def pull(client, *options):
 
 
 @pytest.mark.parametrize("name", ["bash", "zsh", "tcsh", "fish"])
-def test_any_login_shell_with_a_script_that_prints(start, client, need, name):
+def test_any_login_shell_with_a_script_that_prints(start, client, name):
     rig = start(shell=need(name))
     for script in (".bashrc", ".zshenv", ".cshrc", ".config/fish/config.fish"):
         rig.write(script, b"touch ran; echo 'TIMELINE, welcome'; printf 'no newline'\n")
@@ -28,7 +29,7 @@ def test_any_login_shell_with_a_script_that_prints(start, client, need, name):
     assert (rig.home / "ran").exists()
 
 
-def test_a_host_with_only_busybox(start, client, need):
+def test_a_host_with_only_busybox(start, client):
     rig = start()
     tools = "sh awk cat date dd find grep gzip head md5sum nproc readlink stat tail timeout tr wc"
     for tool in tools.split():
@@ -39,7 +40,8 @@ def test_a_host_with_only_busybox(start, client, need):
     rig.write("cuzk.log", stamp.replace(b"T10", b"T09") + content + NOISE)
     assert pull(client, "--since", "2026-03-13T10:00") == content
     rig.append("cuzk.log", daemon_lines(0, 9)).rename(rig.home / "moved")
-    rig.write("cuzk.log", daemon_lines(9, 20))
+    rig.append("moved", daemon_lines(9, 10)[:20])
+    rig.write("cuzk.log", daemon_lines(9, 20)[20:])
     assert pull(client, "--since", "2026-03-13T10:00") == content + daemon_lines(0, 20)
 
 
@@ -60,7 +62,7 @@ def test_output_past_the_window_beside_floods_on_stderr(start, client):
     assert pull(client) == content
 
 
-def test_a_forced_tmux(start, client, need):
+def test_a_forced_tmux(start, client):
     rig = start(
         f"ForceCommand TMUX_TMPDIR=$HOME exec {need('tmux')} -f /dev/null new-session -A -s main true"
     )
@@ -80,9 +82,10 @@ def test_a_forced_command(start, client, monkeypatch, command):
     assert "ran no command" in client.fails(LOG)
 
 
-def test_a_slow_host_is_not_taken_for_a_stalled_link(rig, client):
-    client.set("ServerAliveInterval 1", "ServerAliveCountMax 1")
-    rig.stand_in("gzip", f'sleep 2.5; exec {shutil.which("gzip")} "$@"')
+def test_a_slow_host_is_not_taken_for_a_stalled_link(rig, client, monkeypatch):
+    monkeypatch.setattr(ssh_config, "_ALIVE_INTERVAL_S", 0.1)
+    client.set("ServerAliveCountMax 8")
+    rig.stand_in("gzip", f'sleep 1; exec {shutil.which("gzip")} "$@"')
     assert pull(client) == daemon_lines(0, 100)
 
 
@@ -101,7 +104,7 @@ def test_damaged_data_is_not_saved(rig, client):
 SUDO = """
 if [ "$1" = -n ]; then
     shift
-    [ -z "$WANTS" ] || { echo "sudo: a password is required" >&2; exit 1; }
+    [ -z "$WANTS" ] || { echo "$REFUSAL" >&2; exit 1; }
 else
     shift 2
     read -r given
@@ -119,13 +122,20 @@ def test_sudo(rig, client):
 
 
 def test_sudo_with_a_password(rig, client):
-    rig.stand_in("sudo", "WANTS='s3cret $(x)'" + SUDO)
+    rig.stand_in("sudo", "WANTS='s3cret $(x)' REFUSAL='sudo: a password is required'" + SUDO)
     rig.write("only-for-root/cuzk.log", daemon_lines(5, 9))
     assert "run in a terminal" in client.fails(LOG, "--sudo")
     for password, code in (("s3cret", 1), ("s3cret $(x)", 0)):
         outcome = client.on_terminal(LOG, "--sudo", "-o", "out.log", dialogue=[("sudo password", password)])
         assert outcome.code == code
         assert "s3cret" not in outcome.out
+    assert saved("out.log") == daemon_lines(5, 9)
+
+
+def test_sudo_rs_is_asked_for_a_password_too(rig, client):
+    rig.stand_in("sudo", "WANTS=s3cret REFUSAL='sudo-rs: interactive authentication is required'" + SUDO)
+    rig.write("only-for-root/cuzk.log", daemon_lines(5, 9))
+    client.on_terminal(LOG, "--sudo", "-o", "out.log", dialogue=[("sudo password", "s3cret")])
     assert saved("out.log") == daemon_lines(5, 9)
 
 

@@ -1,8 +1,9 @@
 import pytest
 
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
-from tests.remote.stand_ins import START_S, add_to_container, add_to_journal
+from tests.remote.stand_ins import START_S, add_to_container, add_to_journal, rotate_container, vacuum_journal
 
+SHARES_A_LOGIN = True
 both = pytest.mark.parametrize(
     ("add", "option"),
     [(add_to_journal, "--unit=cuzk"), (add_to_container, "--container=prover")],
@@ -11,7 +12,7 @@ both = pytest.mark.parametrize(
 
 
 def pull(client, *options):
-    client.fetches("rig", "-o", "out.log.gz", *options)
+    assert client.fetches("rig", "-o", "out.log.gz", *options).err == ""
     return saved("out.log.gz")
 
 
@@ -72,3 +73,34 @@ def test_a_wrong_name_is_explained(rig, client):
     assert "Check the unit, or add --sudo" in client.fails("rig", "--unit=other")
     assert "No such container: other" in client.fails("rig", "--container=other", "--all")
     assert names_in(".") == []
+
+
+@pytest.mark.parametrize(
+    ("add", "drop", "option"),
+    [
+        (add_to_journal, vacuum_journal, "--unit=cuzk"),
+        (add_to_container, rotate_container, "--container=prover"),
+    ],
+    ids=["journal", "docker"],
+)
+def test_lines_that_the_host_dropped_are_reported_and_no_more_are_lost(rig, client, add, drop, option):
+    expected = add(rig, daemon_lines(0, 5))
+    pull(client, option)
+    add(rig, daemon_lines(5, 10), START_S + 60)
+    drop(rig)
+    assert "after 2026-03-13T10:00:00Z are missing" in client.fetches("rig", "-o", "out.log.gz", option).err
+    expected += add(rig, daemon_lines(10, 15), START_S + 120)
+    said = client.fetches("rig", "-o", "out.log.gz", option).err
+    assert "after 2026-03-13T10:00:00Z and before 2026-03-13T10:02:00Z are missing" in said
+    assert pull(client, option) == expected
+
+
+def test_a_stopped_docker_is_not_called_a_wrong_name(rig, client):
+    complaint = (
+        "Cannot connect to the Docker daemon at unix:///var/run/docker.sock. Is the docker daemon running?"
+    )
+    rig.stand_in("docker", f"echo '{complaint}' >&2; exit 1")
+    for options in (["--container=prover"], []):
+        error = client.fails("rig", *options)
+        assert "Docker is not running" in error
+        assert "Check the name" not in error
