@@ -18,8 +18,9 @@ function swatch(colour, estimated) {
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
+// As core/text.py writes it.
 function duration(ms) {
-  if (ms < 9999.5) return `${Math.round(ms)} ms`;
+  if (ms < 999.5) return `${Math.round(ms)} ms`;
   if (ms < 120e3) return `${(ms / 1e3).toFixed(1)} s`;
   return ms < 7200e3 ? `${(ms / 60e3).toFixed(1)} min` : `${(ms / 3600e3).toFixed(1)} h`;
 }

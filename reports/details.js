@@ -112,11 +112,11 @@ function callDetails(call) {
   const inMs = (ms) => `${Math.round(ms).toLocaleString("en")} ms`;
   const part = (phase, ms) => ({ ...data.phases[phase], ms, amount: inMs(ms), estimated: isEstimated(call, phase) });
   const phases = Object.entries(call.ms).map(([phase, ms]) => part(phase, ms));
-  const summed = phases.filter(({ beside }) => !beside);
+  const summed = phases.filter(({ place }) => place === "call");
   const before = call.spans.filter(([phase]) => isSupply(phase)).map(([phase, start, end]) => part(phase, end - start));
   const groups = [
     { title: "One after another", parts: summed, total: inMs(summed.reduce((sum, { ms }) => sum + ms, 0)) },
-    { title: "Overlapping, not in the total", parts: phases.filter(({ beside }) => beside) },
+    { title: "Overlapping, not in the total", parts: phases.filter(({ place }) => place === "beside") },
     { title: "Before the call", parts: before },
   ];
   const facts = [
@@ -132,15 +132,14 @@ function callDetails(call) {
 function gapDetails(gap) {
   const parts = gap.parts.map(([cause, starvedBy, ms]) => {
     const { label, meaning } = data.causes[cause];
-    return { colour: cause, label: starvedBy ? `${label} by ${starvedBy}` : label, meaning, ms, amount: duration(ms) };
+    return { colour: cause, label: starvedBy ? `${label} by ${starvedBy}` : label, meaning, ms, amount: gap.parts.length > 1 ? duration(ms) : gap.length };
   });
   const side = (word, [number, label]) =>
     label ? [`${word} `, callsByNumber.has(number) ? pickButton(callsByNumber.get(number), label) : label, ". "] : [];
   const sides = gap.cause === "barrier_wait" ? side("Inside", gap.after) : [...side("After", gap.before), ...side("Before", gap.after)];
   const facts = [`at ${clock(gap.start)} on GPU ${gap.gpu}`, gap.job_ends && "a job ends here"];
-  const length = duration(gap.end - gap.start);
-  const groups = [{ title: "Causes", parts, total: length, explain: true }];
-  return [detailsHead(`A gap of ${length}`, facts), element("p", {}, ...sides), partsAndLines(groups, gap.lines)];
+  const groups = [{ title: "Causes", parts, total: gap.length, explain: true }];
+  return [detailsHead(`A gap of ${gap.length}`, facts), element("p", {}, ...sides), partsAndLines(groups, gap.lines)];
 }
 
 for (const label of document.querySelectorAll("[data-call], [data-gap]")) {

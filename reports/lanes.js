@@ -51,8 +51,8 @@ function gpuLane(gpu, gaps, height) {
   const boxes = gpu.stretches.map(([start, end, call, phase, shares]) => {
     const holder = callsByNumber.get(call);
     const title = phase ? [holder?.label, data.phases[phase].label].filter(Boolean).join(": ") : "No lock holder";
-    const describe = () => describeShares(`${title}, ${duration(end - start)}`, shares);
     const gap = (!phase || phase === "barrier") && gaps.find((each) => each.start < end && start < each.end);
+    const describe = () => describeShares(`${title}, ${gap ? `in a gap of ${gap.length}` : duration(end - start)}`, shares);
     return { start, end, top: 0, height, shares, describe, item: gap || holder };
   });
   return { name: `GPU ${gpu.gpu}`, leads: true, height, boxes, slices: sliceBoxes(gpu, height) };
@@ -68,7 +68,7 @@ function lockLane(calls, gaps) {
   });
   const free = gaps.map((gap) => {
     const { label, meaning } = data.causes[gap.cause];
-    const title = `A gap of ${duration(gap.end - gap.start)}`;
+    const title = `A gap of ${gap.length}`;
     const describe = () => [element("b", {}, title), element("div", {}, swatch(gap.cause), `${label}. ${meaning}`)];
     return { start: gap.start, end: gap.end, top: 0, height, colour: gap.cause, item: gap, describe };
   });

@@ -1,5 +1,6 @@
 """Templates -> one offline HTML file. Every page extends reports/base.html.j2."""
 
+import re
 from base64 import b64encode
 from contextlib import suppress
 from functools import cache
@@ -16,6 +17,9 @@ from gapscope import __version__
 from gapscope.core.text import counted, duration, percent, shown
 from gapscope.render.palette import palette_css
 
+# Elements whose text is verbatim, which are passed over, or `code` in a sentence.
+_CODE = re.compile(r'<(script|style|svg|code|title)\b.*?</\1>|`(?<=[\s>("]`)([^`<>"\n]+)`', re.DOTALL)
+
 
 def render_page(
     template: str, *, styles: tuple[str, ...] = (), scripts: tuple[str, ...] = (), **context: Any
@@ -23,16 +27,18 @@ def render_page(
     """`styles` and `scripts` name files in reports/ to inline. No other script is allowed to run."""
     style = "\n".join([palette_css(), *map(_read, ("base.css", *styles))])
     script = "\n".join(map(_read, scripts))
-    return (
-        _environment()
-        .get_template(template)
-        .render(
-            style=Markup(style),
-            script=Markup(script),
-            script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-            **context,
-        )
-    )
+    context["script_hash"] = b64encode(sha256(script.encode()).digest()).decode()
+    page = _environment().get_template(template).render(style=Markup(style), script=Markup(script), **context)
+    return _CODE.sub(_mark_code, page)
+
+
+def _mark_code(match: re.Match[str]) -> str:
+    """Sentences are shared with the terminal, where backticks mark code. An attribute can hold no element."""
+    if match[2] is None:
+        return match[0]
+    before = match.string.rfind
+    in_tag = before("<", 0, match.start()) > before(">", 0, match.start())
+    return match[2] if in_tag else f"<code>{match[2]}</code>"
 
 
 def _read(name: str) -> str:

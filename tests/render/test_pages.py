@@ -1,4 +1,4 @@
-"""Compiled templates are kept between runs, and never stand between a user and the page."""
+"""What every page shares: compiled templates that are kept between runs, and code in sentences."""
 
 import tempfile
 
@@ -37,3 +37,16 @@ def test_a_damaged_or_unusable_store_changes_nothing(new_run, tmp_path):
     kept.parent.rmdir()
     kept.parent.write_text("a file in the folder's place")
     assert new_run() == first
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [
+        ("<p>{{ text }}</p>", "<p><code>a &gt; b</code> or x`y, x`z</p>"),
+        ('<p title="{{ text }}">', '<p title="a &gt; b or x`y, x`z">'),
+        ("<code>{{ text }}</code>", "<code>`a &gt; b` or x`y, x`z</code>"),
+    ],
+)
+def test_backticks_mark_code_except_in_quoted_text(new_run, monkeypatch, written, wanted):
+    monkeypatch.setattr(pages, "_read", lambda name: written)
+    assert pages.render_page("any", text="`a > b` or x`y, x`z") == wanted

@@ -14,7 +14,7 @@ from gapscope.analysis.gaps import longest
 from gapscope.analysis.slices import Slices
 from gapscope.analysis.stretches import cause_ms
 from gapscope.core.arrays import floats
-from gapscope.core.text import job_label
+from gapscope.core.text import duration, job_label
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.tables import GapList, PartitionTable, Row, call_labels
 from gapscope.render.lanes import pack_rows
@@ -42,7 +42,6 @@ def explorer_data(
                 "meaning": each.meaning,
                 "colour": each.colour,
                 "place": each.place,
-                "beside": each.place != "call",
             }
             for name, each in words.phases.items()
         },
@@ -98,6 +97,7 @@ def _gaps(analysis: Analysis, excerpt: Excerpt, lists: dict[str, GapList]) -> li
             **{name: gap[name] for name in ("gap", "gpu", "cause", "job_ends")},
             "start": gap["start_at_ms"],
             "end": gap["end_at_ms"],
+            "length": duration(gap["duration_ms"]),
             "parts": parts.get(gap["gap"]) or [(gap["cause"], None, gap["duration_ms"])],
             "before": [gap["call_before"], gap["before"]],
             "after": [gap["call_after"], gap["after"]],

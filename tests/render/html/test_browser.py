@@ -26,6 +26,10 @@ CLICK_ROWS = """() => {
   [...document.querySelectorAll("main .pick")].slice(0, 150).forEach((each) => each.click());
   document.body.hidden = false;
 }"""
+# Of all the text and tooltips but the log's own lines.
+TEXTS_WITH = """(wanted) => [...document.querySelectorAll("body :not(script, .lines *, .instances *)")]
+  .flatMap((each) => [each.title, ...[...each.childNodes].map((node) => node.nodeValue)])
+  .filter((text) => text?.includes(wanted))"""
 UNCOVERED = """(target, share) => {
   const {x, y, width, height} = target.getBoundingClientRect();
   return document.elementFromPoint(x + width / 2, y + share * height) === target;
@@ -73,6 +77,9 @@ def test_every_shape_of_log_fits_a_phone_and_answers_a_click(visit, report, name
     assert page.locator("#details .lines tr").first.is_visible() == bool(len(run.analysis.calls))
     settle(page)
     assert not overflows(page)
+    if name != "hostile":  # whose job ids hold them
+        assert page.evaluate(TEXTS_WITH, "`") == []
+    assert [text for text in page.evaluate(TEXTS_WITH, "--pinned") if "gapscope whatif" not in text] == []
 
 
 def test_it_reads_without_javascript(visit, report):
@@ -283,6 +290,48 @@ def test_the_details_set_overlapping_phases_apart_from_those_that_sum(visit, rep
     assert sum(parts_ms) == total_ms == call["gpu_ms"]
     overlapping = page.locator("#details .parts > div", has_text="not in the total")
     expect(overlapping.locator("tr")).to_contain_text([f"prep{call['prep_msm_ms']} ms", "b_g2"])
+
+
+def test_a_gap_has_one_length_everywhere(visit, report):
+    page = visit(report("starved"))
+    row = page.locator("#worst-gaps .pick").first
+    length = row.inner_text()
+    assert length == "1.3 s" and length in page.locator("#all-gaps .pick").all_text_contents()
+    row.click()
+    expect(page.locator("#details h3")).to_have_text(f"A gap of {length}")
+    expect(page.locator("#details .parts .number").last).to_have_text(length)
+    page.get_by_text("Show on the timeline").click()
+    settle(page)
+    middle, tips = page.locator("#lanes").bounding_box()["width"] / 2 + 41, set()
+    for y in range(80, 170, 15):  # down through the GPU's lane and the lock's
+        page.hover("#lanes", position={"x": middle, "y": y})
+        tips |= set(page.locator("#tip:visible b", has_text="gap").all_inner_texts())
+    assert tips == {f"No lock holder, in a gap of {length}", f"A gap of {length}"}
+
+
+@pytest.mark.parametrize("name", ["mixed", "hostile"])
+def test_a_phone_shows_a_partitions_name_and_total_together(visit, report, name):
+    page = visit(report(name), PHONE)
+    row = page.locator(ROWS).nth(2)
+    label, total = row.locator("th"), row.locator(".sum")
+    label.scroll_into_view_if_needed()
+    assert total.inner_text() == str(sample(name).main_run.analysis.logged["gpu_ms"][2])
+    for cell in (label, total):
+        expect(cell).to_be_in_viewport(ratio=0.99)
+    row.locator("td").last.scroll_into_view_if_needed()
+    expect(label).to_be_in_viewport(ratio=0.99)
+
+
+def test_one_place_explains_the_bases_names_the_evidence_and_says_how_to_measure(visit, report):
+    page = visit(report("mixed"))
+    expect(page.locator("#basis dt")).to_have_text(["Measured", "Derived", "Estimated"])
+    expect(page.locator("[data-basis=estimated] .here")).to_contain_text("computing")
+    expect(page.locator("#evidence")).to_contain_text("the log alone.")
+    expect(page.locator("#measuring code")).to_contain_text(["--sample", "--samples", "record", "--activity"])
+    page = visit(report("measured"))
+    expect(page.locator("[data-basis=measured] .here")).to_contain_text("computing")
+    expect(page.locator("#evidence")).to_contain_text("a recording of the GPU's kernels and copies.")
+    assert page.locator("#measuring").count() == 0
 
 
 def test_a_long_run_leads_to_its_full_stretches_and_names_the_flags_for_others(visit, report):
