@@ -151,3 +151,24 @@ def test_a_daemon_under_supervisord(rig, client, cleanup, settings, taken):
     assert all(f"{rig.home}/{name}" in outcome.out for name in taken)
     assert "also found" not in outcome.err
     assert sorted(saved("rig.log.gz").splitlines()) == sorted((TRACING + daemon_lines(0, 100)).splitlines())
+
+
+PM2 = """
+import socket, subprocess, sys
+logs = [open(name, "a") for name in ("pm2.log", "cuzk-out.log", "cuzk-error.log", "other-out.log")]
+(out, their_out), (error, their_error) = socket.socketpair(), socket.socketpair()
+daemon = subprocess.Popen([sys.argv[1], "-c", "echo; read never"], stdout=their_out, stderr=their_error)
+out.recv(1)
+print(flush=True)
+daemon.wait()
+"""
+
+
+def test_a_daemon_under_pm2_which_reads_sockets_not_pipes(rig, client, cleanup):
+    shutil.copy("/bin/sh", daemon := rig.bin / discover.PROCESS_NAMES)
+    for name, text in (("cuzk-out.log", b""), ("cuzk-error.log", daemon_lines(0, 9))):
+        os.chown(rig.write(name, text), UID, GID)
+    words, pipes = [need("python3"), "-c", PM2, daemon], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    cleanup.enter_context(subprocess.Popen(words, cwd=rig.home, **pipes, **AS_ACCOUNT)).stdout.readline()
+    assert f"took {rig.home}/cuzk-out.log and {rig.home}/cuzk-error.log\n" in client.fetches("rig").out
+    assert saved("rig.log.gz") == daemon_lines(0, 9)
