@@ -64,6 +64,7 @@ def _batches(table: Delimited, figures: dict[str, pl.Expr], gpus: dict[int, Card
         names = cells["name"].drop_nulls().unique().to_list()
         batch = cells.with_columns(absent).with_columns(
             **figures,
+            has_bytes=pl.col("bytes").is_not_null(),
             gpu=pl.col("device").replace_strict(numbers, default=None, return_dtype=pl.Int32),
             kind=name.replace_strict(names, list(map(_kind, names)), default=None, return_dtype=pl.String),
         )
@@ -71,7 +72,11 @@ def _batches(table: Delimited, figures: dict[str, pl.Expr], gpus: dict[int, Card
         is_timed = pl.col("end_at_ms").is_finite() & (pl.col("took_ms") >= 0)
         table.require(batch, is_timed, "Start or Duration is not a time")
         table.require(batch, pl.col("gpu").is_not_null(), "Device has no number")
-        table.require(batch, kind.is_not_null(), "Name is missing or cut short")
+        table.require(batch, kind.is_not_null(), "Name is missing, cut short or an unknown copy")
+        is_sized = pl.col("bytes").is_not_null()
+        table.require(batch, is_sized == pl.col("has_bytes"), "Bytes is not a number")
+        is_misnamed = (kind == "kernel") & (pl.col("bytes") > 0).fill_null(False)
+        table.require(batch, ~is_misnamed, "it moves bytes, but Name is no copy or memset")
         yield batch.filter(kind != "h2h").with_columns(
             name=pl.when(kind == "kernel").then(name.replace(names, list(map(shortened, names)))),
             host_memory=pl.when(memory.is_in(["pinned", "pageable"])).then(memory),
@@ -85,4 +90,4 @@ def _kind(name: str) -> str | None:
         return "2".join("h" if end == "H" else "d" for end in found.groups())
     if not name.endswith("]"):
         return None
-    return "memset" if "memset" in name else "d2d" if "memcpy" in name else "kernel"
+    return "memset" if "memset" in name else None if "memcpy" in name else "kernel"

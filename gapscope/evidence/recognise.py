@@ -11,13 +11,14 @@ RECORDING_MARK = "#gapscope-recording"
 _TITLE_LINES = 12  # a prompt, a title, or what nsys prints before its table
 _EDGE, _END = r'(?:^|[,;\t])[\s"]*', r'[\s"]*(?:[,;\t]|$)'
 ACTIVITY_HEADER = rf"(?i){_EDGE}(?:start|end)_us{_END}"
-NSIGHT_HEADER = r'(?i)^[\s"]*Start ?\(\S+?\).*Duration ?\('
+_START, _DURATION = rf"{_EDGE}Start ?\(\S+?\)", r'[,;\t][\s"]*Duration ?\(\S+?\)'
+NSIGHT_HEADER = rf"(?i){_START}.*{_DURATION}|{_EDGE}Duration ?\(.*{_START}"
 # Without a dash, which the command that printed the header would have.
 QUERY_HEADER = (
     r'(?i)^(?:[^-]*[,;\t])?[\s"]*(?:utilization|power|enforced|clocks\w*|temperature|memory|pcie)\.[\w.]+'
     r'(?: \[\S+\])?[\s"]*(?:[,;\t][^-]*)?$'
 )
-DMON_HEADER = r"(?i)^\s*#\s*(?:(?:date|time)[\s,;]+)*gpu[\s,;]+\w"
+DMON_HEADER = r"(?i)^\s*#\s*(?:(?:date|time)[\s,;]+)*gpu[\s,;]+[a-z]"
 _BARE_QUERY = r"^(?:[^,]*, ){0,30}\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, |^(?:[^,]*, ){1,30}\d+ %(?:,|$)"
 
 

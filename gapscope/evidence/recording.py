@@ -38,6 +38,8 @@ def read_recording(file: Opened) -> Activity:
             file.path, contents.batches(file), "The program ran no GPU work while it was recorded."
         )
     except GapscopeError as problem:
+        if contents.dropped and not contents.kept:
+            raise GapscopeError(f"{file.path} holds no whole record. Copy or record it again.") from problem
         if not contents.problems:
             raise
         raise GapscopeError(f"{file.path} cannot be used. {contents.problems[0]}") from problem
@@ -83,7 +85,7 @@ class _Contents:
         self.starts_ms: list[float] = []
         self.stops_ms: list[float] = []
         self.problems: list[str] = []
-        self.dropped = 0
+        self.kept = self.dropped = 0
 
     def batches(self, file: Opened) -> Iterator[pl.DataFrame]:
         for _, text in file.blocks():
@@ -106,6 +108,7 @@ class _Contents:
                 pl.col("pid", "gpu") >= 0,
                 pl.col("end_at_ms") >= pl.col("start_at_ms"),
             )
+            self.kept += len(batch)
             self.dropped += len(cells) - len(batch)
             yield batch
 

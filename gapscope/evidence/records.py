@@ -27,6 +27,7 @@ RECORDS = pl.Schema(
         "host_memory": pl.Categorical(),  # pinned or pageable, on a copy to or from the host
     }
 )
+_CHUNK_RECORDS = 500_000
 _MAX_RECORDS = 100_000_000
 
 
@@ -76,10 +77,13 @@ class Activity:
 
 def gather(path: Path, batches: Iterable[pl.DataFrame], if_none: str) -> pl.DataFrame:
     """One table of RECORDS, and of `pid` where the batches have it. Each is made small as it comes."""
-    kept, count = [], 0
+    kept: list[pl.DataFrame] = []
+    merged = count = 0
     for batch in batches:
         columns = [pl.col(name).cast(kind) for name, kind in RECORDS.items()]
         kept.append(batch.select(*columns, *(["pid"] if "pid" in batch.columns else [])))
+        if sum(map(len, kept[merged:])) >= _CHUNK_RECORDS:  # small pieces would fragment the heap
+            kept[merged:], merged = [pl.concat(kept[merged:], rechunk=True)], merged + 1
         if (count := count + len(batch)) > _MAX_RECORDS:
             raise GapscopeError(f"{path} holds over {_MAX_RECORDS:,} records. Record a shorter run.")
     if not count:

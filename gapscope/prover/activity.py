@@ -3,6 +3,7 @@
 import csv
 import gzip
 import importlib
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -121,6 +122,8 @@ class _EventRecording(Recording):
 def start_recording(device: CudaDevice, method: Recorder) -> Recording:
     if method is not Recorder.EVENTS:
         try:
+            if "GAPSCOPE_RECORD_FILE" in os.environ:  # taking CUPTI would end that recording
+                raise RuntimeError("gapscope record is using it")
             return _CuptiRecording(device)
         except Exception as problem:  # not installed, not supported, or taken by another profiler
             if method is Recorder.CUPTI:

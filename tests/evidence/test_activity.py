@@ -108,7 +108,7 @@ def test_a_line_cut_by_a_kill_is_counted_and_the_rest_read(tmp_path):
     ("header", "cells"),
     [
         ("Start (\u03bcs),Duration (us),Bytes (KiB)", "1500000,250,2048"),
-        ("Start (ms),Duration (ms),Bytes (MiB)", "1500,0.25,2"),
+        ("Bytes (MiB),Duration (ms),Start (ms)", "2,0.25,1500"),
         ("Start(sec),Duration(nsec),Bytes", "1.5,250000,2097152"),
     ],
 )
@@ -174,7 +174,11 @@ def test_a_report_is_exported_where_nsys_is_installed(tmp_path, monkeypatch):
         (HEADER + "x" * (9 << 20), "over 4 MB long"),
         (bytes(range(256)), "not a GPU activity file"),
         (f'{NSIGHT}1,2,,,,A (0),"void f<a, ', "line 2: a quote is not closed"),
-        (f"{NSIGHT}1,2,,,,A (0),[CUDA memc", "line 2: Name is missing or cut"),
+        (f"{NSIGHT}1,2,,,,A (0),[CUDA memc", "line 2: Name is missing, cut"),
+        (f"{NSIGHT}1,2,3,,,A (0),[CUDA memcpy Unknown]\n", "an unknown copy"),
+        (f"{NSIGHT}1,2,3 MB,,,A (0),[CUDA memset]\n", "Bytes is not a number"),
+        (f"{NSIGHT}1,2,3,,,A (0),CUDA memcpy\n", "it moves bytes"),
+        (f"{RECORDING}1,2,7,0,,0,,kernel\n", "no whole record"),
         (f"{NSIGHT}1,-2,,,,A (0),f\n", "line 2: Start or Duration"),
         (NSIGHT.replace("(ns)", "(ticks)"), r"unit of Start \(ticks\)"),
         (NSIGHT.replace("Device", "Pid"), "no column Device"),

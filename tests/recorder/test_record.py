@@ -15,6 +15,8 @@ from gapscope.cli.record import _diagnose, _seconds
 from gapscope.core.errors import GapscopeError
 from gapscope.evidence.activity import read_activity
 from gapscope.evidence.cards import Card
+from gapscope.prover import activity as prover_activity
+from gapscope.prover import settings
 from gapscope.prover.recorder.library import cupti_libraries
 from tests.helpers import RECORDINGS
 
@@ -271,3 +273,9 @@ def test_lengths_of_time():
     for text in ("soon", "-5s", "1e9", "1h30"):
         with pytest.raises(GapscopeError, match="not a length of time"):
             _seconds("--for", text)
+
+
+def test_the_reference_prover_leaves_cupti_to_the_recorder(monkeypatch):
+    monkeypatch.setenv("GAPSCOPE_RECORD_FILE", "run.activity")
+    with pytest.raises(GapscopeError, match="gapscope record is using it"):
+        prover_activity.start_recording(None, settings.Recorder.CUPTI)
