@@ -8,6 +8,8 @@ from gapscope.render.html import render_report
 from tests.render.samples import sample
 
 _QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
+# Even headless, Chromium draws its address bar as a page. This list replaces Playwright's own.
+_UNUSED = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,RenderDocument,PaintHolding,OptimizationHints,Translate"
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +27,9 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program, args=_QUIET)
+        launched = playwright.chromium.launch(
+            executable_path=program, args=[*_QUIET, f"--disable-features={_UNUSED}"]
+        )
         yield launched
         launched.close()
 
