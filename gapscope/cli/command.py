@@ -13,7 +13,7 @@ from gapscope.core.guard import guarding
 
 # Parameters by name. Any other path or positional argument counts as an input, so a slip loses nothing.
 _OUTPUTS = ("output", "trace")
-_NOT_FILES = ("targets",)
+_NOT_FILES = ("targets", "command")  # hosts, and the words of a program to run
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from gapscope.core.errors import GapscopeError
-from gapscope.core.guard import claim
+from gapscope.core.guard import cannot_write, claim
 
 
 @contextmanager
@@ -34,15 +34,11 @@ def replacing(path: Path, again: bool = False) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as problem:
-        raise _cannot_write(path, problem.strerror or problem) from problem
+        raise cannot_write(path, problem.strerror or problem) from problem
     except Exception as problem:  # polars reports a full disk as a ComputeError, in Rust's words
         if isinstance(problem, GapscopeError) or not (code := re.search(r"\(os error (\d+)\)", str(problem))):
             raise
-        raise _cannot_write(path, os.strerror(int(code[1]))) from problem
-
-
-def _cannot_write(path: Path, reason: object) -> GapscopeError:
-    return GapscopeError(f"cannot write {path}: {reason}. Choose another output path.")
+        raise cannot_write(path, os.strerror(int(code[1]))) from problem
 
 
 def write_text(path: Path, text: str, again: bool = False) -> None:

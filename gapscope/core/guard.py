@@ -46,7 +46,7 @@ def guarding(inputs: Iterable[Path], outputs: Iterable[Path]) -> Iterator[None]:
             raise GapscopeError("standard output goes to one of the inputs. Redirect it to another file.")
         taken: set[Identity] = set()
         for path in outputs:
-            if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (as for isdir below)
+            if not _may_be_a_file(path):
                 continue
             refuse_input(path)
             is_stream = path.is_relative_to("/dev")  # /dev/stdout asks for just that
@@ -88,6 +88,19 @@ def claim(path: Path, again: bool = False) -> None:
         if (real := os.path.realpath(path)) in guard.written and not again:
             raise _written_twice(path)
         guard.written.add(real)
+
+
+def cannot_write(path: Path, reason: object) -> GapscopeError:
+    return GapscopeError(f"cannot write {path}: {reason}. Choose another output path.")
+
+
+def _may_be_a_file(output: Path) -> bool:
+    try:
+        return stat.S_ISREG(output.stat().st_mode)
+    except FileNotFoundError:
+        return True
+    except OSError as problem:
+        raise cannot_write(output, problem.strerror) from problem
 
 
 def _written_twice(path: Path) -> GapscopeError:

@@ -112,8 +112,9 @@ def _twin(key: paramiko.PKey) -> paramiko.PKey:
 
 def _as_offered(key: paramiko.PKey) -> paramiko.PKey:
     """paramiko would offer an agent's certificate as a bare key under the certificate's type."""
-    if isinstance(key, paramiko.AgentKey) and key.name.endswith(CERTIFICATE_SUFFIX):
-        key.public_blob = PublicBlob(key.name, key.blob)  # type: ignore[assignment]
+    if isinstance(key, paramiko.AgentKey):  # paramiko 5.0 leaves a FIDO key without this attribute
+        is_certificate = key.name.endswith(CERTIFICATE_SUFFIX)
+        key.public_blob = PublicBlob(key.name, key.blob) if is_certificate else None  # type: ignore[assignment]
     return key
 
 

@@ -86,8 +86,10 @@ def _sample(shell: Shell, seconds: int, received: dict[bytes, bytearray]) -> Non
 
 
 def _free_stem(folder: Path, start_s: int) -> str:
-    start = f"{folder / datetime.fromtimestamp(start_s, UTC).strftime('%Y%m%dT%H%M%SZ')}"
-    stems = (f"{start}-{number}" if number > 1 else start for number in count(1))
+    """If the start's name is taken, that of the next free second."""
+    stems = (
+        str(folder / f"{datetime.fromtimestamp(time_s, UTC):%Y%m%dT%H%M%SZ}") for time_s in count(start_s)
+    )
     return next(
         s for s in stems if not any(os.path.lexists(s + end) for end in (_QUERY_SUFFIX, _DMON_SUFFIX))
     )

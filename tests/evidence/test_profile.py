@@ -50,12 +50,11 @@ def test_a_number_too_large_for_a_float_is_named(tmp_path):
     path = tmp_path / "card.json"
     write_profile(path, PROFILE)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"pinned_gbps": 10**400}))
-    with pytest.raises(GapscopeError, match=r"pinned_gbps.*range"):
+    with pytest.raises(GapscopeError, match="damaged: pinned_gbps"):
         read_profile(path)
 
 
-def test_a_released_profile_opens_whole():
-    path = ROOT / "fixtures" / "released" / "profile.json"
-    assert {"format": "gapscope-profile", "version": 1, **vars(read_profile(path))} == json.loads(
-        path.read_text()
-    )
+def test_a_released_profile_opens_whole(tmp_path):
+    released = ROOT / "fixtures" / "released" / "profile.json"
+    write_profile(tmp_path / "again.json", read_profile(released))
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(released.read_text())

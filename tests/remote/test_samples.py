@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gapscope.evidence.samples import samples_beside
 from gapscope.remote import samples
 from tests.remote.logs import RECORDINGS, daemon_lines, names_in, saved
 
@@ -68,7 +69,7 @@ def test_earlier_samples_are_never_overwritten(rig, client):
     rig.stand_in("date", 'echo "$1" | sed "s/+//; s/%s/1798203600/"')
     for _ in range(2):
         client.fetches(*FETCH)
-    stems = ("20261225T130000Z-2", "20261225T130000Z")
+    stems = ("20261225T130000Z", "20261225T130001Z")
     assert sorted(taken()) == [stem + suffix for stem in stems for suffix in (".dmon.txt", ".smi.csv")]
 
 
@@ -97,6 +98,6 @@ def test_a_folder_with_samples_diagnoses_as_one_host(start, client):
     install(rig)
     rig.write("cuzk.log", (RECORDINGS / "release-pinned.log").read_bytes())
     client.fetches("rig:cuzk.log", "-o", "farm/", "--sample", "1")
-    assert len(names_in("farm/rig-cuzk.log.gz.samples")) == 2
+    assert len(samples_beside(Path("farm/rig-cuzk.log.gz"))) == 2
     answer = json.loads(client.run("diagnose", "farm", "--json").out)
     assert ([run["calls"] for run in answer["runs"]], answer["host"]["host"]) == ([30], "rig")
