@@ -14,12 +14,12 @@ from gapscope.prover.keys import GeneratorTable
 from gapscope.prover.memory import Arena
 from gapscope.prover.msm import Pippenger
 from gapscope.prover.ntt import Ntt
-from gapscope.prover.srs import CHUNKS
+from gapscope.prover.srs import chunk_points as points_in_a_chunk
 
 
 def run_kernels(device: Device, log_domain: int) -> None:
     domain, stream = 1 << log_domain, device.stream()
-    chunk_points = domain // CHUNKS
+    chunk_points = points_in_a_chunk(domain)
     limbs = np.random.default_rng().integers(0, 2**64, (domain, 4), dtype=np.uint64)
     limbs[:, 3] %= np.uint64(R >> 192)
     device.compile()
@@ -27,7 +27,7 @@ def run_kernels(device: Device, log_domain: int) -> None:
         scalars, points = memory.on_device(limbs.nbytes), memory.on_device(domain * G1.affine_bytes)
         stream.write(scalars, limbs.tobytes())
         GeneratorTable(memory, stream, G1, width=8).multiply(points, scalars, domain)
-        ntt, msm = Ntt(memory, log_domain), Pippenger(memory, domain, chunk_points)
+        ntt, msm = Ntt(memory, log_domain), Pippenger(memory, device, domain, chunk_points)
         ntt.load(stream)
         ntt.forward(stream, scalars)
         for first in range(0, domain, chunk_points):

@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 from gapscope.evidence.profile import write_profile
+from gapscope.prover.budget import MemoryBudget
 from gapscope.prover.calibration import calibrate
 from gapscope.prover.cuda import CudaDevice
-from gapscope.prover.rig import Room
 from gapscope.prover.session import Session, open_session
 from gapscope.prover.settings import BG2, PRESETS, Lock, Recorder, Scenario, SrsPlace, Upload
 
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--log-domain", type=int, default=24)
     parser.add_argument("--partitions", type=int, default=16)
     arguments = parser.parse_args()
-    with open_session(Room.on(CudaDevice()), arguments.log_domain) as session:
+    with open_session(MemoryBudget.on(CudaDevice()), arguments.log_domain) as session:
         record(session, arguments.folder, arguments.partitions)
 
 

@@ -1,37 +1,63 @@
-"""The reference prover's speed on this GPU, from CUPTI's records of `--scenario tuned`.
+"""The tables in docs/prover-speed.md, from CUPTI's records of the reference prover and of cuzk's.
 
-python benchmarks/prover_speed.py [--log-domains 20 22 24 26]
+python benchmarks/prover_speed.py FOLDER --record     on a GPU: record the runs there first
+python benchmarks/prover_speed.py fixtures/prover/h100-streaming
 
-Needs what `gapscope prove --no-report` needs, and cupti-python. Every proof is verified.
+Recording needs what `gapscope prove --no-report` needs, and cupti-python. Every proof is verified.
 """
 
 import argparse
+import csv
+import gzip
+import json
 import re
 import statistics
-import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from gapscope.prover.activity import Activity
+from gapscope.prover.budget import MemoryBudget
 from gapscope.prover.calibration import busy_ns, median_kernel_ns
 from gapscope.prover.cuda import CudaDevice
 from gapscope.prover.device import BLOCK_THREADS
 from gapscope.prover.memory import Arena
 from gapscope.prover.msm import Windows
-from gapscope.prover.rig import Room
-from gapscope.prover.session import Session, open_session
+from gapscope.prover.session import open_session
 from gapscope.prover.settings import PRESETS, Recorder, Scenario, Settings, SrsPlace
+from gapscope.prover.srs import chunk_points
 
 TUNED = PRESETS[Scenario.TUNED]
-HEADLINE_LOG_DOMAIN = 24
-CUZK = {"ntt": "36 ms", "h_msm": "151 ms", "batch_add": "21 ms"}  # from fixtures/recordings, on an H100
-PHASES = {
-    "ntt": "NTT kernels",
-    "h_msm": "H MSM kernels, sort and reduction included",
-    "batch_add": "batch addition kernels",
-    "tail_msm": "tail MSM kernels",
+WITHIN_24_GB, WITHIN_16_GB = (TUNED.changed(memory_limit_mib=gb * 10**9 >> 20) for gb in (24, 16))
+PREFETCHED = Settings(srs=SrsPlace.PREFETCHED)
+# By log domain. Each pair that a prediction is checked against is back to back.
+RUNS = {
+    27: {
+        "pinned": Settings(),
+        "prefetched": PREFETCHED,
+        "tuned": TUNED,
+        "tuned-24gb": WITHIN_24_GB,
+        "tuned-24gb-unpacked": WITHIN_24_GB.changed(pack_threads=0),
+        "tuned-16gb": WITHIN_16_GB,
+    },
+    24: {
+        "pinned": Settings(),
+        "prefetched": PREFETCHED,
+        "one-worker": Settings(gpu_workers=1),
+        "one-worker-prefetched": PREFETCHED.changed(gpu_workers=1),
+        "pageable": PRESETS[Scenario.PAGEABLE],
+        "pageable-prefetched": PRESETS[Scenario.PAGEABLE].changed(srs=SrsPlace.PREFETCHED),
+        "tuned": TUNED,
+        "tuned-unrecorded": TUNED,
+    },
 }
+PARTITIONS = {27: 16, 24: 30}
+RECORDINGS = Path(__file__).parent.parent / "fixtures/recordings"
+CUZK = {27: RECORDINGS / "full-size-pinned", 24: RECORDINGS / "release-pinned"}
 
 # 32 x 32 -> 64-bit multiply-adds in each operation, as native/field.hpp and native/curve.hpp do them.
 FR_PRODUCT = 8 * 8 + 8 * 6
@@ -57,14 +83,6 @@ KERNEL(multiply_only, 4, u32* words, u64 rounds) {
 PRODUCTS_PER_ROUND = 16 * 8
 
 
-@dataclass(frozen=True)
-class Figures:
-    kernel_ms: dict[str, float]
-    steady_ms: float
-    computing: float
-    precomputed: bool
-
-
 def multiply_adds_per_ms(device: CudaDevice, folder: Path) -> float:
     """The card's ceiling: a kernel that does nothing but the wide multiply-add."""
     source = folder / "multiply.cu"
@@ -84,7 +102,7 @@ def multiply_adds_per_ms(device: CudaDevice, folder: Path) -> float:
 
 def multiply_adds(log_domain: int, precomputed: bool) -> dict[str, int]:
     domain = 1 << log_domain
-    windows = Windows.best_for(domain, share_buckets=precomputed)
+    windows = Windows.best_for(domain, domain // chunk_points(domain), precomputed)
     buckets = windows.used_buckets
     return {
         "ntt": (6 * log_domain // 2 + 3) * domain * FR_PRODUCT,
@@ -93,84 +111,128 @@ def multiply_adds(log_domain: int, precomputed: bool) -> dict[str, int]:
     }
 
 
-def measure(
-    session: Session,
-    partitions: int,
-    folder: Path,
-    recorder: Recorder = Recorder.CUPTI,
-    settings: Settings = TUNED,
-) -> Figures:
-    log = folder / "run.log"
-    outcome = session.run(settings, partitions, log, folder / "run.gpu.csv.gz", recorder)
-    starts_ms, ends_ms = (
-        sorted(map(int, re.findall(rf"^TIMELINE,(\d+),{event},", log.read_text(), re.MULTILINE)))
-        for event in ("GPU_START", "GPU_END")
-    )
-    settled = ends_ms[partitions // 5 :]
-    kernels = [activity for activity in outcome.activities if activity.kind == "kernel"]
-    return Figures(
-        kernel_ms={phase: ns / 1e6 for phase, ns in median_kernel_ns(kernels).items()} if kernels else {},
-        steady_ms=(settled[-1] - settled[0]) / (len(settled) - 1),
-        computing=busy_ns(kernels) / 1e6 / (ends_ms[-1] - starts_ms[0]),
-        precomputed="h_multiples=0" not in log.read_text(),
-    )
+@contextmanager
+def sampling_memory(device: CudaDevice) -> Iterator[list[int]]:
+    """All that is in use on the card, in MiB, ten times a second."""
+    samples: list[int] = []
+    stop = threading.Event()
+
+    def sample() -> None:
+        while not stop.wait(0.1):
+            samples.append((device.memory_bytes - device.free_bytes()) >> 20)
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield samples
+    finally:
+        stop.set()
+        sampler.join()
 
 
-def beside_floor(run: Figures, phase: str, rate: float) -> str:
-    work = multiply_adds(HEADLINE_LOG_DOMAIN, run.precomputed).get(phase)
-    return f"{run.kernel_ms[phase]:.1f} ms" + (f" (floor {work / rate:.1f})" if work else "")
+def record(folder: Path, log_domains: list[int]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    device, peak_mib = CudaDevice(), {}
+    with TemporaryDirectory() as scratch:
+        card = {"name": device.name, "multiply_adds_per_ms": multiply_adds_per_ms(device, Path(scratch))}
+    budget = MemoryBudget.on(device)
+    for log_domain in log_domains:
+        with sampling_memory(device) as samples, open_session(budget, log_domain) as session:
+            making_key_mib = max(samples, default=0)
+            for name, settings in RUNS[log_domain].items():
+                samples.clear()
+                run = folder / f"{name}-{log_domain}"
+                recorder = Recorder.NONE if name.endswith("unrecorded") else Recorder.CUPTI
+                session.run(
+                    settings, PARTITIONS[log_domain], Path(f"{run}.log"), Path(f"{run}.gpu.csv.gz"), recorder
+                )
+                peak_mib[run.name] = max(making_key_mib, *samples)
+                (folder / "card.json").write_text(json.dumps(card | {"peak_mib": peak_mib}, indent=2) + "\n")
 
 
-def print_headline(session: Session, partitions: int, folder: Path, rate: float) -> Figures:
-    steady_ms: dict[Recorder, list[float]] = {Recorder.CUPTI: [], Recorder.NONE: []}
-    recorded = []
-    for recorder in (Recorder.CUPTI, Recorder.NONE, Recorder.NONE, Recorder.CUPTI):
-        run = measure(session, partitions, folder, recorder)
-        steady_ms[recorder].append(run.steady_ms)
-        recorded += [run] if run.kernel_ms else []
-    figures = max(recorded, key=lambda run: run.steady_ms)
-    plain = measure(session, partitions, folder, settings=TUNED.changed(srs=SrsPlace.RESIDENT))
-    runs = (figures, plain)
-    print(f"\n| Per partition, 2^{HEADLINE_LOG_DOMAIN} | cuzk | `tuned` | `tuned --srs resident` |")
-    print("|---|---|---|---|")
-    for phase, label in PHASES.items():
-        print(
-            f"| {label} | {CUZK.get(phase, '')} |", *(f"{beside_floor(run, phase, rate)} |" for run in runs)
+@dataclass(frozen=True)
+class Run:
+    log: str
+    activities: list[Activity]
+
+    @classmethod
+    def read(cls, stem: Path) -> "Run":
+        activities = []
+        if (path := Path(f"{stem}.gpu.csv.gz")).exists():
+            with gzip.open(path, "rt") as file:
+                for row in csv.DictReader(file):
+                    times_ns = (round(float(row[edge]) * 1000) for edge in ("start_us", "end_us"))
+                    size = int(row["bytes"] or 0)
+                    activities.append(Activity(*times_ns, row["kind"], row["name"], size, row["host_memory"]))
+        return cls(Path(f"{stem}.log").read_text(), activities)
+
+    def times_ms(self, event: str) -> list[int]:
+        return sorted(map(int, re.findall(rf"^TIMELINE,(\d+),{event},", self.log, re.MULTILINE)))
+
+    def of_kind(self, *kinds: str) -> list[Activity]:
+        return [activity for activity in self.activities if activity.kind in kinds]
+
+    def cells(self) -> list[str]:
+        starts_ms, ends_ms = self.times_ms("GPU_START"), self.times_ms("GPU_END")
+        count, settled = len(ends_ms), ends_ms[len(ends_ms) // 5 :]
+        steady_ms = (settled[-1] - settled[0]) / (len(settled) - 1)
+        if not self.activities:
+            return [f"{steady_ms:,.1f}", *[""] * 5]
+        kernel_ms, link_ms = (
+            busy_ns(self.of_kind(*kinds)) / 1e6 / count for kinds in (("kernel", "memset"), ("h2d",))
         )
-    print("| steady time | 380 ms |", *(f"{run.steady_ms:.1f} ms |" for run in runs))
-    print("| GPU computing | 56% |", *(f"{run.computing:.1%} |" for run in runs))
-    with_cupti, without = map(statistics.mean, steady_ms.values())
-    print(f"| cost of instrumentation | | {with_cupti / without - 1:+.1%} | |")
-    for recorder, times in steady_ms.items():
-        print(f"steady ms with --recorder {recorder}:", *(f"{ms:.1f}" for ms in times), flush=True)
-    return figures
+        size = sum(copy.size for copy in self.of_kind("h2d")) / count
+        return [
+            f"{steady_ms:,.1f}",
+            f"{kernel_ms * count / (ends_ms[-1] - starts_ms[0]):.1%}",
+            f"{kernel_ms:,.0f}",
+            f"{size / 1e9:.1f} at {size / link_ms / 1e6:.0f}",
+            f"{link_ms:,.0f}",
+            f"{steady_ms / max(kernel_ms, link_ms):.2f}",
+        ]
+
+
+def print_table(header: str, rows: list[list[str]]) -> None:
+    print(
+        f"\n| {header} |", "|---" * len(rows[0]) + "|", *(f"| {' | '.join(row)} |" for row in rows), sep="\n"
+    )
+
+
+def print_tables(folder: Path, log_domains: list[int]) -> None:
+    card, phase_rows = json.loads((folder / "card.json").read_text()), []
+    rate = card["multiply_adds_per_ms"]
+    print(f"{card['name']}: {rate / 1e9:.2f} trillion wide multiply-adds a second")
+    for log_domain in log_domains:
+        runs = {name: Run.read(folder / f"{name}-{log_domain}") for name in RUNS[log_domain]}
+        rows = [["cuzk", *Run.read(CUZK[log_domain]).cells(), ""]]
+        rows += [
+            [name, *run.cells(), f"{card['peak_mib'][f'{name}-{log_domain}']:,}"]
+            for name, run in runs.items()
+        ]
+        header = (
+            "Steady, ms | Computing | Kernels, ms | GB sent, at GB/s | Link, ms | Over the larger | Card, MiB"
+        )
+        print_table(f"2^{log_domain} | {header}", rows)
+        work = multiply_adds(log_domain, precomputed="h_multiples=0" not in runs["tuned"].log)
+        cells = [
+            f"{ns / 1e6:.1f}" + (f" (floor {work[phase] / rate:.1f})" if phase in work else "")
+            for phase, ns in median_kernel_ns(runs["tuned"].activities).items()
+        ]
+        phase_rows.append([f"tuned, 2^{log_domain}", *cells])
+    print_table("Kernels, ms | NTTs | H MSM | Batch additions | Tail MSMs", phase_rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--log-domains", type=int, nargs="+", default=[24, 20, 21, 22, 23, 25, 26])
-    parser.add_argument("--partitions", type=int, default=40, help="halved for each size above 2^24")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--record", action="store_true")
+    parser.add_argument("--log-domains", type=int, nargs="+", choices=RUNS, default=list(RUNS))
     arguments = parser.parse_args()
-    device = CudaDevice()
-    header = "| Domain | NTT | H MSM | Batch add | Tail MSMs | Steady | GPU computing | Multiples |"
-    rows = []
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        rate = multiply_adds_per_ms(device, folder)
-        print(f"{device.name}: {rate / 1e9:.2f} trillion wide multiply-adds a second", flush=True)
-        room = Room.on(device)
-        for log_domain in arguments.log_domains:
-            partitions = max(arguments.partitions >> max(log_domain - HEADLINE_LOG_DOMAIN, 0), 5)
-            with open_session(room, log_domain) as session:
-                if log_domain == HEADLINE_LOG_DOMAIN:
-                    figures = print_headline(session, partitions, folder, rate)
-                else:
-                    figures = measure(session, partitions, folder)
-            times = " | ".join(f"{ms:.1f}" for ms in (*figures.kernel_ms.values(), figures.steady_ms))
-            multiples = "yes" if figures.precomputed else "no room"
-            rows.append(f"| 2^{log_domain} | {times} | {figures.computing:.0%} | {multiples} |")
-            print(rows[-1], file=sys.stderr, flush=True)
-    print("\nMilliseconds per partition:\n", header, "|---" * 8 + "|", *sorted(rows), sep="\n")
+    if arguments.record:
+        record(arguments.folder, arguments.log_domains)
+    print_tables(arguments.folder, arguments.log_domains)
 
 
 if __name__ == "__main__":

@@ -23,20 +23,20 @@ def calibrate(
     """Measure this machine's upload and kernel rates, for `diagnose --profile`."""
     from gapscope.evidence.profile import write_profile
     from gapscope.prover import calibration
+    from gapscope.prover.budget import MemoryBudget
     from gapscope.prover.circuit import Circuit
     from gapscope.prover.cuda import CudaDevice
-    from gapscope.prover.rig import Room
     from gapscope.prover.session import default_log_domain, driver_errors, open_session
 
     device = CudaDevice()
     with driver_errors(device):
-        room = Room.on(device)
-        log_domain = log_domain or default_log_domain(room, calibration.SETTINGS)
-        room.sizing(Circuit(log_domain), calibration.SETTINGS, calibration.PARTITIONS)
+        budget = MemoryBudget.on(device)
+        log_domain = log_domain or default_log_domain(budget, calibration.SETTINGS)
+        budget.plan(Circuit(log_domain), calibration.SETTINGS, calibration.PARTITIONS)
     path = output or default_output(Path("gapscope-profile.json"), _is_profile)
     with replacing(path) as scratch:
         scratch.touch()  # a path that cannot be written fails now, before the measuring
-        with open_session(room, log_domain) as session:
+        with open_session(budget, log_domain) as session:
             profile = calibration.calibrate(session)
         write_profile(scratch, profile)
     print(summary(profile))

@@ -62,9 +62,18 @@ def prove(
     upload: Annotated[Upload | None, _switch(text="How a, b and c reach the card.")] = None,
     srs: Annotated[
         SrsPlace | None,
-        _switch(text="resident keeps on the card as much as fits; precomputed adds multiples of H."),
+        _switch(
+            text="prefetched streams the points behind the kernels; resident keeps as many as fit on the "
+            "card; precomputed is the fastest mix that fits."
+        ),
     ] = None,
     resident_limit_mib: Annotated[int | None, _count("Keep no more of the SRS than this.", 0, None)] = None,
+    memory_limit_mib: Annotated[
+        int | None, _count("Take no more than this on the card, in all.", 1, None)
+    ] = None,
+    pack_threads: Annotated[
+        int | None, _count("Threads that leave unneeded points out of a prefetch.", 0)
+    ] = None,
     lock: Annotated[
         Lock | None, _switch(text="The GPU lock covers the GPU phases, or the whole call.")
     ] = None,
@@ -77,14 +86,16 @@ def prove(
     contention_threads: Annotated[int | None, _count("Threads that use up memory bandwidth.", 0)] = None,
 ) -> None:
     """Run the bundled Groth16 prover, record what the GPU did, and diagnose the run."""
+    from gapscope.prover.budget import MemoryBudget
     from gapscope.prover.circuit import Circuit
-    from gapscope.prover.rig import Room
     from gapscope.prover.session import default_log_domain, driver_errors, open_device, open_session
 
     settings = PRESETS[scenario].changed(
         upload=upload,
         srs=srs,
         resident_limit_mib=resident_limit_mib,
+        memory_limit_mib=memory_limit_mib,
+        pack_threads=pack_threads,
         lock=lock,
         b_g2=b_g2,
         gpu_workers=gpu_workers,
@@ -102,21 +113,30 @@ def prove(
     if chosen.kind == "cpu" and recorder in (Recorder.CUPTI, Recorder.EVENTS):
         raise GapscopeError(f"--recorder {recorder} records a GPU, and this run has none. Leave it out.")
     with driver_errors(chosen):
-        room = Room.on(chosen)
-        log_domain = log_domain or default_log_domain(room, settings)
-        sizing = room.sizing(Circuit(log_domain), settings, partitions)
-    if settings.srs is SrsPlace.PRECOMPUTED and not sizing.precompute:
+        budget = MemoryBudget.on(chosen)
+        log_domain = log_domain or default_log_domain(budget, settings)
+        plan = budget.plan(Circuit(log_domain), settings, partitions)
+    if settings.srs is SrsPlace.PRECOMPUTED and plan.prefetch:
+        print("The SRS does not fit on the card, so what is left over is prefetched.", file=sys.stderr)
+    elif settings.srs is SrsPlace.PRECOMPUTED and not plan.precompute:
         print("No room for precomputed multiples at this size, so this is --srs resident.", file=sys.stderr)
+    if pack_threads and not plan.prefetch:
+        print("No points are prefetched in this run, so --pack-threads has no effect.", file=sys.stderr)
     folder = _prepare_folder(output)
-    with open_session(room, log_domain) as session:
+    with open_session(budget, log_domain) as session:
         outcome = session.run(settings, partitions, folder / LOG, folder / ACTIVITY, recorder)
 
-    activity = None if outcome.recorder is Recorder.NONE else folder / ACTIVITY
+    activity = folder / ACTIVITY if outcome.activities else None
     place = "the CPU" if chosen.kind == "cpu" else chosen.name
     print(f"{counted(len(outcome.proofs), 'proof')} at domain 2^{log_domain} on {place}, all verified.")
     print("The keys are for tests only: they are not secure.")
     if chosen.kind == "cpu":
         print("No GPU was measured: the log's GPU phases ran on the CPU.")
+    elif outcome.dropped_records:
+        print(
+            f"CUPTI dropped {counted(outcome.dropped_records, 'record')}, so no activity was kept and the "
+            "report is an estimate from the log. Use fewer --partitions, or --recorder events."
+        )
     elif outcome.recorder is Recorder.EVENTS:
         print(
             "Activity comes from CUDA events, which overstate short kernels. CUPTI (cupti-python) is exact."

@@ -1,6 +1,7 @@
 """Recording what the GPU did: with CUPTI, or else with a pair of CUDA events around each step."""
 
 import csv
+import ctypes
 import gzip
 import importlib
 import os
@@ -34,6 +35,7 @@ class Recording(ABC):
     """Starts when it is made."""
 
     method: Recorder
+    dropped_records = 0  # known once it has stopped
 
     @abstractmethod
     def stop(self) -> list[Activity]: ...
@@ -60,6 +62,7 @@ class _CuptiRecording(Recording):
             self.stop()
             raise RuntimeError("it recorded nothing")
         self._records.clear()
+        self.dropped_records = 0
 
     def _collect(self, records: Iterable[Any]) -> None:
         cupti = self._cupti
@@ -76,6 +79,9 @@ class _CuptiRecording(Recording):
     def _flush(self) -> None:
         self._device.sync()
         self._cupti.activity_flush_all(1)
+        dropped = ctypes.c_size_t()  # since it was last asked
+        self._cupti.activity_get_num_dropped_records(0, 0, ctypes.addressof(dropped))
+        self.dropped_records += dropped.value
 
     def stop(self) -> list[Activity]:
         try:

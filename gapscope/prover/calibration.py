@@ -23,7 +23,7 @@ _MAX_CONTENDERS = 32
 
 
 def calibrate(session: Session) -> DeviceProfile:
-    device, circuit = session.room.device, session.key.circuit
+    device, circuit = session.budget.device, session.key.circuit
     with TemporaryDirectory() as folder:
         outcome = session.run(
             SETTINGS, PARTITIONS, Path(folder, "log"), Path(folder, "activity"), Recorder.AUTO
@@ -77,18 +77,19 @@ def busy_ns(activities: Iterable[Activity]) -> int:
 
 
 def median_kernel_ns(activities: Iterable[Activity]) -> dict[str, float]:
-    """Each phase's kernel time in the median partition. The lock keeps the phases in order."""
-    phases: dict[str, list[list[Activity]]] = {"ntt": [], "h_msm": [], "batch_add": [], "tail_msm": []}
-    current = "tail_msm"
+    """Each phase's kernel time in the median partition. Phases that run side by side each count in full."""
+    partitions: list[dict[str, list[Activity]]] = []
+    msm, reduced = "tail_msm", False  # the MSM that is running, and whether its buckets have been summed
     for kernel in sorted(activity for activity in activities if activity.kind == "kernel"):
-        family, previous = kernel.name.partition("_")[0], current
-        if family == "ntt":
-            current = "ntt"
-        elif family == "ones":
-            current = "batch_add"
-        elif family == "msm":
-            current = {"ntt": "h_msm", "batch_add": "tail_msm"}.get(current, current)
-        if current != previous:
-            phases[current].append([])
-        phases[current][-1].append(kernel)
-    return {phase: statistics.median(map(busy_ns, runs)) for phase, runs in phases.items()}
+        family = kernel.name.partition("_")[0]
+        if family == "msm":
+            if reduced and kernel.name != "msm_reduce":
+                msm = "tail_msm"
+            reduced = kernel.name == "msm_reduce"
+            partitions[-1][msm].append(kernel)
+        elif family in ("ntt", "ones"):
+            if msm == "tail_msm":
+                partitions.append({"ntt": [], "h_msm": [], "batch_add": [], "tail_msm": []})
+                msm, reduced = "h_msm", False
+            partitions[-1]["ntt" if family == "ntt" else "batch_add"].append(kernel)
+    return {phase: statistics.median(busy_ns(each[phase]) for each in partitions) for phase in partitions[0]}

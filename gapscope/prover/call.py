@@ -2,19 +2,22 @@
 
 caller   [upload, wait for prep]  lock   NTTs, H MSM   barrier   batch add   tail MSMs  unlock
 prep     scan -------------------------------------------^  b_g2 ------------------------------> finish
+
+With prefetching, a third thread issues the batch additions as soon as the lock is held and prep is done.
+The batch add phase is then only the wait for what is left of them.
 """
 
 import threading
-from concurrent.futures import Executor, Future
-from contextlib import ExitStack
+from concurrent.futures import Executor, Future, wait
+from contextlib import ExitStack, closing
 
 from gapscope.prover import machine
 from gapscope.prover.bls import G1, G2, seeded_scalar
 from gapscope.prover.log import Log, Stopwatch
 from gapscope.prover.msm import Terms, combine
-from gapscope.prover.phases import Transfer
-from gapscope.prover.rig import Rig
+from gapscope.prover.resources import Resources
 from gapscope.prover.settings import BG2, Lock, Upload
+from gapscope.prover.uploads import SplitUploads, VectorUploads
 from gapscope.prover.verify import Proof
 from gapscope.prover.witness import Slot
 
@@ -23,28 +26,28 @@ class Call:
     _prepared: Future[None]
     _b_g2: Future[Terms]
 
-    def __init__(self, rig: Rig, log: Log, threads: Executor, worker: int, slot: Slot) -> None:
-        self._rig, self._log, self._threads, self._worker, self._slot = rig, log, threads, worker, slot
+    def __init__(self, resources: Resources, log: Log, threads: Executor, slot: Slot) -> None:
+        self._resources, self._log, self._threads, self._slot = resources, log, threads, slot
+        self._vectors = VectorUploads(resources.vectors, slot)
+        self._splits = SplitUploads(slot, resources.phases.splits, resources.phases.copies)
         self._sums: dict[str, Terms] = {}
+        self._prep_ms = 0
 
     def start(self, gpu_lock: threading.Lock) -> None:
         """All that the GPU worker does. After this the call needs only the CPU."""
-        rig, settings = self._rig, self._rig.settings
+        settings = self._resources.settings
         entry = Stopwatch()
-        transfer = Transfer(rig.key.circuit, self._slot, rig.inputs[self._worker], rig.uploads[self._worker])
         self._log.timing(split_vectors_ms=entry.total_ms(), setup_to_split_ms=entry.total_ms())
         if settings.lock is Lock.NARROW:
             self._start_cpu_work()
-        if settings.upload is Upload.OVERLAPPED:
-            self._upload_ahead(transfer)
-        pre_lock_ms = entry.lap_ms()
-        with ExitStack() as held:
-            with rig.device.named_range("mutex_wait"):
+        with closing(self._vectors), ExitStack() as held:
+            pre_lock_ms = self._upload_ahead() if settings.upload is Upload.OVERLAPPED else entry.total_ms()
+            with self._resources.device.named_range("mutex_wait"):
                 held.enter_context(gpu_lock)
-            self._log.timing(pre_lock_cpu_ms=pre_lock_ms, mutex_wait_ms=entry.lap_ms())
+            self._log.timing(pre_lock_cpu_ms=pre_lock_ms, mutex_wait_ms=entry.lap_ms() - pre_lock_ms)
             if settings.lock is Lock.WHOLE:
                 self._start_cpu_work()
-            self._gpu_phases(transfer)
+            self._gpu_phases(held)
             if settings.lock is Lock.WHOLE and settings.b_g2 is BG2.JOINED:
                 self._b_g2.result()
             self._log.timing(mutex_held_ms=entry.lap_ms(), total_start_fn_ms=entry.total_ms())
@@ -53,7 +56,7 @@ class Call:
 
     def finish(self) -> Proof:
         """Wait for b_g2 and assemble the proof."""
-        host, key, sums = self._rig.device.host, self._rig.key, self._sums
+        host, key, sums = self._resources.device.host, self._resources.key, self._sums
         r, s = (seeded_scalar(key.seed, name, self._slot.partition) for name in "rs")
         fixed = key.fixed_points
         b_g2 = sums["b_g2"] + self._b_g2.result()
@@ -70,52 +73,82 @@ class Call:
 
     def _prep(self) -> None:
         watch = Stopwatch()
-        with self._rig.device.named_range("prep_msm"):
-            self._slot.prep(self._rig.device.host, self._rig.settings.prep_threads)
-        self._log.timing(prep_msm_ms=watch.total_ms())
+        with self._resources.device.named_range("prep_msm"):
+            self._slot.prep(self._resources.device.host, self._resources.settings.prep_threads)
+        self._prep_ms = watch.total_ms()
+        self._log.timing(prep_msm_ms=self._prep_ms)
 
     def _b_g2_msm(self) -> Terms:
         self._prepared.result()
         watch = Stopwatch()
-        with self._rig.device.named_range("b_g2_msm"):
-            terms = self._slot.b_g2(self._rig.device.host, self._rig.settings.b_g2_threads or machine.cores())
+        with self._resources.device.named_range("b_g2_msm"):
+            terms = self._slot.b_g2(
+                self._resources.device.host, self._resources.settings.b_g2_threads or machine.cores()
+            )
         self._log.timing(b_g2_msm_ms=watch.total_ms(), num_circuits=1)
         return terms
 
-    def _upload_ahead(self, transfer: Transfer) -> None:
-        with self._rig.device.named_range("upload_ahead"):
-            for index in range(3):
-                transfer.vector(index)
+    def _upload_ahead(self) -> int:
+        """The time that it needed. A wait for the calls ahead to free a buffer counts as one for the lock."""
+        pool, vectors = self._resources.vectors, self._vectors
+        # A prefetching call keeps the link until its last kernels, which leave time for one vector.
+        count = 1 if self._resources.plan.prefetch else min(3, pool.count - 1)
+        watch, upload_ms = Stopwatch(), 0
+        with self._resources.device.named_range("upload_ahead"):
+            vectors.take_turn()
+            for index in range(count):
+                vectors.reserve()
+                watch.lap_ms()
+                pool.copies.stream.sleep_until(vectors.send(index).arrival)
+                upload_ms += watch.lap_ms()
             self._prepared.result()
-            for selection in self._slot.splits:
-                transfer.ones(selection)
-                transfer.tail(selection)
-            self._rig.uploads[self._worker].doze()
+        return max(upload_ms, self._prep_ms)
 
-    def _gpu_phases(self, transfer: Transfer) -> None:
-        bench, log, named_range = self._rig.bench, self._log, self._rig.device.named_range
-        watch = Stopwatch()
+    def _gpu_phases(self, held: ExitStack) -> None:
+        phases, log, named_range = self._resources.phases, self._log, self._resources.device.named_range
+        watch, prefetching = Stopwatch(), None
+        self._vectors.take_turn()
+        if self._resources.plan.prefetch:
+            prefetching = self._threads.submit(self._prefetch_batch_add)
+            held.callback(wait, [prefetching])  # even after a failure, its buffers are the lock holder's
+        elif self._resources.settings.upload is Upload.OVERLAPPED:
+            self._splits.send_all()
         with named_range("ntt_msm_h"):
-            self._quotient_and_h_msm(transfer)
+            self._quotient_and_h_msm(prefetching)
         log.timing(gpu_tid=0, ntt_msm_h_ms=watch.lap_ms())
         with named_range("barrier_wait"):
             self._prepared.result()
         log.timing(gpu_tid=0, barrier_wait_ms=watch.lap_ms())
         with named_range("batch_add"):
-            self._sums |= bench.batch_add(transfer)
+            if prefetching:
+                prefetching.result()
+            else:
+                phases.batch_adder.issue(self._splits)
+            self._sums |= phases.batch_adder.results()
         log.timing(gpu_tid=0, batch_add_ms=watch.lap_ms())
         with named_range("tail_msm"):
-            for name, terms in bench.tail_msms(transfer).items():
+            for name, terms in phases.tail_msms(self._splits).items():
                 self._sums[name] += terms
         log.timing(gpu_tid=0, tail_msm_ms=watch.lap_ms(), gpu_total_ms=watch.total_ms())
 
-    def _quotient_and_h_msm(self, transfer: Transfer) -> None:
-        bench, watch = self._rig.bench, Stopwatch()
-        bench.transform_vectors(transfer)
+    def _prefetch_batch_add(self) -> None:
+        self._prepared.result()
+        with self._resources.device.named_range("prefetch_batch_add"):
+            self._resources.phases.batch_adder.issue(self._splits)
+            self._splits.send_all()
+
+    def _quotient_and_h_msm(self, prefetching: Future[None] | None) -> None:
+        phases, watch = self._resources.phases, Stopwatch()
+        phases.issue_transforms(self._vectors)
+        if not prefetching:
+            self._vectors.pass_turn()
         issue_ms = watch.lap_ms()
-        bench.finish_quotient(transfer)
+        phases.finish_transforms()
         sync_ms = watch.lap_ms()
-        self._sums["h"] = bench.h_msm(transfer)
+        phases.issue_h_msm(self._vectors)
+        if prefetching:  # the link is the next call's once both threads have sent their last points
+            prefetching.add_done_callback(lambda _: self._vectors.pass_turn())
+        self._sums["h"] = phases.h_msm_result()
         # The buffers outlive the call, so there is no allocation, set-up or teardown to time.
         self._log.ntt_h(
             d_b_alloc=0,

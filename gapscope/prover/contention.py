@@ -14,11 +14,11 @@ BYTES_EACH = 256 << 20  # well past any cache
 def contending(host: HostLibrary, memory: int, threads: int) -> Iterator[None]:
     """`memory` must hold BYTES_EACH for each thread."""
     stop = ctypes.c_uint32(0)
-    arguments = ("churn_memory", memory, BYTES_EACH, threads, ctypes.addressof(stop))
-    churn = threading.Thread(target=host.call, args=arguments)
-    churn.start()
+    arguments = ("copy_until_stopped", memory, BYTES_EACH, threads, ctypes.addressof(stop))
+    copier = threading.Thread(target=host.call, args=arguments)
+    copier.start()
     try:
         yield
     finally:
         stop.value = 1
-        churn.join()
+        copier.join()

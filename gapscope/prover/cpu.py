@@ -23,7 +23,7 @@ class CpuDevice(Device):
     def compile(self, kernels: Sequence[Path] = KERNEL_SOURCES, flags: Sequence[str] = ()) -> None:
         self.host = host_library((*HOST_SOURCES, *kernels), flags)
 
-    def stream(self) -> Stream:
+    def stream(self, high_priority: bool = False) -> Stream:
         return _CpuStream(self)
 
     def allocated(self, size: int) -> AbstractContextManager[int]:
@@ -53,6 +53,8 @@ class _CpuStream(Stream):
 
     def wait(self, mark: object) -> None:
         pass
+
+    sleep_until = wait
 
     def sync(self) -> None:
         pass

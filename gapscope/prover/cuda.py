@@ -14,6 +14,7 @@ from gapscope.prover.build import HOST_SOURCES, KERNEL_SOURCES, NATIVE, host_lib
 from gapscope.prover.device import BLOCK_THREADS, Device, Stream
 
 NVRTC_OPTIONS = ("--std=c++17", f"-I{NATIVE}")
+_DEFAULT_STACK_BYTES = 1024
 _INSTALL = 'Install gapscope with its cuda12 or cuda13 extra, to match the driver (pip install ".[cuda13]")'
 
 # Called around each kernel and copy with CuPy's stream, then its kind, name, size and host memory.
@@ -58,6 +59,7 @@ class CudaDevice(Device):
         self.name = properties["name"].decode()
         self.memory_bytes = properties["totalGlobalMem"]
         self.multiprocessors = properties["multiProcessorCount"]
+        self.max_threads = self.multiprocessors * properties["maxThreadsPerMultiProcessor"]
         self.kernels: dict[str, Any] = {}
         self.observer: Observer = unobserved
         self._pinned: list[range] = []
@@ -84,13 +86,13 @@ class CudaDevice(Device):
         except self.errors:
             raise
         except Exception as problem:  # CuPy reports a missing NVRTC in several ways
-            remedy = "Install NVRTC for CuPy's CUDA version (the CUDA toolkit has it), or use --device cpu."
+            remedy = f"{_INSTALL}, which brings NVRTC, or use --device cpu."
             raise GapscopeError(
                 f"cannot compile {source.name}: {_first_line(problem)}. {remedy}"
             ) from problem
 
-    def stream(self) -> Stream:
-        return _CudaStream(self)
+    def stream(self, high_priority: bool = False) -> Stream:
+        return _CudaStream(self, high_priority)
 
     @contextmanager
     def allocated(self, size: int) -> Iterator[int]:
@@ -103,6 +105,9 @@ class CudaDevice(Device):
 
     def free_bytes(self) -> int:
         return int(self.runtime.memGetInfo()[0])
+
+    def free_stacks(self) -> None:
+        self.runtime.deviceSetLimit(self.runtime.cudaLimitStackSize, _DEFAULT_STACK_BYTES)
 
     @contextmanager
     def pinned(self, address: int, size: int) -> Iterator[None]:
@@ -138,10 +143,10 @@ def unobserved(*_: object) -> AbstractContextManager[None]:
 
 
 class _CudaStream(Stream):
-    def __init__(self, device: CudaDevice) -> None:
+    def __init__(self, device: CudaDevice, high_priority: bool) -> None:
         self._device = device
         self._cuda = device.cupy.cuda
-        self._stream = self._cuda.Stream(non_blocking=True)
+        self._stream = self._cuda.Stream(non_blocking=True, priority=-1 if high_priority else 0)
 
     def launch_blocks(self, kernel: str, blocks: int, *arguments: int) -> None:
         if blocks:
@@ -161,7 +166,7 @@ class _CudaStream(Stream):
                 self._cuda.runtime.memcpyAsync(target, source, size, direction, self._stream.ptr)
 
     def mark(self) -> object:
-        return self._stream.record(self._cuda.Event(disable_timing=True))
+        return self._stream.record(self._cuda.Event(block=True, disable_timing=True))
 
     def wait(self, mark: object) -> None:
         self._stream.wait_event(mark)
@@ -169,5 +174,5 @@ class _CudaStream(Stream):
     def sync(self) -> None:
         self._stream.synchronize()
 
-    def doze(self) -> None:
-        self._stream.record(self._cuda.Event(block=True, disable_timing=True)).synchronize()
+    def sleep_until(self, mark: Any) -> None:
+        mark.synchronize()

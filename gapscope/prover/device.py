@@ -32,11 +32,11 @@ class Stream(ABC):
         """Hold later work on this stream until the mark is reached."""
 
     @abstractmethod
-    def sync(self) -> None: ...
+    def sleep_until(self, mark: object) -> None:
+        """Hold the calling thread until the mark is reached. Unlike `sync`, it gives up the core."""
 
-    def doze(self) -> None:
-        """Like `sync`, but gives up the core meanwhile, and so wakes a little later."""
-        self.sync()
+    @abstractmethod
+    def sync(self) -> None: ...
 
     def launch(self, kernel: str, items: int, *arguments: int) -> None:
         """Launch a thread for each item."""
@@ -63,6 +63,7 @@ class Device(ABC):
     name: str
     memory_bytes: int  # 0 where the device works in the host's memory
     multiprocessors: int
+    max_threads = 0  # that it can hold at once, each with a stack in its memory
     host: HostLibrary
     errors: tuple[type[Exception], ...] = ()  # what its driver raises
 
@@ -71,7 +72,8 @@ class Device(ABC):
         """Build the kernels and `host`, or load them from the cache."""
 
     @abstractmethod
-    def stream(self) -> Stream: ...
+    def stream(self, high_priority: bool = False) -> Stream:
+        """With `high_priority`, its blocks start ahead of other streams' as the card frees up."""
 
     @abstractmethod
     def allocated(self, size: int) -> AbstractContextManager[int]: ...
@@ -83,8 +85,11 @@ class Device(ABC):
         return nullcontext()
 
     def named_range(self, name: str) -> AbstractContextManager[None]:
-        """Label a stretch of this thread's time for an outside profiler."""
+        """Label a part of this thread's time for an outside profiler."""
         return nullcontext()
+
+    def free_stacks(self) -> None:  # noqa: B027 (only a card keeps them)
+        """Give back the memory that the set-up kernels' large stacks took."""
 
     def sync(self) -> None:  # noqa: B027 (a device whose streams are synchronous has nothing to wait for)
         """Wait for every stream."""

@@ -21,6 +21,10 @@ def _times_generator(group: Group, scalar: int) -> Any:
     return group.library() * Scalar(scalar % R)
 
 
+def _table_width(circuit: Circuit) -> int:
+    return 16 if circuit.log_domain >= 21 else 8
+
+
 class GeneratorTable:
     """Multiplies a group's generator by many scalars, on the device."""
 
@@ -59,12 +63,19 @@ class ProvingKey:
         self.srs = Srs(memory, circuit)
         self.fixed_points: dict[str, bytes] = {}  # in XYZZ form
 
+    @property
+    def scratch_bytes(self) -> int:
+        """At most what `generate` allocates on the device."""
+        width = _table_width(self.circuit)
+        tables = (256 // width << width) * (2 * FR_BYTES + G1.affine_bytes + G2.affine_bytes)
+        return self.circuit.vector_bytes + 2 * self.srs.chunk_bytes + tables + (1 << 20)
+
     def generate(self, device: Device, on_progress: Callable[[float], None]) -> None:
         stream = device.stream()
         self.ntt.load(stream)
         with Arena(device) as scratch:
             scalars = _Scalars(scratch, stream, self)
-            width = 16 if self.circuit.log_domain >= 21 else 8
+            width = _table_width(self.circuit)
             tables = {group: GeneratorTable(scratch, stream, group, width) for group in (G1, G2)}
             points, done = scratch.on_device(self.srs.chunk_bytes), 0
             for name, query in self.srs.queries.items():
@@ -77,6 +88,7 @@ class ProvingKey:
                     done += chunk.size
                     on_progress(done / self.srs.size)
             inputs = from_plain(stream.read(scalars.of_inputs(), INPUTS * FR_BYTES))
+        device.free_stacks()
 
         secret = scalars.secret
         for name in ("alpha_g1", "beta_g1", "delta_g1", "beta_g2", "delta_g2"):
@@ -105,9 +117,8 @@ class _Scalars:
         self._lagrange = memory.on_device(key.circuit.vector_bytes)
         self._scalars = memory.on_device(max(key.srs.queries["h"].chunk_points, INPUTS) * FR_BYTES)
         stream.write(self._constants, montgomery([tau, self._vanishing * pow(domain, -1, R)]))
-        stream.launch(
-            "setup_lagrange", constraints, self._lagrange, key.ntt.twiddles, self._constants, constraints
-        )
+        table = (key.ntt.twiddles, key.ntt.table_bits)
+        stream.launch("setup_lagrange", constraints, self._lagrange, *table, self._constants, constraints)
 
     def of(self, query: str, first: int, count: int) -> int:
         if query == "h":

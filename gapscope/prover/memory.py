@@ -1,7 +1,7 @@
 """Memory that lives as long as a `with` block, and a dry run that only counts it.
 
-Constructors that take a `Memory` do nothing but allocate, so building the same objects on a `Tally`
-tells exactly what a run will need before any of it is taken.
+Constructors that take a `Memory` do nothing but allocate, so building the same objects on a
+`MemoryCounter` tells exactly what a run will need before any of it is taken.
 """
 
 import ctypes
@@ -22,8 +22,21 @@ class Memory(Protocol):
     def on_host(self, size: int, pinned: bool) -> int: ...
 
 
+@dataclass(frozen=True)
+class MemoryPlan:
+    """What a run allocates. The defaults are the least that it can do with."""
+
+    slots: int  # partitions in flight at once, on the host
+    vector_buffers: int = 2
+    point_buffers: int = 2  # for the chunks of H that are on their way
+    resident_limit_bytes: int = 0
+    precompute: bool = False  # multiples of the H points
+    prefetch: bool = False  # the batch additions run beside the NTTs and the H MSM, with buffers of their own
+    pack_threads: int = 0
+
+
 @dataclass
-class Tally:
+class MemoryCounter:
     device_bytes: int = 0
     host_bytes: int = 0
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from gapscope.prover.bls import G1, G2, Group, plain
 from gapscope.prover.build import HostLibrary
-from gapscope.prover.device import BLOCK_THREADS, Stream
+from gapscope.prover.device import BLOCK_THREADS, Device, Stream
 from gapscope.prover.memory import Memory
 
 # A result is left as (scalar, XYZZ point) pairs, and `combine` adds them up on the CPU, outside the lock.
@@ -16,6 +16,8 @@ _WORD = 4
 _SCHEDULE_BUCKETS = 4096  # as in native/sort.cu
 _SCATTER_DEPTH = 4  # likewise
 _ADDITIONS_PER_BUCKET = 3  # weighing a bucket takes two full additions, which cost about three mixed ones
+_ADDITIONS_PER_VISIT = 0.35  # each chunk loads and stores every bucket, and its warps finish unevenly
+_BACKGROUND_SORT_BLOCKS = 1  # on each multiprocessor. More slow the additions by more than they gain.
 _REDUCTION_THREADS = 1 << 17  # enough to fill a large card a few times over
 
 
@@ -27,9 +29,9 @@ class Windows:
     share_buckets: bool = False  # possible where each window has its own multiple of every point
 
     @classmethod
-    def best_for(cls, points: int, share_buckets: bool = False) -> "Windows":
+    def best_for(cls, points: int, chunks: int = 1, share_buckets: bool = False) -> "Windows":
         choices = (cls(count, share_buckets) for count in range(11, 65))
-        return min(choices, key=lambda windows: windows.additions(points))
+        return min(choices, key=lambda windows: windows.additions(points, chunks))
 
     @property
     def widths(self) -> list[int]:
@@ -47,8 +49,9 @@ class Windows:
     def used_buckets(self) -> int:
         return sum(1 << (width - 1) for width in self.widths[: self.bucket_sets])
 
-    def additions(self, points: int) -> int:
-        return self.count * points + _ADDITIONS_PER_BUCKET * self.used_buckets
+    def additions(self, points: int, chunks: int) -> float:
+        per_bucket = _ADDITIONS_PER_BUCKET + _ADDITIONS_PER_VISIT * (chunks - 1)
+        return self.count * points + per_bucket * self.used_buckets
 
     def terms(self, sums: bytes) -> Terms:
         size = len(sums) // self.bucket_sets
@@ -56,41 +59,75 @@ class Windows:
         return [(1 << shift, sums[size * index : size * (index + 1)]) for index, shift in enumerate(shifts)]
 
 
-class Pippenger:
-    """A G1 MSM whose points arrive in chunks. Nothing waits for the device until `result`."""
+class _SortedChunk:
+    """A chunk's points, listed by bucket."""
 
-    def __init__(self, memory: Memory, points: int, chunk_points: int, share_buckets: bool = False) -> None:
-        self.windows = Windows.best_for(points, share_buckets)
+    def __init__(self, memory: Memory, entries: int, buckets: int) -> None:
+        self.entries = memory.on_device(entries * _WORD)
+        self.sizes, self.order, self.cursors = (memory.on_device((buckets + 1) * _WORD) for _ in range(3))
+        self.last_read: object = None
+
+
+class Pippenger:
+    """A G1 MSM whose points arrive in chunks. Nothing waits for the device until `result`.
+
+    Each chunk is sorted on a second stream, beside the additions of the chunk before it.
+    """
+
+    def __init__(
+        self, memory: Memory, device: Device, points: int, chunk_points: int, share_buckets: bool = False
+    ) -> None:
+        chunks = -(-points // chunk_points) if points else 1
+        self.windows = Windows.best_for(points, chunks, share_buckets)
+        self._strides = (0, points) if share_buckets else (1 << self.windows.bucket_bits, 0)
         self._count = self.windows.bucket_sets << self.windows.bucket_bits
         # Long runs do the least work, short ones have the least latency. Only the leaves are many.
         self._leaf_bits = min(max((self._count // _REDUCTION_THREADS).bit_length() - 1, 2), 5)
         self._buckets = memory.on_device(self._count * G1.xyzz_bytes)
         level_bytes = (self._count >> self._leaf_bits) * G1.xyzz_bytes
         self._levels = [(memory.on_device(level_bytes), memory.on_device(level_bytes)) for _ in range(2)]
-        self._digits, self._entries = (
-            memory.on_device(self.windows.count * chunk_points * _WORD) for _ in range(2)
-        )
-        self._sizes, self._order, self._cursors = (
-            memory.on_device((self._count + 1) * _WORD) for _ in range(3)
-        )
+        entries = self.windows.count * chunk_points
+        self._digits = memory.on_device(entries * _WORD)
+        self._sorted = [_SortedChunk(memory, entries, self._count) for _ in range(min(chunks, 2))]
+        self._sort_stream = device.stream(high_priority=True) if chunks > 1 else None
+        self._background_blocks = device.multiprocessors * _BACKGROUND_SORT_BLOCKS
         self._window_sums = 0
 
     def add(self, stream: Stream, points: int, scalars: int, count: int, fresh: bool) -> None:
-        """Add a chunk of points and plain scalars. `fresh` starts a new sum.
+        """Add a chunk of points and plain scalars. `fresh` starts a new sum, whose scalars are all ready.
 
-        With shared buckets, `points` holds `count` multiples for each window in turn.
+        With shared buckets, a point's multiples lie the whole MSM's number of points apart.
         """
+        self._sorted.reverse()
+        chunk, sorter = self._sorted[0], self._sort_stream or stream
+        if fresh:
+            sorter.follow(stream)
+        elif chunk.last_read:
+            sorter.wait(chunk.last_read)
+        self._sort(sorter, chunk, scalars, count, in_background=not fresh)
+        stream.follow(sorter)
+        lists = (chunk.entries, chunk.order, chunk.cursors, chunk.sizes)
+        stream.launch("msm_accumulate", self._count, self._buckets, points, *lists, self._count, int(fresh))
+        chunk.last_read = stream.mark()
+
+    def _sort(
+        self, stream: Stream, chunk: _SortedChunk, scalars: int, count: int, in_background: bool
+    ) -> None:
         windows, buckets = self.windows.count, self._count
-        strides = (0, count) if self.windows.share_buckets else (1 << self.windows.bucket_bits, 0)
-        stream.launch("clear_words", buckets + 1, self._sizes, buckets + 1)
-        stream.launch("msm_digits", count, self._digits, self._sizes, scalars, count, windows, strides[0])
+
+        def launch(kernel: str, blocks: int, *arguments: int) -> None:
+            grid = min(blocks, self._background_blocks) if in_background else blocks
+            stream.launch_blocks(kernel, grid, *arguments, grid)
+
+        stream.launch("clear_words", buckets + 1, chunk.sizes, buckets + 1)
+        blocks = -(-count // BLOCK_THREADS)
+        launch("msm_digits", blocks, self._digits, chunk.sizes, scalars, count, windows, self._strides[0])
         blocks = -(-buckets // _SCHEDULE_BUCKETS)
-        stream.launch_blocks("msm_schedule", blocks, self._order, self._cursors, self._sizes, buckets)
-        blocks = -(-count // (BLOCK_THREADS * _SCATTER_DEPTH))
-        lists = (self._entries, self._cursors, self._digits)
-        stream.launch_blocks("msm_scatter", windows * blocks, *lists, count, blocks, *strides)
-        sorted_list = (self._entries, self._order, self._cursors, self._sizes)
-        stream.launch("msm_accumulate", buckets, self._buckets, points, *sorted_list, buckets, int(fresh))
+        stream.launch_blocks("msm_schedule", blocks, chunk.order, chunk.cursors, chunk.sizes, buckets)
+        blocks = windows * -(-count // (BLOCK_THREADS * _SCATTER_DEPTH))
+        launch(
+            "msm_scatter", blocks, chunk.entries, chunk.cursors, self._digits, count, windows, *self._strides
+        )
 
     def reduce(self, stream: Stream) -> None:
         level, bits_left, run_bits = (self._buckets, self._buckets), self.windows.bucket_bits, self._leaf_bits
@@ -107,7 +144,7 @@ class Pippenger:
 
 
 class OnesSum:
-    """The sum of the points that a bitmap picks, chunk by chunk."""
+    """The sum of the points that a bitmap picks, chunk by chunk. A bitmap at address 0 picks them all."""
 
     def __init__(self, memory: Memory, group: Group, chunk_points: int, multiprocessors: int) -> None:
         self._group = group

@@ -13,10 +13,11 @@ MAX_POINTS = 1 << 27  # a sorted entry has 31 bits for its point, and there are 
 
 
 class Multiples:
-    def __init__(self, memory: Memory, points: int) -> None:
-        self.windows = Windows.best_for(points, share_buckets=True)
+    def __init__(self, memory: Memory, points: int, windows: Windows) -> None:
+        self.windows = windows
         self._points = points
-        self.address = memory.on_device(self.windows.count * points * G1.affine_bytes)
+        self.size = windows.count * points * G1.affine_bytes
+        self.address = memory.on_device(self.size)
 
     def load(self, stream: Stream, host_points: int) -> None:
         copy, copy_bytes = self.address, self._points * G1.affine_bytes

@@ -5,13 +5,15 @@ from gapscope.prover.device import Stream
 from gapscope.prover.memory import Memory
 
 _TILE_BITS = 9  # as in native/ntt.cu
+_MAX_TABLE_BITS = 24  # 512 MiB. At 2^27 a full table takes 4 GiB, to save a product in 3 stages of 27.
 
 
 class Ntt:
-    def __init__(self, memory: Memory, log_size: int) -> None:
+    def __init__(self, memory: Memory, log_size: int, max_table_bits: int = _MAX_TABLE_BITS) -> None:
         self.log_size = log_size
         self.size = 1 << log_size
-        self.twiddles = memory.on_device(self.size * FR_BYTES)
+        self.table_bits = min(log_size, max_table_bits)  # native/twiddles.hpp has the table's layout
+        self.twiddles = memory.on_device(((1 << self.table_bits) + (self.size >> self.table_bits)) * FR_BYTES)
         self._factors = memory.on_device((log_size + 1) * FR_BYTES)
         self._weights = memory.on_device(2 * FR_BYTES)
         count = -(-log_size // _TILE_BITS)
@@ -21,8 +23,12 @@ class Ntt:
     def load(self, stream: Stream) -> None:
         root = root_of_unity(2 * self.size)
         powers = [pow(root, 1 << bit, R) for bit in reversed(range(self.log_size))]
-        stream.write(self._factors, montgomery([1, *powers]))
-        stream.launch("bit_products", self.size, self.twiddles, self._factors, self.size)
+        part = self.twiddles
+        for factors in (powers[: self.table_bits], powers[self.table_bits :]):
+            count = 1 << len(factors)
+            stream.write(self._factors, montgomery([1, *factors]))
+            stream.launch("bit_products", count, part, self._factors, count)
+            part += count * FR_BYTES
         # Each inverse transform leaves a factor of the size, and x^size - 1 is -2 on the coset.
         stream.write(self._weights, plain([pow(-2 * self.size**3, -1, R), pow(2 * self.size, -1, R)]))
 
@@ -40,12 +46,11 @@ class Ntt:
         stream.launch("ntt_multiply", self.size, a, b, self.size)
 
     def quotient(self, stream: Stream, product: int, c: int) -> None:
-        """From A * B on the coset and C's coefficients to the plain coefficients of H, in `product`.
+        """From A * B, transformed back from the coset, and C's coefficients to H's plain ones, in `product`.
 
         A * B = C + H * (x^size - 1), and the last factor is constant on the coset. So C can be taken off
         after the way back, which spares it the trip to the coset: six transforms where cuzk has seven.
         """
-        self.inverse(stream, product, coset=True)
         stream.launch("ntt_weighted_sum", self.size, product, c, self._weights, self.size)
 
     def _pass(
@@ -53,6 +58,7 @@ class Ntt:
     ) -> None:
         tile_bits = min(_TILE_BITS, self.log_size)
         origin = self.size if coset else 0
-        stream.launch_blocks(
-            kernel, self.size >> tile_bits, data, self.twiddles, origin, filled, tile_bits, *bits
-        )
+        if (origin + self.size) >> (bits[0] + 1) > 1 << self.table_bits:
+            kernel += "_factored"
+        table = (self.twiddles, self.table_bits)
+        stream.launch_blocks(kernel, self.size >> tile_bits, data, *table, origin, filled, tile_bits, *bits)

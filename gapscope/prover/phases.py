@@ -1,119 +1,111 @@
-"""The device's share of a proof, phase by phase. Only the holder of the GPU lock may use a `Workbench`."""
+"""The device's share of a proof, phase by phase. Only the holder of the GPU lock may use `GpuPhases`."""
 
+from gapscope.prover.batch_add import BatchAdder
 from gapscope.prover.bls import FR_BYTES, G1
-from gapscope.prover.circuit import Circuit
-from gapscope.prover.device import Device, Stream
+from gapscope.prover.device import Device
 from gapscope.prover.keys import ProvingKey
-from gapscope.prover.memory import Memory
-from gapscope.prover.msm import OnesSum, Pippenger, Terms
+from gapscope.prover.memory import Memory, MemoryPlan
+from gapscope.prover.msm import Pippenger, Terms
 from gapscope.prover.multiples import Multiples
-from gapscope.prover.srs import SrsFeed
-from gapscope.prover.witness import DeviceInputs, Slot
+from gapscope.prover.srs import Chunk, ResidentPoints
+from gapscope.prover.uploads import CopyQueue, Ring, Sent, SplitUploads, VectorUploads
+from gapscope.prover.witness import Split
+
+_BATCH_ADD_BUFFERS = 2
+_A, _B, _C = range(3)
 
 
-class Transfer:
-    """Uploads one partition, each piece at most once: ahead of the lock, or else when a phase asks."""
+class GpuPhases:
+    def __init__(self, memory: Memory, device: Device, key: ProvingKey, plan: MemoryPlan) -> None:
+        self._key, self._plan = key, plan
+        srs, h = key.srs, key.srs.queries["h"]
+        self.copies, self._kernels = CopyQueue(device.stream()), device.stream()
+        self.resident = ResidentPoints(memory, srs, plan.resident_limit_bytes)
 
-    def __init__(self, circuit: Circuit, slot: Slot, inputs: DeviceInputs, stream: Stream) -> None:
-        self._circuit, self._stream = circuit, stream
-        self.slot, self.inputs = slot, inputs
-        self._sent: set[int] = set()
+        def ring(count: int) -> Ring:
+            return Ring([memory.on_device(srs.chunk_bytes) for _ in range(count)], self.copies.stream)
 
-    def vector(self, index: int) -> int:
-        return self._send(self.inputs.vectors[index], self.slot.vectors[index], self._circuit.vector_bytes)
-
-    def ones(self, selection: str) -> int:
-        target, source = self.inputs.splits[selection], self.slot.splits[selection]
-        return self._send(target.ones, source.ones, source.tail_scalars - source.ones)
-
-    def tail(self, selection: str) -> tuple[int, int, int]:
-        """The points, the scalars and their count."""
-        target, source = self.inputs.splits[selection], self.slot.splits[selection]
-        count = self.slot.tail_counts[selection]
-        points = self._send(target.tail_points, source.tail_points, count * G1.affine_bytes)
-        return points, self._send(target.tail_scalars, source.tail_scalars, count * FR_BYTES), count
-
-    def _send(self, target: int, source: int, size: int) -> int:
-        if target not in self._sent:
-            self._sent.add(target)
-            self._stream.upload(target, source, size)
-        return target
-
-
-class Workbench:
-    def __init__(
-        self, memory: Memory, device: Device, key: ProvingKey, resident_limit_bytes: int, precompute: bool
-    ) -> None:
-        self._key = key
-        self.srs = SrsFeed(memory, key.srs, resident_limit_bytes)
-        self.copies, self._kernels = device.stream(), device.stream()
-        h = key.srs.queries["h"]
-        self.multiples = Multiples(memory, h.count) if precompute else None
-        self._h = Pippenger(memory, h.count, h.count if precompute else h.chunk_points, precompute)
-        self._ones: dict[str, OnesSum] = {}
-        self._tails: dict[str, Pippenger] = {}
-        # The last steps of a sum are too small to fill the card, so each query finishes on its own stream.
-        self._sides: dict[str, Stream] = {}
-        for name, query in key.srs.queries.items():
-            if query.selection:
-                self._sides[name] = device.stream()
-                self._ones[name] = OnesSum(memory, query.group, query.chunk_points, device.multiprocessors)
-                if query.group is G1:
-                    large = key.circuit.selections[query.selection].large
-                    self._tails[name] = Pippenger(memory, large, large)
+        self._h_ring = ring(plan.point_buffers if self.resident.size < srs.size else 0)
+        self._h_streamed = [chunk for chunk in h.chunks() if chunk not in self.resident.addresses]
+        self._h_prefetched: dict[Chunk, Sent] = {}
+        self._h = Pippenger(memory, device, h.count, h.chunk_points, plan.precompute)
+        self.multiples = Multiples(memory, h.count, self._h.windows) if plan.precompute else None
+        batch_ring = ring(_BATCH_ADD_BUFFERS) if plan.prefetch else self._h_ring
+        self.batch_adder = BatchAdder(
+            memory, device, srs, self.resident, self.copies, batch_ring, plan.pack_threads
+        )
+        selections = key.circuit.selections
+        self.splits = {
+            name: Split.at(memory.on_device(Split.size(selection)), selection)
+            for name, selection in selections.items()
+        }
+        # A tail MSM is too small to fill the card, so each has its own stream.
+        self._tails = {
+            name: (Pippenger(memory, device, large, large), device.stream())
+            for name, query in srs.queries.items()
+            if query.selection and query.group is G1 and (large := selections[query.selection].large)
+        }
 
     def load(self) -> None:
         """Fill what stays on the device from one proof to the next."""
-        self.srs.load(self.copies)
+        self.resident.load(self.copies.stream)
         if self.multiples:
-            self.multiples.load(self.copies, self._key.srs.queries["h"].host)
+            self.multiples.load(self.copies.stream, self._key.srs.queries["h"].host)
 
-    def transform_vectors(self, transfer: Transfer) -> None:
-        """Issue each vector's upload and transforms, and the product of a and b. Does not wait."""
+    def issue_transforms(self, vectors: VectorUploads) -> None:
+        """Each vector's upload and transforms, and the quotient. Waits only for a buffer for c."""
         ntt, kernels = self._key.ntt, self._kernels
-        for index, name in enumerate("abc"):
-            vector = transfer.vector(index)
-            kernels.follow(self.copies)
-            ntt.inverse(kernels, vector, filled=self._key.circuit.constraints)
-            if name != "c":
-                ntt.forward(kernels, vector, coset=True)
-            if name == "b":
-                ntt.multiply(kernels, transfer.inputs.vectors[0], vector)
 
-    def finish_quotient(self, transfer: Transfer) -> None:
-        a, _, c = transfer.inputs.vectors
-        self._key.ntt.quotient(self._kernels, a, c)
+        def coefficients(index: int) -> int:
+            address, arrival = vectors.send(index)
+            kernels.wait(arrival)
+            ntt.inverse(kernels, address, filled=self._key.circuit.constraints)
+            return address
+
+        ntt.forward(kernels, a := coefficients(_A), coset=True)
+        ntt.forward(kernels, b := coefficients(_B), coset=True)
+        ntt.multiply(kernels, a, b)
+        vectors.release(_B, kernels.mark())
+        if self._plan.vector_buffers == 2:  # c has to wait for b's buffer, so the card needs other work
+            ntt.inverse(kernels, a, coset=True)
+        c = coefficients(_C)
+        if self._plan.vector_buffers > 2:
+            ntt.inverse(kernels, a, coset=True)
+        ntt.quotient(kernels, a, c)
+        vectors.release(_C, kernels.mark())
+
+    def finish_transforms(self) -> None:
+        first_chunks = self._h_streamed[: len(self._h_ring)] if self._plan.prefetch else []
+        self._h_prefetched = {chunk: self._send_h(chunk) for chunk in first_chunks}
         self._kernels.sync()
 
-    def h_msm(self, transfer: Transfer) -> Terms:
-        query, quotient = self._key.srs.queries["h"], transfer.inputs.vectors[0]
-        if self.multiples:
-            self._h.add(self._kernels, self.multiples.address, quotient, query.count, fresh=True)
-        else:
-            for chunk, points in self.srs.feed(query, self.copies, self._kernels):
-                scalars = quotient + chunk.first * FR_BYTES
-                self._h.add(self._kernels, points, scalars, chunk.count, fresh=chunk.first == 0)
-        self._h.reduce(self._kernels)
+    def issue_h_msm(self, vectors: VectorUploads) -> None:
+        """Returns once the last point is in the copy queue."""
+        quotient, kernels = vectors.send(_A).address, self._kernels
+        for chunk in self._key.srs.queries["h"].chunks():
+            terms = (quotient + chunk.first * FR_BYTES, chunk.count, chunk.first == 0)
+            if self.multiples:
+                self._h.add(kernels, self.multiples.address + chunk.first * G1.affine_bytes, *terms)
+            elif chunk in self.resident.addresses:
+                self._h.add(kernels, self.resident.addresses[chunk], *terms)
+            else:
+                points, arrival = self._h_prefetched.get(chunk) or self._send_h(chunk)
+                kernels.wait(arrival)
+                self._h.add(kernels, points, *terms)
+                self._h_ring.release(points, kernels.mark())
+        vectors.release(_A, kernels.mark())
+        self._h.reduce(kernels)
+
+    def h_msm_result(self) -> Terms:
         return self._h.result(self._kernels)
 
-    def batch_add(self, transfer: Transfer) -> dict[str, Terms]:
-        for name, total in self._ones.items():
-            query = self._key.srs.queries[name]
-            bitmap = transfer.ones(name[0])
-            self._kernels.follow(self.copies)
-            for chunk, points in self.srs.feed(query, self.copies, self._kernels):
-                total.add(
-                    self._kernels, points, bitmap + chunk.first // 8, chunk.count, fresh=chunk.first == 0
-                )
-            self._sides[name].follow(self._kernels)
-            total.reduce(self._sides[name])
-        return {name: total.result(self._sides[name]) for name, total in self._ones.items()}
-
-    def tail_msms(self, transfer: Transfer) -> dict[str, Terms]:
-        for name, msm in self._tails.items():
-            stream = self._sides[name]
-            inputs = transfer.tail(name[0])
-            stream.follow(self.copies)
-            msm.add(stream, *inputs, fresh=True)
+    def tail_msms(self, splits: SplitUploads) -> dict[str, Terms]:
+        for name, (msm, stream) in self._tails.items():
+            points, scalars = splits.tail(name[0])
+            stream.wait(scalars.arrival)
+            msm.add(stream, points.address, scalars.address, splits.slot.tail_counts[name[0]], fresh=True)
             msm.reduce(stream)
-        return {name: msm.result(self._sides[name]) for name, msm in self._tails.items()}
+        return {name: msm.result(stream) for name, (msm, stream) in self._tails.items()}
+
+    def _send_h(self, chunk: Chunk) -> Sent:
+        return self.copies.send(self._h_ring.take(), chunk.host, chunk.size)

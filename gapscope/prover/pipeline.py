@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from gapscope.prover.call import Call
 from gapscope.prover.circuit import INPUTS
 from gapscope.prover.log import ENGINE, JOB_ID, Log, Stopwatch
-from gapscope.prover.rig import Rig
+from gapscope.prover.resources import Resources
 from gapscope.prover.settings import BG2, Synthesis, Upload
 from gapscope.prover.verify import Proof
 from gapscope.prover.witness import Slot
@@ -21,13 +21,15 @@ _PIPELINE = "cuzk_core::pipeline"
 
 
 class Pipeline:
-    def __init__(self, rig: Rig, log: Log, partitions: int) -> None:
-        self._rig, self._log, self._partitions = rig, log, partitions
+    def __init__(self, resources: Resources, log: Log, partitions: int) -> None:
+        self._resources, self._log, self._partitions = resources, log, partitions
         self.proofs: dict[int, Proof] = {}
         self._gpu_lock = threading.Lock()
-        self._helpers = ThreadPoolExecutor(_THREADS_PER_SLOT * len(rig.slots))
+        self._helpers = ThreadPoolExecutor(
+            _THREADS_PER_SLOT * len(resources.slots) + 1
+        )  # and the batch additions
         self._changed = threading.Condition()  # guards all that follows
-        self._free = list(rig.slots)
+        self._free = list(resources.slots)
         self._queue: list[tuple[int, Slot]] = []
         self._started = 0
         self._hinted = self._stopping = False
@@ -35,7 +37,7 @@ class Pipeline:
 
     def run(self, on_progress: Callable[[int], None]) -> None:
         """Prove every partition, or those that are already with a GPU worker when `stop` is called."""
-        settings = self._rig.settings
+        settings = self._resources.settings
         self._log_start()
         with self._helpers, ThreadPoolExecutor(settings.gpu_workers + settings.synthesis_workers) as workers:
             try:
@@ -66,7 +68,7 @@ class Pipeline:
             self.stop()
 
     def _synthesis_worker(self) -> None:
-        evaluated = self._rig.settings.synthesis is Synthesis.EVALUATED
+        evaluated = self._resources.settings.synthesis is Synthesis.EVALUATED
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._free or self._stopping)
@@ -76,8 +78,8 @@ class Pipeline:
                 self._started += 1
             self._log.timeline("SYNTH_START", partition=partition)
             watch = Stopwatch()
-            with self._rig.device.named_range("synthesis"):
-                slot.synthesise(self._rig.device.host, partition, evaluated)
+            with self._resources.device.named_range("synthesis"):
+                slot.synthesise(self._resources.device.host, partition, evaluated)
             with self._changed:
                 self._log_synthesis(partition, watch.total_ms())
                 heapq.heappush(self._queue, (partition, slot))
@@ -111,7 +113,7 @@ class Pipeline:
         log.info(span, "GPU_TIMING hot_path pre-prove overhead", **who, **waits)
         since_start = Stopwatch()
         log.timeline("GPU_START", worker=worker, partition=partition)
-        call = Call(self._rig, log, self._helpers, worker, slot)
+        call = Call(self._resources, log, self._helpers, slot)
         call.start(self._gpu_lock)
         call_ms = since_start.total_ms()
         log.info(
@@ -126,7 +128,7 @@ class Pipeline:
             "spawn_blocking_wall_ms": since_start.total_ms(),
         }
         log.info(span, "GPU_TIMING prove_start returned", **who, **totals)
-        if self._rig.settings.b_g2 is BG2.JOINED:
+        if self._resources.settings.b_g2 is BG2.JOINED:
             self._finalize(call, worker, slot, since_start)
         else:
             self._helpers.submit(self._guarded, self._finalize, call, worker, slot, since_start)
@@ -162,7 +164,7 @@ class Pipeline:
         log.info(ENGINE, "FIN_TIMING finalizer partition", **who, **times, total_ms=watch.total_ms())
 
     def _log_start(self) -> None:
-        log, settings, slots = self._log, self._rig.settings, len(self._rig.slots)
+        log, settings, slots = self._log, self._resources.settings, len(self._resources.slots)
         workers = settings.gpu_workers
         log.engine_start()
         if settings.b_g2_threads:
@@ -193,11 +195,11 @@ class Pipeline:
         log = self._log
         if not self._hinted:
             self._hinted = True
-            size = self._rig.key.circuit.constraints
+            size = self._resources.key.circuit.constraints
             sizes = {"num_constraints": size, "num_aux": size - INPUTS, "num_inputs": INPUTS}
             log.info(_PIPELINE, "cached synthesis capacity hint", circuit_id="porep-reference", **sizes)
         span = f'synthesize_partition{{job_id="{JOB_ID}" partition={partition}}}: {_PIPELINE}'
-        is_pinned = self._rig.settings.upload is not Upload.PAGEABLE
+        is_pinned = self._resources.settings.upload is not Upload.PAGEABLE
         log.info(
             span, "partition synthesis complete", partition=partition, synth_ms=synth_ms, is_pinned=is_pinned
         )

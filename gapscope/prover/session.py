@@ -13,6 +13,7 @@ from gapscope.core.errors import GapscopeError
 from gapscope.core.text import percent
 from gapscope.prover import machine
 from gapscope.prover.activity import Activity, Recording, start_recording, write_activity
+from gapscope.prover.budget import MemoryBudget
 from gapscope.prover.circuit import Circuit
 from gapscope.prover.contention import contending
 from gapscope.prover.cpu import CpuDevice
@@ -23,7 +24,7 @@ from gapscope.prover.log import Log
 from gapscope.prover.memory import Arena
 from gapscope.prover.pipeline import Pipeline
 from gapscope.prover.progress import step
-from gapscope.prover.rig import Rig, Room
+from gapscope.prover.resources import Resources
 from gapscope.prover.settings import MIN_LOG_DOMAIN, DeviceKind, Recorder, Settings
 from gapscope.prover.verify import Proof
 
@@ -36,6 +37,7 @@ class Outcome:
     recorder: Recorder
     activities: list[Activity]
     interrupted: bool
+    dropped_records: int = 0  # by CUPTI. With any, no activity is kept: its holes would pass for idle time.
 
 
 def open_device(kind: DeviceKind) -> tuple[Device, str | None]:
@@ -51,20 +53,13 @@ def open_device(kind: DeviceKind) -> tuple[Device, str | None]:
     return CpuDevice(), reason
 
 
-def default_log_domain(room: Room, settings: Settings) -> int:
+def default_log_domain(budget: MemoryBudget, settings: Settings) -> int:
     """A size that fits with room to spare, and at which a default run ends within a minute."""
-    multiprocessors = room.device.multiprocessors
-    wanted = (
-        14
-        if room.device.kind == "cpu"
-        else 24
-        if multiprocessors >= 100
-        else 23
-        if multiprocessors >= 60
-        else 22
-    )
+    multiprocessors = budget.device.multiprocessors
+    on_card = 24 if multiprocessors >= 100 else 23 if multiprocessors >= 60 else 22
+    wanted = 14 if budget.device.kind == "cpu" else on_card
     slots = settings.synthesis_workers + settings.gpu_workers
-    return room.largest_log_domain(wanted, settings, slots) or MIN_LOG_DOMAIN
+    return budget.largest_log_domain(wanted, settings, slots) or MIN_LOG_DOMAIN
 
 
 @contextmanager
@@ -77,35 +72,35 @@ def driver_errors(device: Device) -> Iterator[None]:
 
 
 @contextmanager
-def open_session(room: Room, log_domain: int, seed: int = 0) -> Iterator["Session"]:
-    device = room.device
+def open_session(budget: MemoryBudget, log_domain: int, seed: int = 0) -> Iterator["Session"]:
+    device = budget.device
     with driver_errors(device), Arena(device) as memory:
         with step("Compiling (slow the first time only)"):
             device.compile()
         with step(f"Making a test key for domain 2^{log_domain}") as update:
             key = ProvingKey(memory, Circuit(log_domain), seed)
             key.generate(device, lambda share: update(percent(share)))
-        yield Session(room, key)
+        yield Session(budget, key)
 
 
 @dataclass(frozen=True)
 class Session:
-    room: Room
+    budget: MemoryBudget
     key: ProvingKey
 
     def run(
         self, settings: Settings, partitions: int, log_path: Path, activity_path: Path, recorder: Recorder
     ) -> Outcome:
         """Prove, record and verify. Ctrl-C ends the run early, and leaves both files whole."""
-        device, circuit = self.room.device, self.key.circuit
-        sizing = self.room.sizing(circuit, settings, partitions)
+        device, circuit = self.budget.device, self.key.circuit
+        plan = self.budget.plan(circuit, settings, partitions)
         with Arena(device) as memory:
             with step("Allocating buffers and warming up"):
-                rig = Rig(memory, device, self.key, settings, sizing)
-                rig.bench.load()
-                Pipeline(rig, Log(io.StringIO()), 1).run(lambda done: None)
-            outcome, origin_ns = _timed_run(rig, partitions, log_path, recorder)
-        if outcome.recorder is Recorder.NONE:
+                resources = Resources(memory, device, self.key, settings, plan)
+                resources.phases.load()
+                Pipeline(resources, Log(io.StringIO()), 1).run(lambda done: None)
+            outcome, origin_ns = _timed_run(resources, partitions, log_path, recorder)
+        if not outcome.activities:
             activity_path.unlink(missing_ok=True)  # an earlier run's, which would be taken for this one's
         else:
             write_activity(activity_path, outcome.activities, origin_ns, circuit.vector_bytes)
@@ -122,8 +117,10 @@ class Session:
                 )
 
 
-def _timed_run(rig: Rig, partitions: int, log_path: Path, recorder: Recorder) -> tuple[Outcome, int]:
-    device = rig.device
+def _timed_run(
+    resources: Resources, partitions: int, log_path: Path, recorder: Recorder
+) -> tuple[Outcome, int]:
+    device = resources.device
     recording: Recording | None = None
     activities: list[Activity] = []
     with ExitStack() as stack:
@@ -131,15 +128,17 @@ def _timed_run(rig: Rig, partitions: int, log_path: Path, recorder: Recorder) ->
             recording = start_recording(device, recorder)
             stack.callback(lambda: activities.extend(recording.stop()))
         recorder = recording.method if recording else Recorder.NONE
-        stack.enter_context(contending(device.host, rig.contended, rig.settings.contention_threads))
+        stack.enter_context(
+            contending(device.host, resources.contended, resources.settings.contention_threads)
+        )
         update = stack.enter_context(step("Proving"))
         gc.disable()  # a collection would stall whichever thread holds the GPU lock
         stack.callback(gc.enable)
         try:
             with log_path.open("w", encoding="utf-8") as file:
                 log = Log(file)
-                _describe(log, rig, recorder)
-                pipeline = Pipeline(rig, log, partitions)
+                _describe(log, resources, recorder)
+                pipeline = Pipeline(resources, log, partitions)
                 with _stopping_on_interrupt(pipeline) as interrupt:
                     pipeline.run(lambda done: update(f"{done} of {partitions} partitions"))
                 if interrupt.is_set():
@@ -149,7 +148,9 @@ def _timed_run(rig: Rig, partitions: int, log_path: Path, recorder: Recorder) ->
             raise GapscopeError(
                 f"cannot write {log_path}: {problem.strerror}. Choose another folder."
             ) from problem
-    return Outcome(pipeline.proofs, recorder, activities, interrupt.is_set()), log.origin_ns
+    dropped = recording.dropped_records if recording else 0
+    outcome = Outcome(pipeline.proofs, recorder, [] if dropped else activities, interrupt.is_set(), dropped)
+    return outcome, log.origin_ns
 
 
 @contextmanager
@@ -168,23 +169,29 @@ def _stopping_on_interrupt(pipeline: Pipeline) -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _describe(log: Log, rig: Rig, recorder: Recorder) -> None:
-    device, settings, srs_bytes = rig.device, rig.settings, rig.key.srs.size
-    share = rig.bench.srs.resident_bytes / srs_bytes
+def _describe(log: Log, resources: Resources, recorder: Recorder) -> None:
+    device, settings, srs_bytes = resources.device, resources.settings, resources.key.srs.size
+    share = resources.phases.resident.size / srs_bytes
     log.prover(
         version=LOG_VERSION,
         lock=settings.lock,
         b_g2=settings.b_g2,
-        srs={0.0: "streamed", 1.0: "resident"}.get(share, "partial"),
+        srs="prefetched"
+        if resources.plan.prefetch
+        else {0.0: "streamed", 1.0: "resident"}.get(share, "partial"),
         resident_share=f"{share:.4g}",
         srs_bytes=srs_bytes,
-        h_multiples=rig.bench.multiples.windows.count if rig.bench.multiples else 0,
+        chunk_bytes=resources.key.srs.chunk_bytes,
+        vector_buffers=resources.plan.vector_buffers,
+        pack_threads=resources.plan.pack_threads,
+        h_multiples=resources.phases.multiples.windows.count if resources.phases.multiples else 0,
         upload=settings.upload,
         device=device.kind,
         gpu_name="_".join(device.name.split()),
         gpu_memory_mib=device.memory_bytes >> 20,
+        memory_limit_mib=settings.memory_limit_mib or 0,
         activity=recorder,
-        log_domain=rig.key.circuit.log_domain,
+        log_domain=resources.key.circuit.log_domain,
         gpu_workers=settings.gpu_workers,
         synthesis=settings.synthesis,
         synthesis_workers=settings.synthesis_workers,

@@ -27,8 +27,9 @@ class BG2(StrEnum):
 
 class SrsPlace(StrEnum):
     STREAMED = "streamed"
+    PREFETCHED = "prefetched"  # streamed while the NTTs and the H MSM compute
     RESIDENT = "resident"
-    PRECOMPUTED = "precomputed"  # resident, with multiples of the H points if they fit too
+    PRECOMPUTED = "precomputed"  # resident, with multiples of H if they fit; what does not fit is prefetched
 
 
 class Synthesis(StrEnum):
@@ -67,6 +68,8 @@ class Settings:
     b_g2: BG2 = BG2.SPLIT
     srs: SrsPlace = SrsPlace.STREAMED
     resident_limit_mib: int | None = None
+    memory_limit_mib: int | None = None
+    pack_threads: int = 0
     synthesis: Synthesis = Synthesis.LOOKUP
     gpu_workers: int = 2
     synthesis_workers: int = 4
@@ -96,6 +99,11 @@ PRESETS = {
     Scenario.CPU_MSM: Settings(lock=Lock.WHOLE, b_g2=BG2.JOINED, gpu_workers=1, b_g2_threads=2),
     Scenario.STARVED: Settings(synthesis=Synthesis.EVALUATED, synthesis_workers=1),
     Scenario.TUNED: Settings(
-        upload=Upload.OVERLAPPED, srs=SrsPlace.PRECOMPUTED, gpu_workers=3, synthesis_workers=5, prep_threads=4
+        upload=Upload.OVERLAPPED,
+        srs=SrsPlace.PRECOMPUTED,
+        gpu_workers=3,
+        synthesis_workers=5,
+        prep_threads=4,
+        pack_threads=6,
     ),
 }

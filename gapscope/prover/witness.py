@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gapscope.prover.bls import FR_BYTES, G1, G2, from_montgomery, seeded_scalar
 from gapscope.prover.build import HostLibrary
-from gapscope.prover.circuit import INPUTS, Circuit, Selection
+from gapscope.prover.circuit import INPUTS, Selection
 from gapscope.prover.keys import ProvingKey
 from gapscope.prover.memory import Memory
 from gapscope.prover.msm import Terms, host_msm_g2
@@ -36,17 +36,6 @@ class Split:
     @classmethod
     def size(cls, selection: Selection) -> int:
         return cls.at(0, selection).tail_points + selection.large * G1.affine_bytes
-
-
-class DeviceInputs:
-    """Room on the device for one partition."""
-
-    def __init__(self, memory: Memory, circuit: Circuit) -> None:
-        self.vectors = [memory.on_device(circuit.domain * FR_BYTES) for _ in "abc"]
-        self.splits = {
-            name: Split.at(memory.on_device(Split.size(selection)), selection)
-            for name, selection in circuit.selections.items()
-        }
 
 
 class Slot:

@@ -3,12 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.prover.build import KERNEL_SOURCES
+from gapscope.prover.budget import MemoryBudget
+from gapscope.prover.build import KERNEL_SOURCES, host_library
 from gapscope.prover.cpu import CpuDevice
 from gapscope.prover.cuda import CudaDevice, NoCudaError, load_cupy
 from gapscope.prover.memory import Arena
+from gapscope.prover.session import open_session
+from gapscope.prover.settings import Recorder, Settings
 
-KERNELS = (*KERNEL_SOURCES, Path(__file__).with_name("probe.cu"))
+PROBE = Path(__file__).with_name("probe.cu")
 
 
 def pytest_runtest_setup(item):
@@ -19,11 +22,46 @@ def pytest_runtest_setup(item):
             pytest.skip("needs an NVIDIA GPU and CuPy")
 
 
+class Libraries:
+    """Calls the first that has the function, so that no test compiles the product's library a second time."""
+
+    def __init__(self, *libraries):
+        self._libraries = libraries
+
+    def call(self, name, *arguments):
+        next(each for each in self._libraries if hasattr(each._library, name)).call(name, *arguments)
+
+
 @cache
 def compiled(kind):
-    device = CudaDevice() if kind == "cuda" else CpuDevice()
-    device.compile(KERNELS, ["-DNARROW_LIMBS"] if kind == "cpu-with-gpu-limbs" else [])
+    if kind == "cuda":
+        device = CudaDevice()
+        device.compile((*KERNEL_SOURCES, PROBE))
+        return device
+    device = CpuDevice()
+    device.compile()
+    if kind == "cpu":
+        device.host = Libraries(host_library([PROBE]), device.host)
+    else:
+        device.host = Libraries(
+            host_library([*KERNEL_SOURCES, PROBE], ["-DNARROW_LIMBS", "-O1"]), device.host
+        )
     return device
+
+
+def prove(session, folder, settings, partitions=2):
+    return session.run(settings, partitions, folder / "run.log", folder / "activity", Recorder.AUTO).proofs
+
+
+@pytest.fixture(scope="session")
+def session():
+    with open_session(MemoryBudget.on(CpuDevice()), 9) as session:
+        yield session
+
+
+@pytest.fixture(scope="session")
+def proofs(session, tmp_path_factory):
+    return prove(session, tmp_path_factory.mktemp("run"), Settings())
 
 
 @pytest.fixture(params=["cpu", "cpu-with-gpu-limbs", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -31,7 +69,7 @@ def device(request):
     return compiled(request.param)
 
 
-class Desk:
+class Scratch:
     """An arena and a stream on the device under test."""
 
     def __init__(self, device, memory):
@@ -44,6 +82,6 @@ class Desk:
 
 
 @pytest.fixture
-def desk(device):
+def scratch(device):
     with Arena(device) as memory:
-        yield Desk(device, memory)
+        yield Scratch(device, memory)

@@ -1,7 +1,14 @@
+import ctypes
 import gzip
+import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
 
-from gapscope.prover.activity import Activity, write_activity
+import pytest
+
+from gapscope.prover.activity import Activity, start_recording, write_activity
 from gapscope.prover.calibration import busy_ns, median_kernel_ns
+from gapscope.prover.settings import Recorder, Settings
 
 
 def kernel(start, end, name="any"):
@@ -23,21 +30,43 @@ def test_rows_are_sorted_on_the_logs_clock_and_vectors_are_named(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("dropped", [0, 3])
+def test_activity_with_dropped_records_is_not_kept(session, tmp_path, monkeypatch, dropped):
+    cupti = Mock(get_timestamp=lambda: 0)
+    record = SimpleNamespace(start=1, end=2, kind=cupti.ActivityKind.CONCURRENT_KERNEL, name="ntt_forward")
+    cupti.activity_flush_all = lambda _: cupti.activity_register_callbacks.call_args.args[1]([record])
+    cupti.activity_get_num_dropped_records = lambda _, __, count: setattr(
+        ctypes.c_size_t.from_address(count), "value", dropped
+    )
+    monkeypatch.setitem(sys.modules, "cupti.cupti", cupti)
+    monkeypatch.setattr("gapscope.prover.session.CudaDevice", type(session.budget.device))
+    monkeypatch.setattr(
+        "gapscope.prover.session.start_recording", lambda _, how: start_recording(Mock(), how)
+    )
+    outcome = session.run(Settings(), 1, tmp_path / "run.log", tmp_path / "activity", Recorder.CUPTI)
+    assert (outcome.dropped_records, (tmp_path / "activity").exists()) == (dropped, not dropped)
+
+
 def test_overlapping_kernels_count_once():
     assert busy_ns([kernel(20, 25), kernel(0, 10), kernel(2, 4), kernel(8, 12)]) == 17
 
 
-def test_the_same_kernel_is_told_apart_by_the_phase_before_it():
+def test_the_same_kernel_is_told_apart_by_the_steps_before_it():
     steps = [
+        ("ones_add_g2", 1),
         ("ntt_inverse", 3),
         ("clear_words", 0),
         ("msm_accumulate", 20),
-        ("ones_add_g1", 5),
-        ("msm_reduce", 2),
+        ("ones_add_g1", 2),
+        ("msm_accumulate", 20),
+        ("msm_reduce", 4),
+        ("ones_add_g1", 2),
+        ("msm_digits", 1),
+        ("msm_reduce", 1),
     ]
     kernels = [
         kernel(start := 1000 * partition + 100 * index, start + length * slowdown, name)
         for partition, slowdown in enumerate([1, 4, 1])
         for index, (name, length) in enumerate(steps)
     ]
-    assert median_kernel_ns(kernels) == {"ntt": 3, "h_msm": 20, "batch_add": 5, "tail_msm": 2}
+    assert median_kernel_ns(kernels) == {"ntt": 3, "h_msm": 44, "batch_add": 5, "tail_msm": 2}

@@ -17,17 +17,17 @@ def awkward_values(prime, size):
     return [value % prime for value in edges + cut + [rng.getrandbits(400) for _ in range(6)]]
 
 
-def apply(desk, kernel, stored, size, pairs):
+def apply(scratch, kernel, stored, size, pairs):
     data = b"".join(value.to_bytes(size, "little") for value in stored)
-    results = desk.memory.on_device(3 * len(data))
-    desk.stream.launch(kernel, pairs, results, desk.put(data), pairs)
-    return from_plain(desk.stream.read(results, 3 * len(data)), size)
+    results = scratch.memory.on_device(3 * len(data))
+    scratch.stream.launch(kernel, pairs, results, scratch.put(data), pairs)
+    return from_plain(scratch.stream.read(results, 3 * len(data)), size)
 
 
 @pytest.mark.parametrize(
     ("kernel", "prime", "size"), [("probe_fr", R, FR_BYTES), ("probe_fp", P, FP_BYTES)], ids=["fr", "fp"]
 )
-def test_prime_field_matches_integers(desk, kernel, prime, size):
+def test_prime_field_matches_integers(scratch, kernel, prime, size):
     pairs = list(product(awkward_values(prime, size), repeat=2))
     scale = 2 ** (8 * size)
     unscale = pow(scale, -1, prime)
@@ -35,10 +35,10 @@ def test_prime_field_matches_integers(desk, kernel, prime, size):
     for a, b in pairs:
         inverse = pow(a, -1, prime) * scale**2 if a else 0
         expected += [value % prime for value in (a + b, a - b, -a, a * b * unscale, a * a * unscale, inverse)]
-    assert apply(desk, kernel, [value for pair in pairs for value in pair], size, len(pairs)) == expected
+    assert apply(scratch, kernel, [value for pair in pairs for value in pair], size, len(pairs)) == expected
 
 
-def test_quadratic_extension_matches_integers(desk):
+def test_quadratic_extension_matches_integers(scratch):
     values, rng = awkward_values(P, FP_BYTES), random.Random(1)
     quads = [[rng.choice(values) for _ in range(4)] for _ in range(500)] + [
         [0] * 4,
@@ -52,5 +52,5 @@ def test_quadratic_extension_matches_integers(desk):
         over_norm = pow(a * a + b * b, -1, P) * scale**2 if a or b else 0
         products = [value * unscale for value in (a * c - b * d, a * d + b * c, a * a - b * b, 2 * a * b)]
         expected += [a + c, b + d, a - c, b - d, -a, -b, *products, a * over_norm, -b * over_norm]
-    results = apply(desk, "probe_fp2", [value for quad in quads for value in quad], FP_BYTES, len(quads))
+    results = apply(scratch, "probe_fp2", [value for quad in quads for value in quad], FP_BYTES, len(quads))
     assert results == [value % P for value in expected]

@@ -9,11 +9,11 @@ import sys
 
 import pytest
 
+from gapscope.prover.budget import MemoryBudget
 from gapscope.prover.calibration import busy_ns, calibrate
 from gapscope.prover.cpu import CpuDevice
-from gapscope.prover.rig import Room
 from gapscope.prover.session import open_session
-from gapscope.prover.settings import PRESETS, Recorder, Scenario, Settings
+from gapscope.prover.settings import PRESETS, Recorder, Scenario, Settings, SrsPlace
 from tests.prover.conftest import compiled
 
 pytestmark = pytest.mark.gpu
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(scope="module")
 def session():
-    with open_session(Room.on(compiled("cuda")), 20) as session:
+    with open_session(MemoryBudget.on(compiled("cuda")), 20) as session:
         yield session
 
 
@@ -33,15 +33,16 @@ def run(session, folder, settings, recorder=Recorder.AUTO):
 def test_the_cpu_makes_the_same_proofs(tmp_path, log_domain):
     proofs = []
     for device in (compiled("cuda"), CpuDevice()):
-        with open_session(Room.on(device), log_domain) as session:
+        with open_session(MemoryBudget.on(device), log_domain) as session:
             proofs.append(run(session, tmp_path, Settings()).proofs)
     assert len(proofs[0]) == 3
     assert proofs[0] == proofs[1]
 
 
 def test_no_switch_changes_a_proof(session, tmp_path):
-    partial = PRESETS[Scenario.TUNED].changed(resident_limit_mib=100)
-    runs = [run(session, tmp_path, settings).proofs for settings in (*PRESETS.values(), partial)]
+    partial = [PRESETS[Scenario.TUNED].changed(resident_limit_mib=100, srs=srs) for srs in list(SrsPlace)[1:]]
+    prefetched = [each.changed(srs=SrsPlace.PREFETCHED) for each in PRESETS.values()]
+    runs = [run(session, tmp_path, each).proofs for each in (*PRESETS.values(), *partial, *prefetched)]
     assert all(proofs == runs[0] for proofs in runs)
 
 
@@ -73,15 +74,17 @@ def test_calibration_finds_pinned_memory_faster(session):
     assert profile.kernel_ns["h_msm_ns_per_point"] > profile.kernel_ns["ntt_ns_per_element"] > 0
 
 
-@pytest.mark.parametrize("scenario", [Scenario.PINNED, Scenario.TUNED])
+@pytest.mark.parametrize(
+    "switches", ["--scenario=pinned", "--scenario=tuned", "--scenario=tuned --srs=prefetched"]
+)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
-def test_compute_sanitizer_is_clean(tmp_path, tool, scenario):
+def test_compute_sanitizer_is_clean(tmp_path, tool, switches):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
     prove = ["prove", "--device=cuda", "--log-domain=10", "--partitions=1", "--recorder=none", "--no-report"]
     command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", sys.executable, "-m", "gapscope"]
     result = subprocess.run(
-        [*command, *prove, f"--scenario={scenario}", "-o", tmp_path], capture_output=True, text=True
+        [*command, *prove, *switches.split(), "-o", tmp_path], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-1000:]
     assert "all verified" in result.stdout

@@ -1,5 +1,6 @@
 import ctypes
 import random
+from functools import cache
 
 import pytest
 from py_arkworks_bls12381 import Scalar
@@ -10,14 +11,17 @@ from gapscope.prover.msm import OnesSum, Pippenger, Windows, combine, host_msm_g
 from gapscope.prover.multiples import MAX_POINTS, Multiples
 
 EDGE_SCALARS = [0, 1, 2, R - 1, R - 2, R // 2, 2**254, 2**254 - 1, *(2**bit for bit in range(1, 24))]
+on_the_host = pytest.mark.parametrize("device", ["cpu"], indirect=True)
 groups = pytest.mark.parametrize("group", [G1, G2], ids=["g1", "g2"])
 
 
+@cache
 def some_points(group, count):
     point, stride = (group.library() * Scalar(scalar) for scalar in (3**100, 5**100))
     return [point := point + stride for _ in range(count)]
 
 
+@cache
 def case(group, name):
     """Points and scalars."""
     rng = random.Random(name)
@@ -60,98 +64,125 @@ def encoded(group, points):
     return b"".join(map(group.encode, points))
 
 
-def on_host(desk, data):
-    address = desk.memory.on_host(max(len(data), 1), pinned=False)
+def on_host(scratch, data):
+    address = scratch.memory.on_host(max(len(data), 1), pinned=False)
     ctypes.memmove(address, data, len(data))
     return address
 
 
-def total(desk, group, terms):
-    return group.decode(combine(desk.device.host, group, terms))
+def total(scratch, group, terms):
+    return group.decode(combine(scratch.device.host, group, terms))
+
+
+def add_twice(scratch, msm, points, scalars, chunk):
+    """The second sum must not see what the first left in the buckets."""
+    stored = scratch.put(plain(scalars))
+    for first in 2 * [*range(0, max(len(scalars), 1), chunk)]:
+        addresses = (points + first * G1.affine_bytes, stored + first * FR_BYTES)
+        msm.add(scratch.stream, *addresses, min(chunk, len(scalars) - first), fresh=first == 0)
 
 
 @cases
 @pytest.mark.parametrize("chunk", [300, 128])
-def test_g1_msm_matches_the_library(desk, name, chunk):
+def test_g1_msm_matches_the_library(scratch, name, chunk):
     points, scalars = case(G1, name)
-    msm = Pippenger(desk.memory, len(points), chunk)
-    stored_points, stored_scalars = desk.put(encoded(G1, points)), desk.put(plain(scalars))
-    for _ in range(2):  # the second sum must not see what the first left in the buckets
-        for first in range(0, max(len(points), 1), chunk):
-            addresses = (stored_points + first * G1.affine_bytes, stored_scalars + first * FR_BYTES)
-            msm.add(desk.stream, *addresses, min(chunk, len(points) - first), fresh=first == 0)
-    msm.reduce(desk.stream)
-    assert total(desk, G1, msm.result(desk.stream)) == library_sum(G1, points, scalars)
+    msm = Pippenger(scratch.memory, scratch.device, len(points), chunk)
+    add_twice(scratch, msm, scratch.put(encoded(G1, points)), scalars, chunk)
+    msm.reduce(scratch.stream)
+    assert total(scratch, G1, msm.result(scratch.stream)) == library_sum(G1, points, scalars)
 
 
 @cases
-def test_g1_msm_over_precomputed_multiples_matches_the_library(desk, name):
+def test_g1_msm_over_precomputed_multiples_matches_the_library(scratch, name):
     points, scalars = case(G1, name)
-    multiples = Multiples(desk.memory, len(points))
-    multiples.load(desk.stream, on_host(desk, encoded(G1, points)))
-    msm = Pippenger(desk.memory, len(points), len(points), share_buckets=True)
-    for _ in range(2):
-        msm.add(desk.stream, multiples.address, desk.put(plain(scalars)), len(points), fresh=True)
-    msm.reduce(desk.stream)
-    assert total(desk, G1, msm.result(desk.stream)) == library_sum(G1, points, scalars)
+    msm = Pippenger(scratch.memory, scratch.device, len(points), 128, share_buckets=True)
+    multiples = Multiples(scratch.memory, len(points), msm.windows)
+    multiples.load(scratch.stream, on_host(scratch, encoded(G1, points)))
+    add_twice(scratch, msm, multiples.address, scalars, 128)
+    msm.reduce(scratch.stream)
+    assert total(scratch, G1, msm.result(scratch.stream)) == library_sum(G1, points, scalars)
 
 
 def test_every_multiple_has_an_index_that_fits_a_sorted_entry():
-    assert Windows.best_for(MAX_POINTS, share_buckets=True).count * MAX_POINTS <= 2**31
+    assert Windows.best_for(MAX_POINTS, 32, share_buckets=True).count * MAX_POINTS <= 2**31
 
 
-def test_g1_msm_with_the_wide_windows_of_a_large_domain(desk):
+def test_g1_msm_with_the_wide_windows_of_a_large_domain(scratch):
     points, scalars = case(G1, "edge scalars")
-    msm = Pippenger(desk.memory, 1 << 20, len(points))
+    msm = Pippenger(scratch.memory, scratch.device, 1 << 20, 1 << 18)
     assert msm.windows.bucket_bits >= 15
-    msm.add(desk.stream, desk.put(encoded(G1, points)), desk.put(plain(scalars)), len(points), fresh=True)
-    msm.reduce(desk.stream)
-    assert total(desk, G1, msm.result(desk.stream)) == library_sum(G1, points, scalars)
+    msm.add(
+        scratch.stream, scratch.put(encoded(G1, points)), scratch.put(plain(scalars)), len(points), fresh=True
+    )
+    msm.reduce(scratch.stream)
+    assert total(scratch, G1, msm.result(scratch.stream)) == library_sum(G1, points, scalars)
 
 
 @cases
-def test_host_g2_msm_matches_the_library(desk, name):
-    check_host_g2_msm(desk, *case(G2, name))
+@on_the_host
+def test_host_g2_msm_matches_the_library(scratch, name):
+    check_host_g2_msm(scratch, *case(G2, name))
 
 
-def test_host_g2_msm_over_several_batches_of_inversions(desk):
+@on_the_host
+def test_host_g2_msm_over_several_batches_of_inversions(scratch):
     rng = random.Random(3)
-    check_host_g2_msm(desk, some_points(G2, 400) * 10, [rng.randrange(R) for _ in range(4000)])
+    check_host_g2_msm(scratch, some_points(G2, 400) * 10, [rng.randrange(R) for _ in range(4000)])
 
 
-def check_host_g2_msm(desk, points, scalars):
-    addresses = on_host(desk, encoded(G2, points)), on_host(desk, plain(scalars))
-    terms = host_msm_g2(desk.device.host, *addresses, len(points), threads=2)
-    assert total(desk, G2, terms) == library_sum(G2, points, scalars)
+def check_host_g2_msm(scratch, points, scalars):
+    addresses = on_host(scratch, encoded(G2, points)), on_host(scratch, plain(scalars))
+    terms = host_msm_g2(scratch.device.host, *addresses, len(points), threads=2)
+    assert total(scratch, G2, terms) == library_sum(G2, points, scalars)
 
 
 @groups
 @pytest.mark.parametrize("name", ["random", "single", "repeated point", "cancelling", "infinity"])
-def test_ones_sum_matches_the_library(desk, group, name):
+def test_ones_sum_matches_the_library(scratch, group, name):
     points, _ = case(group, name)
     bitmap = (
         random.Random(name).getrandbits(320) | 1 | -1 << len(points) & 2**320 - 1
     )  # stray bits at the end
-    ones = OnesSum(desk.memory, group, 128, desk.device.multiprocessors)
-    stored_points, stored_bits = desk.put(encoded(group, points)), desk.put(bitmap.to_bytes(40, "little"))
+    ones = OnesSum(scratch.memory, group, 128, scratch.device.multiprocessors)
+    stored_points, stored_bits = (
+        scratch.put(encoded(group, points)),
+        scratch.put(bitmap.to_bytes(40, "little")),
+    )
     for first in range(0, len(points), 128):
         addresses = (stored_points + first * group.affine_bytes, stored_bits + first // 8)
-        ones.add(desk.stream, *addresses, min(128, len(points) - first), fresh=first == 0)
-    ones.reduce(desk.stream)
+        ones.add(scratch.stream, *addresses, min(128, len(points) - first), fresh=first == 0)
+    ones.reduce(scratch.stream)
     bits = [bitmap >> index & 1 for index in range(len(points))]
-    assert total(desk, group, ones.result(desk.stream)) == library_sum(group, points, bits)
+    assert total(scratch, group, ones.result(scratch.stream)) == library_sum(group, points, bits)
 
 
 @groups
-def test_generator_multiples_match_the_library(desk, group):
+@pytest.mark.parametrize("count", [1, 31, 32, 20_003])
+@on_the_host
+def test_packing_keeps_exactly_the_picked_points(scratch, group, count):
+    rng, size = random.Random(count), group.affine_bytes
+    points, bitmap = [rng.randbytes(size) for _ in range(count)], rng.getrandbits(count) | 7 << count
+    packed, found = on_host(scratch, bytes(count * size)), ctypes.c_uint64(9)
+    sources = (
+        on_host(scratch, b"".join(points)),
+        size,
+        on_host(scratch, bitmap.to_bytes(count // 8 + 4, "little")),
+    )
+    scratch.device.host.call("pack_points", packed, ctypes.addressof(found), *sources, count, 3)
+    kept = [ctypes.string_at(packed + index * size, size) for index in range(found.value)]
+    assert sorted(kept) == sorted(point for index, point in enumerate(points) if bitmap >> index & 1)
+
+
+@groups
+def test_generator_multiples_match_the_library(scratch, group):
     scalars = [*EDGE_SCALARS, 0, 7**90 % R]
     size = group.affine_bytes
-    points = desk.memory.on_device(len(scalars) * size)
-    GeneratorTable(desk.memory, desk.stream, group, 8).multiply(
-        points, desk.put(plain(scalars)), len(scalars)
+    points = scratch.memory.on_device(len(scalars) * size)
+    GeneratorTable(scratch.memory, scratch.stream, group, 8).multiply(
+        points, scratch.put(plain(scalars)), len(scalars)
     )
     expected = encoded(group, [group.library() * Scalar(scalar) for scalar in scalars])
-    assert desk.stream.read(points, len(scalars) * size) == expected
+    assert scratch.stream.read(points, len(scalars) * size) == expected
 
 
 @pytest.mark.parametrize("log_points", range(29))

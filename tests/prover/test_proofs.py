@@ -1,34 +1,21 @@
 import ctypes
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from gapscope.core.errors import GapscopeError
 from gapscope.prover.bls import FR_BYTES, G1, G2, R, from_montgomery, from_plain, montgomery
+from gapscope.prover.budget import MemoryBudget
 from gapscope.prover.circuit import Circuit
 from gapscope.prover.cpu import CpuDevice
 from gapscope.prover.keys import ProvingKey
 from gapscope.prover.memory import Arena
-from gapscope.prover.rig import Room
+from gapscope.prover.ntt import Ntt
 from gapscope.prover.session import open_session
-from gapscope.prover.settings import PRESETS, Recorder, Scenario, Settings
+from gapscope.prover.settings import PRESETS, Scenario, Settings
 from gapscope.prover.witness import Slot
-from tests.prover.conftest import compiled
-
-
-@pytest.fixture(scope="module")
-def session():
-    with open_session(Room.on(CpuDevice()), 9) as session:
-        yield session
-
-
-def prove(session, folder, settings, partitions=2):
-    return session.run(settings, partitions, folder / "run.log", folder / "activity", Recorder.AUTO).proofs
-
-
-@pytest.fixture(scope="module")
-def proofs(session, tmp_path_factory):
-    return prove(session, tmp_path_factory.mktemp("run"), Settings())
+from tests.prover.conftest import compiled, prove
 
 
 def test_each_partition_proves_a_different_witness(session, proofs):
@@ -87,8 +74,9 @@ def test_an_error_in_any_thread_ends_the_run(session, tmp_path, monkeypatch, sta
         prove(session, tmp_path, Settings(), partitions=20)
 
 
-def test_the_smallest_domain_proves(tmp_path):
-    with open_session(Room.on(CpuDevice()), 8) as session:
+def test_the_smallest_domain_proves_with_factored_twiddles_as_the_largest_have(tmp_path, monkeypatch):
+    monkeypatch.setattr("gapscope.prover.keys.Ntt", partial(Ntt, max_table_bits=5))
+    with open_session(MemoryBudget.on(CpuDevice()), 8) as session:
         assert session.key.verifying_key.accepts(prove(session, tmp_path, Settings(), partitions=1)[0])
 
 

@@ -11,7 +11,7 @@ extern "C" void touch_pages(char* memory, u64 bytes, u64 threads) {
 }
 
 // Each thread copies one half of its own `bytes_each` onto the other, until *stop is set.
-extern "C" void churn_memory(char* memory, u64 bytes_each, u64 threads, const u32* stop) {
+extern "C" void copy_until_stopped(char* memory, u64 bytes_each, u64 threads, const u32* stop) {
     in_background(BULK_NICENESS, threads, threads, [&](u64 thread) {
         char* own = memory + thread * bytes_each;
         while (!__atomic_load_n(stop, __ATOMIC_ACQUIRE)) memcpy(own + bytes_each / 2, own, bytes_each / 2);

@@ -1,10 +1,10 @@
 // Number-theoretic transforms over Fr, in place, and the pointwise steps between them.
 //
 // Coefficients are in natural order and evaluations in bit-reversed order, so nothing is ever permuted.
-// twiddles[i] is g^reverse(i), where g is a root of unity of order twice the size. The coset is g times
-// the domain: its transform is the right half of the double-size one, and differs only by `origin`, which
+// The coset is the domain times the root of unity g in twiddles.hpp:
+// its transform is the right half of the double-size one, and differs only by `origin`, which
 // is the size for the coset and 0 for the domain. So no pass multiplies by powers of a coset shift.
-#include "field.hpp"
+#include "twiddles.hpp"
 
 constexpr u32 TILE_BITS = 9;
 
@@ -32,10 +32,11 @@ struct Tile {
 };
 
 // The inverse of twiddle i is minus the twiddle that mirrors it within its power of two.
-template <bool INVERSE>
-INLINE Fr twiddle_for(const Fr* twiddles, u32 index) {
-    if (!INVERSE) return twiddles[index];
-    return index ? twiddles[index ^ ((1u << top_bit(index)) - 1)] : -Fr::one();
+template <bool INVERSE, bool FACTORED>
+INLINE Fr twiddle_for(const Fr* table, u32 table_bits, u32 index) {
+    if (!INVERSE) return twiddle_at<FACTORED>(table, table_bits, index);
+    if (!index) return -Fr::one();
+    return twiddle_at<FACTORED>(table, table_bits, index ^ ((1u << top_bit(index)) - 1));
 }
 
 template <bool INVERSE>
@@ -53,9 +54,9 @@ INLINE void butterfly(Fr& low, Fr& high, const Fr& twiddle) {
 
 // The stages for index bits low_bit to low_bit + stages - 1, two at a time, on one tile.
 // Elements from `filled` on are read as zero.
-template <bool INVERSE>
-INLINE void transform_tile(Fr* data, const Fr* twiddles, u32 origin, u32 filled, u32 tile_bits, u32 low_bit,
-                           u32 stages) {
+template <bool INVERSE, bool FACTORED>
+INLINE void transform_tile(Fr* data, const Fr* twiddles, u32 table_bits, u32 origin, u32 filled,
+                           u32 tile_bits, u32 low_bit, u32 stages) {
     SHARED Tile tile;
     // Tile bits that the stages leave over go to neighbouring elements, for wider memory accesses.
     const u32 column_bits = tile_bits - stages < low_bit ? tile_bits - stages : low_bit;
@@ -80,10 +81,12 @@ INLINE void transform_tile(Fr* data, const Fr* twiddles, u32 origin, u32 filled,
             }
             UNROLL for (int layer = 0; layer < 2; layer++) {
                 if (layer == (INVERSE ? 0 : 1)) {
-                    butterfly<INVERSE>(x[0], x[1], twiddle_for<INVERSE>(twiddles, 2 * node));
-                    butterfly<INVERSE>(x[2], x[3], twiddle_for<INVERSE>(twiddles, 2 * node + 1));
+                    butterfly<INVERSE>(x[0], x[1],
+                                       twiddle_for<INVERSE, FACTORED>(twiddles, table_bits, 2 * node));
+                    butterfly<INVERSE>(x[2], x[3],
+                                       twiddle_for<INVERSE, FACTORED>(twiddles, table_bits, 2 * node + 1));
                 } else if (both_stages) {
-                    const Fr twiddle = twiddle_for<INVERSE>(twiddles, node);
+                    const Fr twiddle = twiddle_for<INVERSE, FACTORED>(twiddles, table_bits, node);
                     butterfly<INVERSE>(x[0], x[2], twiddle);
                     butterfly<INVERSE>(x[1], x[3], twiddle);
                 }
@@ -97,15 +100,26 @@ INLINE void transform_tile(Fr* data, const Fr* twiddles, u32 origin, u32 filled,
     }
 }
 
-KERNEL(ntt_forward, 6, Fr* data, const Fr* twiddles, u64 origin, u64 filled, u64 tile_bits, u64 low_bit,
-       u64 stages) {
-    transform_tile<false>(data, twiddles, origin, filled, tile_bits, low_bit, stages);
+KERNEL(ntt_forward, 6, Fr* data, const Fr* twiddles, u64 table_bits, u64 origin, u64 filled,
+       u64 tile_bits, u64 low_bit, u64 stages) {
+    transform_tile<false, false>(data, twiddles, table_bits, origin, filled, tile_bits, low_bit, stages);
 }
 
 // Leaves the coefficients multiplied by the size.
-KERNEL(ntt_inverse, 6, Fr* data, const Fr* twiddles, u64 origin, u64 filled, u64 tile_bits, u64 low_bit,
-       u64 stages) {
-    transform_tile<true>(data, twiddles, origin, filled, tile_bits, low_bit, stages);
+KERNEL(ntt_inverse, 6, Fr* data, const Fr* twiddles, u64 table_bits, u64 origin, u64 filled,
+       u64 tile_bits, u64 low_bit, u64 stages) {
+    transform_tile<true, false>(data, twiddles, table_bits, origin, filled, tile_bits, low_bit, stages);
+}
+
+// For a pass that needs twiddles beyond the table. Kept apart, so that other passes do not pay for it.
+KERNEL(ntt_forward_factored, 6, Fr* data, const Fr* twiddles, u64 table_bits, u64 origin, u64 filled,
+       u64 tile_bits, u64 low_bit, u64 stages) {
+    transform_tile<false, true>(data, twiddles, table_bits, origin, filled, tile_bits, low_bit, stages);
+}
+
+KERNEL(ntt_inverse_factored, 6, Fr* data, const Fr* twiddles, u64 table_bits, u64 origin, u64 filled,
+       u64 tile_bits, u64 low_bit, u64 stages) {
+    transform_tile<true, true>(data, twiddles, table_bits, origin, filled, tile_bits, low_bit, stages);
 }
 
 KERNEL(ntt_multiply, 8, Fr* a, const Fr* b, u64 size) {

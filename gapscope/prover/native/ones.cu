@@ -2,9 +2,10 @@
 #include "curve.hpp"
 
 // Turns a bitmap into a list of indices, in any order, so that the additions can be shared out evenly.
+// A null bitmap picks every point.
 KERNEL(ones_list, 8, u32* indices, u32* listed, const u32* bitmap, u64 count) {
     FOR_ITEMS(word, (count + 31) / 32) {
-        u32 bits = bitmap[word];
+        u32 bits = bitmap ? bitmap[word] : ~0u;
         if (count - word * 32 < 32) bits &= (1u << count % 32) - 1;
         for (u32 place = fetch_add(listed, count_bits(bits)); bits; bits ^= 1u << top_bit(bits))
             indices[place++] = word * 32 + top_bit(bits);

@@ -1,13 +1,15 @@
 // The test-only set-up: the circuit's polynomials at the secret point, and multiples of points.
 #include "circuit.hpp"
 #include "curve.hpp"
+#include "twiddles.hpp"
 
 constexpr u32 INVERSION_BATCH = 8;  // points that share one field inversion
 
 // Each constraint's Lagrange polynomial at tau. constants holds tau, then (tau^size - 1) / size.
-KERNEL(setup_lagrange, 4, Fr* lagrange, const Fr* twiddles, const Fr* constants, u64 constraints) {
+KERNEL(setup_lagrange, 4, Fr* lagrange, const Fr* twiddles, u64 table_bits, const Fr* constants,
+       u64 constraints) {
     FOR_ITEMS(i, constraints) {
-        const Fr root = i % 2 ? -twiddles[i / 2] : twiddles[i / 2];
+        const Fr twiddle = twiddle_at<true>(twiddles, table_bits, i / 2), root = i % 2 ? -twiddle : twiddle;
         lagrange[i] = (constants[0] - root).inverse() * root * constants[1];
     }
 }

@@ -3,6 +3,9 @@
 //
 // Window w's buckets start at w * bucket_stride, and its points at w * point_stride. One of the two is zero:
 // windows share the points, or else have precomputed multiples of them and share the buckets.
+//
+// The two long kernels loop over their work with a `grid` of any size. A small one leaves most of the card
+// to the additions of the chunk before, which wait for the multiplier while these wait for the cache.
 #include "digits.hpp"
 
 constexpr u32 SCHEDULE_BUCKETS = 4096;  // buckets that one block puts in order of size
@@ -13,19 +16,22 @@ KERNEL(clear_words, 8, u32* words, u64 count) {
     FOR_ITEMS(i, count) words[i] = 0;
 }
 
-KERNEL(msm_digits, 8, int* digits, u32* sizes, const Fr* scalars, u64 count, u64 windows, u64 bucket_stride) {
-    FOR_ITEMS(i, count) {
-        Digits source = {scalars[i], u32(windows)};
-        for (u32 window = 0; window < windows; window++) {
-            const int digit = digits[window * count + i] = source.next();
-            if (digit) fetch_add(&sizes[window * u32(bucket_stride) + bucket_of(digit)], 1);
+KERNEL(msm_digits, 12, int* digits, u32* sizes, const Fr* scalars, u64 count, u64 windows, u64 bucket_stride,
+       u64 grid) {
+    FOR_LANES(lane, BLOCK_THREADS) {
+        ROLLED for (u32 i = BLOCK * BLOCK_THREADS + lane; i < count; i += grid * BLOCK_THREADS) {
+            Digits source = {scalars[i], u32(windows)};
+            for (u32 window = 0; window < windows; window++) {
+                const int digit = digits[window * count + i] = source.next();
+                if (digit) fetch_add(&sizes[window * u32(bucket_stride) + bucket_of(digit)], 1);
+            }
         }
     }
 }
 
 INLINE u32 size_class(u32 size) { return size < SIZE_CLASSES ? SIZE_CLASSES - 1 - size : 0; }
 
-// Gives each bucket its stretch of the sorted list, and orders the buckets from large to small, so that
+// Gives each bucket its part of the sorted list, and orders the buckets from large to small, so that
 // the threads of a warp get equal work. sizes[buckets] counts the list's entries given out so far.
 KERNEL(msm_schedule, 8, u32* order, u32* cursors, u32* sizes, u64 buckets) {
     SHARED u32 class_starts[SIZE_CLASSES], next_entry;
@@ -58,24 +64,27 @@ KERNEL(msm_schedule, 8, u32* order, u32* cursors, u32* sizes, u64 buckets) {
 
 // An entry is twice a point's index, plus one if the point is to be negated. Blocks go through the windows
 // in turn, which keeps the scattered writes of the moment within the cache.
-KERNEL(msm_scatter, 8, u32* entries, u32* cursors, const int* digits, u64 count, u64 blocks_per_window,
-       u64 bucket_stride, u64 point_stride) {
-    const u32 window = u32(BLOCK) / u32(blocks_per_window);
-    const u32 first_bucket = window * u32(bucket_stride), first_point = window * u32(point_stride);
-    const u32 first = u32(BLOCK) % u32(blocks_per_window) * BLOCK_THREADS * SCATTER_DEPTH;
-    FOR_LANES(lane, BLOCK_THREADS) {
-        int digit[SCATTER_DEPTH];
-        u32 place[SCATTER_DEPTH] = {};
-        UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
-            const u32 i = first + k * BLOCK_THREADS + lane;
-            digit[k] = i < count ? digits[window * count + i] : 0;
-        }
-        UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
-            if (digit[k]) place[k] = fetch_add(&cursors[first_bucket + bucket_of(digit[k])], 1);
-        }
-        UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
-            const u32 point = first_point + first + k * BLOCK_THREADS + lane;
-            if (digit[k]) entries[place[k]] = 2 * point + (digit[k] < 0);
+KERNEL(msm_scatter, 12, u32* entries, u32* cursors, const int* digits, u64 count, u64 windows,
+       u64 bucket_stride, u64 point_stride, u64 grid) {
+    constexpr u32 TILE = BLOCK_THREADS * SCATTER_DEPTH;
+    const u32 tiles_per_window = (count + TILE - 1) / TILE;
+    ROLLED for (u32 tile = BLOCK; tile < u32(windows) * tiles_per_window; tile += grid) {
+        const u32 window = tile / tiles_per_window, first = tile % tiles_per_window * TILE;
+        const u32 first_bucket = window * u32(bucket_stride), first_point = window * u32(point_stride);
+        FOR_LANES(lane, BLOCK_THREADS) {
+            int digit[SCATTER_DEPTH];
+            u32 place[SCATTER_DEPTH] = {};
+            UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
+                const u32 i = first + k * BLOCK_THREADS + lane;
+                digit[k] = i < count ? digits[window * count + i] : 0;
+            }
+            UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
+                if (digit[k]) place[k] = fetch_add(&cursors[first_bucket + bucket_of(digit[k])], 1);
+            }
+            UNROLL for (u32 k = 0; k < SCATTER_DEPTH; k++) {
+                const u32 point = first_point + first + k * BLOCK_THREADS + lane;
+                if (digit[k]) entries[place[k]] = 2 * point + (digit[k] < 0);
+            }
         }
     }
 }
