@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapscope.core.arrays import Floats
+from gapscope.core.arrays import Floats, Mask
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,9 @@ class Intervals:
     @property
     def total(self) -> float:
         return float((self.end - self.start).sum())
+
+    def holds(self, instants: Floats) -> Mask:
+        return np.searchsorted(self.start, instants, "right") > np.searchsorted(self.end, instants)
 
     def overlap(self, start: Floats, end: Floats) -> Floats:
         """How much of each [start, end) lies in the set."""

@@ -72,11 +72,13 @@ def _calls(run: Run, phases: Phases) -> pl.DataFrame:
         pl.col("partition").max().over("proof_kind") + 1,
         pl.col("proof_kind").replace_strict(usual, default=1, return_dtype=pl.Int32),
     )
+    sectors = pl.coalesce("batch_size", (pl.col("circuits") / partitions).ceil())
     share = (
         pl.when(pl.col("partition").is_null() | run.setup.proves_whole)
-        .then("circuits")
+        .then(sectors)
         .otherwise(1 / partitions)
     )
+
     waits, never = run.setup.b_g2_joined, as_column(None, pl.Float64(), len(run.calls))
     return run.calls.with_columns(
         pl.col("doubt").cast(pl.String),

@@ -68,7 +68,7 @@ def _add_tracing_fields(calls: Columns, keys: pl.DataFrame, timeline: Timeline) 
     )
     rows = nearest(keys, hot, _CALL, "nearest")
     calls |= _gather(
-        hot, rows, hot_path_seq="seq", gpu="gpu", circuits="batch_size", tracker_wait_ms="tracker_wait_ms"
+        hot, rows, hot_path_seq="seq", gpu="gpu", batch_size="batch_size", tracker_wait_ms="tracker_wait_ms"
     )
     spawned = timeline.keyed("prove_start")
     rows = nearest(keys, spawned, _SLOT, "forward")

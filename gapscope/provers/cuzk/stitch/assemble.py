@@ -11,6 +11,7 @@ from gapscope.core.tables import as_column
 from gapscope.core.trace import STATUS, SYNTHESES
 from gapscope.provers.cuzk.stitch import anchors, circuits, devices, interleaved, owners, placement
 from gapscope.provers.cuzk.stitch.jobs import list_jobs, synthesis_end
+from gapscope.provers.cuzk.stitch.matching import Match
 from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.schema import CALLS, DOUBT
 from gapscope.provers.cuzk.stitch.sections import (
@@ -29,6 +30,7 @@ from gapscope.provers.cuzk.stitch.setup import DaemonSetup, read_setup
 from gapscope.provers.cuzk.stitch.timeline import WHOLE_JOB, Clock, Timeline
 
 _TANGLED_SHARE = 0.1  # of sections broken by order alone, above which several locks must be printing
+_MOST_ROUNDS = 6
 _FRESH_START_MS = 120_000  # a log whose clock begins below this began with the daemon
 
 
@@ -106,6 +108,9 @@ def _stitch_on_clock(
     earliest_ms, latest_ms = start_bounds_ms(sections, clock)
     match = owners.match_sections(calls, sections, earliest_ms, latest_ms)
     if inner_lines:
+        match = _match_by_handovers(
+            calls, sections, match, devices.logged_gpu(log, calls), earliest_ms, latest_ms
+        )
         call = invert(match.line, len(sections["gpu_total_ms"]))
         timed_ms = placement.timed_lock_ms(sections | {"entry_at_ms": take(calls["entry_at_ms"], call)})
         earliest_ms = np.fmax(earliest_ms, first_known(timed_ms - 1, take(calls["entry_at_ms"], call)))
@@ -126,6 +131,18 @@ def _stitch_on_clock(
     return setup
 
 
+def _match_by_handovers(
+    calls: Columns, sections: Columns, match: Match, gpus: Floats, earliest_ms: Floats, latest_ms: Floats
+) -> Match:
+    """Each section that is put right dates a release, which can put the next one on that GPU right."""
+    for _ in range(_MOST_ROUNDS if known(sections["mutex_wait_ms"]).any() else 0):
+        unlocks = owners.Unlocks(gpus, calls["entry_at_ms"] + take(sections["total_start_fn_ms"], match.line))
+        was, match = match, owners.match_sections(calls, sections, earliest_ms, latest_ms, unlocks)
+        if np.array_equal(was.line, match.line):
+            break
+    return match
+
+
 def _match_cpu_lines_between_sections(
     calls: Columns, timeline: Timeline, earliest_ms: Floats, latest_ms: Floats
 ) -> None:
@@ -133,7 +150,9 @@ def _match_cpu_lines_between_sections(
     timed_ms = placement.timed_lock_ms(calls)
     earliest_ms = first_known(timed_ms - 1, np.fmax(earliest_ms, calls["entry_at_ms"]))
     latest_ms = first_known(timed_ms + 3, latest_ms)
-    sound = np.where((calls["doubtful"] == 0) & (earliest_ms <= latest_ms + ROUNDING_MS), 0, np.nan)
+    sound = np.where(
+        ((calls["doubtful"] == 0) | known(timed_ms)) & (earliest_ms <= latest_ms + ROUNDING_MS), 0, np.nan
+    )
     clock: Clock = timeline.clock.with_lines(
         *(
             (calls[f"{kind}_seq"] + sound, earliest_ms + offset_ms, latest_ms + offset_ms + 2)
@@ -197,10 +216,9 @@ def _stitch_without_clock(
 
 def _drop_foreign_ntt_detail(calls: Columns) -> None:
     """Keep CUZK_NTT_H only where it covers the call's circuits: no more, and no fewer."""
-    calls["circuits"] = first_known(
-        calls["circuits"], calls["b_g2_circuits"], calls.get("ntt_h_lines", np.nan), 1.0
-    )
-    calls["circuits"] = np.maximum(calls["circuits"], 1)
+    # A partition is one circuit, whichever b_g2 line it was given. batch_size counts sectors, not circuits.
+    by_lines = first_known(calls["b_g2_circuits"], calls.get("ntt_h_lines", np.nan), calls["batch_size"], 1.0)
+    calls["circuits"] = np.where(calls["partition"] >= 0, 1, np.maximum(by_lines, 1))
     foreign = calls["ntt_h_total_ms"] > calls["ntt_msm_h_ms"] + ROUNDING_MS * calls["circuits"]
     foreign |= calls.get("ntt_h_lines", np.nan) < calls["circuits"]
     for name in (*FIELDS["ntt_h"], "ntt_h_seq"):

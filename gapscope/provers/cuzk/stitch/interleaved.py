@@ -72,7 +72,7 @@ def fill_sections(
     tail_seq = sections["tail_msm_seq"]
     after_seq = np.fmax(_other_tail_seq(tail_seq, -_REACH_SECTIONS), sections["lock_taken_seq"])
 
-    def attach(kind: str, before_seq: Floats, with_sum: bool) -> None:
+    def attach(kind: str, before_seq: Floats, with_sum: bool, after_seq: Floats = after_seq) -> None:
         low_ms, high_ms = clock.bracket(lines[kind][f"{kind}_seq"])
         values = lines[kind][next(iter(FIELDS[kind]))]
         offset_ms = line_offsets_ms(sections)[kind]
@@ -86,7 +86,8 @@ def fill_sections(
                 total += sum_misfit_ms(trial)
             return total
 
-        expected_ms = latest_ms + first_known(offset_ms, sections["gpu_total_ms"] / 2)
+        by_rest_ms = line_offsets_ms(sections)["barrier_wait"] - or_zero(sections["barrier_wait_ms"])
+        expected_ms = latest_ms + first_known(offset_ms, by_rest_ms, sections["gpu_total_ms"] / 2)
         owners = Owners(after_seq, before_seq, first_known(clock.seq_at(expected_ms), before_seq))
         _attach(sections, lines[kind], owners, values, misfit, trusted=not with_sum)
 
@@ -95,9 +96,12 @@ def fill_sections(
         before_seq = tail_seq
         for kind in _INNER_KINDS:
             attach(kind, before_seq, with_sum=not first_round or kind == "ntt_msm_h")
-            before_seq = first_known(sections[f"{kind}_seq"], before_seq)
+            if kind != "barrier_wait":  # most of these read 0, so their places are the least sure
+                before_seq = first_known(sections[f"{kind}_seq"], before_seq)
         if not sum_misfit_ms(sections).any():
             break
+    batch_add_seq = first_known(sections["batch_add_seq"], tail_seq)
+    attach("barrier_wait", batch_add_seq, True, first_known(sections["ntt_msm_h_seq"], after_seq))
     attach("prestage_setup", before_seq, with_sum=False)
     _attach_ntt_detail(sections, lines["ntt_h"], after_seq)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gapscope.core.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, quantile
+from gapscope.core.intervals import Intervals
 from gapscope.provers.cuzk.stitch.matching import Match, Owners, match_lines
 from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.sections import ROUNDING_MS, pick, residual_ms, seq_range
@@ -12,13 +13,31 @@ _SLACK_MS = 2
 _HINT_MS = 8  # the most that evidence built on another uncertain match may weigh
 
 
+class Unlocks:
+    """When each GPU's lock was released, going by an earlier match."""
+
+    def __init__(self, gpus: Floats, unlock_ms: Floats) -> None:
+        self._shift_ms = gpus * 2.0**40  # so that one sorted list serves all the GPUs
+        self._sorted_ms = np.sort(
+            np.append((unlock_ms + self._shift_ms)[known(unlock_ms + gpus)], [-np.inf, np.inf])
+        )
+
+    def distance_ms(self, call: Indices, at_ms: Floats) -> Floats:
+        """From each moment to the nearest release on that call's GPU; NaN where either is unknown."""
+        shifted_ms = at_ms + self._shift_ms[call]
+        after = np.clip(np.searchsorted(self._sorted_ms, shifted_ms), 1, len(self._sorted_ms) - 1)
+        return np.minimum(self._sorted_ms[after] - shifted_ms, shifted_ms - self._sorted_ms[after - 1])
+
+
 def barrier_end_offset_ms(sections: Columns) -> Floats:
     """For sections that waited at the barrier: when their prep ended, from the start of the GPU phases."""
     wait_ms = first_known(sections["barrier_wait_ms"], residual_ms(sections))
     return np.where(wait_ms > ROUNDING_MS, sections["ntt_msm_h_ms"] + wait_ms, np.nan)
 
 
-def match_sections(calls: Columns, sections: Columns, earliest_ms: Floats, latest_ms: Floats) -> Match:
+def match_sections(
+    calls: Columns, sections: Columns, earliest_ms: Floats, latest_ms: Floats, unlocks: Unlocks | None = None
+) -> Match:
     first_seq, last_seq = seq_range(sections)
     entry_ms, free_ms = calls["entry_at_ms"], calls["free_at_ms"] + 1
     length_ms = first_known(sections["mutex_held_ms"], sections["gpu_total_ms"], 0.0)
@@ -45,6 +64,10 @@ def match_sections(calls: Columns, sections: Columns, earliest_ms: Floats, lates
         freeing_ms = calls["prove_start_ms"][call] - sections["total_start_fn_ms"][section]
         unusual = or_zero(abs(freeing_ms - usual_freeing_ms)) / (2 + usual_freeing_ms)
         total += outside(freeing_ms, -1, np.inf) + np.minimum(unusual, _HINT_MS)
+        if unlocks:  # a call that waited gets the lock the moment that its GPU's holder drops it
+            waited = sections["mutex_wait_ms"][section] > ROUNDING_MS
+            off_ms = outside(unlocks.distance_ms(call, lock_ms), -np.inf, ROUNDING_MS)
+            total += waited * np.minimum(off_ms, 2 * _HINT_MS)
         if not dated:
             by_prep_ms = prep_end_ms[call] - barrier_end_ms[section]
             total += np.minimum(outside(by_prep_ms, low_ms - ROUNDING_MS, high_ms + ROUNDING_MS), _HINT_MS)
@@ -78,11 +101,20 @@ def match_cpu_lines(calls: Columns, log: RunLog, clock: Clock, prep_bounds_ms: t
 
     preps = {name: log.numbers("prep_msm", field) for name, field in _PREP_FIELDS.items()}
     prep_low_ms, prep_high_ms = clock.bracket(preps["prep_msm_seq"])
+    g2 = {name: log.numbers("b_g2_msm", field) for name, field in _B_G2_FIELDS.items()}
+    g2_low_ms, g2_high_ms = clock.bracket(g2["b_g2_msm_seq"])
+    g2_start_ms = (
+        first_known(g2_low_ms, -np.inf) - g2["b_g2_msm_ms"],
+        first_known(g2_high_ms, np.inf) - g2["b_g2_msm_ms"],
+    )
+    g2_starts = Intervals.covering(g2_start_ms[0] - ROUNDING_MS, g2_start_ms[1] + ROUNDING_MS)
 
     def prep_misfit(call: Indices, line: Indices) -> Floats:
         done_ms = entry_ms[call] + preps["prep_msm_ms"][line] + 1
         low_ms = np.fmax(prep_low_ms[line], prep_bounds_ms[0][call]) - _SLACK_MS
-        return outside(done_ms, low_ms, np.fmin(prep_high_ms[line], prep_bounds_ms[1][call]) + _SLACK_MS)
+        high_ms = np.fmin(prep_high_ms[line], prep_bounds_ms[1][call]) + _SLACK_MS
+        # b_g2 follows at once, so a prep that ends where no b_g2 line can have begun is another call's.
+        return outside(done_ms, low_ms, high_ms) + ~g2_starts.holds(done_ms) * _SLACK_MS
 
     unplaced = np.full(len(entry_ms), np.nan)
     before_seq = first_known(*(calls.get(f"{kind}_seq", unplaced) for kind in _AFTER_PREP), last_seq)
@@ -90,8 +122,6 @@ def match_cpu_lines(calls: Columns, log: RunLog, clock: Clock, prep_bounds_ms: t
     prep = match_lines(owners, preps["prep_msm_seq"], preps["prep_msm_ms"], prep_misfit)
     calls |= pick(preps, prep.line)
 
-    g2 = {name: log.numbers("b_g2_msm", field) for name, field in _B_G2_FIELDS.items()}
-    g2_low_ms, g2_high_ms = clock.bracket(g2["b_g2_msm_seq"])
     prep_end_ms = entry_ms + calls["prep_msm_ms"]
 
     def b_g2_misfit(call: Indices, line: Indices) -> Floats:

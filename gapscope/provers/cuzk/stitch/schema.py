@@ -33,5 +33,6 @@ CALLS = pl.Schema(
         "lock_doubt_ms": pl.Float32(),  # how far off lock_at_ms may be
         **{f"{name}_ms": pl.Int32() for name in _LOGGED_MS},
         **{f"{kind}_seq": pl.UInt32() for kind in LINE_KINDS},  # the events that the row was built from
+        "batch_size": pl.Int32(),  # sectors
     }
 )
