@@ -34,6 +34,7 @@ class Finding:
     remedies: tuple[Remedy, ...]  # the most practical first
     instances: tuple[Instance, ...] = ()
     basis: str = "derived"  # of lost_ms
+    reason: str | None = None  # where one id covers several: which of them it mainly is
 
 
 @dataclass(frozen=True)

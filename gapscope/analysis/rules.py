@@ -56,14 +56,17 @@ class RuleContext:
         return np.bincount(call, lost_ms, len(self.chosen) + 1)[:-1].astype(np.float64)
 
     def free_time_during(self, cause: str, start_ms: Floats, end_ms: Floats) -> Floats:
-        """For each call, how much of [start, end) its own GPU lost to this cause."""
+        """For each call, how much of [start, end) its own GPU lost to this cause. An instant counts once."""
         lost_ms, gpus = np.zeros(len(start_ms)), floats(self.trace.calls, "gpu")
         stretches = self.analysis.stretches["gpu", "cause", "start_at_ms", "end_at_ms"].filter(
             pl.col("cause") == cause
         )
         for (gpu,), own in stretches.group_by("gpu"):
             lost = Intervals.covering(floats(own, "start_at_ms"), floats(own, "end_at_ms"))
-            lost_ms[gpus == gpu] = or_zero(lost.overlap(start_ms[gpus == gpu], end_ms[gpus == gpu]))
+            rows = np.flatnonzero((gpus == gpu) & (end_ms > start_ms))
+            rows = rows[np.argsort(start_ms[rows], kind="stable")]
+            counted_until_ms = np.maximum.accumulate(np.append(-np.inf, end_ms[rows]))[:-1]
+            lost_ms[rows] = lost.overlap(np.maximum(start_ms[rows], counted_until_ms), end_ms[rows])
         return lost_ms
 
     def typical(self, name: str) -> str:
@@ -82,7 +85,7 @@ class RuleContext:
         instances: tuple[Instance, ...] = (),
     ) -> Finding:
         basis = self.analysis.causes[cause].basis if cause else "estimated"
-        lost_ms = None if lost_ms is None else float(lost_ms)
+        lost_ms = None if lost_ms is None else float(min(lost_ms, self.total_ms(cause)) if cause else lost_ms)
         return Finding(*rule, cause, lost_ms, tuple(evidence), tuple(remedies), instances, basis)
 
     def label(self, call: int) -> str:

@@ -6,6 +6,8 @@ import numpy as np
 
 from gapscope.core.arrays import Floats, Mask
 
+_HANDOVER_MS = 5.0  # an interval that ends this soon after another starts only made way for it
+
 
 @dataclass(frozen=True)
 class Intervals:
@@ -60,6 +62,13 @@ class Intervals:
         edges = np.column_stack([self.start, self.end]).ravel()
         totals = np.column_stack([np.append(0, covered[:-1]), covered]).ravel()
         return np.asarray(np.maximum(np.interp(end, edges, totals) - np.interp(start, edges, totals), 0))
+
+
+def most_at_once(start_ms: Floats, end_ms: Floats) -> int:
+    real = end_ms >= start_ms
+    starts_ms, ends_ms = np.sort(start_ms[real]), np.sort(end_ms[real])
+    ended = np.searchsorted(ends_ms, starts_ms + _HANDOVER_MS, "right")
+    return int((np.arange(1, len(starts_ms) + 1) - ended).max(initial=1))
 
 
 def concurrency(start: Floats, end: Floats, during_start: Floats, during_end: Floats) -> Floats:

@@ -1,13 +1,12 @@
-"""The state of the pipeline in front of the GPUs: what was queued, and what held synthesis back."""
-
-from collections.abc import Iterator
+"""The state of the pipeline in front of the GPUs: what was queued, and which jobs were accepted."""
 
 import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import first_known, floats, known, take
+from gapscope.core.arrays import first_known, floats, known
 from gapscope.core.intervals import Intervals
 from gapscope.core.trace import QueueState
+from gapscope.provers.cuzk.starvation import starved_by
 from gapscope.provers.cuzk.stitch import Run
 
 _SPREAD_CALLS = 8  # a job this large would reach a second GPU
@@ -19,7 +18,7 @@ def queue_state(run: Run) -> QueueState:
     if not run.setup.has_queue:
         return QueueState(_queued(run), shared)
     accepted = {gpu: _accepted(run, None if shared else gpu) for gpu in run.setup.gpus}
-    return QueueState(_queued(run), shared, accepted, list(_starved_by(run)))
+    return QueueState(_queued(run), shared, accepted, list(starved_by(run)))
 
 
 def _has_a_queue_per_gpu(run: Run) -> bool:
@@ -36,7 +35,12 @@ def _queued(run: Run) -> Intervals:
     overtaken = len(pickups_ms) - np.searchsorted(pickups_ms, queued_ms)
     failed = run.syntheses["attempt"].is_in(run.jobs.filter("failed")["attempt"].implode()).to_numpy()
     waiting = (overtaken < _LOST_AFTER_PICKUPS) & ~failed
-    return Intervals.covering(queued_ms, first_known(pickup_ms, np.where(waiting, run.end_at_ms, np.nan)))
+    until_ms = np.full(len(queued_ms), run.end_at_ms)
+    # Every whole job is queued under one key, so the next overwrites one that is still waiting.
+    whole = np.flatnonzero(run.syntheses["partition"].is_null().to_numpy() & known(queued_ms))
+    whole = whole[np.argsort(queued_ms[whole])]
+    until_ms[whole[:-1]] = queued_ms[whole[1:]]
+    return Intervals.covering(queued_ms, first_known(pickup_ms, np.where(waiting, until_ms, np.nan)))
 
 
 def _accepted(run: Run, only_gpu: int | None) -> Intervals:
@@ -45,42 +49,3 @@ def _accepted(run: Run, only_gpu: int | None) -> Intervals:
         attempts = run.calls["attempt"].filter(run.calls["gpu"] == only_gpu)
         jobs = jobs.filter(pl.col("attempt").is_in(attempts.implode()))
     return Intervals.covering(floats(jobs, "accepted_at_ms"), floats(jobs, "synthesised_at_ms"))
-
-
-def _starved_by(run: Run) -> Iterator[tuple[str, Intervals]]:
-    """When each reason holds synthesis back. The first that applies counts; the last always does."""
-    setup = run.setup
-    loads = run.timed("srs_loaded")
-    yield (
-        "srs_load",
-        Intervals.covering(floats(loads, "at_ms") - floats(loads, "elapsed_ms"), floats(loads, "at_ms")),
-    )
-
-    start_ms, end_ms = floats(run.syntheses, "start_at_ms"), floats(run.syntheses, "stopped_at_ms")
-    attempt = first_known(floats(run.syntheses, "attempt"), -1).astype(np.int64)
-    accepted_ms = np.full(attempt.max(initial=0) + 1, np.nan)
-    listed = run.jobs.filter(pl.col("attempt") < len(accepted_ms))
-    accepted_ms[listed["attempt"].to_numpy()] = floats(listed, "accepted_at_ms")
-    held_back = Intervals.covering(take(accepted_ms, attempt), start_ms)
-    if setup.synthesis_workers:
-        held_back -= Intervals.covering(start_ms, end_ms + 2, depth=max(setup.synthesis_workers, 1))
-
-    waits_ms = np.sort(
-        np.concatenate([floats(run.timed(k), "at_ms") for k in ("budget_wait", "budget_exceeded")])
-    )
-    over_budget = Intervals.covering(
-        waits_ms, take(np.sort(start_ms), np.searchsorted(np.sort(start_ms), waits_ms))
-    )
-    if setup.partitions_in_budget:
-        call = first_known(floats(run.syntheses, "call"), -1).astype(np.int64)
-        released_ms = first_known(take(floats(run.calls, "end_at_ms"), call), end_ms)
-        full = Intervals.covering(start_ms, released_ms + 2, depth=max(setup.partitions_in_budget, 1))
-        # The daemon also sizes its synthesis pool by the budget, so then the budget is the real limit.
-        sized_by_budget = (setup.synthesis_workers or 0) >= setup.partitions_in_budget
-        over_budget |= full & (
-            Intervals.covering(take(accepted_ms, attempt), start_ms) if sized_by_budget else held_back
-        )
-    yield "memory_budget", over_budget
-    if run.log.has("pacer_enabled", "pacer_status", "pacer_drained"):
-        yield "pacer", held_back
-    yield "synthesis", Intervals.between(-np.inf, np.inf)

@@ -42,7 +42,8 @@ VOCABULARY = Vocabulary(
     phases=PHASES,
     reasons={
         "srs_load": "an SRS load", "memory_budget": "the memory budget", "pacer": "the pacer",
-        "synthesis": "synthesis",
+        "slots": "busy synthesis workers", "late_jobs": "jobs that came late",
+        "last_jobs": "the last jobs' synthesis", "synthesis": "synthesis",
     },
     timings={
         "synth_ms": "synthesis", "gpu_ms": None, "prove_start_ms": None, "mutex_wait_ms": "lock_wait",

@@ -35,7 +35,7 @@ _SWITCHES = {
     "handoff": "more --gpu-workers",
     "starved-synthesis": "more --synthesis-workers",
     "memory-contention": "fewer --synthesis-workers or --contention-threads",
-    "no-work": "more --partitions, so that the last b_g2 counts for less",
+    "last-call-tail": "more --partitions, so that the last b_g2 counts for less",
     "host-work-under-lock": "a larger --log-domain, so that launches and syncs count for less",
 }
 

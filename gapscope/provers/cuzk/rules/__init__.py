@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gapscope.analysis.findings import Outcome
-from gapscope.provers.cuzk.rules import contention, handoff, health, lock, supply, uploads
+from gapscope.provers.cuzk.rules import contention, demand, handoff, health, lock, supply, uploads
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
 RULES: tuple[Callable[[CuzkContext], Iterator[Outcome]], ...] = (
@@ -17,7 +17,7 @@ RULES: tuple[Callable[[CuzkContext], Iterator[Outcome]], ...] = (
     lock.whole_call_lock,
     lock.host_work_under_lock,
     supply.starvation,
-    supply.no_work,
+    demand.no_work,
     handoff.pinning_every_call,
     handoff.tracker_lock,
     handoff.slow_handoff,

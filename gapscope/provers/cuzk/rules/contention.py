@@ -38,12 +38,14 @@ def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
         (slowdown for slowdown in slowdowns if slowdown.is_real), key=lambda slowdown: -slowdown.lost_ms.sum()
     )
     if not slowdowns:
-        needs = f"{_LEAST_CALLS} or more timed calls, beside a varying number of syntheses"
+        needs = f"{_LEAST_CALLS} or more timed calls, with a varying number of partitions in synthesis"
         yield NotChecked(rule[0], "memory-bandwidth contention", needs)
     elif not real:
         checked = ", ".join(slowdown.what.lower() for slowdown in slowdowns)
         yield RuledOut(
-            rule[0], "memory-bandwidth contention", f"Not clearly slower beside more syntheses: {checked}."
+            rule[0],
+            "memory-bandwidth contention",
+            f"Not clearly slower while more partitions are synthesised: {checked}.",
         )
     else:
         worst = real[0]
@@ -123,8 +125,9 @@ def _slowdown(
     correlation = sample.select(pl.corr("beside", "took_ms", method="spearman")).item() or 0.0
     least = max(_LEAST_CORRELATION, _LEAST_SIGMAS / math.sqrt(len(sample) - 1))
     sentence = (
-        f"{what} takes {quiet_ms:.0f} ms beside {few:.1f} syntheses "
-        f"and {busy_ms:.0f} ms beside {many:.1f} (rank correlation {correlation:.2f}, {len(sample):,} calls)."
+        f"{what} takes {busy_ms:.0f} ms while about {many:.0f} partitions are being synthesised, and "
+        f"{quiet_ms:.0f} ms with {'none' if few < 0.5 else f'about {few:.0f}'} (rank correlation "
+        f"{correlation:.2f}, {len(sample):,} calls)."
     )
     lost_ms = np.minimum(np.maximum(or_zero(took_ms - quiet_ms), 0) * calls, exposed_ms)
     return _Slowdown(

@@ -67,7 +67,7 @@ def tracker_lock(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("tracker-lock", "Workers wait for the job tracker's lock")
     suspect = "tracker lock and malloc_trim"
     if not context.logs("tracker_wait_ms"):
-        yield NotChecked(rule[0], suspect, "GPU_TIMING and FIN_TIMING lines (stdout, lock-timed dialect)")
+        yield NotChecked(rule[0], suspect, "GPU_TIMING and FIN_TIMING lines (stdout, from Curio v1.28.0-rc1)")
         return
     lost_ms, longest_ms = _tracker_ms(context), quantile(context.column("tracker_wait_ms")[context.chosen], 1)
     evidence = [f"Between pickup and GPU_START, workers waited up to {duration(longest_ms)} for it."]

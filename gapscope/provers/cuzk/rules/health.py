@@ -77,7 +77,7 @@ def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
             )
         ]
     else:
-        evidence.append("This dialect runs every single-circuit call on device 0, whatever its log says.")
+        evidence.append("This build runs every single-circuit call on device 0, whatever its log says.")
         remedies = [Remedy("upgrade", f"Move to {RELEASE} (87852b47), which uses each worker's own GPU.")]
     yield context.finding(rule, None, None, evidence, remedies)
 

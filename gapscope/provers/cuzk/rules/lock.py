@@ -149,9 +149,7 @@ def whole_call_lock(context: CuzkContext) -> Iterator[Outcome]:
         f"{context.amount(context.total_ms('barrier_wait'))} of waiting for prep."
     ]
     if not context.setup.dialect_is_certain:
-        evidence.append(
-            "With no start-up lines, this may instead be the narrow-lock dialect with one worker."
-        )
+        evidence.append("With no start-up lines, this may instead be a later build that has one worker.")
     remedies = [NARROW_LOCK]
     blamed, lost_ms = (cause, context.total_ms(cause)) if context.matters(cause) else (None, None)
     yield context.finding(

@@ -1,43 +1,71 @@
-"""Rules on an empty queue: the GPU is starved of partitions, or has no jobs."""
+"""Rules on a GPU that is starved of partitions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.stretches import cause_ms
 from gapscope.core.arrays import floats, quantile
 from gapscope.core.text import counted, duration
 from gapscope.provers.cuzk.remedies import synthesis_setting
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
-_NEEDS_QUEUE = "TIMELINE lines (stderr)"
+_FINDINGS = {
+    "starved-synthesis": ("slots", "late_jobs", "last_jobs", "synthesis"),
+    "starved-pacer": ("pacer",),
+    "starved-memory-budget": ("memory_budget",),
+    "starved-srs-load": ("srs_load",),
+}
+_MORE_JOBS = Remedy(
+    "setting",
+    "Keep the next job queued (Curio's [Cuzk] MaxPending), so its synthesis overlaps this one's GPU work.",
+)
+_MORE_CORES = Remedy("hardware", "Add cores and memory channels for each GPU.")
 _Advice = tuple[list[str], list[Remedy]]
 
 
 def starvation(context: CuzkContext) -> Iterator[Outcome]:
     if not (context.setup.has_queue and context.setup.has_clock):
-        yield NotChecked("starved", "starvation", _NEEDS_QUEUE)
+        yield NotChecked("starved", "starvation", "TIMELINE lines (stderr)")
         return
     if not context.matters("starved"):
         lost = context.amount(context.total_ms("starved"))
         why = f"The GPU waits for synthesis, the pacer or memory only {lost}."
         yield RuledOut("starved", "starvation", why)
         return
-    for reason, title, explain in (
-        ("synthesis", "Synthesis cannot keep the GPU fed", _by_synthesis),
-        ("pacer", "The dispatch pacer holds synthesis back", _by_pacer),
-        ("memory_budget", "The memory budget holds synthesis back", _by_budget),
-        ("srs_load", "The GPU waits while an SRS loads from disk", _by_srs_load),
-    ):
-        stretches = context.analysis.stretches.filter(pl.col("reason") == reason)
-        lost_ms = stretches.select(cause_ms("starved").sum()).item()
-        if context.is_costly("starved", lost_ms):
-            rule = (f"starved-{reason.replace('_', '-')}", title)
-            instances = context.worst_gaps(pl.col("reason") == reason)
-            yield context.finding(
-                rule, "starved", lost_ms, *explain(context, _running(context, stretches)), instances
+    starved = context.analysis.stretches.filter(pl.col("cause") == "starved")
+    lost_ms = dict(starved.group_by("reason").agg(cause_ms("starved").sum()).rows())
+    for name, reasons in _FINDINGS.items():
+        total_ms = sum(lost_ms.get(reason, 0) for reason in reasons)
+        if context.is_costly("starved", total_ms):
+            main, *others = sorted(reasons, key=lambda reason: -lost_ms.get(reason, 0))
+            if (
+                main == "last_jobs"
+                and lost_ms.get("slots")
+                and _pace(context)[1] > (context.limits.slots or 0)
+            ):
+                # With more workers, the last jobs would have begun sooner too.
+                main, others = "slots", ["last_jobs", "late_jobs"]
+            running = _running(context, starved.filter(pl.col("reason") == main))
+            reason = (
+                "cores" if main in ("slots", "synthesis") and _is_short_of_cores(context, running) else main
+            )
+            title, explain = _EXPLANATIONS[reason]
+            evidence, remedies = explain(context, running)
+            labels = context.trace.vocabulary.reasons
+            evidence += [
+                f"{context.amount(lost_ms[other])} of it is due to {labels[other]} instead."
+                for other in others
+                if other != "synthesis" and context.analysis.share(lost_ms.get(other, 0)) >= LEAST_SHARE
+            ]
+            instances = context.worst_gaps(pl.col("reason").is_in(reasons))
+            yield replace(
+                context.finding((name, title), "starved", total_ms, evidence, remedies, instances),
+                reason=reason,
             )
 
 
@@ -47,49 +75,83 @@ def _running(context: CuzkContext, stretches: pl.DataFrame) -> float:
     return float(np.average(context.analysis.syntheses_beside(start_ms, end_ms), weights=end_ms - start_ms))
 
 
-def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
-    slots = context.setup.synthesis_workers
-    evidence = [f"Meanwhile {running:.1f} syntheses ran{f', of {slots} allowed' if slots else ''}."]
-    synthesis_ms = quantile(
-        (context.column("queued_at_ms") - context.column("synth_start_at_ms"))[context.chosen], 0.5
+def _is_short_of_cores(context: CuzkContext, running: float) -> bool:
+    """A synthesis takes a core at least, so another worker would only share one."""
+    return context.limits.cores is not None and running >= context.limits.cores
+
+
+def _at_once(running: float) -> str:
+    if running < 0.5:
+        return "hardly any partition was being synthesised"
+    return f"about {counted(round(running) or 1, 'partition was', 'partitions were')} being synthesised"
+
+
+def _pace(context: CuzkContext) -> tuple[list[str], float]:
+    """A sentence on how many syntheses it takes to keep up, and that number; NaN where it is unknown."""
+    synthesis_ms, held_ms = (
+        quantile((context.column(f"{end}_at_ms") - context.column(f"{start}_at_ms"))[context.chosen], 0.5)
+        for start, end in (("synth_start", "queued"), ("lock", "unlock"))
     )
-    held_ms = quantile((context.column("unlock_at_ms") - context.column("lock_at_ms"))[context.chosen], 0.5)
     needed = synthesis_ms / held_ms * len(context.analysis.used_gpus) if held_ms > 0 else np.nan
-    if needed > 0:
+    if not needed > 0:
+        return [], needed
+    sentence = (
+        f"A partition takes {duration(synthesis_ms)} to synthesise and holds a GPU for {duration(held_ms)}"
+    )
+    return [f"{sentence}, so it takes {np.ceil(needed):.0f} at once to keep up."], needed
+
+
+def _by_slots(context: CuzkContext, running: float) -> _Advice:
+    slots, (pace, needed) = context.limits.slots, _pace(context)
+    allowed = f", of {slots} allowed" if slots else ""
+    evidence = [f"While the GPU waited, {_at_once(running)}{allowed}.", *pace]
+    if slots and slots >= needed:
         evidence.append(
-            f"A partition takes {duration(synthesis_ms)} to synthesise and holds the GPU "
-            f"{duration(held_ms)}, "
-            f"so it takes {needed:.1f} at once to keep up."
+            "That many run, but they start and finish together, and the queue empties in between."
         )
-    more_jobs = Remedy(
-        "setting",
-        "Keep the next job queued (Curio's [Cuzk] MaxPending), so its synthesis overlaps this "
-        "one's GPU work.",
+    key = synthesis_setting(context.run)
+    target = f" to about {np.ceil(needed):.0f}" if needed > (slots or 0) and "total_budget" not in key else ""
+    raising = f"Raise {key}{target}, in steps: too many at once has made real runs slower."
+    return evidence, [Remedy("setting", raising), _MORE_CORES]
+
+
+def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
+    """The log shows neither a partition that waits nor a job that is late."""
+    evidence, remedies = _by_slots(context, running)
+    if context.log.has("job_enqueued", "job_dispatched"):
+        return evidence, remedies
+    unknown = (
+        "No line says when jobs arrived, so the log cannot tell late jobs from too few synthesis workers."
     )
-    if slots and (slots > needed or running < slots - 1):
-        evidence.append("The slots suffice: the GPU waits because jobs arrive only after it has run dry.")
-        return evidence, [
-            more_jobs,
-            Remedy("hardware", "Faster cores and memory shorten each job's first synthesis."),
-        ]
-    target = (
-        f" to about {np.ceil(needed):.0f}"
-        if needed > 0 and "total_budget" not in synthesis_setting(context.run)
-        else ""
-    )
+    return [*evidence, unknown], [_MORE_JOBS, *([] if context.limits.slots else remedies)]
+
+
+def _by_cores(context: CuzkContext, running: float) -> _Advice:
+    cores = counted(context.limits.cores or 0, "core")
+    evidence = [
+        f"While the GPU waited, {_at_once(running)} on {cores}, so more workers would only share them."
+    ]
+    return evidence + _pace(context)[0], [_MORE_CORES]
+
+
+def _by_late_jobs(context: CuzkContext, running: float) -> _Advice:
+    evidence = [f"While the GPU waited, {_at_once(running)}, and no other was waiting to start."]
     return evidence, [
-        Remedy(
-            "setting",
-            f"Raise {synthesis_setting(context.run)}{target}, in steps: too many at once "
-            "has made real runs slower.",
-        ),
-        Remedy("hardware", "Add cores and memory channels for each GPU."),
+        _MORE_JOBS,
+        Remedy("hardware", "Faster cores and memory shorten each job's first synthesis."),
     ]
 
 
+def _by_last_jobs(context: CuzkContext, running: float) -> _Advice:
+    evidence = [
+        f"While the GPU waited, {_at_once(running)}, and no job came after them. This is paid once a run."
+    ]
+    return evidence, []
+
+
 def _by_pacer(context: CuzkContext, running: float) -> _Advice:
-    evidence = [f"Partitions waited to be dispatched while only {running:.1f} syntheses ran."]
-    if target := context.log.last("pacer_enabled", "gpu_queue_target"):
+    evidence = [f"Partitions waited to be dispatched while {_at_once(running)}."]
+    if target := context.limits.pacer_target:
         evidence.append(f"The pacer aims at {counted(target, 'queued partition')}.")
     if drained := len(context.log.table("pacer_drained")):
         evidence.append(f"It found the pipeline drained {counted(drained, 'time')}.")
@@ -99,11 +161,12 @@ def _by_pacer(context: CuzkContext, running: float) -> _Advice:
 
 
 def _by_budget(context: CuzkContext, running: float) -> _Advice:
-    evidence = [f"Partitions waited for memory while {running:.1f} syntheses ran."]
-    if context.setup.partitions_in_budget:
-        evidence.append(
-            f"The budget holds {counted(context.setup.partitions_in_budget, 'partition')} at once."
-        )
+    evidence = [f"Partitions waited for memory while {_at_once(running)}."]
+    if budget_gib := context.limits.budget_gib:
+        evidence.append(f"The budget is {budget_gib:.0f} GiB, for the SRS and all the partitions in flight.")
+    slots, room = context.limits.slots, context.limits.partitions_in_budget
+    if slots and room and slots >= room:
+        evidence.append(f"It also limits the daemon to {counted(slots, 'synthesis worker')}.")
     if waits := len(context.log.table("budget_wait")) + len(context.log.table("budget_exceeded")):
         evidence.append(f"The daemon logged {counted(waits, 'wait')} for the budget.")
     else:
@@ -131,31 +194,13 @@ def _by_srs_load(context: CuzkContext, running: float) -> _Advice:
     return evidence, [Remedy("setting", keep), Remedy("hardware", "Keep the parameter files on NVMe.")]
 
 
-def no_work(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("no-work", "The daemon has no work for the GPU")
-    total_ms = context.total_ms("no_work")
-    if not (context.setup.has_queue and context.setup.has_clock):
-        yield NotChecked(rule[0], "lack of jobs", _NEEDS_QUEUE)
-    elif not context.matters("no_work"):
-        yield RuledOut(rule[0], "lack of jobs", f"Work was at hand for all but {context.amount(total_ms)}.")
-    else:
-        pauses = context.analysis.stretches.filter(pl.col("cause") == "no_work", cause_ms("no_work") >= 1)
-        longest_ms = quantile(floats(pauses, "end_at_ms") - floats(pauses, "start_at_ms"), 1)
-        evidence = [
-            f"{counted(len(pauses), 'pause')} with nothing queued or in synthesis, the longest "
-            f"{duration(longest_ms)}."
-        ]
-        if not context.log.has("job_enqueued", "job_dispatched"):
-            evidence.append(
-                "The log has no job lines, so a job counts as accepted only from its first SYNTH_START."
-            )
-        remedies = [
-            Remedy(
-                "setting",
-                "Send more jobs, and let them queue (Curio's [Cuzk] MaxPending). No tuning of "
-                "the prover helps.",
-            )
-        ]
-        yield context.finding(
-            rule, "no_work", total_ms, evidence, remedies, context.worst_gaps(pl.col("cause") == "no_work")
-        )
+_EXPLANATIONS = {
+    "slots": ("Too few synthesis workers feed the GPU", _by_slots),
+    "cores": ("The CPU has too few cores to feed the GPU", _by_cores),
+    "late_jobs": ("Jobs arrive too late to keep the GPU fed", _by_late_jobs),
+    "last_jobs": ("The GPU waits for the last jobs' synthesis", _by_last_jobs),
+    "synthesis": ("Synthesis cannot keep the GPU fed", _by_synthesis),
+    "pacer": ("The dispatch pacer holds synthesis back", _by_pacer),
+    "memory_budget": ("The memory budget holds synthesis back", _by_budget),
+    "srs_load": ("The GPU waits while an SRS loads from disk", _by_srs_load),
+}

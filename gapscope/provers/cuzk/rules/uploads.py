@@ -90,12 +90,12 @@ def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
     ]
     if context.logs("ntt_kernels_ms"):
         evidence.append(
-            f"{context.typical('ntt_kernels_ms')} is the host blocked on the copy, not kernels; "
-            f"beside it stands {context.typical('msm_invoke_ms')}."
+            f"{context.typical('ntt_kernels_ms')} is the host blocked on the copy, not kernels. The "
+            f"H MSM takes {context.typical('msm_invoke_ms')}."
         )
     elif context.logs("batch_add_ms"):
         evidence.append(
-            f"{context.typical('ntt_msm_h_ms')} stands against {context.typical('batch_add_ms')}."
+            f"The log gives {context.typical('ntt_msm_h_ms')}, but only {context.typical('batch_add_ms')}."
         )
     instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
     yield context.finding(

@@ -47,13 +47,6 @@ class Demand:
     has_pauses: bool  # whether the pipeline ever waited for a job
 
 
-def most_at_once(start_ms: Floats, end_ms: Floats) -> int:
-    real = end_ms >= start_ms
-    starts_ms, ends_ms = np.sort(start_ms[real]), np.sort(end_ms[real])
-    ended = np.searchsorted(ends_ms, starts_ms + _ROUNDING_MS, "right")
-    return int((np.arange(1, len(starts_ms) + 1) - ended).max(initial=1))
-
-
 def read_demand(block: Block, slots: int, budget: int | None) -> Demand:
     at, lead_in = block.at, block.lead_in
     jobs, workers = floats(block.calls, "attempt"), floats(block.calls, "worker")

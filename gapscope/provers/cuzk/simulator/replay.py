@@ -10,6 +10,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.core.arrays import Columns, Floats, Mask, first_known, floats, known
 from gapscope.core.errors import GapscopeError
+from gapscope.core.intervals import most_at_once
 from gapscope.core.text import counted, percent
 from gapscope.provers.cuzk.model.parameters import Parameters
 from gapscope.provers.cuzk.model.phases import Phases
@@ -23,7 +24,7 @@ from gapscope.provers.cuzk.simulator.contention import (
     assumed_sensitivity,
     fit_sensitivity,
 )
-from gapscope.provers.cuzk.simulator.demand import most_at_once, read_demand
+from gapscope.provers.cuzk.simulator.demand import read_demand
 from gapscope.provers.cuzk.simulator.effects import change_work
 from gapscope.provers.cuzk.simulator.pipeline import Layout, Workload, simulate
 from gapscope.provers.cuzk.simulator.sample import choose_cuts

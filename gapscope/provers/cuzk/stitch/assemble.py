@@ -185,9 +185,8 @@ def _assign_devices(calls: Columns, log: RunLog, setup: DaemonSetup) -> DaemonSe
     if len(gpus) > 1 and not setup.is_at_least("ntt-detail"):
         calls["gpu"] = np.zeros(len(lock))
         notes.append(
-            f"The {setup.dialect} dialect runs every single-circuit call on device 0, whichever "
-            "GPU its worker "
-            "names, so all calls are charged to GPU 0."
+            "This early build runs every single-circuit call on device 0, whichever GPU its worker names, so "
+            "all calls are charged to GPU 0."
         )
     if log.numbers("tail_msm", "gpu_tid").max(initial=0) > 0:
         notes.append(

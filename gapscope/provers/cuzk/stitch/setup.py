@@ -11,7 +11,16 @@ from gapscope.provers.cuzk.stitch import devices
 from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.timeline import Timeline
 
-DIALECTS = ("whole-lock", "narrow-lock", "prestage", "split", "ntt-detail", "lock-timed")  # oldest first
+# Each dialect of the log, oldest first, and the build that writes it in an operator's words.
+BUILDS = {
+    "whole-lock": "early cuzk with one lock for all",
+    "narrow-lock": "early cuzk with a lock for each GPU",
+    "prestage": "early cuzk that pins on every call",
+    "split": "early cuzk with a finalizer",
+    "ntt-detail": "cuzk before the pinned pool",
+    "lock-timed": "cuzk with the pinned pool",
+}
+DIALECTS = tuple(BUILDS)
 _LOCK_TIMED_KINDS = (
     *("lock_taken", "lock_released", "barrier_wait"),
     *("hot_path", "prove_start", "prove_returned", "finalizer"),
@@ -45,7 +54,7 @@ def read_setup(timeline: Timeline, has_clock: bool) -> DaemonSetup:
     dialect, certain = _find_dialect(log)
     return DaemonSetup(
         prover="cuzk",
-        title=dialect and f"{dialect} dialect" + ("" if certain else " (probably)"),
+        title=dialect and BUILDS[dialect] + ("" if certain else " (probably)"),
         dialect=dialect,
         dialect_is_certain=certain,
         lock_scope="whole" if dialect == "whole-lock" else "narrow",
