@@ -18,7 +18,7 @@ class Limits:
 
 
 def read_limits(run: Run, facts: HostFacts | None) -> Limits:
-    cores = (run.log.last("synthesis_threads", "rayon_threads"), facts and facts.cpu_count)
+    cores = (run.log.last("synthesis_threads", "rayon_threads"), facts.cpu_count if facts else None)
     return Limits(
         slots=run.setup.synthesis_workers,
         budget_gib=run.log.last("memory_budget", "total_budget_gib"),
