@@ -194,10 +194,12 @@ def _with_estimated_ranges(
             ESTIMATED_CAUSES, shifts_ms.min(0).tolist(), shifts_ms.max(0).tolist(), strict=True
         )
     }
-    # Each phase is logged rounded down. What that cuts off looks like host work, but kernels may fill it.
+    # Each phase is logged rounded down. What that cuts off looks like host work, but the device may fill it.
     host = times["lock_overhead"]
     rounding_ms = min(float(sum(part.guessed_share.sum() for part in working)), host.low_ms)
-    times["compute"] = times["compute"]._replace(high_ms=times["compute"].high_ms + rounding_ms)
+    for cause in DEVICE_CAUSES:
+        if times[cause].high_ms:
+            times[cause] = times[cause]._replace(high_ms=times[cause].high_ms + rounding_ms)
     times["lock_overhead"] = host._replace(low_ms=host.low_ms - rounding_ms)
     if uploads_early:
         # Such an upload is under way at times that the log does not give: in every pause, or in none.

@@ -1,5 +1,6 @@
 """The estimate's parameters for the reference prover's kernels."""
 
+import math
 from dataclasses import replace
 
 from gapscope.evidence.profile import DeviceProfile
@@ -14,8 +15,11 @@ _OWN = Parameters(
     batch_add_host_ms=1,
     tail_kernel_share=0.95,
     tail_slowdown=1,
-    first_points_share=0.01,
-    first_chunk_share=0.25,
+    least_tail_to_h_msm=(1e-9, 1e-9),
+    batch_add_host_to_tail=0,
+    most_chunk_points=math.inf,
+    digit_sort_share=0,
+    streaming_host_share=0.5,
 )
 
 

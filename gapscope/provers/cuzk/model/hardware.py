@@ -65,7 +65,9 @@ def hardware_of(gpu: int, evidence: Evidence) -> Hardware:
         link_gbps = lane_gbps * width * hardware.parameters.link_efficiency if lane_gbps and width else None
         hardware = Hardware(card.name, card.memory_mib, link_gbps, cores=hardware.cores)
     if hardware.is_reference_card:
-        return replace(
-            hardware, parameters=Parameters(card_rate_weight=Parameters.reference_card_rate_weight)
+        trusting = Parameters(
+            card_rate_weight=Parameters.reference_card_rate_weight,
+            card_rate_error=Parameters.reference_card_rate_error,
         )
+        return replace(hardware, parameters=trusting)
     return hardware

@@ -10,17 +10,23 @@ class Parameters:
     docs/method.md says where each comes from.
     """
 
-    h_msm_kernel_share: float = 0.98  # of the fastest msm_invoke, once the host's final sum is taken off
-    h_msm_host_ms: float = 7.0  # that sum
-    first_points_share: float = 0.025  # of the H MSM's kernels: its wait for the first points
-    first_chunk_share: float = 0.0  # of its points, where a whole chunk must arrive before any kernel starts
+    h_msm_kernel_share: float = 1.0  # of a phase's time that is neither a wait for points nor host work
+    h_msm_host_ms: float = 7.0  # the host's final sum
+    least_h_chunks: int = 4  # in which the H points cross
+    most_chunk_points: float = 2**24
+    digit_sort_share: float = 0.12  # of a chunk's kernels: they sort scalars, and so need no points
     ntt_to_h_msm: tuple[float, float] = (0.235, 0.31)  # kernel time to kernel time
     batch_add_to_h_msm: tuple[float, float] = (0.138, 0.096)
     last_ntts_share: float = 0.44  # three of the seven NTTs run after the last upload
     tail_kernel_share: float = 0.62  # of a tail MSM that had the CPU to itself
-    tail_slowdown: float = 2.0  # while a b_g2 takes the cores that sum its buckets
+    least_tail_to_h_msm: tuple[float, float] = (0.15, 0.046)  # with 0.5% of the witness neither 0 nor 1
+    tail_slowdown: float = 2.3  # while a b_g2 takes the cores that sum its buckets
     tail_upload_share: float = 0.1  # of the tail's time outside kernels
-    batch_add_host_ms: float = 13.0  # four downloads and bucket sums
+    batch_add_host_ms: float = 10.0  # four downloads and bucket sums
+    batch_add_host_to_tail: float = 0.18  # and this much more for each ms of the tail outside kernels
+    most_batch_add_host_ms: float = 22.0
+    # Batch add's short kernels slow down with a throttled clock (1), but escape time slicing (0).
+    batch_add_slowdown_power: float = 0.3
     pageable_host_share: float = 0.015  # of a pageable upload, spent between copies
     allocation_ms: float = 12.0  # device buffers, in dialects that allocate them on every call
 
@@ -32,14 +38,29 @@ class Parameters:
     reference_card_rate_weight: float = 0.9  # the same, on the card that gave the rates
     link_efficiency: float = 0.8  # pinned copies reach 0.65 to 0.9 of a link's line rate
 
+    # The standard errors of three clues to kernels that a stream hides, as shares.
+    stream_error: float = 0.03  # of the H points' time, at the rate that batch add gives
+    card_rate_error: float = 0.35  # of h_msm_ns_per_point
+    reference_card_rate_error: float = 0.05
+    ntt_ratio_error: float = 0.25  # of ntt_to_h_msm
+
     # Reading the log.
     floor_quantile: float = 0.1  # of a phase's times: its fastest calls
+    h_msm_floor_quantile: float = 0.03  # lower, since its kernels hardly vary and the host only adds to them
     rounding_ms: float = 0.5  # each logged time is rounded down
     undisturbed_overlap: float = 0.25  # of a tail MSM beside a b_g2, under which it is not slowed
-    streaming_host_share: float = 0.5  # of batch_add_host_ms, which no copy overlaps
-    link_bound_share: float = 0.85  # of a phase, above which its stream hides its kernels
+    streaming_host_share: float = 0.65  # of batch_add_host_ms, which no copy overlaps
+    link_bound_share: float = 0.85  # of the H MSM's kernels: a longer stream sets the phase's pace
+    least_hiding_share: float = 0.6  # of the H MSM's phase: a shorter stream cannot be what ends it
+    link_tolerance: float = 1.25  # the factor by which a/b/c may cross faster or slower than the points
     timed_ntt_tolerance: float = 2.0  # the factor within which the logged last NTTs are believed
     timed_ntt_doubt: float = 0.3  # the power of small_kernels_scale that is then left
+
+    # The card has slowed down where this many calls in a row exceed the floor by more than the noise.
+    slow_calls: int = 3
+    h_msm_noise_ms: float = 25.0  # what a busy host adds to msm_invoke
+    ntt_msm_h_noise_ms: float = 120.0  # the same where no CUZK_NTT_H sets allocation and pinning apart
+    kernel_noise_share: float = 0.03
 
     # Bounds for logs that fit the model badly, as shares of the phase or of the card's rate.
     least_device_share: float = 0.5  # of a phase, once the host's fixed time is taken off
@@ -62,10 +83,10 @@ class Parameters:
 class Ranges:
     """The least and the most of each factor, on a card and a link that the log does not name."""
 
-    h_msm: tuple[float, float] = (0.85, 1.02)
+    h_msm: tuple[float, float] = (0.94, 1.015)
     hidden_h_msm: tuple[float, float] = (0.5, 1.4)
-    small_kernels: tuple[float, float] = (0.6, 1.7)
-    host: tuple[float, float] = (0.3, 2.5)
+    small_kernels: tuple[float, float] = (0.7, 1.45)
+    host: tuple[float, float] = (0.5, 1.8)
     # Powers of those factors, as more is known.
     reference_card_doubt: float = 0.35
     profiled_kernels_doubt: float = 0.7

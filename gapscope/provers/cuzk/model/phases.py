@@ -12,8 +12,10 @@ from gapscope.core.intervals import Intervals
 from gapscope.core.trace import Span
 from gapscope.core.vocabulary import DEVICE_CAUSES
 from gapscope.provers.cuzk.model import kernels as model
+from gapscope.provers.cuzk.model.floors import Floors, assume_pinning, find_floors
 from gapscope.provers.cuzk.model.hardware import Hardware
 from gapscope.provers.cuzk.model.parameters import Parameters
+from gapscope.provers.cuzk.model.slowdown import find_slowdown
 from gapscope.provers.cuzk.stitch import Run
 from gapscope.provers.cuzk.stitch.circuits import rows_by_kind
 
@@ -34,7 +36,7 @@ class Group:
     rows: Indices
     inputs: Columns
     hardware: Hardware
-    floors: model.Floors
+    floors: Floors
 
     def kernels(self, parameters: Parameters | None = None) -> model.Kernels:
         return model.find_kernels(self.floors, self.hardware, parameters or self.hardware.parameters)
@@ -166,10 +168,12 @@ def _groups(run: Run, hardware_of: Callable[[int], Hardware]) -> Iterator[Group]
             hardware = hardware_of(int(gpu))
             parameters = hardware.parameters
             if np.isnan(own["pinned"]).any():
-                own["pinned"] = model.assume_pinning(
-                    own, model.find_floors(own, hardware, parameters), hardware, parameters
+                own["pinned"] = assume_pinning(
+                    own, find_floors(own, hardware, parameters), hardware, parameters
                 )
-            yield Group(int(gpu), kind, rows, own, hardware, model.find_floors(own, hardware, parameters))
+            group = Group(int(gpu), kind, rows, own, hardware, find_floors(own, hardware, parameters))
+            own["slowdown"] = find_slowdown(own, group.floors, group.kernels(), parameters)
+            yield group
 
 
 def _tail_share_beside_b_g2(calls: pl.DataFrame, gpus: Floats) -> Floats:
