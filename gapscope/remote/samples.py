@@ -32,6 +32,7 @@ _QUERY_ROW = re.compile(rb"^\d{4}/\d\d/\d\d ", re.MULTILINE)
 _DMON_ROW = re.compile(rb"^ *\d{8} +\d\d:\d\d:\d\d ", re.MULTILINE)
 _QUERY_SUFFIX, _DMON_SUFFIX = ".smi.csv", ".dmon.txt"
 _PATIENCE_S = 30  # nvidia-smi can hang beyond killing when a card has fallen off the bus
+_OVERRUN_S = 15
 
 
 def take_samples(shell: Shell, seconds: int, log: Path, note: Callable[[str], None]) -> Samples | None:
@@ -76,7 +77,7 @@ def _sample(shell: Shell, seconds: int, received: dict[bytes, bytearray]) -> Non
         raise _Unsupported(f"nvidia-smi does not work on the host ({said})")
     dmon = next((each for each in _DMONS if works(f"{each} -c 1", _DMON_ROW)), "")
     lines = shell.stream(
-        "sample", seconds, f"{query} -lms {_INTERVAL_MS}", dmon, patience_s=seconds + _PATIENCE_S
+        "sample", seconds, f"{query} -lms {_INTERVAL_MS}", dmon, patience_s=seconds + _OVERRUN_S
     )
     for batch in whole_lines(lines):
         for line in batch.splitlines(keepends=True):

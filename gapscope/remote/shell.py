@@ -182,7 +182,9 @@ class Shell:
 
     def _read_up_to(self, mark: bytes, patience_s: int) -> Iterator[bytes]:
         while (found := self._unread.find(mark)) < 0:
-            text, self._unread = self._unread[: -len(mark)], self._unread[-len(mark) :]
+            # Only what may be the start of the mark is held back, and a mark has no newline.
+            kept = max(len(self._unread) - len(mark), self._unread.rfind(b"\n", -len(mark)) + 1)
+            text, self._unread = self._unread[:kept], self._unread[kept:]
             if text:
                 yield text
             try:

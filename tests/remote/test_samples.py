@@ -85,7 +85,7 @@ def test_an_older_driver_gives_what_it_can(rig, client, refused, kept):
 def test_the_log_is_fetched_where_nvidia_smi_is_missing_or_hangs(rig, client, monkeypatch):
     assert "took no GPU samples: nvidia-smi does not work" in client.fetches(*FETCH).err
     assert not Path("out.log.samples").exists()
-    monkeypatch.setattr(samples, "_PATIENCE_S", 1)
+    monkeypatch.setattr(samples, "_OVERRUN_S", 1)
     install(rig, then="trap '' TERM; while [ -e query ]; do sleep 0.1; done")
     rig.append("cuzk.log", daemon_lines(100, 110))
     assert "sampling stopped early" in client.fetches(*FETCH).err
