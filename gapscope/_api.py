@@ -23,7 +23,7 @@ class Diagnosis:
         self._diagnosis = diagnosis
 
     def to_polars(self, table: str) -> "pl.DataFrame":
-        """One of `events`, `calls`, `breakdown`, `spans`, `gaps` and `causes`."""
+        """One of `events`, `calls`, `breakdown`, `spans`, `gaps`, `causes`, `jobs` and `incidents`."""
         from gapscope.render.tables import build_table
 
         return build_table(table, self._diagnosis)

@@ -1,14 +1,19 @@
 """The whole job for one host's log: read, adapt, analyse, apply the rules. Renderers start from here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
+
+import polars as pl
 
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.advice import Advice
 from gapscope.analysis.caveats import trace_caveats
 from gapscope.analysis.findings import Findings
+from gapscope.analysis.incidents import Incident, find_incidents, with_incidents
+from gapscope.analysis.jobs import job_table
 from gapscope.analysis.summaries import CallTime
 from gapscope.analysis.window import Selection, select
 from gapscope.core.errors import GapscopeError
@@ -40,10 +45,33 @@ class RunDiagnosis:
     adapter: Adapter
     analysis: Analysis
     is_replayed: bool = True
+    spans_days: bool = False  # the log does, so a time needs its date
 
     @cached_property
     def findings(self) -> Findings:
-        return self.adapter.findings(self.analysis)
+        return with_incidents(self.adapter.findings(self.analysis), self.incidents)
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        """In time order, as of the log's end."""
+        return self.incidents_at(None)
+
+    def incidents_at(self, now: datetime | float | None) -> list[Incident]:
+        """As of a later moment (UTC, or ms on the run's clock), up to which the log has stayed silent."""
+        if isinstance(now, datetime):
+            epoch = self.analysis.setup.epoch
+            now = (
+                None
+                if epoch is None
+                else (now.replace(tzinfo=None) - (now.utcoffset() or timedelta()) - epoch).total_seconds()
+                * 1000
+            )
+        found = find_incidents(self.analysis, self.adapter.findings, self.adapter.crash_loops(), now)
+        return [replace(incident, shows_date=self.spans_days) for incident in found]
+
+    @cached_property
+    def jobs(self) -> pl.DataFrame:
+        return job_table(self.analysis)
 
     @cached_property
     def caveats(self) -> list[str]:
@@ -73,6 +101,11 @@ class LogDiagnosis:
         """The run to lead with: the one with the most GPU time."""
         return max(reversed(self.runs), key=lambda run: run.analysis.window_ms)
 
+    @property
+    def incidents(self) -> list[Incident]:
+        """Of all the runs, in the log's order."""
+        return [incident for run in self.runs for incident in run.incidents]
+
 
 Progress = Callable[[int, int | None], None]
 
@@ -93,13 +126,15 @@ def diagnose_log(
             f"the log holds {len(adapters)} starts of the daemon, and each has its own clock. "
             "Say which one the activity file belongs to with --run N."
         )
-    runs = [(each, analyse(each.trace, evidence, select(each.trace, request.selection))) for each in adapters]
+    traces = [each.trace for each in adapters]
+    runs = [
+        (each, analyse(each.trace, evidence, select(each.trace, request.selection, traces[number:])))
+        for number, each in enumerate(adapters, start=1)
+    ]
     if request.selection != Selection():
-        runs = [(adapter, analysis) for adapter, analysis in runs if analysis.window_ms > 0]
+        runs = [run for run in runs if _has_something_to_show(RunDiagnosis(*run))]
         if not runs:
-            raise GapscopeError(
-                _why_nothing_is_selected([each.trace for each in adapters], request.selection)
-            )
+            raise GapscopeError(_why_nothing_is_selected(traces, request.selection))
     if evidence.activity and not any(gpu.is_recorded for gpu in runs[0][1].gpus):
         raise GapscopeError(
             f"{request.activity} has no kernel or upload inside this log's window. Its times must be "
@@ -107,8 +142,23 @@ def diagnose_log(
         )
     longest = [adapter for adapter, _ in sorted(runs, key=lambda run: run[1].window_ms)[-_REPLAYED_RUNS:]]
     name = evidence.facts.host if evidence.facts else events.notes.host or str(paths[0])
-    diagnosed = [RunDiagnosis(adapter, analysis, adapter in longest) for adapter, analysis in runs]
+    spans_days = _spans_days(traces)
+    diagnosed = [
+        RunDiagnosis(adapter, analysis, adapter in longest, spans_days) for adapter, analysis in runs
+    ]
     return LogDiagnosis(name, events, evidence.facts, diagnosed, _log_caveats(events))
+
+
+def _has_something_to_show(run: RunDiagnosis) -> bool:
+    is_about_a_job = run.analysis.selection.job is not None
+    return run.analysis.window_ms > 0 or (is_about_a_job and len(run.jobs) > 0) or bool(run.incidents)
+
+
+def _spans_days(traces: list[Trace]) -> bool:
+    first, last = traces[0].setup.epoch, traces[-1].setup.epoch
+    return bool(
+        first and last and (last + timedelta(milliseconds=traces[-1].end_at_ms)).date() > first.date()
+    )
 
 
 def _log_caveats(events: Events) -> list[str]:
@@ -133,10 +183,19 @@ def _runs_to_analyse(runs: list[Adapter], request: Request, name: str) -> list[A
                 f"there is no run {request.run}: the log holds {counted(len(runs), 'run')}, from 1."
             )
         runs = [runs[request.run - 1]]
-    worked = [run for run in runs if len(run.trace.calls) or len(run.trace.failures)]
+    worked = [run for run in runs if len(run.trace.calls) or _went_wrong(run)]
     if not worked:
         raise GapscopeError(f"{name} is {runs[0].no_calls}")
     return worked
+
+
+def _went_wrong(run: Adapter) -> bool:
+    trace = run.trace
+    if len(trace.failures) or run.crash_loops():
+        return True
+    return len(trace.jobs) > 0 and bool(
+        RunDiagnosis(run, analyse(trace, Evidence(), select(trace, Selection()))).incidents
+    )
 
 
 def _why_nothing_is_selected(runs: list[Trace], selection: Selection) -> str:

@@ -1,9 +1,10 @@
 """The window: the time that an analysis covers, and how flags narrow it to a time, a job or some GPUs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from math import inf
 
 import polars as pl
 
@@ -36,6 +37,8 @@ class Window:
     gpus: Mapping[int, tuple[float, float]]  # from and to; empty for a GPU with no calls
     chosen: pl.Series  # for each of the trace's calls, whether it counts in the window
     selection: Selection = field(default_factory=Selection)  # the flags that asked for it
+    since_ms: float = -inf  # what they ask for on the run's clock, whether or not a GPU worked then
+    until_ms: float = inf
 
     @classmethod
     def between(cls, trace: Trace, start_ms: float, end_ms: float) -> "Window":
@@ -46,6 +49,8 @@ class Window:
             dict.fromkeys(trace.setup.gpus, (start_ms, end_ms)),
             chosen.to_series(),
             Selection(start_ms, end_ms),
+            start_ms,
+            end_ms,
         )
 
 
@@ -68,8 +73,11 @@ def parse_moment(text: str) -> Moment:
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
-def select(trace: Trace, selection: Selection) -> Window:
-    """On each chosen GPU, from its first call's start to its last one's end, within the selection."""
+def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> Window:
+    """On each chosen GPU, from its first call's start to its last one's end, within the selection.
+
+    `later` are the runs that follow in the log, from whose end a time such as -1h counts.
+    """
     narrowed = selection.since is not None or selection.until is not None
     if (
         not trace.setup.has_clock
@@ -81,7 +89,8 @@ def select(trace: Trace, selection: Selection) -> Window:
             "select by. Drop --since, --until, --job and --gpu, or capture the daemon's whole stderr."
         )
     first, last = ("start_at_ms", "end_at_ms") if trace.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
-    since_ms, until_ms = _on_clock(selection.since, trace, -1e300), _on_clock(selection.until, trace, 1e300)
+    since_ms = _on_clock(selection.since, trace, later, -1e300)
+    until_ms = _on_clock(selection.until, trace, later, 1e300)
     calls = trace.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)
     of_job = pl.lit(True) if selection.job is None else pl.col("job_id") == selection.job
     logged_first = pl.col("first").filter(pl.col("start_seq").is_not_null()).min()
@@ -106,17 +115,24 @@ def select(trace: Trace, selection: Selection) -> Window:
         done_ms = pl.coalesce("unlock_at_ms", "last", "first")
         inside &= (done_ms > pl.col("start")) & (done_ms <= pl.col("end"))
     chosen = calls.join(bounds, on="gpu", how="left", maintain_order="left").select(inside.fill_null(False))
-    return Window(windows, chosen.to_series(), selection)
+    return Window(windows, chosen.to_series(), selection, since_ms, until_ms)
 
 
-def _on_clock(moment: Moment | None, trace: Trace, otherwise: float) -> float:
+def _on_clock(moment: Moment | None, trace: Trace, later: Sequence[Trace], otherwise: float) -> float:
     if moment is None:
         return otherwise
     if not isinstance(moment, datetime):
-        return moment if moment >= 0 else trace.end_at_ms + moment
+        return moment if moment >= 0 else _log_end_ms(trace, later) + moment
     if trace.setup.epoch is None:
         raise GapscopeError(
             "this log has no timestamps (they are on the daemon's stdout), so a date cannot select from it. "
             "Give a time after the daemon's start instead, such as 90s."
         )
     return (moment - trace.setup.epoch).total_seconds() * 1000
+
+
+def _log_end_ms(trace: Trace, later: Sequence[Trace]) -> float:
+    if later and trace.setup.epoch and later[-1].setup.epoch:
+        after_ms = (later[-1].setup.epoch - trace.setup.epoch).total_seconds() * 1000
+        return max(after_ms + later[-1].end_at_ms, trace.end_at_ms)
+    return trace.end_at_ms + sum(run.end_at_ms for run in later)  # as if each began when the last ended

@@ -63,13 +63,29 @@ SYNTHESES = pl.Schema(
         "start_seq": pl.UInt32(),
     }
 )
+JOB_STATUS = pl.Enum(["complete", "failed", "lost", "cut"])  # lost: the prover dropped it without a word
+# A row for each attempt at a proof. A prover leaves null what it does not have or log.
 JOBS = pl.Schema(
     {
         "attempt": pl.UInt32(),
         "job_id": pl.String(),
-        "accepted_at_ms": pl.Float64(),
-        "synthesised_at_ms": pl.Float64(),  # when it had nothing left to synthesise
+        "proof_kind": pl.String(),
+        "status": JOB_STATUS,
         "failed": pl.Boolean(),
+        "error": pl.String(),
+        "accepted_at_ms": pl.Float64(),  # its arrival, or else its first line
+        "synthesised_at_ms": pl.Float64(),  # when it had nothing left to synthesise
+        "last_at_ms": pl.Float64(),  # its last sign of work
+        "finished_at_ms": pl.Float64(),  # when it was delivered, failed or was lost
+        "total_ms": pl.Float64(),  # null unless both ends are logged
+        # These four do not overlap: an instant goes to the last of them that holds for any part of the job.
+        "start_wait_ms": pl.Float64(),
+        "synthesis_ms": pl.Float64(),
+        "gpu_queue_ms": pl.Float64(),
+        "prover_ms": pl.Float64(),
+        "lock_wait_ms": pl.Float64(),  # this and the next are parts of prover_ms
+        "lock_held_ms": pl.Float64(),
+        "start_seq": pl.UInt32(),
     }
 )
 FAILURES = pl.Schema(
@@ -151,6 +167,8 @@ class Trace:
     setup: Setup = field(default_factory=Setup)
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     end_at_ms: float = 0.0  # the last line with a clock
+    is_over: bool = False  # the prover stopped or started again, so nothing of this run still goes on
+    least_stall_ms: float = 300_000  # no sound step of this prover takes as long
     holes: Intervals = field(default_factory=Intervals.none)  # where the log says that lines were dropped
     jobs: pl.DataFrame = field(default_factory=JOBS.to_frame)
     syntheses: pl.DataFrame = field(default_factory=SYNTHESES.to_frame)

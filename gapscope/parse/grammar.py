@@ -91,6 +91,7 @@ class Kind:
     key: str | None = None
     events: list[str] = field(default_factory=list)
     required: list[str] = field(default_factory=list)
+    at_level: str | None = None  # every `tracing` line of this level is of this kind
     starts_run: int | None = None  # its place among the lines that a start prints
     zeroes_offset: bool = False
 

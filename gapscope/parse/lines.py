@@ -187,7 +187,7 @@ def _tracing(form: _Format, line: str, start: re.Match[str]) -> Record | None:
         values += _fields(line, *span.span(1))
     first_field = _FIELD.search(line, target.end())
     message = line[target.end() : first_field.start() if first_field else None].rstrip()
-    kind = _by_message(form, message)
+    kind = _by_message(form, message, start["level"])
     if first_field:
         values += _with_prose_whole(kind, _fields(line, first_field.start(), len(line)))
     if kind:
@@ -313,8 +313,9 @@ def _notices() -> list[tuple[Kind, re.Pattern[str]]]:
 
 
 @lru_cache(maxsize=512)
-def _by_message(form: _Format, message: str) -> Kind | None:
-    return next((kind for kind, pattern in form.patterns if pattern.match(message)), None)
+def _by_message(form: _Format, message: str, level: str) -> Kind | None:
+    by_level = next((kind for kind in form.kinds if kind.at_level == level), None)
+    return by_level or next((kind for kind, pattern in form.patterns if pattern.match(message)), None)
 
 
 _READERS: dict[str, Callable[[_Format, str, re.Match[str]], Record | None]] = {

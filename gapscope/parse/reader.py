@@ -81,7 +81,7 @@ class _Reader:
 
     @property
     def has_prover_lines(self) -> bool:
-        return bool(self._tables.kinds - {DROPPED})
+        return any(kinds()[name].grammar.prover or name == "unknown_timing" for name in self._tables.kinds)
 
     def read(self, block: Block) -> None:
         part = self._part

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Advice, Answer
 from gapscope.analysis.findings import Findings
+from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.core.trace import Trace
 
@@ -28,6 +29,10 @@ class Adapter(ABC):
     @abstractmethod
     def caveats(self, analysis: Analysis) -> list[str]:
         """Which of the prover's lines are doubtful or missing, and how to capture them."""
+
+    def crash_loops(self) -> list[CrashLoop]:
+        """Those that end with a start of this run's."""
+        return []
 
     def call_time(self, analysis: Analysis) -> CallTime | None:
         return None

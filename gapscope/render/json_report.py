@@ -9,6 +9,8 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import GpuTime
 from gapscope.analysis.findings import Finding
 from gapscope.analysis.gaps import gap_histogram
+from gapscope.analysis.incidents import Incident
+from gapscope.analysis.jobs import latency_by_kind
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.fleet import Fleet
 
@@ -58,6 +60,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "proofs": analysis.proofs if setup.has_clock else None,
         "seconds_per_proof": analysis.seconds_per_proof,
         "gpus": [_gpu(gpu, setup.has_clock) for gpu in analysis.gpus],
+        "incidents": [incident_data(incident) for incident in run.incidents],
         "findings": [_finding(finding, run) for finding in run.findings.found],
         "ruled_out": [asdict(check) for check in run.findings.ruled_out],
         "not_checked": [asdict(check) for check in run.findings.not_checked],
@@ -66,9 +69,33 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "call_time": run.call_time.parts_ms if run.call_time else None,
         "uploads": [asdict(upload) for upload in analysis.uploads],
         "gaps": _gaps(analysis),
+        "latency": latency_by_kind(run.jobs).to_dicts(),
         "whatif": run.advice.to_json() if run.advice else None,
     }
-    return {**_rounded(data), **({"partitions": _partitions(analysis)} if partitions else {})}
+    rows = {"jobs": _jobs(run), "partitions": _partitions(analysis)} if partitions else {}
+    return {**_rounded(data), **rows}
+
+
+def incident_data(incident: Incident) -> dict[str, Any]:
+    started, ended = (incident.utc(at_ms) for at_ms in (incident.start_at_ms, incident.end_at_ms))
+    return {
+        "kind": incident.kind,
+        "finding": incident.finding,
+        "start_at_ms": incident.start_at_ms,
+        "end_at_ms": incident.end_at_ms,
+        "started_at": started and f"{started.isoformat()}Z",
+        "ended_at": ended and f"{ended.isoformat()}Z",
+        "summary": incident.sentence,
+        "details": list(incident.details),
+        "counts": dict(incident.counts),
+        "slower_by": incident.slower_by,
+        "gpus": list(incident.gpus),
+        "job_ids": list(incident.job_ids),
+    }
+
+
+def _jobs(run: RunDiagnosis) -> list[dict[str, Any]]:
+    return run.jobs.drop("start_seq").with_columns(pl.col(pl.Float64).round(3)).to_dicts()
 
 
 def _gpu(gpu: GpuTime, has_clock: bool) -> dict[str, Any]:

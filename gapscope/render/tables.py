@@ -9,8 +9,9 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import replacing
+from gapscope.core.trace import Trace
 from gapscope.core.versioned import read_versioned, write_versioned
-from gapscope.diagnosis import LogDiagnosis
+from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 
 FORMAT, VERSION = "gapscope-tables", 1
 MANIFEST = "gapscope-tables.json"
@@ -36,13 +37,23 @@ def _calls(analysis: Analysis) -> pl.DataFrame:
     return calls.with_columns(pl.lit(None, calls.schema[name]).alias(name) for name in unknown)
 
 
-_OF_A_RUN: dict[str, Callable[[Analysis], pl.DataFrame]] = {
-    "calls": _calls,
-    "breakdown": lambda analysis: analysis.breakdown,
-    "spans": Analysis.spans,
-    "gaps": lambda analysis: analysis.gaps,
-    "causes": _causes,
+def _incidents(run: RunDiagnosis) -> pl.DataFrame:
+    texts, times = ("kind", "finding", "sentence"), ("start_at_ms", "end_at_ms")
+    schema = pl.Schema(dict.fromkeys(texts, pl.String()) | dict.fromkeys(times, pl.Float64()))
+    rows = [[getattr(incident, name) for name in schema] for incident in run.incidents]
+    return pl.DataFrame(rows, schema=schema, orient="row").rename({"sentence": "summary"})
+
+
+_OF_A_RUN: dict[str, Callable[[RunDiagnosis], pl.DataFrame]] = {
+    "calls": lambda run: _calls(run.analysis),
+    "breakdown": lambda run: run.analysis.breakdown,
+    "spans": lambda run: run.analysis.spans(),
+    "gaps": lambda run: run.analysis.gaps,
+    "causes": lambda run: _causes(run.analysis),
+    "jobs": lambda run: run.jobs,
+    "incidents": _incidents,
 }
+_DATED = ("start", "end", "accepted", "finished")  # each NAME_at_ms of these also comes as NAME_utc
 TABLE_NAMES = ("events", *_OF_A_RUN)
 
 
@@ -54,10 +65,21 @@ def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
         )
     if name not in _OF_A_RUN:
         raise GapscopeError(f"there is no table {name!r}. The tables are {', '.join(TABLE_NAMES)}.")
-    return pl.concat(
-        _OF_A_RUN[name](analysis).select(pl.lit(analysis.trace.run, pl.UInt32).alias("run"), pl.all())
-        for analysis in (run.analysis for run in diagnosis.runs)
-    )
+    return pl.concat(_with_run(_OF_A_RUN[name](run), run.analysis.trace) for run in diagnosis.runs)
+
+
+def _with_run(table: pl.DataFrame, trace: Trace) -> pl.DataFrame:
+    """The run's number first, and the dates last. They are null where the log has no timestamps."""
+    epoch = pl.lit(trace.setup.epoch if trace.setup.has_clock else None, pl.Datetime("us"))
+    dates = {
+        f"{name}_utc": (
+            epoch
+            + (pl.col(f"{name}_at_ms") * 1000).round().cast(pl.Int64, strict=False).cast(pl.Duration("us"))
+        ).dt.replace_time_zone("UTC")
+        for name in _DATED
+        if f"{name}_at_ms" in table
+    }
+    return table.select(pl.lit(trace.run, pl.UInt32).alias("run"), pl.all(), **dates)
 
 
 def holds_our_tables(folder: Path) -> bool:

@@ -8,7 +8,7 @@ from tests.daemon import Job, simulate
 from tests.helpers import RECORDINGS, load_text, recording, run_cli
 
 LOG = RECORDINGS / "two-gpus.log"
-TABLES = ("events", "calls", "breakdown", "spans", "gaps", "causes")
+TABLES = ("events", "calls", "breakdown", "spans", "gaps", "causes", "jobs")
 
 
 def test_parquet_files_are_the_tables_that_load_gives(tmp_path):

@@ -5,6 +5,7 @@ from functools import cached_property
 from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Advice, Answer
 from gapscope.analysis.findings import Findings
+from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.core.errors import GapscopeError
 from gapscope.core.trace import Trace
@@ -21,6 +22,7 @@ from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.predict import Predictor
 from gapscope.provers.cuzk.simulator.ranking import rank_changes
 from gapscope.provers.cuzk.simulator.replay import Replay
+from gapscope.provers.cuzk.starts import crash_loops_in
 from gapscope.provers.cuzk.stitch import Run, stitch_run
 from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.setup import DaemonSetup
@@ -67,11 +69,14 @@ class CuzkAdapter(Adapter):
 
     def findings(self, analysis: Analysis) -> Findings:
         context = CuzkContext(analysis, self.run, self.phases)
-        rules = self.rules if analysis.window_ms else [health.failed_proofs]
+        rules = self.rules if analysis.window_ms else [health.failed_proofs, health.lost_jobs]
         return context.conclude(outcome for rule in rules for outcome in rule(context))
 
     def caveats(self, analysis: Analysis) -> list[str]:
         return list(cuzk_caveats(analysis, self.run, self.phases))
+
+    def crash_loops(self) -> list[CrashLoop]:
+        return [loop for loop in crash_loops_in(self.log.events) if loop.starts[-1].seq in self.log.seqs]
 
     def call_time(self, analysis: Analysis) -> CallTime | None:
         return call_time(analysis.logged)

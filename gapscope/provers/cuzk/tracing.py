@@ -6,7 +6,7 @@ import polars as pl
 from gapscope.core.arrays import first_known, floats, quantile
 from gapscope.core.intervals import Intervals
 from gapscope.core.tables import as_column
-from gapscope.core.trace import CALLS, FAILURES, CircuitSize, Span, Trace
+from gapscope.core.trace import CALLS, CircuitSize, Span, Trace
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.provers.cuzk.model.phases import Phases, locked_spans
 from gapscope.provers.cuzk.queue import queue_state
@@ -43,13 +43,14 @@ def trace_of(run: Run, phases: Phases, facts: HostFacts | None) -> Trace:
         setup=setup,
         vocabulary=VOCABULARY,
         end_at_ms=run.end_at_ms,
+        is_over=run.log.has("daemon_stop") or not run.log.is_last,
         holes=Intervals.covering(
             first_known(run.holes_at_ms[0], -np.inf), first_known(run.holes_at_ms[1], np.inf)
         ),
         jobs=run.jobs,
         syntheses=run.syntheses,
         calls=_calls(run, phases),
-        failures=run.timed("failure")[FAILURES.names()].cast(FAILURES),
+        failures=run.failures,
         spans=_spans(run, phases),
         queue=queue_state(run),
         model=phases,

@@ -22,6 +22,7 @@ RULES: tuple[Callable[[CuzkContext], Iterator[Outcome]], ...] = (
     handoff.tracker_lock,
     handoff.slow_handoff,
     health.failed_proofs,
+    health.lost_jobs,
     health.unused_gpu,
     health.cold_start,
     contention.memory_contention,

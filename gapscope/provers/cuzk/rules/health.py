@@ -6,14 +6,16 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.analysis.incidents.failures import READ_THE_ERRORS, error_instances, error_summaries
 from gapscope.analysis.rules import LEAST_SHARE
+from gapscope.analysis.window import Selection
 from gapscope.core.arrays import floats, known, or_zero, quantile
-from gapscope.core.text import counted, duration
+from gapscope.core.text import counted, duration, listed, shown
 from gapscope.provers.cuzk.remedies import RELEASE
 from gapscope.provers.cuzk.rules.context import CuzkContext
 from gapscope.provers.cuzk.rules.uploads import unpinned_calls
 
-_LONGEST_ERROR = 160  # characters quoted
+_MOST_NAMED = 20  # lost jobs
 
 
 def cold_start(context: CuzkContext) -> Iterator[Outcome]:
@@ -83,54 +85,63 @@ def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
 
 
 def failed_proofs(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("failed-proofs", "Proofs failed")
-    failures, selection = context.trace.failures, context.analysis.selection
-    if selection.job is not None:
-        failures = failures.filter(pl.col("job_id") == selection.job)
-    if selection.since is not None or selection.until is not None:
-        used = context.analysis.used_gpus
-        first_ms = (
-            min((gpu.start_at_ms for gpu in used), default=0) if selection.since is not None else -np.inf
-        )
-        last_ms = max((gpu.end_at_ms for gpu in used), default=0) if selection.until is not None else np.inf
-        failures = failures.filter(pl.col("at_ms").is_between(first_ms, last_ms).fill_null(True))
+    failures, jobs = _selected(context, context.trace.failures, "at_ms"), context.trace.jobs
     if failures.is_empty():
-        if context.log.has(
+        if not context.log.has(
             "engine_start", "synthesis_complete", "job_enqueued", "job_done", "partition_done"
         ):
-            yield RuledOut(rule[0], "failed proofs", "The daemon logged no failure.")
-        else:
-            yield NotChecked(rule[0], "failed proofs", "the daemon's own lines (stdout)")
+            yield NotChecked("failed-proofs", "failed proofs", "the daemon's own lines (stdout)")
+        elif not (_selected(context, jobs, "finished_at_ms")["status"].is_in(["failed", "lost"])).any():
+            yield RuledOut("failed-proofs", "failed proofs", "The daemon logged no error and no panic.")
         return
-    kinds = failures.group_by("message", maintain_order=True).agg(
-        pl.len(), pl.col("error").drop_nulls().first()
-    )
-    evidence = [
-        f"{count:,} x {message}" + (f": {error[:_LONGEST_ERROR]}" if error else "")
-        for message, count, error in kinds.sort("len", descending=True, maintain_order=True).head(4).rows()
-    ]
-    doomed = (
-        context.run.calls["attempt"]
-        .is_in(context.run.jobs.filter("failed")["attempt"].implode())
-        .fill_null(False)
-    )
-    held_ms = (context.column("unlock_at_ms") - context.column("lock_at_ms"))[
-        doomed.to_numpy() & context.chosen
-    ]
-    if wasted_ms := or_zero(held_ms).sum():
+    evidence = error_summaries(failures)
+    doomed = context.run.calls["attempt"].is_in(jobs.filter("failed")["attempt"].implode()).fill_null(False)
+    held_ms = context.column("unlock_at_ms") - context.column("lock_at_ms")
+    if wasted_ms := or_zero(held_ms[doomed.to_numpy() & context.chosen]).sum():
         evidence.append(f"The failed jobs held the GPU {context.amount(wasted_ms)} for nothing.")
+    remedies = [READ_THE_ERRORS]
+    if failures["error"].str.contains("already inserted").any():
+        evidence.append(
+            "A job was sent again while partitions of its failed attempt still ran, and the two met in one "
+            "proof. That is a bug in cuzk."
+        )
+        remedies.append(Remedy("code change", "Have cuzk discard a failed attempt's partitions at a retry."))
+    title = "Proofs failed" if jobs["failed"].any() else "The daemon logged errors"
+    instances = error_instances(context, failures)
+    yield context.finding(("failed-proofs", title), None, wasted_ms or None, evidence, remedies, instances)
+
+
+def lost_jobs(context: CuzkContext) -> Iterator[Outcome]:
+    jobs = _selected(context, context.trace.jobs, "finished_at_ms").filter(pl.col("status") == "lost")
+    if jobs.is_empty():
+        return
+    evidence = [
+        f"{counted(len(jobs), 'job')} reached the GPU's queue and never left it, while later work was picked "
+        f"up: {listed([shown(job_id, 80) for job_id in jobs['job_id']], _MOST_NAMED)}.",
+        "This is a bug in cuzk's engine. It queues every whole job (a WindowPoSt, a WinningPoSt or a batch) "
+        "under the same key, so the next one overwrites any that still waits. The engine logs no error, and "
+        "never finishes the overwritten proof.",
+    ]
     remedies = [
         Remedy(
-            "investigation",
-            "Read the errors. A CUDA error points at VRAM or the card; a failed self-check at "
-            "the inputs or the RAM.",
-        )
+            "setting",
+            "Send PoSt to a daemon with a GPU worker free for it, and keep scheduler.max_batch_size at 1: a "
+            "job is only lost while it waits for a worker.",
+        ),
+        Remedy("code change", "Give each whole job a key of its own in the engine's GPU queue."),
     ]
-    rows = [
-        (f"{job_id or 'a job'}: {message}", None, None, seq)
-        for job_id, message, seq in failures.head(5).select("job_id", "message", "seq").rows()
-    ]
-    yield context.finding(rule, None, wasted_ms or None, evidence, remedies, context.instances(list(rows)))
+    rows = [(job_id, None, None, seq) for job_id, seq in jobs.head(5)["job_id", "start_seq"].rows()]
+    rule = ("lost-jobs", "The engine dropped jobs from its queue")
+    yield context.finding(rule, None, None, evidence, remedies, context.instances(list(rows)))
+
+
+def _selected(context: CuzkContext, rows: pl.DataFrame, moment: str) -> pl.DataFrame:
+    window = context.analysis.window
+    if rows.is_empty() or window.selection == Selection():
+        return rows
+    if window.selection.job is not None:
+        rows = rows.filter(pl.col("job_id") == window.selection.job)
+    return rows.filter(pl.col(moment).is_between(window.since_ms, window.until_ms).fill_null(True))
 
 
 def missing_lines(context: CuzkContext) -> Iterator[Outcome]:

@@ -10,6 +10,7 @@ from gapscope.core.arrays import Columns, Floats, first_known, invert, known, ta
 from gapscope.core.tables import as_column
 from gapscope.core.trace import STATUS, SYNTHESES
 from gapscope.provers.cuzk.stitch import anchors, circuits, devices, interleaved, owners, placement
+from gapscope.provers.cuzk.stitch.failures import list_failures
 from gapscope.provers.cuzk.stitch.jobs import list_jobs, synthesis_end
 from gapscope.provers.cuzk.stitch.matching import Match
 from gapscope.provers.cuzk.stitch.runs import RunLog
@@ -27,6 +28,7 @@ from gapscope.provers.cuzk.stitch.sections import (
     sum_misfit_ms,
 )
 from gapscope.provers.cuzk.stitch.setup import DaemonSetup, read_setup
+from gapscope.provers.cuzk.stitch.stamps import Stamps
 from gapscope.provers.cuzk.stitch.timeline import WHOLE_JOB, Clock, Timeline
 
 _TANGLED_SHARE = 0.1  # of sections broken by order alone, above which several locks must be printing
@@ -43,6 +45,7 @@ class Run:
     calls: pl.DataFrame
     syntheses: pl.DataFrame
     jobs: pl.DataFrame
+    failures: pl.DataFrame
     log: RunLog
     end_at_ms: float  # the last clocked line
     holes_at_ms: tuple[Floats, Floats]  # from and to, where the log says that lines were dropped
@@ -80,8 +83,10 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
         stopped_at_ms=synthesis_end(synthesis_frame, timeline.end_ms)
     )
     holes = timeline.clock.bracket(log.numbers("dropped", "seq"))
-    jobs = list_jobs(timeline, synthesis_frame, call_frame)
-    return Run(number, setup, call_frame, synthesis_frame, jobs, log, timeline.end_ms, holes)
+    stamps = Stamps(timeline)
+    failures = list_failures(stamps)
+    jobs = list_jobs(stamps, synthesis_frame, call_frame, failures)
+    return Run(number, setup, call_frame, synthesis_frame, jobs, failures, log, stamps.end_ms(), holes)
 
 
 def _is_tangled(sections: Columns, setup: DaemonSetup) -> bool:

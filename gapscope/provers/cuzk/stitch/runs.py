@@ -20,6 +20,7 @@ class RunLog:
 
     def __init__(self, events: Events, first_seq: int, end_seq: int) -> None:
         self.events = events
+        self.seqs, self.is_last = range(first_seq, end_seq), end_seq == 2**32 - 1
         self._bounds = pl.Series([first_seq, end_seq], dtype=pl.UInt32)
         self._tables: dict[str, pl.DataFrame] = {}
 

@@ -1,0 +1,74 @@
+"""What went wrong in a run, and when. Incidents are found on the whole run, then narrowed to the window."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.findings import Finding, Findings
+from gapscope.analysis.incidents.failures import find_failures
+from gapscope.analysis.incidents.incident import Incident
+from gapscope.analysis.incidents.restarts import CrashLoop, crash_loop_incident
+from gapscope.analysis.incidents.stalls import find_stalls, stall_after_ms
+from gapscope.analysis.rules import RuleContext
+
+__all__ = ["Incident", "find_incidents", "stall_after_ms", "with_incidents"]
+
+# The findings that no rule of a prover's gives.
+_TITLES = {
+    "stalled": "Work was accepted and nothing finished",
+    "crash-loop": "The prover crashed again and again",
+    "slow-kernels": "The GPU's kernels ran slower for a time",
+}
+_MOST_SENTENCES = 5
+
+
+def find_incidents(
+    analysis: Analysis,
+    diagnose: Callable[[Analysis], Findings],
+    loops: Iterable[CrashLoop] = (),
+    now_ms: float | None = None,
+) -> list[Incident]:
+    """In time order. `diagnose` applies the prover's rules to any stretch of the run.
+
+    `now_ms` is a moment on the run's clock after the log's end, up to which the prover has been silent.
+    """
+    context = RuleContext(analysis)
+    found = [
+        *find_stalls(context, now_ms),
+        *find_failures(context),
+        *(crash_loop_incident(context, loop) for loop in loops),
+    ]
+    return sorted(_selected(found, analysis), key=lambda incident: incident.start_at_ms)
+
+
+def _selected(incidents: list[Incident], analysis: Analysis) -> Iterable[Incident]:
+    window, selection = analysis.window, analysis.selection
+    since_ms, until_ms = window.since_ms, window.until_ms
+    if selection.job is not None and incidents:
+        jobs = analysis.trace.jobs.filter(pl.col("job_id") == selection.job)
+        since_ms = max(since_ms, min(jobs["accepted_at_ms"].drop_nulls(), default=float("inf")))
+        until_ms = min(until_ms, max(jobs["finished_at_ms"].fill_null(float("inf")), default=since_ms))
+    for incident in incidents:
+        is_anothers = selection.job is not None and incident.job_ids and selection.job not in incident.job_ids
+        if is_anothers and incident.kind == "failures":
+            continue
+        if selection.gpus and incident.gpus and not set(selection.gpus) & set(incident.gpus):
+            continue
+        is_in_time = incident.last_at_ms >= since_ms or (incident.is_open and incident.kind != "failures")
+        if is_in_time and incident.start_at_ms <= until_ms:
+            yield incident
+
+
+def with_incidents(findings: Findings, incidents: Sequence[Incident]) -> Findings:
+    """Adds a finding for each sort of incident that the prover's rules do not cover."""
+    found = list(findings.found)
+    for name, title in _TITLES.items():
+        if own := sorted((each for each in incidents if each.finding == name), key=lambda i: -i.duration_ms):
+            evidence = (own[0].sentence, *own[0].details, *(each.sentence for each in own[1:_MOST_SENTENCES]))
+            found.append(Finding(name, title, None, None, evidence, own[0].remedies, own[0].instances))
+    ruled_out = findings.ruled_out
+    if any(incident.finding == "crash-loop" for incident in incidents):
+        ruled_out = [check for check in ruled_out if check.id != "failed-proofs"]
+    return replace(findings, found=found, ruled_out=ruled_out)

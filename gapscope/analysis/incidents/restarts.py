@@ -1,0 +1,74 @@
+"""Crash loops: the prover dies soon after it starts, again and again."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from gapscope.analysis.findings import Remedy
+from gapscope.analysis.incidents.incident import Incident
+from gapscope.analysis.rules import RuleContext
+from gapscope.core.text import counted, duration
+
+_LEAST_DEATHS = 3
+_SHORT_LIFE = timedelta(minutes=30)
+_REMEDY = Remedy(
+    "investigation",
+    "Find what ends it: `journalctl -k` shows a kill for lack of memory, which its own log never does.",
+)
+
+
+class Start(NamedTuple):
+    """One start of the prover, up to the next. Starts that did no work belong to the run that follows."""
+
+    time: datetime
+    seq: int
+    is_stopped: bool  # it logged an orderly stop
+    proofs: int  # that it finished
+    is_busy: bool  # its lines end with work in hand
+
+
+class CrashLoop(NamedTuple):
+    starts: Sequence[Start]  # those that died, and the one after them
+    is_last: bool  # no start follows these
+
+
+def crash_loops(starts: Sequence[Start]) -> Iterator[CrashLoop]:
+    """A kill may log nothing, so a start that proved something and was idle at its end counts as stopped."""
+
+    def died(row: int) -> bool:
+        start = starts[row]
+        is_short = timedelta(0) <= starts[row + 1].time - start.time < _SHORT_LIFE
+        return is_short and not start.is_stopped and (start.is_busy or not start.proofs)
+
+    for is_dead, group in groupby(range(len(starts) - 1), died):
+        if is_dead and len(rows := list(group)) >= _LEAST_DEATHS:
+            yield CrashLoop(starts[rows[0] : rows[-1] + 2], rows[-1] + 2 == len(starts))
+
+
+def crash_loop_incident(context: RuleContext, loop: CrashLoop) -> Incident:
+    """On the clock of the run in which the loop ends, so it may begin before 0."""
+    trace, (*dead, last) = context.trace, loop.starts
+    epoch = trace.setup.epoch or last.time
+    at_ms = [(start.time - epoch).total_seconds() * 1000 for start in loop.starts]
+    lives_ms = sorted(after - before for before, after in pairwise(at_ms))
+    has_outlived = trace.end_at_ms - at_ms[-1] > 2 * lives_ms[-1]
+    proofs = sum(start.proofs for start in dead)
+    return Incident(
+        kind="failures",
+        finding="crash-loop",
+        run=trace.run,
+        epoch=epoch,
+        start_at_ms=at_ms[0],
+        last_at_ms=at_ms[-1],
+        is_open=loop.is_last
+        and not last.is_stopped
+        and not has_outlived
+        and not (last.proofs and not proofs),
+        what=f"the prover started again {len(dead):,} times without an orderly stop, about every "
+        f"{duration(lives_ms[len(lives_ms) // 2])}",
+        details=(f"Between those starts it finished {counted(proofs, 'proof') if proofs else 'no proof'}.",),
+        remedies=(_REMEDY,),
+        instances=context.instances([("a start after a crash", None, None, s.seq) for s in loop.starts[1:6]]),
+        counts={"restarts": len(dead)},
+    )

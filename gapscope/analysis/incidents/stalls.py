@@ -1,0 +1,199 @@
+"""Stalls: the prover holds work, and for far longer than any step takes, none of it finishes.
+
+jobs held   =========      ==================================
+calls end    | | | |        | | |                        | |
+                                 ^------- stall ---------^
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis.findings import Remedy
+from gapscope.analysis.incidents.incident import Incident
+from gapscope.analysis.rules import RuleContext
+from gapscope.core.arrays import Floats, Indices, first_known, floats, known, neighbour_in_group, take
+from gapscope.core.intervals import Intervals
+from gapscope.core.text import counted, duration, listed, shown
+from gapscope.core.trace import Trace
+
+_PATIENCE = 3  # times the usual synthesis and call; and times the least wait, for a run's first call
+_REMEDY = Remedy(
+    "investigation",
+    "Look for an Xid error in `dmesg` and for the card in `nvidia-smi`, check free RAM, then restart the "
+    "prover.",
+)
+
+
+def stall_after_ms(trace: Trace) -> float:
+    """How long this run may hold work and finish nothing."""
+    steps = trace.calls.group_by("proof_kind").agg(ms=(pl.col("end_at_ms") - pl.col("start_at_ms")).median())
+    made_ms = np.nanmax(
+        floats(trace.syntheses, "end_at_ms") - floats(trace.syntheses, "start_at_ms"), initial=0
+    )
+    usual_ms = np.nanmax(floats(steps, "ms"), initial=0) + min(made_ms, trace.least_stall_ms)
+    return float(max(trace.least_stall_ms, _PATIENCE * usual_ms))
+
+
+def find_stalls(context: RuleContext, now_ms: float | None = None) -> Iterator[Incident]:
+    """`now_ms` says that the log is complete up to then, though its last line is older."""
+    trace = context.trace
+    now_ms = trace.end_at_ms if trace.is_over or now_ms is None else max(now_ms, trace.end_at_ms)
+    if not trace.setup.has_clock and len(trace.calls):
+        return
+    accepted_ms = floats(trace.jobs, "accepted_at_ms")
+    if not now_ms - np.nanmin(accepted_ms, initial=np.inf) > trace.least_stall_ms:
+        return
+    limit_ms, until_ms = stall_after_ms(trace), _held_until_ms(trace, now_ms)
+    silences = _silences(trace, Intervals.covering(accepted_ms, until_ms), limit_ms)
+    start_ms, gone_ms = floats(trace.calls, "start_at_ms"), _busy_until_ms(trace, now_ms)
+    stuck = np.flatnonzero(gone_ms - start_ms > limit_ms)
+    stuck = stuck[trace.holes.overlap(start_ms[stuck], gone_ms[stuck]) == 0]
+
+    # A GPU can hang while the others work on. Its stall begins when it last finished a call.
+    gpus, end_ms = floats(trace.calls, "gpu"), floats(trace.calls, "end_at_ms")
+    stalls = silences
+    for gpu in np.unique(gpus[stuck]):
+        own, ends_ms = stuck[gpus[stuck] == gpu], end_ms[gpus == gpu]
+        stalls |= _longer_than(_cut_at(Intervals.covering(start_ms[own], gone_ms[own]), ends_ms), limit_ms)
+    alone = stuck[stalls.overlap(start_ms[stuck], gone_ms[stuck]) == 0]  # one worker, beside a sound one
+    stalls |= Intervals.covering(start_ms[alone], gone_ms[alone])
+
+    for first_ms, last_ms in zip(stalls.start.tolist(), stalls.end.tolist(), strict=True):
+        middle_ms = (first_ms + last_ms) / 2
+        yield _described(
+            context,
+            first_ms,
+            last_ms,
+            is_open=last_ms >= now_ms and not trace.is_over,
+            calls=stuck[(start_ms[stuck] < last_ms) & (gone_ms[stuck] > middle_ms)],
+            jobs=np.flatnonzero((accepted_ms < last_ms) & (until_ms >= last_ms - 1)),
+        )
+
+
+def _held_until_ms(trace: Trace, now_ms: float) -> Floats:
+    """A job with no end waits until now, unless a later one has passed it: then its lines are missing."""
+    jobs = trace.jobs
+    accepted_ms, last_ms = floats(jobs, "accepted_at_ms"), floats(jobs, "last_at_ms")
+    passed_ms = np.nanmax(accepted_ms[(jobs["status"] == "complete").to_numpy()], initial=-np.inf)
+    last_ms = first_known(last_ms, accepted_ms)
+    is_gone = (jobs["status"] != "cut").to_numpy() | (last_ms < passed_ms)
+    is_gone |= trace.holes.overlap(last_ms, np.full(len(jobs), now_ms)) > 0
+    return first_known(floats(jobs, "finished_at_ms"), np.where(is_gone, last_ms, now_ms))
+
+
+def _busy_until_ms(trace: Trace, now_ms: float) -> Floats:
+    """A call with no end still runs if its job is unfinished and its worker has done nothing since."""
+    calls, jobs = trace.calls, trace.jobs
+    end_ms = floats(calls, "end_at_ms")
+    if known(end_ms).all():
+        return end_ms
+    unfinished = jobs.filter(pl.col("status") == "cut", pl.col("finished_at_ms").is_null())["attempt"]
+    runs = ((calls["status"] == "cut") & calls["attempt"].is_in(unfinished.implode())).fill_null(False)
+    is_last = neighbour_in_group(floats(calls, "worker"), floats(calls, "start_at_ms"), 1) < 0
+    is_last &= known(floats(calls, "worker"))
+    return first_known(end_ms, np.where(runs.to_numpy() & is_last, now_ms, np.nan))
+
+
+def _silences(trace: Trace, held: Intervals, limit_ms: float) -> Intervals:
+    end_ms = floats(trace.calls, "end_at_ms")
+    progress_ms = np.append(end_ms, floats(trace.jobs, "finished_at_ms"))
+    silent = _longer_than(_cut_at(held - trace.holes, progress_ms), limit_ms)
+    # A call that ends, and was never seen to start, shows that the lines before it are missing.
+    unseen_ms = end_ms[np.isnan(floats(trace.calls, "start_seq"))]
+    real = ~np.isin(silent.end, unseen_ms)
+    # The first call also waits for the parameters to load.
+    is_first = silent.start < np.nanmin(end_ms, initial=np.inf)
+    real &= ~is_first | (silent.end - silent.start > _PATIENCE * trace.least_stall_ms)
+    return Intervals(silent.start[real], silent.end[real])
+
+
+def _cut_at(whole: Intervals, cuts_ms: Floats) -> Intervals:
+    edges_ms = np.unique(np.concatenate([whole.start, whole.end, cuts_ms[known(cuts_ms)]]))
+    start_ms, end_ms = edges_ms[:-1], edges_ms[1:]
+    inside = start_ms < take(whole.end, np.searchsorted(whole.start, start_ms, side="right") - 1)
+    return Intervals(start_ms[inside], end_ms[inside])
+
+
+def _longer_than(pieces: Intervals, limit_ms: float) -> Intervals:
+    long = pieces.end - pieces.start > limit_ms
+    return Intervals(pieces.start[long], pieces.end[long])
+
+
+def _described(
+    context: RuleContext, first_ms: float, last_ms: float, *, is_open: bool, calls: Indices, jobs: Indices
+) -> Incident:
+    trace = context.trace
+    end_ms, gpus = floats(trace.calls, "end_at_ms"), floats(trace.calls, "gpu")
+    meanwhile = (end_ms > first_ms) & (end_ms < last_ms)
+    working = set(gpus[meanwhile].tolist())
+    # The call that holds the lock comes first: the others only wait for it.
+    calls = calls[np.argsort(first_known(floats(trace.calls, "lock_at_ms")[calls], np.inf), kind="stable")]
+    hung = sorted({int(gpu) for gpu in gpus[calls] if gpu == gpu})
+    waiting = [job_id or "a job" for job_id in trace.jobs["job_id"].gather(jobs)]
+    took = duration(last_ms - first_ms)
+    if not working:
+        what = f"nothing {'has ' * is_open}finished for {took}, with {counted(len(jobs), 'job')} waiting"
+    elif idle := [str(gpu) for gpu in hung if gpu not in working]:
+        what = f"GPU {listed(idle)} {'has ' * is_open}finished nothing for {took}, while the others worked on"
+    else:
+        what = f"a call {'has run' if is_open else 'ran'} for {took}, while others finished"
+    places = [_place(context, int(call), first_ms, last_ms) for call in calls[:3]]
+    details = [sentence for sentence, _ in places] or [_before_the_gpu(trace, first_ms, last_ms)]
+    if len(calls):
+        what += f"; {shown(context.label(int(calls[0])), 80)} {'is' if is_open else 'was'} stuck"
+    if waiting:
+        details.append(f"Waiting: {listed([shown(job_id, 80) for job_id in waiting])}.")
+    rows = [
+        (context.label(int(call)), None, int(call), seq)
+        for call, (_, seq) in zip(calls, places, strict=False)
+    ]
+    return Incident(
+        kind="stall",
+        finding="stalled",
+        run=trace.run,
+        epoch=trace.setup.epoch,
+        start_at_ms=first_ms,
+        last_at_ms=last_ms,
+        is_open=is_open,
+        what=what,
+        details=tuple(details),
+        remedies=(_REMEDY,),
+        instances=context.instances(list(rows)),
+        counts={"waiting_jobs": len(jobs), "stuck_calls": len(calls), "working_gpus": len(working)},
+        job_ids=tuple(waiting),
+        gpus=tuple(hung) if working else (),
+    )
+
+
+def _place(context: RuleContext, call: int, first_ms: float, last_ms: float) -> tuple[str, int | None]:
+    """A sentence on how far a stuck call got, and its last line."""
+    trace = context.trace
+    row, phases = trace.calls.row(call, named=True), trace.vocabulary.placed("call")
+    spans = [span for span in trace.spans if span.phase in phases and span.phase != "unknown"]
+    name = f"{shown(context.label(call), 80)}, on GPU {row['gpu']},"
+    lines = trace.records.lines.get("all")
+    seq = row["start_seq"] if lines is None else max(filter(None, lines.row(call)), default=None)
+    for span in spans:
+        if span.end_ms[call] - span.start_ms[call] > (last_ms - first_ms) / 2:
+            return f"{name} spent that time in the phase '{phases[span.phase].label}'.", seq
+    done = [span for span in spans if span.end_ms[call] > span.start_ms[call]]
+    done = [span for span in done if not phases[span.phase].is_rare]
+    if done:
+        last = max(done, key=lambda span: span.end_ms[call])
+        return f"{name} went silent after the phase '{phases[last.phase].label}'.", seq
+    return f"{name} started, and logged the end of no phase.", seq
+
+
+def _before_the_gpu(trace: Trace, first_ms: float, last_ms: float) -> str:
+    middle_ms = (first_ms + last_ms) / 2
+    start_ms, end_ms = (floats(trace.syntheses, name) for name in ("start_at_ms", "end_at_ms"))
+    if trace.queue.queued.overlap(np.array([middle_ms]), np.array([last_ms]))[0] > 0:
+        return "Synthesised work was queued, and no GPU worker took it."
+    running = (start_ms < middle_ms) & (
+        first_known(end_ms, floats(trace.syntheses, "failed_at_ms"), np.inf) > middle_ms
+    )
+    if count := int(running.sum()):
+        return f"No call was on a GPU. {counted(count, 'synthesis', 'syntheses')} had begun and not ended."
+    return "No call was on a GPU, and no synthesis was running."

@@ -1,0 +1,32 @@
+"""Every start of the daemon in a log, whichever run it belongs to."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis.incidents.restarts import CrashLoop, Start, crash_loops
+from gapscope.parse import Events
+
+_LOOPS = WeakKeyDictionary[Events, list[CrashLoop]]()  # each of a log's runs asks
+
+
+def crash_loops_in(events: Events) -> list[CrashLoop]:
+    if events not in _LOOPS:
+        _LOOPS[events] = list(crash_loops(_starts(events)))
+    return _LOOPS[events]
+
+
+def _starts(events: Events) -> list[Start]:
+    # A start that dies early never reaches the engine; a filtered log may lack the daemon's own lines.
+    lines = events.table(max("daemon_start", "engine_start", key=events.count), "seq", "time").drop_nulls()
+    if len(lines) < 2:
+        return []
+    edges = np.append(lines["seq"].to_numpy(), 2**32 - 1)
+
+    def count(kind: str) -> np.ndarray:
+        return np.diff(np.searchsorted(events.column(kind, "seq").to_numpy(), edges))
+
+    busy = (count("synth_start") > count("gpu_pickup")) | (count("gpu_start") > count("gpu_end"))
+    facts = pl.DataFrame({"stopped": count("daemon_stop") > 0, "proofs": count("job_done"), "busy": busy})
+    return [Start(*row) for row in lines["time", "seq"].hstack(facts).rows()]
