@@ -22,9 +22,8 @@ def divide_latency(
     for name, (job, *edges_ms) in activities.items():
         real = known(job + edges_ms[0] + edges_ms[1])
         row = job[real].astype(np.int64)
-        covered |= Intervals.covering(
-            *(base_ms[row] + np.clip(at_ms[real] - start_ms[row], 0, length_ms[row]) for at_ms in edges_ms)
-        )
+        first_ms, last_ms = (np.clip(at_ms[real] - start_ms[row], 0, length_ms[row]) for at_ms in edges_ms)
+        covered |= Intervals.covering(base_ms[row] + first_ms, base_ms[row] + last_ms)
         covered_ms = covered.overlap(base_ms, base_ms + length_ms)
         parts[name], before_ms = np.maximum(covered_ms - before_ms, 0).round(3), covered_ms
     return parts

@@ -23,7 +23,8 @@ class Stamps:
     def _as_printed_ms(self, lines: pl.DataFrame) -> Floats:
         if self.timeline.epoch is None or "time" not in lines:
             return np.full(len(lines), np.nan)
-        return (lines["time"].to_numpy() - np.datetime64(self.timeline.epoch)) / np.timedelta64(1, "ms")
+        since_epoch = lines["time"].to_numpy() - np.datetime64(self.timeline.epoch)
+        return np.asarray(since_epoch / np.timedelta64(1, "ms"))
 
     def at_ms(self, lines: pl.DataFrame) -> Floats:
         """Near a step, the later of two possible times. A line with no timestamp follows its neighbour."""
