@@ -27,6 +27,9 @@ TIMELINE_FIELDS = [
     ("GPU_END", "porep-1000-7", "worker=1,partition=3,gpu_ms=3890"),
 ]
 NOTICES = [
+    "thread 'tokio-runtime-worker' (14644) panicked at cuzk-core/src/pipeline.rs:665:9:",
+    "partition 0 already inserted",
+    'cudaStreamSynchronize(stream)@sppark/util/gpu_t.cuh:158 failed: "out of memory"',
     "GAPSCOPE_PROVER: lock=narrow",
     "rig systemd-journald[7]: Suppressed 12 messages from cuzk.service",
     "imuxsock lost 3 messages from pid 42",

@@ -24,7 +24,7 @@ class Start(NamedTuple):
     time: datetime
     seq: int
     is_stopped: bool  # it logged an orderly stop
-    proofs: int  # that it finished
+    calls: int  # that it finished
     is_busy: bool  # its lines end with work in hand
 
 
@@ -34,12 +34,12 @@ class CrashLoop(NamedTuple):
 
 
 def crash_loops(starts: Sequence[Start]) -> Iterator[CrashLoop]:
-    """A kill may log nothing, so a start that proved something and was idle at its end counts as stopped."""
+    """A kill may log nothing, so a start that finished a call and was idle at its end counts as stopped."""
 
     def died(row: int) -> bool:
         start = starts[row]
         is_short = timedelta(0) <= starts[row + 1].time - start.time < _SHORT_LIFE
-        return is_short and not start.is_stopped and (start.is_busy or not start.proofs)
+        return is_short and not start.is_stopped and (start.is_busy or not start.calls)
 
     for is_dead, group in groupby(range(len(starts) - 1), died):
         if is_dead and len(rows := list(group)) >= _LEAST_DEATHS:
@@ -53,7 +53,7 @@ def crash_loop_incident(context: RuleContext, loop: CrashLoop) -> Incident:
     at_ms = [(start.time - epoch).total_seconds() * 1000 for start in loop.starts]
     lives_ms = sorted(after - before for before, after in pairwise(at_ms))
     has_outlived = trace.end_at_ms - at_ms[-1] > 2 * lives_ms[-1]
-    proofs = sum(start.proofs for start in dead)
+    calls = sum(start.calls for start in dead)
     return Incident(
         kind="failures",
         finding="crash-loop",
@@ -61,13 +61,10 @@ def crash_loop_incident(context: RuleContext, loop: CrashLoop) -> Incident:
         epoch=epoch,
         start_at_ms=at_ms[0],
         last_at_ms=at_ms[-1],
-        is_open=loop.is_last
-        and not last.is_stopped
-        and not has_outlived
-        and not (last.proofs and not proofs),
+        is_open=loop.is_last and not last.is_stopped and not has_outlived and not (last.calls and not calls),
         what=f"the prover started again {len(dead):,} times without an orderly stop, about every "
         f"{duration(lives_ms[len(lives_ms) // 2])}",
-        details=(f"Between those starts it finished {counted(proofs, 'proof') if proofs else 'no proof'}.",),
+        details=(f"Between those starts it finished {counted(calls, 'call') if calls else 'no call'}.",),
         remedies=(_REMEDY,),
         instances=context.instances([("a start after a crash", None, None, s.seq) for s in loop.starts[1:6]]),
         counts={"restarts": len(dead)},

@@ -27,6 +27,7 @@ def _starts(events: Events) -> list[Start]:
     def count(kind: str) -> np.ndarray:
         return np.diff(np.searchsorted(events.column(kind, "seq").to_numpy(), edges))
 
+    ended = np.maximum(count("gpu_end"), count("partition_done"))
     busy = (count("synth_start") > count("gpu_pickup")) | (count("gpu_start") > count("gpu_end"))
-    facts = pl.DataFrame({"stopped": count("daemon_stop") > 0, "proofs": count("job_done"), "busy": busy})
+    facts = pl.DataFrame({"stopped": count("daemon_stop") > 0, "calls": ended, "busy": busy})
     return [Start(*row) for row in lines["time", "seq"].hstack(facts).rows()]
