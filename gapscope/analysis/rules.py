@@ -7,8 +7,8 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Finding, Findings, Instance, NotChecked, Outcome, Remedy, RuledOut
-from gapscope.analysis.stretches import cause_ms
-from gapscope.core.arrays import Floats, Mask, floats, or_zero
+from gapscope.analysis.stretches import ROWS_AT_ONCE, cause_ms
+from gapscope.core.arrays import Columns, Floats, Mask, floats, or_zero
 from gapscope.core.intervals import Intervals
 from gapscope.core.text import clock, duration, percent
 
@@ -22,6 +22,7 @@ class RuleContext:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.trace = analysis, analysis.trace
         self.chosen: Mask = analysis.window.chosen.to_numpy()
+        self._per_call_ms: Columns = {}
 
     def conclude(self, outcomes: Iterable[Outcome]) -> Findings:
         outcomes = list(outcomes)
@@ -50,10 +51,12 @@ class RuleContext:
 
     def per_call_ms(self, cause: str) -> Floats:
         """A cause's time under each call's lock, inside the window."""
-        stretches = self.analysis.stretches
-        call = stretches["call"].fill_null(len(self.chosen)).to_numpy()
-        lost_ms = stretches.select(cause_ms(cause)).to_series().to_numpy()
-        return np.bincount(call, lost_ms, len(self.chosen) + 1)[:-1].astype(np.float64)
+        if cause not in self._per_call_ms:
+            lost_ms = self._per_call_ms[cause] = np.zeros(len(self.chosen))
+            for chunk in self.analysis.stretches.iter_slices(ROWS_AT_ONCE):
+                held = chunk.select("call", ms=cause_ms(cause)).drop_nulls("call")
+                np.add.at(lost_ms, held["call"].to_numpy(), held["ms"].to_numpy())
+        return self._per_call_ms[cause]
 
     def free_time_during(self, cause: str, start_ms: Floats, end_ms: Floats) -> Floats:
         """For each call, how much of [start, end) its own GPU lost to this cause. An instant counts once."""

@@ -9,7 +9,7 @@ from gapscope.core.arrays import Columns, Floats, floats
 from gapscope.core.vocabulary import DEVICE_CAUSES, Vocabulary
 
 _REST_MS = pl.col("end_at_ms") - pl.col("start_at_ms") - pl.sum_horizontal(f"{c}_ms" for c in DEVICE_CAUSES)
-_ROWS_AT_ONCE = 200_000  # bounds the memory for a long log
+ROWS_AT_ONCE = 200_000  # bounds the memory for a long log
 
 
 def stretch_schema(vocabulary: Vocabulary) -> pl.Schema:
@@ -39,7 +39,7 @@ def causes_between(
 ) -> Columns:
     """A stretch that crosses an edge is shared out evenly. What lies outside the edges is left out."""
     totals = {cause: np.zeros(len(edges_ms) - 1) for cause in causes}
-    for chunk in stretches.iter_slices(_ROWS_AT_ONCE):
+    for chunk in stretches.iter_slices(ROWS_AT_ONCE):
         own = chunk if gpu is None else chunk.filter(pl.col("gpu") == gpu)
         start, end = floats(own, "start_at_ms"), floats(own, "end_at_ms")
         place = np.searchsorted(edges_ms, start, side="right")  # 0 lies before the first edge

@@ -23,6 +23,11 @@ def unknown(count: int) -> Floats:
     return np.full(count, np.nan)
 
 
+def is_blank(values: Floats) -> bool:
+    """A column in which nothing is known, and which takes no memory. Most dialects lack most columns."""
+    return values.strides == (0,) and bool(np.isnan(values[:1]).all())
+
+
 def known(values: Floats) -> Mask:
     return ~np.isnan(values)
 
@@ -39,8 +44,8 @@ def or_zero(values: Floats) -> Floats:
 
 def take(values: Floats, rows: Indices) -> Floats:
     """values[rows], unknown where there is no row."""
-    if not len(values):
-        return np.broadcast_to(np.nan, len(rows))  # read-only, and free: most dialects lack most columns
+    if not len(values) or is_blank(values):
+        return np.broadcast_to(np.nan, len(rows))
     taken = values.take(rows, mode="clip")
     taken[(rows < 0) | (rows >= len(values))] = np.nan
     return taken

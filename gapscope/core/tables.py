@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import Floats, Indices, Mask
+from gapscope.core.arrays import Floats, Indices, Mask, is_blank
 
 
 def as_frame(
@@ -21,9 +21,7 @@ def as_frame(
 def as_column(
     values: Floats | Indices | Mask | pl.Series | None, dtype: pl.DataType, count: int
 ) -> pl.Series:
-    if values is None or (
-        isinstance(values, np.ndarray) and values.strides == (0,) and np.isnan(values[:1]).all()
-    ):
+    if values is None or (isinstance(values, np.ndarray) and is_blank(values)):  # type: ignore[arg-type]
         return pl.Series(dtype=dtype).clear(count)
     column = values if isinstance(values, pl.Series) else pl.Series(values, nan_to_null=True)
     return column if column.dtype == dtype else column.cast(dtype, strict=False)

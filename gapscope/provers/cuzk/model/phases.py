@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, or_zero, unknown
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, or_zero, take, unknown
 from gapscope.core.estimate import DeviceTime
 from gapscope.core.intervals import Intervals
 from gapscope.core.trace import Span
@@ -164,7 +164,7 @@ def _groups(run: Run, hardware_of: Callable[[int], Hardware]) -> Iterator[Group]
     for kind, of_kind in rows_by_kind(calls["proof_kind"]).items():
         for gpu in np.unique(gpus[of_kind]):
             rows = np.flatnonzero(of_kind & (gpus == gpu))
-            own = {name: values[rows] for name, values in inputs.items()}
+            own = {name: take(values, rows) for name, values in inputs.items()}
             hardware = hardware_of(int(gpu))
             parameters = hardware.parameters
             if np.isnan(own["pinned"]).any():

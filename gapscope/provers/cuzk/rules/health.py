@@ -59,9 +59,9 @@ def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("unused-gpu", "A configured GPU gets no calls")
     if not context.setup.has_clock:
         return
-    used = set(context.run.calls["gpu"].unique()) | set(context.log.table("tail_msm")["gpu_tid"].unique()) - {
-        0
-    }
+    used = set(context.run.calls["gpu"].unique()) | set(
+        context.log.column("tail_msm", "gpu_tid").unique()
+    ) - {0}
     unused = [gpu.gpu for gpu in context.analysis.gpus if gpu.gpu not in used]
     if not unused:
         if len(context.analysis.gpus) > 1:

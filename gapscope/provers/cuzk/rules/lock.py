@@ -36,7 +36,12 @@ def host_work_under_lock(context: CuzkContext) -> Iterator[Outcome]:
         else:
             yield NotChecked(rule[0], "host work under the lock", "CUZK_TIMING lines (stderr)")
         return
-    by_phase = context.analysis.stretches.group_by("phase").agg(cause_ms("lock_overhead").sum().alias("ms"))
+    by_phase = (
+        context.analysis.stretches.lazy()
+        .group_by("phase")
+        .agg(cause_ms("lock_overhead").sum().alias("ms"))
+        .collect(engine="streaming")
+    )
     large = (
         by_phase.filter(pl.col("ms") >= total_ms / 20).sort("ms", "phase", descending=[True, False]).rows()
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -69,6 +70,7 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
 
     syntheses = anchors.anchor_syntheses(timeline, calls)
     anchors.number_attempts(syntheses, calls)
+    timeline.marks.clear()  # memory: the calls and syntheses hold what they need
     if setup.has_clock:
         setup = _stitch_on_clock(calls, sections, inner_lines, timeline, setup)
     else:
@@ -108,7 +110,9 @@ def _stitch_on_clock(
     calls["prep_msm_ms"], calls["b_g2_msm_ms"] = unknown(count), unknown(count)
     if not log.has("lock_taken") and not setup.enters_under_lock:
         # A first pass, as evidence of who held the lock when.
-        owners.match_cpu_lines(calls, log, clock, (unknown(count), unknown(count)))
+        owners.match_cpu_lines(
+            calls, log, owners.cpu_brackets(log, [clock]), (unknown(count), unknown(count))
+        )
 
     earliest_ms, latest_ms = start_bounds_ms(sections, clock)
     match = owners.match_sections(calls, sections, earliest_ms, latest_ms)
@@ -122,7 +126,8 @@ def _stitch_on_clock(
         interleaved.fill_sections(sections, inner_lines, clock, earliest_ms, np.fmin(latest_ms, timed_ms + 2))
         if not log.has("lock_taken"):
             match = owners.match_sections(calls, sections, *start_bounds_ms(sections, clock))
-    calls |= pick(sections, match.line)
+    for name in list(sections):  # one at a time, so that both are never held whole
+        calls[name] = take(sections.pop(name), match.line)
     calls["doubtful"] = np.fmax(calls.get("doubtful", 0.0), match.doubtful)
 
     setup = _assign_devices(calls, log, setup)
@@ -158,17 +163,19 @@ def _match_cpu_lines_between_sections(
     sound = np.where(
         ((calls["doubtful"] == 0) | known(timed_ms)) & (earliest_ms <= latest_ms + ROUNDING_MS), 0, np.nan
     )
-    clock: Clock = timeline.clock.with_lines(
-        *(
-            (calls[f"{kind}_seq"] + sound, earliest_ms + offset_ms, latest_ms + offset_ms + 2)
-            for kind, offset_ms in line_offsets_ms(calls).items()
-            if kind in ("lock_taken", "ntt_msm_h", "batch_add", "tail_msm")
+    offsets_ms = line_offsets_ms(calls)
+    clocks = (
+        Clock.of(
+            calls[f"{kind}_seq"] + sound, earliest_ms + offsets_ms[kind], latest_ms + offsets_ms[kind] + 2
         )
+        for kind in ("lock_taken", "ntt_msm_h", "batch_add", "tail_msm")
     )
+    brackets = owners.cpu_brackets(timeline.log, chain([timeline.clock], clocks))
+    del offsets_ms, sound, timed_ms  # memory
     waited_ms = owners.barrier_end_offset_ms(calls)
     by_ms = first_known(waited_ms, calls["ntt_msm_h_ms"]) + ROUNDING_MS
     owners.match_cpu_lines(
-        calls, timeline.log, clock, (earliest_ms + waited_ms - ROUNDING_MS, latest_ms + by_ms)
+        calls, timeline.log, brackets, (earliest_ms + waited_ms - ROUNDING_MS, latest_ms + by_ms)
     )
 
 
@@ -225,7 +232,7 @@ def _drop_foreign_ntt_detail(calls: Columns) -> None:
     calls["circuits"] = np.where(calls["partition"] >= 0, 1, np.maximum(by_lines, 1))
     foreign = calls["ntt_h_total_ms"] > calls["ntt_msm_h_ms"] + ROUNDING_MS * calls["circuits"]
     foreign |= calls.get("ntt_h_lines", np.nan) < calls["circuits"]
-    for name in (*FIELDS["ntt_h"], "ntt_h_seq"):
+    for name in (*FIELDS["ntt_h"], "ntt_h_seq") if foreign.any() else ():
         calls[name] = np.where(foreign, np.nan, calls[name])
 
 
@@ -233,7 +240,7 @@ def _call_frame(calls: Columns, timeline: Timeline, setup: DaemonSetup) -> pl.Da
     log, count = timeline.log, len(calls["job"])
     kinds = _per_job(circuits.proof_kinds(log, timeline.job_ids), calls)
     saw_start = log.has("engine_start", "daemon_start") or bool(
-        timeline.marks["synth_start"].head(1)["at_ms"].lt(_FRESH_START_MS).any()
+        (log.numbers("synth_start", "offset_ms")[:1] < _FRESH_START_MS).any()
         and not np.isnan(calls["start_seq"][:1] + calls["synth_start_at_ms"][:1]).any()
     )
     failed = known(calls["failure_seq"])

@@ -12,7 +12,7 @@ _STRAY_OVERLAP_SHARE = 0.15
 
 def configured_gpus(log: RunLog) -> tuple[int, ...]:
     listed = log.last("gpu_workers", "gpus")
-    named = [gpu for kind in ("worker_started", "hot_path") for gpu in log.table(kind)["gpu"].unique()]
+    named = [gpu for kind in ("worker_started", "hot_path") for gpu in log.column(kind, "gpu").unique()]
     return tuple(sorted({gpu for gpu in [*([] if listed is None else listed), *named] if gpu is not None}))
 
 

@@ -11,7 +11,7 @@ from gapscope.core.arrays import Floats, Indices, Mask, first_known, invert
 Misfit = Callable[[Indices, Indices], Floats]  # (owners, lines) -> ms by which the evidence disagrees
 
 _MAX_CANDIDATES = 512  # lines per owner; bounds the work for a call that never ends
-_PAIRS_PER_PASS = 500_000
+_PAIRS_PER_PASS = 100_000
 _HOPELESS_MS = 100  # a line this much worse than an owner's best is no candidate
 _DOUBT_MISFIT_MS = 25
 _DOUBT_COST_MARGIN = 0.5

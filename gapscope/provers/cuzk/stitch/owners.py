@@ -1,14 +1,27 @@
 """Deciding which call printed each section, prep line, b_g2 line and epilogue line."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from gapscope.core.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, quantile
+from gapscope.core.arrays import (
+    Columns,
+    Floats,
+    Indices,
+    first_known,
+    known,
+    or_zero,
+    outside,
+    quantile,
+    unknown,
+)
 from gapscope.core.intervals import Intervals
 from gapscope.provers.cuzk.stitch.matching import Match, Owners, match_lines
 from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.sections import ROUNDING_MS, pick, residual_ms, seq_range
 from gapscope.provers.cuzk.stitch.timeline import Clock
 
+Brackets = dict[str, tuple[Floats, Floats]]
 _SLACK_MS = 2
 _HINT_MS = 8  # the most that evidence built on another uncertain match may weigh
 
@@ -94,15 +107,29 @@ def match_epilogues(calls: Columns, log: RunLog) -> None:
     calls |= pick(lines, match_lines(owners, lines["epilogue_seq"], lines["pre_destructor_ms"], misfit).line)
 
 
-def match_cpu_lines(calls: Columns, log: RunLog, clock: Clock, prep_bounds_ms: tuple[Floats, Floats]) -> None:
+def cpu_brackets(log: RunLog, clocks: Iterable[Clock]) -> Brackets:
+    """For each prep line and each b_g2 line, the narrowest bracket that these clocks give together."""
+    seqs = {kind: log.numbers(kind, "seq") for kind in ("prep_msm", "b_g2_msm")}
+    brackets = {kind: (unknown(len(seq)), unknown(len(seq))) for kind, seq in seqs.items()}
+    for clock in clocks:
+        for kind, (low_ms, high_ms) in brackets.items():
+            own_low_ms, own_high_ms = clock.bracket(seqs[kind])
+            np.fmax(low_ms, own_low_ms, out=low_ms)
+            np.fmin(high_ms, own_high_ms, out=high_ms)
+    return brackets
+
+
+def match_cpu_lines(
+    calls: Columns, log: RunLog, brackets: Brackets, prep_bounds_ms: tuple[Floats, Floats]
+) -> None:
     """Prep starts at the call's entry and b_g2 directly after it, so each must end inside its bracket."""
     entry_ms, end_ms = calls["entry_at_ms"], calls["end_at_ms"]
     last_seq = first_known(calls["end_seq"], calls["failure_seq"], np.inf)
 
     preps = {name: log.numbers("prep_msm", field) for name, field in _PREP_FIELDS.items()}
-    prep_low_ms, prep_high_ms = clock.bracket(preps["prep_msm_seq"])
+    prep_low_ms, prep_high_ms = brackets["prep_msm"]
     g2 = {name: log.numbers("b_g2_msm", field) for name, field in _B_G2_FIELDS.items()}
-    g2_low_ms, g2_high_ms = clock.bracket(g2["b_g2_msm_seq"])
+    g2_low_ms, g2_high_ms = brackets["b_g2_msm"]
     g2_start_ms = (
         first_known(g2_low_ms, -np.inf) - g2["b_g2_msm_ms"],
         first_known(g2_high_ms, np.inf) - g2["b_g2_msm_ms"],

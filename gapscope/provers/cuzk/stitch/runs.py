@@ -22,31 +22,41 @@ class RunLog:
         self.events = events
         self.seqs, self.is_last = range(first_seq, end_seq), end_seq == 2**32 - 1
         self._bounds = pl.Series([first_seq, end_seq], dtype=pl.UInt32)
-        self._tables: dict[str, pl.DataFrame] = {}
+        self._rows: dict[str, tuple[int, int]] = {}
 
-    def table(self, kind: str) -> pl.DataFrame:
-        if kind not in self._tables:
-            whole = self.events.table(kind)
-            first, end = whole["seq"].search_sorted(self._bounds, side="left")
-            self._tables[kind] = whole.slice(first, end - first)
-        return self._tables[kind]
+    def rows(self, kind: str) -> tuple[int, int]:
+        """The first of this run's rows in the whole log's table, and how many there are."""
+        if kind not in self._rows:
+            first, end = (
+                self.events.column(kind, "seq").search_sorted(self._bounds)
+                if self.events.count(kind)
+                else (0, 0)
+            )
+            self._rows[kind] = first, end - first
+        return self._rows[kind]
+
+    def table(self, kind: str, *columns: str) -> pl.DataFrame:
+        return self.events.table(kind, *columns).slice(*self.rows(kind))
+
+    def column(self, kind: str, name: str) -> pl.Series:
+        return self.events.column(kind, name).slice(*self.rows(kind))
 
     def has(self, *kinds: str) -> bool:
-        return any(len(self.table(kind)) for kind in kinds)
+        return any(self.rows(kind)[1] for kind in kinds)
 
     def numbers(self, kind: str, name: str) -> Floats:
-        return floats(self.table(kind), name)
+        return floats(self.column(kind, name).to_frame(), name)
 
     def last(self, kind: str, name: str) -> Any:
         """The last value logged for a field, or None."""
-        values = self.table(kind)[name].drop_nulls()
+        values = self.column(kind, name).drop_nulls()
         return values[-1] if len(values) else None
 
 
 def split_runs(events: Events) -> list[RunLog]:
     """Starts with no work between them, such as a crash loop's, count with the run that follows."""
-    work = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in _WORK_KINDS]))
-    starts = np.sort(np.concatenate([events.table(kind)["seq"].to_numpy() for kind in start_kinds()]))
+    work = np.sort(np.concatenate([events.column(kind, "seq").to_numpy() for kind in _WORK_KINDS]))
+    starts = np.sort(np.concatenate([events.column(kind, "seq").to_numpy() for kind in start_kinds()]))
     cuts = np.sort(np.concatenate([starts, _unannounced_restarts(events, starts)])).astype(np.int64)
     work_before, first_cut = np.unique(np.searchsorted(work, cuts), return_index=True)
     bounds = [0, *cuts[first_cut[work_before > 0]].tolist(), 2**32 - 1]
@@ -56,7 +66,7 @@ def split_runs(events: Events) -> list[RunLog]:
 def _unannounced_restarts(events: Events, starts: Floats) -> Floats:
     """Where TIMELINE's offset falls back for good with no start-up line, as in a log of stderr alone."""
     seq, offset_ms = (
-        np.concatenate([events.table(kind)[name].to_numpy() for kind in TIMELINE_KINDS])
+        np.concatenate([events.column(kind, name).to_numpy() for kind in TIMELINE_KINDS])
         for name in ("seq", "offset_ms")
     )
     order = np.argsort(seq, kind="stable")

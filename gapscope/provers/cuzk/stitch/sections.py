@@ -85,6 +85,8 @@ def _sum_circuits(ntt_h: Columns, sections: Columns) -> Columns:
     past_ntt = np.fmin.reduce([sections[f"{kind}_seq"] for kind in list(FIELDS)[3:]])
     rows = np.flatnonzero(known(past_ntt))
     section = np.append(rows, count)[np.searchsorted(past_ntt[rows], ntt_h["ntt_h_seq"])]
+    if not len(section):
+        return dict.fromkeys((*ntt_h, "ntt_h_lines"), np.broadcast_to(np.nan, count))
     circuits = np.bincount(section, minlength=count + 1)[:count].astype(np.float64)
     circuits[circuits == 0] = np.nan
     sums = {name: np.bincount(section, ntt_h[name], count + 1)[:count] + 0 * circuits for name in ntt_h}
@@ -115,7 +117,7 @@ def is_whole(sections: Columns) -> Mask:
 
 def line_offsets_ms(sections: Columns) -> Columns:
     """When each line was printed, counted from the start of the GPU phases."""
-    zero = np.zeros(len(sections["gpu_total_ms"]))
+    zero = np.broadcast_to(0.0, len(sections["gpu_total_ms"]))
     total_ms, ntt_ms = sections["gpu_total_ms"], sections["ntt_msm_h_ms"]
     barrier_end_ms = ntt_ms + sections["barrier_wait_ms"]
     batch_end_ms = first_known(total_ms - sections["tail_msm_ms"], barrier_end_ms + sections["batch_add_ms"])

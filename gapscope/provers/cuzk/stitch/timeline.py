@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.core.arrays import Floats, Indices, floats, invert, take
+from gapscope.parse.grammar import kinds
 from gapscope.provers.cuzk.stitch.runs import TIMELINE_KINDS, RunLog
 
 _KINDS_WITH_JOBS = (
@@ -16,6 +17,7 @@ _KINDS_WITH_JOBS = (
 )
 # Tracing lines that are printed together with a TIMELINE line.
 _TWINS = (("hot_path", "gpu_start"), ("synthesis_complete", "synth_end"), ("partition_done", "gpu_end"))
+_UNUSED = ("source", "line", "extra")
 WHOLE_JOB = -1  # stands in for the partition, since null keys do not join
 
 
@@ -30,15 +32,10 @@ class Clock:
     @classmethod
     def of(cls, seq: Floats, not_before_ms: Floats, not_after_ms: Floats) -> "Clock":
         order = np.argsort(seq, kind="stable")[: np.count_nonzero(~np.isnan(seq))]
-        return cls(
-            seq[order],
-            np.fmax.accumulate(not_before_ms[order]),
-            np.fmin.accumulate(not_after_ms[order][::-1])[::-1],
-        )
-
-    def with_lines(self, *lines: tuple[Floats, Floats, Floats]) -> "Clock":
-        mine = (self.seq, self.not_before_ms, self.not_after_ms)
-        return Clock.of(*(np.concatenate(column) for column in zip(mine, *lines, strict=True)))
+        not_before_ms, not_after_ms = not_before_ms[order], not_after_ms[order]
+        np.fmax.accumulate(not_before_ms, out=not_before_ms)
+        np.fmin.accumulate(not_after_ms[::-1], out=not_after_ms[::-1])
+        return cls(seq[order], not_before_ms, not_after_ms)
 
     def bracket(self, seq: Floats) -> tuple[Floats, Floats]:
         after = np.searchsorted(self.seq, seq)
@@ -63,7 +60,7 @@ class Timeline:
 
     def __init__(self, log: RunLog) -> None:
         self.log = log
-        ids = pl.concat([log.table(kind)["job_id"].unique().cast(pl.String) for kind in _KINDS_WITH_JOBS])
+        ids = pl.concat([log.column(kind, "job_id").unique().cast(pl.String) for kind in _KINDS_WITH_JOBS])
         self.job_ids = ids.drop_nulls().unique().sort()
         self._job_type = pl.Enum(self.job_ids)
         self.from_tracing = not log.has(*TIMELINE_KINDS)
@@ -78,7 +75,7 @@ class Timeline:
         self.end_ms = float(np.nanmax(at_ms, initial=0))
 
     def keyed(self, kind: str) -> pl.DataFrame:
-        table = self.log.table(kind)
+        table = self.log.table(kind, *(name for name in kinds()[kind].schema if name not in _UNUSED))
         if "offset_ms" in table.columns:
             at_ms = pl.col("offset_ms")
         else:
@@ -96,7 +93,7 @@ class Timeline:
             keys["partition"] = pl.col("partition").cast(pl.Int64).fill_null(WHOLE_JOB)
         for name in {"worker", "worker_id"}.intersection(table.columns):
             keys["worker"] = pl.col(name).cast(pl.Int64)
-        return table.with_columns(**keys).drop("source", "line", "extra", "job_id", strict=False)
+        return table.with_columns(**keys).drop("offset_ms", "job_id", "event", strict=False)
 
     def _find_epoch(self) -> datetime | None:
         """The wall-clock time of offset 0."""
@@ -105,7 +102,7 @@ class Timeline:
             return started  # type: ignore[no-any-return]
         if self.from_tracing:
             kinds = ("hot_path", "prove_start", "prove_returned", "synthesis_complete", "failure")
-            firsts = [log.table(kind)["time"].drop_nulls().head(1).to_list() for kind in kinds]
+            firsts = [log.column(kind, "time").drop_nulls().head(1).to_list() for kind in kinds]
             return min((time for first in firsts for time in first), default=None)
         for traced, marked in _TWINS:
             twins = [
