@@ -4,6 +4,7 @@ usage: python benchmarks/prover_accuracy.py     needs no GPU
 """
 
 import json
+import statistics
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from typer.testing import CliRunner
 
 from gapscope.cli import app
 
-H100, H200 = (Path(__file__).parent.parent / "fixtures/prover" / card for card in ("h100", "h200"))
+H100, H200, STREAMING = (
+    Path(__file__).parent.parent / "fixtures/prover" / name for name in ("h100", "h200", "h100-streaming")
+)
 
 # Before, after, the cause that the fix is for, and the fix.
 FIXES = [
@@ -26,10 +29,15 @@ FIXES = [
 PREDICTIONS = [
     ("pageable", "pinned", "--pinned"),
     ("pinned", "resident", "--resident-srs"),
-    ("events", "resident", "--resident-srs"),
-    ("pageable", "resident", "--pinned --resident-srs"),
     ("starved", "starved-fixed", "--synthesis-workers 6"),
     ("cpu-msm", "cpu-msm-fixed", "--narrow-lock --split-finalize"),
+]
+STREAMING_PREDICTIONS = [
+    ("pinned-27", "prefetched-27", "--prefetch-srs"),
+    ("pinned-24", "prefetched-24", "--prefetch-srs"),
+    ("pageable-24", "pageable-prefetched-24", "--prefetch-srs"),
+    ("one-worker-24", "one-worker-prefetched-24", "--prefetch-srs"),
+    ("pageable-prefetched-24", "prefetched-24", "--pinned"),
 ]
 
 
@@ -77,18 +85,28 @@ def print_fixes() -> None:
     print_table("Run | Fix | Cause | Its share of the window | Window, s", rows)
 
 
+def estimate_row(folder: Path, *options: str) -> list[str]:
+    misplaced, within_range = [], 0
+    runs = sorted(folder / path.name.partition(".")[0] for path in folder.glob("*.gpu.csv.gz"))
+    for run in runs:
+        truth, guess = measured(run), estimated(run, *options)
+        misplaced.append(sum(abs(share(guess, cause) - share(truth, cause)) for cause in truth["causes"]) / 2)
+        within_range += (
+            share(guess, "compute", "low_ms") <= share(truth, "compute") <= share(guess, "compute", "high_ms")
+        )
+    name = f"`{folder.name}`" + " with its profile" * bool(options)
+    return [
+        name,
+        f"{statistics.median(misplaced):.1%}",
+        f"{max(misplaced):.1%}",
+        f"{within_range} of {len(runs)}",
+    ]
+
+
 def print_estimates() -> None:
-    rows = []
-    for run in sorted(log.with_suffix("") for log in H100.glob("*.log")):
-        truth = measured(run)
-        row = [f"`{run.name}`", f"{share(truth, 'compute'):.0%}"]
-        for guess in (estimated(run), estimated(run, "--profile", str(H100 / "profile.json"))):
-            middle, low, high = (share(guess, "compute", key) for key in ("ms", "low_ms", "high_ms"))
-            outside = "" if low <= share(truth, "compute") <= high else ", missed"
-            misplaced = sum(abs(share(guess, cause) - share(truth, cause)) for cause in truth["causes"]) / 2
-            row += [f"{middle:.0%} ({low * 100:.0f}-{high:.0%}{outside})", f"{misplaced:.1%}"]
-        rows.append(row)
-    print_table("Run | Computing, measured | From the log | Misplaced | With the profile | Misplaced", rows)
+    profiled = estimate_row(H100, "--profile", str(H100 / "profile.json"))
+    rows = [estimate_row(H100), profiled, estimate_row(H200), estimate_row(STREAMING)]
+    print_table("Runs | Misplaced, median | Worst | Computing within its range", rows)
 
 
 def prediction_row(before: Path, after: Path, flags: str) -> list[str]:
@@ -101,8 +119,7 @@ def prediction_row(before: Path, after: Path, flags: str) -> list[str]:
     )
     outside = "" if low_s <= became_s <= high_s else ", missed"
     return [
-        before.parent.name.upper(),
-        f"`{before.name}`",
+        f"`{before.parent.name}/{before.name}`",
         f"`{flags}`",
         f"{was_s:.2f} to {became_s:.2f}",
         f"{predicted_s:.2f} ({low_s:.2f} to {high_s:.2f}{outside})",
@@ -113,11 +130,15 @@ def prediction_row(before: Path, after: Path, flags: str) -> list[str]:
 
 def print_predictions() -> None:
     rows = [
+        prediction_row(STREAMING / before, STREAMING / after, flags)
+        for before, after, flags in STREAMING_PREDICTIONS
+    ]
+    rows += [
         prediction_row(card / before, card / after, flags)
         for card in (H100, H200)
         for before, after, flags in PREDICTIONS
     ]
-    print_table("Card | Log | `whatif` | Measured, s | Predicted, s (range) | Error | Link, GB/s", rows)
+    print_table("Log | `whatif` | Measured, s | Predicted, s (range) | Error | Link, GB/s", rows)
 
 
 if __name__ == "__main__":

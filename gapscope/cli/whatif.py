@@ -40,6 +40,9 @@ def whatif(
     narrow_lock: Annotated[bool, _change("--narrow-lock", help="Lock only the GPU phases.")] = False,
     split_finalize: Annotated[bool, _change("--split-finalize", help="No worker waits for b_g2.")] = False,
     resident_srs: Annotated[bool, _change("--resident-srs", help="Keep the SRS in GPU memory.")] = False,
+    prefetch_srs: Annotated[
+        bool, _change("--prefetch-srs", help="Stream the SRS behind the kernels.")
+    ] = False,
     h2d_gbps: Annotated[float | None, _change(metavar="X", help="The link's pinned rate, in GB/s.")] = None,
     faster: Faster = None,
     cost_per_hour: Annotated[
@@ -61,7 +64,7 @@ def whatif(
     change = Change(
         pinned=pinned, narrow_lock=narrow_lock, split_finalize=split_finalize, gpu_workers=gpu_workers,
         synthesis_workers=synthesis_workers, gpus=gpus, resident_srs=resident_srs, h2d_gbps=h2d_gbps,
-        faster=parse_speedups(faster or ()),
+        prefetch_srs=prefetch_srs, faster=parse_speedups(faster or ()),
     )  # fmt: skip
     request = options.build_request(
         since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile

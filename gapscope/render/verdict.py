@@ -17,7 +17,7 @@ def headline(run: RunDiagnosis) -> str:
     used = len(analysis.used_gpus)
     subject = "The GPU" if used == 1 else f"The {used} GPUs"
     if setup.proves_on_cpu:
-        subject = "No GPU was measured. The CPU, standing in for one,"
+        return "No GPU was measured. The CPU did the GPU's work, so the times below are not a card's."
     busy_ms = analysis.timeline_busy_ms
     if not compute.ms and unknown.ms:
         return (

@@ -66,6 +66,18 @@ def test_the_provers_threads_hand_over_in_under_one_percent_of_the_window(card, 
 @runs
 @pytest.mark.parametrize("profiled", [False, True])
 def test_a_log_alone_comes_close_to_the_measurement(card, name, profiled):
+    check_estimate(card, name, profiled)
+
+
+@pytest.mark.parametrize(
+    "name",
+    sorted(path.name.partition(".")[0] for path in (PROVER_RUNS / "h100-streaming").glob("*.gpu.csv.gz")),
+)
+def test_so_does_one_that_is_prefetched_or_of_poreps_size(name):
+    check_estimate("h100-streaming", name, profiled=False)
+
+
+def check_estimate(card, name, profiled):
     truth, guess = diagnosed(card, name, measured=True), diagnosed(card, name, profiled=profiled)
     assert shares(guess) == pytest.approx(shares(truth), abs=4)
     computing, estimate = (run["gpus"][0]["causes"]["compute"] for run in (truth, guess))

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -39,6 +40,8 @@ def test_without_a_gpu_it_proves_on_the_cpu_and_reports(gapscope, tmp_path):
     assert result.returncode == 0, result.stderr
     for phrase in ("2 proofs", "all verified", "not secure", "No GPU was measured"):
         assert phrase in result.stdout
+    for shown in (result.stdout, (tmp_path / "out/run.html").read_text()):
+        assert not re.search(r"computed (about )?\d|\d% busy", shown)
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["run.html", "run.log"]
     assert json.loads(gapscope("diagnose", "out/run.log", "--json").stdout)["runs"][0]["calls"] == 2
 

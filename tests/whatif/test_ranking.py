@@ -68,7 +68,7 @@ def test_fewer_synthesis_workers_are_offered_where_they_crowd_each_other_out():
         return 16_000 * 1.07 ** (call.daemon.c.slots if call.order >= 5 else 2)
 
     assert advise(run(30)).first_fix.startswith("Fix first: run 20 synthesis workers")
-    assert run(20).elapsed_ms < 0.9 * run(30).elapsed_ms
+    assert run(20).analysis.elapsed_ms < 0.9 * run(30).analysis.elapsed_ms
 
 
 def test_a_resident_srs_is_ranked_only_where_the_card_is_known_to_hold_it():

@@ -11,6 +11,9 @@ POOL_FOR_WHOLE_JOBS = Remedy("code change", "Use the pinned pool for whole-job p
 NARROW_LOCK = Remedy("upgrade", f"Move to {RELEASE}, which locks only the GPU phases. No setting does.")
 SPLIT_FINALIZER = Remedy("upgrade", f"Move to {RELEASE}, where a finalizer waits for b_g2 instead.")
 RESIDENT_SRS = Remedy("code change", "Keep the SRS on the card between calls. No cuzk does.")
+PREFETCH_SRS = Remedy(
+    "code change", "Upload the batch additions' points while the NTTs and the H MSM compute. No cuzk does."
+)
 FASTER_LINK = Remedy("hardware", "Use a faster link: PCIe 5 x16 moves twice what PCIe 4 x16 or 5 x8 does.")
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.findings import Findings, Remedy
+from gapscope.analysis.findings import Finding, Findings, Remedy
 from gapscope.core.errors import GapscopeError
 from gapscope.core.trace import Trace
+from gapscope.core.vocabulary import Term
+from gapscope.provers.cuzk import remedies
 from gapscope.provers.cuzk.adapter import CuzkAdapter
 from gapscope.provers.cuzk.model.hardware import Hardware
 from gapscope.provers.cuzk.simulator.actions import Action, AlreadySoError
@@ -15,17 +17,22 @@ from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.replay import Replay
 from gapscope.provers.cuzk.stitch.setup import DaemonSetup
 from gapscope.provers.cuzk.vocabulary import PHASES, VOCABULARY
-from gapscope.provers.reference.parameters import parameters_for
+from gapscope.provers.reference.parameters import parameters_for, when_prefetching
+from gapscope.provers.reference.prefetch import read_prefetching
 from gapscope.provers.reference.uploads import early_uploads, unhidden_upload
 
 _VOCABULARY = replace(
     VOCABULARY, phases={name: each._replace(host_work="launches and syncs") for name, each in PHASES.items()}
 )
+_CPU_COMPUTE = Term("the CPU's stand-in kernels", "The CPU runs the kernels that a GPU would.")
+_CPU_VOCABULARY = replace(_VOCABULARY, causes={**_VOCABULARY.causes, "compute": _CPU_COMPUTE})
+_LINK_DOUBT = "With a prefetched SRS, the log shows the link's rate only where the link set the pace."
 _COMPARED_SWITCHES = ("upload", "srs", "lock", "b_g2", "device")
 # It has switches where cuzk has settings and upgrades. The keys are the ids of changes and of findings.
 _SWITCHES = {
     **dict.fromkeys(("pinned", "pageable-upload"), "--upload pinned"),
-    **dict.fromkeys(("resident-srs", "srs-streaming"), "--srs resident"),
+    "resident-srs": "--srs resident",
+    "prefetch-srs": "--srs prefetched",
     **dict.fromkeys(("narrow-lock", "whole-call-lock"), "--lock narrow"),
     "split-finalize": "--b-g2 split",
     "exposed-upload": "--upload overlapped",
@@ -83,15 +90,34 @@ class ReferenceAdapter(CuzkAdapter):
         resident_share = (
             float(self.said.get("srs") == "resident") if resident_share is None else resident_share
         )
-        return replace(
+        sizes_mib = (
+            self.number_said("gpu_memory_mib") or card.memory_mib,
+            self.number_said("memory_limit_mib"),
+        )
+        hardware = replace(
             card,
-            parameters=parameters_for(card.profile),
-            memory_mib=self.number_said("gpu_memory_mib") or card.memory_mib,
+            parameters=parameters_for(card.profile, self.number_said("chunk_bytes")),
+            memory_mib=min(filter(None, sizes_mib), default=None),
             cores=self.number_said("cores") or card.cores,
             srs_bytes=self.number_said("srs_bytes"),
             is_cpu=setup.proves_on_cpu,
             streamed_share=0.0 if setup.proves_on_cpu else max(1 - resident_share, 0),
             uploads_under_lock=not setup.proves_on_cpu and not setup.overlaps_upload,
+        )
+        if self.said.get("srs") != "prefetched" or setup.proves_on_cpu:
+            return hardware
+        link_gbps, exposed_share = read_prefetching(
+            self.run,
+            (hardware.srs_bytes or 0) * hardware.streamed_share,
+            packs=bool(self.number_said("pack_threads")),
+            assumed_gbps=card.link_gbps or hardware.parameters.link_gbps,
+        )
+        return replace(
+            hardware,
+            parameters=when_prefetching(hardware.parameters, exposed_share, setup.overlaps_upload),
+            link_gbps=link_gbps,
+            prefetches=True,
+            uploads_under_lock=True,  # at most a is uploaded ahead
         )
 
     @cached_property
@@ -99,7 +125,7 @@ class ReferenceAdapter(CuzkAdapter):
         trace = super().trace
         return replace(
             trace,
-            vocabulary=_VOCABULARY,
+            vocabulary=_CPU_VOCABULARY if self.run.setup.proves_on_cpu else _VOCABULARY,
             settings={
                 **trace.settings,
                 **{name: self.said[name] for name in _COMPARED_SWITCHES if name in self.said},
@@ -109,11 +135,16 @@ class ReferenceAdapter(CuzkAdapter):
 
     def findings(self, analysis: Analysis) -> Findings:
         findings = super().findings(analysis)
-        found = [
-            replace(f, remedies=(_switch(_SWITCHES[f.id]),)) if f.id in _SWITCHES else f
-            for f in findings.found
-        ]
-        return replace(findings, found=found)
+        return replace(findings, found=[replace(f, remedies=self._remedies(f)) for f in findings.found])
+
+    def _remedies(self, finding: Finding) -> tuple[Remedy, ...]:
+        if finding.id != "srs-streaming":
+            return (_switch(_SWITCHES[finding.id]),) if finding.id in _SWITCHES else finding.remedies
+        if remedies.RESIDENT_SRS in finding.remedies:
+            return (_switch(_SWITCHES["resident-srs"]),)
+        if self.said.get("srs") != "prefetched":
+            return (_switch(_SWITCHES["prefetch-srs"]),)
+        return (remedies.FASTER_LINK if self.number_said("pack_threads") else _switch("--pack-threads 6"),)
 
     def caveats(self, analysis: Analysis) -> list[str]:
         on_cpu = (
@@ -123,12 +154,14 @@ class ReferenceAdapter(CuzkAdapter):
 
     def action(self, replay: Replay, change: Change) -> Action:
         if self.run.setup.proves_on_cpu and (
-            change.pinned or change.gpus or change.resident_srs or change.h2d_gbps
+            change.pinned or change.gpus or change.resident_srs or change.prefetch_srs or change.h2d_gbps
         ):
             raise GapscopeError("the CPU stood in for the GPU in this run, so no card or link was timed")
         if change.resident_srs and self.said.get("srs") == "resident":
             raise AlreadySoError("the SRS is already resident")
         action = super().action(replay, change)
+        if self.said.get("srs") == "prefetched" and (change.pinned or change.h2d_gbps):
+            action = replace(action, extrapolations=(*action.extrapolations, _LINK_DOUBT))
         switch = change.flags if change.gpu_workers or change.synthesis_workers else _SWITCHES.get(change.id)
         return replace(action, remedy=_switch(switch)) if switch else action
 

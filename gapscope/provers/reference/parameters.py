@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gapscope.evidence.profile import DeviceProfile
 from gapscope.provers.cuzk.model.parameters import Parameters
+from gapscope.provers.cuzk.stitch.circuits import G1_BYTES
 
 _RATES = ("ntt_ns_per_element", "batch_add_ns_per_point", "h_msm_ns_per_point")
 # It sums its buckets on the GPU, so its phases hold hardly any host work. H comes in four chunks.
@@ -21,10 +22,28 @@ _OWN = Parameters(
     digit_sort_share=0,
     streaming_host_share=0.5,
 )
+# A log that has chunk_bytes is of kernels that sort H's digits beside its additions, at any size.
+_CHUNKED = replace(
+    _OWN, ntt_to_h_msm=(0.27, 0.35), batch_add_to_h_msm=(0.12, 0.12), h_msm_ns_per_point=(5.4, 5.0)
+)
+_UNBROKEN_CHUNKS = 1000  # prefetched H points are there before their kernels, as if chunks were tiny
 
 
-def parameters_for(profile: DeviceProfile | None) -> Parameters:
+def parameters_for(profile: DeviceProfile | None, chunk_bytes: float | None) -> Parameters:
+    own = replace(_CHUNKED, most_chunk_points=chunk_bytes / G1_BYTES) if chunk_bytes else _OWN
     if profile is None or not all(key in profile.kernel_ns for key in _RATES):
-        return _OWN
+        return own
     ntt, batch_add, h_msm = (profile.kernel_ns[key] for key in _RATES)
-    return replace(_OWN, ntt_to_h_msm=(ntt / h_msm,) * 2, batch_add_to_h_msm=(batch_add / h_msm,) * 2)
+    return replace(own, ntt_to_h_msm=(ntt / h_msm,) * 2, batch_add_to_h_msm=(batch_add / h_msm,) * 2)
+
+
+def when_prefetching(own: Parameters, exposed_share: float, a_is_ahead: bool) -> Parameters:
+    """The batch additions' kernels count as the H MSM's, but for the share that ran in their own phase."""
+    small, large = (max(ratio * exposed_share, 1e-9) for ratio in own.batch_add_to_h_msm)
+    return replace(
+        own,
+        batch_add_to_h_msm=(small, large),
+        least_h_chunks=_UNBROKEN_CHUNKS,
+        h_msm_floor_quantile=0.5,  # the fastest calls are those whose prep ended too late to prefetch
+        link_tolerance=math.inf if a_is_ahead else own.link_tolerance,  # the NTTs may then fill their phase
+    )

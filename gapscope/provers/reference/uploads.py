@@ -15,7 +15,10 @@ from gapscope.provers.cuzk.stitch import Run
 
 
 def early_uploads(run: Run, phases: Phases) -> dict[int, Intervals]:
-    """Each call uploads as soon as it starts, and the link takes the calls in turn."""
+    """Each call uploads as soon as it starts, and the link takes the calls in turn.
+
+    A prefetching call keeps the link, so the next one uploads its first vector just before it has the lock.
+    """
     uploading: dict[int, Intervals] = {}
     for group in phases.groups:
         if group.gpu is not None and run.setup.overlaps_upload and not run.setup.proves_on_cpu:
@@ -24,9 +27,11 @@ def early_uploads(run: Run, phases: Phases) -> dict[int, Intervals]:
             start_ms = np.sort(start_ms[known(start_ms)])
             earlier_ms = np.arange(len(start_ms)) * each_ms
             turn_ms = np.maximum.accumulate(start_ms - earlier_ms) + earlier_ms
-            uploading[group.gpu] = uploading.get(group.gpu, Intervals.none()) | Intervals.covering(
-                turn_ms, turn_ms + each_ms
-            )
+            own = Intervals.covering(turn_ms, turn_ms + each_ms)
+            if group.hardware.prefetches:
+                lock_ms = floats(run.calls, "lock_at_ms")[group.rows]
+                own = Intervals.covering(lock_ms - each_ms / 3, lock_ms)
+            uploading[group.gpu] = uploading.get(group.gpu, Intervals.none()) | own
     return uploading
 
 

@@ -98,7 +98,7 @@ def _size_and_link(
 ) -> tuple[float, float]:
     """The batch additions wait for their points on any card, so with the size they give the link's rate."""
     link_gbps = hardware.link_gbps or model.link_gbps
-    streams = hardware.streamed_share == 1 and batch_add_ms > 0
+    streams = hardware.streamed_share == 1 and not hardware.prefetches and batch_add_ms > 0
     stream_ms = (
         max(
             batch_add_ms - model.streaming_host_share * model.batch_add_host_ms,

@@ -24,6 +24,7 @@ class Hardware:
     is_cpu: bool = False
     srs_bytes: float | None = None  # where the prover says
     streamed_share: float = 1.0  # of the SRS
+    prefetches: bool = False  # the batch additions run beside the NTTs and the H MSM
     uploads_under_lock: bool = True
 
     @property

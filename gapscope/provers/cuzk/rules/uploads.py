@@ -15,10 +15,12 @@ from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.core.arrays import Mask, floats, known, quantile
 from gapscope.core.text import counted, duration
+from gapscope.provers.cuzk.model.srs import is_known_to_fit
 from gapscope.provers.cuzk.remedies import (
     FASTER_LINK,
     PINNED_POOL,
     POOL_FOR_WHOLE_JOBS,
+    PREFETCH_SRS,
     RESIDENT_SRS,
     synthesis_setting,
 )
@@ -213,7 +215,7 @@ def srs_streaming(context: CuzkContext) -> Iterator[Outcome]:
         return
     group = max(context.phases.groups, key=lambda group: len(group.rows))
     floors, sized = group.floors, context.logs("constraints")
-    srs_gb = floors.srs_bytes / 1e9
+    srs_gb = floors.srs_bytes * group.hardware.streamed_share / 1e9
     evidence = []
     if context.logs("batch_add_ms"):
         evidence.append(
@@ -225,7 +227,10 @@ def srs_streaming(context: CuzkContext) -> Iterator[Outcome]:
             )
     if group.kernels().h_msm_is_link_bound:
         evidence.append("The link is so slow that the H MSM waits for its points too.")
-    remedies = [RESIDENT_SRS, FASTER_LINK]
+    remedies = [
+        RESIDENT_SRS if sized and is_known_to_fit(context.phases.groups) else PREFETCH_SRS,
+        FASTER_LINK,
+    ]
     yield context.finding(
         rule,
         "h2d_points",

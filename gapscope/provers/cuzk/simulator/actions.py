@@ -10,12 +10,10 @@ from gapscope.analysis.findings import Remedy
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted
 from gapscope.provers.cuzk import remedies
+from gapscope.provers.cuzk.model import srs
 from gapscope.provers.cuzk.model.phases import Group
 from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.replay import Replay
-from gapscope.provers.cuzk.stitch.circuits import SCALAR_BYTES
-
-_WORKING_VECTORS = 3  # a, b and c stay on the card beside a resident SRS
 
 
 class AlreadySoError(GapscopeError):
@@ -41,12 +39,7 @@ def action_for(replay: Replay, change: Change) -> Action:
 
 def srs_memory_bytes(replay: Replay) -> tuple[float, float] | None:
     """What a resident SRS would take, and what the call needs beside it; None if no line tells the size."""
-    if not _sizes_are_known(replay):
-        return None
-    floors = {group.proof_kind: group.floors for group in replay.phases.groups}.values()
-    srs_bytes = sum(each.srs_bytes for each in floors)
-    working_bytes = max(each.domain for each in floors) * SCALAR_BYTES * _WORKING_VECTORS
-    return replay.phases.groups[0].hardware.srs_bytes or srs_bytes, working_bytes
+    return srs.resident_bytes(replay.phases.groups) if _sizes_are_known(replay) else None
 
 
 def card_memory_bytes(replay: Replay) -> float | None:
@@ -188,6 +181,26 @@ def _resident_srs(replay: Replay, change: Change) -> Action:
     )
 
 
+def _prefetch_srs(replay: Replay, change: Change) -> Action:
+    hardware = replay.phases.groups[0].hardware
+    if hardware.prefetches or not hardware.streamed_share:
+        raise AlreadySoError(f"the SRS is already {'prefetched' if hardware.prefetches else 'resident'}")
+    stays = _sizes_are_known(replay) and srs.is_known_to_fit(replay.phases.groups)
+    return Action(
+        change,
+        "Prefetch the SRS",
+        remedies.PREFETCH_SRS,
+        answers=() if stays else ("srs-streaming",),
+        extrapolations=(
+            "No line times the batch additions' kernels, so they are an estimate.",
+            *_size_doubt(replay),
+        ),
+        notes=(
+            "It needs about 2 GB of GPU memory for points on their way, and helps only once prep is done.",
+        ),
+    )
+
+
 def _h2d_gbps(replay: Replay, change: Change) -> Action:
     rate_gbps, was_gbps = change.h2d_gbps or 0, link_gbps(replay)
     beyond = f"The present link's {was_gbps:.0f} GB/s is an estimate, from how long the SRS takes to cross."
@@ -246,6 +259,7 @@ _ACTIONS: dict[str, Callable[[Replay, Change], Action]] = {
     "synthesis_workers": _synthesis_workers,
     "gpus": _gpus,
     "resident_srs": _resident_srs,
+    "prefetch_srs": _prefetch_srs,
     "h2d_gbps": _h2d_gbps,
     "faster": _faster,
 }

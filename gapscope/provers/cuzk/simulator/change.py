@@ -43,6 +43,7 @@ class Change:
     synthesis_workers: int | None = None
     gpus: int | None = None
     resident_srs: bool = False
+    prefetch_srs: bool = False
     h2d_gbps: float | None = None
     faster: tuple[tuple[str, float], ...] = ()
 

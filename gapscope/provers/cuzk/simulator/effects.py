@@ -8,6 +8,7 @@ from gapscope.provers.cuzk.model.parameters import Parameters
 from gapscope.provers.cuzk.model.phases import SPLIT_PHASES, Group
 from gapscope.provers.cuzk.simulator.block import Block
 from gapscope.provers.cuzk.simulator.change import PHASE_STEPS, Change
+from gapscope.provers.cuzk.simulator.prefetch import prefetch_columns, undo_logged_prefetch
 from gapscope.provers.cuzk.stitch.circuits import G1_BYTES
 
 _ENOUGH_PINNED_CALLS = 3
@@ -16,6 +17,10 @@ _ENOUGH_PINNED_CALLS = 3
 def change_work(work_ms: Columns, block: Block, change: Change, parameters: list[Parameters]) -> Columns:
     """`parameters` has an entry for each of the block's groups."""
     work_ms = {step: values_ms.copy() for step, values_ms in work_ms.items()}
+    prefetched = any(group.hardware.prefetches for group in block.groups)
+    prefetches = (prefetched or change.prefetch_srs) and not change.resident_srs
+    if prefetched and prefetches:
+        undo_logged_prefetch(work_ms, block)
     for group, assumed in zip(block.groups, parameters, strict=True):
         if change.pinned or change.resident_srs or change.h2d_gbps:
             own_ms = {phase: work_ms[phase][group.rows] for phase in SPLIT_PHASES}
@@ -32,6 +37,8 @@ def change_work(work_ms: Columns, block: Block, change: Change, parameters: list
     for phase, factor in change.faster:
         for step in PHASE_STEPS[phase]:
             work_ms[step] /= factor
+    if prefetches:
+        work_ms |= prefetch_columns(work_ms, block, parameters, change.h2d_gbps)
     return work_ms
 
 

@@ -15,6 +15,7 @@ from gapscope.core.arrays import Columns, Mask
 from gapscope.provers.cuzk.simulator.contention import Contention
 from gapscope.provers.cuzk.simulator.demand import Demand
 from gapscope.provers.cuzk.simulator.engine import Engine, Process
+from gapscope.provers.cuzk.simulator.prefetch import hidden_ms
 
 MOMENTS = (
     *("synth_start", "queued", "pickup", "start", "lock_request", "lock", "upload_start", "h_msm_start"),
@@ -77,6 +78,7 @@ class _Pipeline:
         self._waiters: list[list[tuple[int, Process]]] = [[] for _ in range(layout.gpus)]
         self._calls: dict[int, Process] = {}
         self._cpu_steps_done = [0] * count  # 1 after prep, 2 after b_g2
+        self._prep_end_ms = [np.nan] * count
         self._cpu_waiter: dict[int, int] = {}  # partition: the count of steps that its call sleeps for
 
         starts_ms = chain(demand.workers_start_ms, repeat(demand.workers_start_ms[0]))
@@ -174,7 +176,7 @@ class _Pipeline:
         if self._must_wait_for_cpu(n, 1):
             yield None
         at["batch_add_start"][n] = engine.now_ms
-        yield "batch_add", work_ms["batch_add"][n]
+        yield "batch_add", work_ms["batch_add"][n] - self._prefetched_ms(n)
         at["tail_start"][n] = engine.now_ms
         yield "tail_msm", work_ms["tail_msm"][n]
         at["phases_end"][n] = engine.now_ms
@@ -195,6 +197,16 @@ class _Pipeline:
         at["end"][n] = engine.now_ms
         self._room += 1
         self._pass_milestone()
+
+    def _prefetched_ms(self, n: int) -> float:
+        at, work_ms = self.at, self._work_ms
+        if "most_hidden" not in work_ms:
+            return 0.0
+        edges_ms = (at["upload_start"][n], at["h_msm_start"][n], at["barrier_start"][n])
+        idle_ms = hidden_ms(
+            work_ms["ntt_idle_link"][n], work_ms["h_idle_link"][n], edges_ms, self._prep_end_ms[n]
+        )
+        return float(min(idle_ms, work_ms["most_hidden"][n]))
 
     def _unlock(self, partition: int, gpu: int) -> bool:
         """Pass the lock on. True if the same worker keeps it, for the next partition."""
@@ -221,6 +233,7 @@ class _Pipeline:
 
     def _cpu_work(self, partition: int) -> Process:
         yield "prep", self._work_ms["prep"][partition]
+        self._prep_end_ms[partition] = self.engine.now_ms
         self._finish_cpu_step(partition, 1)
         self.engine.add_load(0, 1)
         yield "b_g2", self._work_ms["b_g2"][partition]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gapscope.analysis.advice import Advice, Prediction, Unranked
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import percent
+from gapscope.provers.cuzk.remedies import PREFETCH_SRS
 from gapscope.provers.cuzk.simulator.actions import (
     Action,
     AlreadySoError,
@@ -37,6 +38,8 @@ def rank_changes(predictor: Predictor) -> Advice:
             unranked.append(Unranked(changes[0].id, label, reason, isinstance(problem, AlreadySoError)))
     predictions = [predictor.predict(actions) for actions in offered]
     within_reach = [n for n, actions in enumerate(offered) if not _is_a_purchase(replay, actions[0])]
+    # No cuzk prefetches and nearly all would gain, so it would put every combination out of reach.
+    within_reach = [n for n in within_reach if offered[n][0].remedy != PREFETCH_SRS]
     best = _best_together(predictor, [offered[n] for n in within_reach])
     singles = [predictions[n] for n in within_reach]
     if best and best.gain_share - max(each.gain_share for each in singles) < LEAST_GAIN_SHARE:
@@ -63,6 +66,7 @@ def _candidates(replay: Replay) -> Iterator[tuple[str, list[Change]]]:
         yield "More workers a GPU", [one_more_worker]
     yield "More synthesis workers", [Change(synthesis_workers=_synthesis_workers_to_try(replay))]
     yield "Keep the SRS on the GPU", [Change(resident_srs=True)]
+    yield "Prefetch the SRS", [Change(prefetch_srs=True)]
     yield "A faster PCIe link", [Change(h2d_gbps=_better_link_gbps(replay))]
     installed = len(replay.run.setup.gpus)
     yield "Another GPU", [Change(gpus=min(max(installed, layout.gpus + 1), MAX_WORKERS))]
