@@ -66,6 +66,8 @@ class Vocabulary:
     timings: Mapping[str, str | None] = field(default_factory=dict)  # logged durations, and their phases
     partition_keys: tuple[str, ...] = ()  # the logged columns that the JSON gives for each call
     upload_phase: str | None = None  # the one in which a/b/c cross
+    kernel_phase: str | None = None  # the one that is nearly all kernels, and so shows a slower card
+    link_phase: str | None = None  # the one that mostly waits for PCIe, and so shows a slower link
     busy_source: str = "The log"  # what makes the GPU look busy whenever a call is in flight
     why_estimated: str = ""  # a sentence on the phases with `estimated_if`
 

@@ -10,6 +10,7 @@ from gapscope.analysis.findings import Finding, Findings
 from gapscope.analysis.incidents.failures import find_failures
 from gapscope.analysis.incidents.incident import Incident
 from gapscope.analysis.incidents.restarts import CrashLoop, crash_loop_incident
+from gapscope.analysis.incidents.slowdowns import find_slowdowns
 from gapscope.analysis.incidents.stalls import find_stalls, stall_after_ms
 from gapscope.analysis.rules import RuleContext
 
@@ -40,6 +41,7 @@ def find_incidents(
         *find_failures(context),
         *(crash_loop_incident(context, loop) for loop in loops),
     ]
+    found += find_slowdowns(context, diagnose, tuple(found))
     return sorted(_selected(found, analysis), key=lambda incident: incident.start_at_ms)
 
 

@@ -58,6 +58,8 @@ VOCABULARY = Vocabulary(
         "prove_start_ms", "synth_ms",
     ),
     upload_phase="upload_ntt",
+    kernel_phase="h_msm",
+    link_phase="batch_add",
     busy_source="TIMELINE",
     why_estimated="No CUZK_NTT_H line divides the upload and NTT from the H MSM, so that split is estimated; "
     "their sum is logged.",

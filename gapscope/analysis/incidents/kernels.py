@@ -1,0 +1,49 @@
+"""Whether a slowdown is the card's own, and why a card slows."""
+
+import numpy as np
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.findings import Remedy
+from gapscope.analysis.incidents.signals import KERNEL_FACTOR, phase_ms
+from gapscope.core.arrays import Indices, quantile
+from gapscope.core.text import duration
+from gapscope.core.trace import Trace
+
+# A slower link holds the kernel phase up by less than this share of what it adds to the link phase.
+_LINK_SHARE = 0.5
+
+
+def slower_kernels(trace: Trace, slow: Indices, normal: Indices) -> str | None:
+    """The evidence for that, in a sentence, if the logged phases of these calls give any."""
+    words = trace.vocabulary
+    if words.kernel_phase is None or words.link_phase is None:
+        return None
+    kernel, link = words.phases[words.kernel_phase], words.phases[words.link_phase]
+    if kernel.estimated_if and np.mean(trace.records.breakdown[kernel.estimated_if].to_numpy()[slow]) > 0.5:
+        return None
+    (was_ms, is_ms), (link_was_ms, link_is_ms) = (
+        [quantile(phase_ms(trace, phase, calls), 0.5) for calls in (normal, slow)]
+        for phase in (words.kernel_phase, words.link_phase)
+    )
+    is_slower = is_ms > (1 + (KERNEL_FACTOR - 1) / 2) * was_ms
+    if not (is_slower and is_ms - was_ms > _LINK_SHARE * (link_is_ms - link_was_ms)):
+        return None
+    return (
+        f"The {kernel.label}, which is nearly all kernels, took {duration(is_ms)} instead of "
+        f"{duration(was_ms)}. The {link.label}, which follows the PCIe link, took {duration(link_is_ms)} "
+        f"against {duration(link_was_ms)}."
+    )
+
+
+def why_kernels_slowed(
+    analysis: Analysis, gpus: tuple[int, ...], start_ms: float, end_ms: float
+) -> tuple[str, Remedy]:
+    """A sentence on the reason, and what to do about it."""
+    return (
+        "Heat, a power cap or another process on the card does that. The log cannot tell which.",
+        Remedy(
+            "investigation",
+            "While it lasts, run `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER,PIDS`: it names any limit "
+            "on the clocks, and every process on the card.",
+        ),
+    )

@@ -1,0 +1,160 @@
+"""The series in which a slowdown shows: each phase's time, and the pace while work is waiting.
+
+Like is compared with like: a series holds the warm calls of one kind and size, on one GPU.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.incidents.shifts import LEAST_VALUES, Shift, find_shifts
+from gapscope.core.arrays import Floats, Indices, floats, known, quantile, take
+from gapscope.core.intervals import Intervals
+from gapscope.core.trace import Trace
+
+PACE = "pace"
+# The least rise, as a factor. A CPU's times swing more than a card's.
+KERNEL_FACTOR, _LOCKED_FACTOR, _CPU_FACTOR, _PACE_FACTOR = 1.15, 1.3, 1.5, 1.25
+_LEAST_SHARE = 0.08  # of the time under the lock: a smaller rise in a phase costs too little
+_LASTING_MS = 180_000
+_LASTING_SHARE = 0.1  # of a run that is too short for that
+_WARM_UP_MS = 900_000  # a slow stretch that opens a run and ends within this is part of its cold start
+_BACKLOG_SYNTHESES = 4  # a backlog shorter than so many says nothing about the pace
+
+
+@dataclass(frozen=True)
+class Rise:
+    signal: str  # a phase, or PACE
+    gpu: int | None  # None for what all the GPUs share
+    calls: Indices  # the slow ones
+    peers: Indices  # the whole series
+    start_at_ms: float
+    end_at_ms: float
+    normal_ms: float
+    slow_ms: float
+
+
+def phase_ms(trace: Trace, phase: str, calls: Indices) -> Floats:
+    spans = [span for span in trace.spans if span.phase == phase]
+    return np.asarray(
+        sum((span.end_ms[calls] - span.start_ms[calls] for span in spans), np.zeros(len(calls)))
+    )
+
+
+def held_ms(trace: Trace, calls: Indices) -> Floats:
+    return floats(trace.calls, "unlock_at_ms")[calls] - floats(trace.calls, "lock_at_ms")[calls]
+
+
+def find_rises(analysis: Analysis) -> list[Rise]:
+    trace = analysis.trace
+    if len(trace.calls) < LEAST_VALUES or not trace.setup.has_clock:
+        return []
+    end_ms = floats(trace.calls, "end_at_ms")
+    run_ms = np.nanmax(end_ms, initial=0) - np.nanmin(end_ms, initial=np.inf)
+    least_ms, starts_cold = min(_LASTING_MS, _LASTING_SHARE * run_ms), bool(trace.calls["cold"].any())
+    return [
+        rise
+        for rise in _all_rises(analysis)
+        if rise.end_at_ms - rise.start_at_ms >= least_ms and not (starts_cold and _is_warm_up(rise))
+    ]
+
+
+def _is_warm_up(rise: Rise) -> bool:
+    is_first = rise.calls[0] in rise.peers[: LEAST_VALUES // 4]
+    return is_first and rise.end_at_ms - rise.start_at_ms < _WARM_UP_MS
+
+
+def _all_rises(analysis: Analysis) -> Iterator[Rise]:
+    trace, words = analysis.trace, analysis.vocabulary
+    spanned, gpus = {span.phase for span in trace.spans}, floats(trace.calls, "gpu")
+    on_gpu = [name for name, phase in words.phases.items() if phase.host_work or phase.has_kernels]
+    on_cpu = ["synthesis", *words.placed("beside")]
+    groups, pace_ms = _alike(trace), paces_ms(trace)
+    for calls in groups:
+        least_ms = _LEAST_SHARE * np.fmax(quantile(held_ms(trace, calls), 0.25), 0)
+        for gpu in trace.setup.gpus:
+            own = calls[gpus[calls] == gpu]
+            for phase in filter(spanned.__contains__, on_gpu):
+                is_kernels = phase == words.kernel_phase
+                factor, at_least_ms = (KERNEL_FACTOR, 1.0) if is_kernels else (_LOCKED_FACTOR, least_ms)
+                yield from _rises(trace, phase, gpu, own, phase_ms(trace, phase, own), factor, at_least_ms)
+        for phase in filter(spanned.__contains__, on_cpu):
+            rises = _rises(trace, phase, None, calls, phase_ms(trace, phase, calls), _CPU_FACTOR, least_ms)
+            yield from (rise for rise in rises if not _follows_the_load(analysis, rise))
+        yield from _rises(trace, PACE, None, calls, pace_ms[calls], _PACE_FACTOR, 0)
+
+
+def _alike(trace: Trace) -> list[Indices]:
+    """The warm calls that ended, by kind and size, in the order in which they left the GPU."""
+    calls = trace.calls.select(
+        "call", "proof_kind", "circuits", "cold", "status", left=_LEFT_MS, whole=pl.col("partition").is_null()
+    )
+    keys = ["proof_kind", "circuits", "whole"]
+    if calls["proof_kind"].has_nulls():  # then the number of partitions tells the kinds apart
+        parts = pl.when(pl.col("proof_kind").is_null()).then(pl.col("partition").max().over("attempt"))
+        calls, keys = calls.hstack(trace.calls.select(parts=parts)), [*keys, "parts"]
+    warm = calls.filter(~pl.col("cold").fill_null(False), pl.col("status") == "complete").sort("left")
+    groups = warm.group_by(keys, maintain_order=True).agg("call")["call"]
+    return [group.to_numpy().astype(np.int64) for group in groups if len(group) >= LEAST_VALUES]
+
+
+_LEFT_MS = pl.coalesce("unlock_at_ms", "end_at_ms")
+
+
+def _rises(
+    trace: Trace, signal: str, gpu: int | None, calls: Indices, ms: Floats, factor: float, least_ms: float
+) -> Iterator[Rise]:
+    calls, ms = calls[known(ms)], ms[known(ms)]
+    for shift in find_shifts(ms, factor, least_ms):
+        yield _dated(trace, signal, gpu, calls, shift)
+
+
+def _dated(trace: Trace, signal: str, gpu: int | None, peers: Indices, shift: Shift) -> Rise:
+    calls = peers[shift.first : shift.last + 1]
+    if signal == PACE or gpu is not None:
+        own = trace.calls[calls].select(start=pl.coalesce("lock_at_ms", "start_at_ms"), end=_LEFT_MS)
+        start_ms, end_ms = floats(own, "start"), floats(own, "end")
+    else:
+        start_ms, end_ms = (edge_ms[calls] for edge_ms in trace.extent(signal))
+    edges_ms = float(np.nanmin(start_ms)), float(np.nanmax(end_ms))
+    return Rise(signal, gpu, calls, peers, *edges_ms, shift.normal_ms, shift.slow_ms)
+
+
+def _follows_the_load(analysis: Analysis, rise: Rise) -> bool:
+    """CPU work that shares the cores with twice as many syntheses may take up to twice as long."""
+    start_ms, end_ms = analysis.trace.extent(rise.signal)
+    beside = analysis.syntheses_beside(start_ms[rise.peers], end_ms[rise.peers])
+    is_slow = np.isin(rise.peers, rise.calls)
+    was_normal = ~is_slow & (end_ms[rise.peers] - start_ms[rise.peers] < (rise.normal_ms + rise.slow_ms) / 2)
+    if not was_normal.any():
+        return True
+    load = (np.median(beside[is_slow]) + 1) / (np.median(beside[was_normal]) + 1)
+    return bool(rise.slow_ms < _LOCKED_FACTOR * load * rise.normal_ms)
+
+
+def paces_ms(trace: Trace) -> Floats:
+    """For each call, the time since the one before it left any GPU. Unknown unless more work was waiting."""
+    left_ms = trace.calls.select(_LEFT_MS).to_series().to_numpy()
+    order = np.argsort(left_ms, kind="stable")[: np.count_nonzero(known(left_ms))]
+    before_ms, at_ms = left_ms[order[:-1]], left_ms[order[1:]]
+    kind = trace.calls["proof_kind"].fill_null("").gather(order)
+    backlog = _backlog(trace)
+    is_paced = take(backlog.end, np.searchsorted(backlog.start, before_ms, side="right") - 1) >= at_ms
+    is_paced &= (kind[1:] == kind[:-1]).to_numpy() & (at_ms - before_ms < trace.least_stall_ms)
+    paces = np.full(len(left_ms), np.nan)
+    paces[order[1:]] = np.where(is_paced, at_ms - before_ms, np.nan)
+    return paces
+
+
+def _backlog(trace: Trace) -> Intervals:
+    """While work had long been waiting for a synthesis or a GPU, so that the prover set the pace."""
+    syntheses = trace.syntheses.join(trace.jobs["attempt", "accepted_at_ms"], on="attempt", how="left")
+    start_ms = floats(syntheses, "start_at_ms")
+    waiting = Intervals.covering(floats(syntheses, "accepted_at_ms"), start_ms) | trace.queue.queued
+    waiting -= trace.holes
+    filling_ms = np.fmax(quantile(floats(syntheses, "end_at_ms") - start_ms, 0.5), 0)
+    long = waiting.end - waiting.start > _BACKLOG_SYNTHESES * filling_ms
+    return Intervals(waiting.start[long] + filling_ms, waiting.end[long])
