@@ -15,13 +15,15 @@ from gapscope.analysis.findings import Findings
 from gapscope.analysis.incidents import Incident, find_incidents, with_incidents
 from gapscope.analysis.jobs import job_table
 from gapscope.analysis.summaries import CallTime
-from gapscope.analysis.window import Selection, select
+from gapscope.analysis.window import Selection, select, within
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import clock, counted
 from gapscope.core.trace import Trace
 from gapscope.evidence.activity import read_activity
+from gapscope.evidence.alignment import align_to_runs
 from gapscope.evidence.hostfacts import HostFacts, facts_beside
 from gapscope.evidence.profile import read_profile
+from gapscope.evidence.recognise import Form
 from gapscope.evidence.sources import Evidence
 from gapscope.parse import Events, read_events
 from gapscope.provers import Adapter, adapt
@@ -115,30 +117,30 @@ def diagnose_log(
 ) -> LogDiagnosis:
     """Of each run that has something to show in the selection."""
     evidence = Evidence(
-        activity=read_activity(request.activity) if request.activity else None,
         profile=read_profile(request.profile) if request.profile else None,
         facts=next(filter(None, map(facts_beside, paths)), None),
     )
+    activity = read_activity(request.activity) if request.activity else None
     events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
     adapters = _runs_to_analyse(adapt(events, evidence), request, str(paths[0]))
-    if evidence.activity and len(adapters) > 1:
-        raise GapscopeError(
-            f"the log holds {len(adapters)} starts of the daemon, and each has its own clock. "
-            "Say which one the activity file belongs to with --run N."
-        )
     traces = [each.trace for each in adapters]
+    aligned = align_to_runs(activity, traces) if activity else [None] * len(traces)
+    del activity  # memory
     runs = [
-        (each, analyse(each.trace, evidence, select(each.trace, request.selection, traces[number:])))
-        for number, each in enumerate(adapters, start=1)
+        (each, _analyse(each.trace, replace(evidence, activity=own), request.selection, traces[number:]))
+        for number, (each, own) in enumerate(zip(adapters, aligned, strict=True), start=1)
+        if own or not request.activity
     ]
+    caveats = _log_caveats(events)
+    if len(runs) < len(adapters):
+        caveats.append(f"Of the log's {len(adapters)} starts of the daemon, only what was traced is shown.")
     if request.selection != Selection():
         runs = [run for run in runs if _has_something_to_show(RunDiagnosis(*run))]
         if not runs:
             raise GapscopeError(_why_nothing_is_selected(traces, request.selection))
-    if evidence.activity and not any(gpu.is_recorded for gpu in runs[0][1].gpus):
+    if request.activity and not any(gpu.is_recorded for _, analysis in runs for gpu in analysis.gpus):
         raise GapscopeError(
-            f"{request.activity} has no kernel or upload inside this log's window. Its times must be "
-            "microseconds on the TIMELINE clock of the same run, and its GPU numbers the daemon's."
+            f"{request.activity} covers none of the selection. Widen the selection, or leave out --activity."
         )
     longest = [adapter for adapter, _ in sorted(runs, key=lambda run: run[1].window_ms)[-_REPLAYED_RUNS:]]
     name = evidence.facts.host if evidence.facts else events.notes.host or str(paths[0])
@@ -146,7 +148,15 @@ def diagnose_log(
     diagnosed = [
         RunDiagnosis(adapter, analysis, adapter in longest, spans_days) for adapter, analysis in runs
     ]
-    return LogDiagnosis(name, events, evidence.facts, diagnosed, _log_caveats(events))
+    return LogDiagnosis(name, events, evidence.facts, diagnosed, caveats)
+
+
+def _analyse(trace: Trace, evidence: Evidence, selection: Selection, later: Sequence[Trace]) -> Analysis:
+    """A recorder may have run for only part of the log. With our CSV, the rest is estimated instead."""
+    activity = evidence.activity
+    if activity and activity.covered_ms and activity.form is not Form.ACTIVITY:
+        selection = within(selection, trace, activity.covered_ms)
+    return analyse(trace, evidence, select(trace, selection, later))
 
 
 def _has_something_to_show(run: RunDiagnosis) -> bool:

@@ -57,7 +57,7 @@ def attribute_gpu(
     whole, busy = Intervals.between(*window), activity.busy(gpu) if activity else {}
     held, lock = _held_parts(trace, gpu, window)
     working = [part for part in held if len(part.guessed_share)]
-    recorded = _recorded(busy, working, whole)
+    recorded = _recorded(busy, activity.covered_ms if activity else None, working, whole)
     estimate = trace.model.estimate(gpu) if trace.model else {}
     for part in working:
         part.guessed_share[:] *= 1 - recorded.overlap(part.start, part.end) / (part.end - part.start)
@@ -106,11 +106,14 @@ def _free_parts(trace: Trace, gpu: int, free: Intervals, recorded: Intervals) ->
         yield _Part(cause, idle.start, idle.end, device_ms, reason)
 
 
-def _recorded(busy: dict[str, Intervals], working: list[_Part], whole: Intervals) -> Intervals:
+def _recorded(
+    busy: dict[str, Intervals], covered_ms: tuple[float, float] | None, working: list[_Part], whole: Intervals
+) -> Intervals:
     """The part of the window that the activity file speaks for."""
     edges = np.concatenate([[*some.start[:1], *some.end[-1:]] for some in busy.values()] or [[]])
-    recorded = Intervals.between(edges.min(), edges.max()) & whole if len(edges) else Intervals.none()
-    if not len(recorded):
+    if not len(edges):
+        return Intervals.none()
+    if not len(recorded := Intervals.between(*covered_ms or (edges.min(), edges.max())) & whole):
         return recorded
     missed_ms = sum((p.end - p.start - recorded.overlap(p.start, p.end)).sum() for p in working)
     return whole if missed_ms <= _RECORDING_MARGIN_SHARE * whole.total else recorded

@@ -2,17 +2,12 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
 from gapscope.analysis import Analysis
-from gapscope.analysis.window import Selection
-from gapscope.core.text import counted, percent
-
-_STRAY_KERNEL_SHARE = 0.1  # of kernel time outside any lock, above which the two clocks disagree
+from gapscope.core.text import clock, counted
 
 
 def trace_caveats(analysis: Analysis) -> list[str]:
-    return [*_doubts(analysis), *_on_activity(analysis)]
+    return [*_on_activity(analysis), *_doubts(analysis)]
 
 
 def _doubts(analysis: Analysis) -> Iterator[str]:
@@ -23,18 +18,24 @@ def _doubts(analysis: Analysis) -> Iterator[str]:
 
 
 def _on_activity(analysis: Analysis) -> Iterator[str]:
-    if analysis.evidence.activity is None:
+    if (activity := analysis.evidence.activity) is None:
         return
-    if guessed := [str(gpu.gpu) for gpu in analysis.used_gpus if gpu.causes["compute"].basis == "estimated"]:
+    yield from activity.notes
+    if not activity.alignment or not activity.covered_ms:
+        return
+    first_ms, last_ms = activity.covered_ms
+    since, until = clock(max(first_ms, 0)), clock(last_ms)
+    guessed = [gpu.gpu for gpu in analysis.used_gpus if gpu.causes["compute"].basis == "estimated"]
+    if missing := [str(gpu) for gpu in guessed if gpu not in activity.alignment.gpus]:
+        yield f"Nothing in the trace fits the calls of GPU {', '.join(missing)}, so its time is estimated."
+    if len(guessed) > len(missing):
         yield (
-            f"The activity file covers only part of the window of GPU {', '.join(guessed)}; the rest "
-            "is estimated."
+            f"The trace covers only part of the window, from {since} to {until}; the rest is estimated. "
+            f"--since {since} --until {until} gives the measured part alone."
         )
-    idle = pl.col("cause").is_in(["starved", "no_work", "cpu_msm", "barrier_wait"])
-    stray_ms = analysis.stretches.filter(idle)["compute_ms"].sum()
-    if analysis.selection == Selection() and stray_ms > _STRAY_KERNEL_SHARE * analysis.causes["compute"].ms:
-        share = percent(float(stray_ms) / analysis.causes["compute"].ms)
+    elif analysis.selection.since == first_ms or analysis.selection.until == last_ms:
         yield (
-            f"{share} of the recorded kernel time falls where the log has the GPU idle. Is the "
-            "activity file from this run?"
+            f"The trace covers {len(analysis.calls):,} of {counted(len(analysis.trace.calls), 'call')}, "
+            f"so this verdict is of {since} to {until} alone. --since 0s gives the whole run, with the rest "
+            "estimated."
         )

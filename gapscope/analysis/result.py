@@ -8,6 +8,7 @@ import polars as pl
 
 from gapscope.analysis import summaries
 from gapscope.analysis.attribution import GpuTime, attribute_gpu
+from gapscope.analysis.device_work import DeviceWork, device_work
 from gapscope.analysis.gaps import gap_table
 from gapscope.analysis.stretches import causes_between, stretch_schema
 from gapscope.analysis.window import Selection, Window
@@ -126,6 +127,11 @@ class Analysis:
     @cached_property
     def uploads(self) -> list[summaries.Upload]:
         return summaries.upload_inventory(self.calls, self.evidence.activity)
+
+    @cached_property
+    def device_work(self) -> DeviceWork | None:
+        activity = self.evidence.activity
+        return device_work(activity, self.window, self.stretches) if activity else None
 
     def syntheses_beside(self, start_ms: Floats, end_ms: Floats) -> Floats:
         """The mean number of syntheses running during each interval."""

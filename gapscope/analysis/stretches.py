@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from gapscope.core.arrays import Columns, Floats, floats
-from gapscope.core.vocabulary import DEVICE_CAUSES, Vocabulary
+from gapscope.core.vocabulary import COPY_CAUSES, DEVICE_CAUSES, Vocabulary
 
-_REST_MS = pl.col("end_at_ms") - pl.col("start_at_ms") - pl.sum_horizontal(f"{c}_ms" for c in DEVICE_CAUSES)
+_DEVICE_MS = pl.col(f"^({'|'.join(DEVICE_CAUSES + COPY_CAUSES)})_ms$")  # those that the vocabulary has
+_REST_MS = pl.col("end_at_ms") - pl.col("start_at_ms") - pl.sum_horizontal(_DEVICE_MS)
 ROWS_AT_ONCE = 200_000  # bounds the memory for a long log
 
 
@@ -20,14 +21,14 @@ def stretch_schema(vocabulary: Vocabulary) -> pl.Schema:
             "end_at_ms": pl.Float64(),
             "call": pl.UInt32(),  # the lock holder; null while the lock is free
             **vocabulary.types,  # cause, phase, and the reason why it was starved
-            **{f"{cause}_ms": pl.Float64() for cause in DEVICE_CAUSES},
+            **{f"{cause}_ms": pl.Float64() for cause in vocabulary.device_causes},
         }
     )
 
 
 def cause_ms(cause: str) -> pl.Expr:
     """A stretch's time for one cause."""
-    if cause in DEVICE_CAUSES:
+    if cause in DEVICE_CAUSES + COPY_CAUSES:
         return pl.col(f"{cause}_ms")
     return (
         pl.when(pl.col("cause") == cause).then(_REST_MS.clip(lower_bound=0)).otherwise(0).alias(f"{cause}_ms")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from math import inf
 
@@ -116,6 +116,17 @@ def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> W
         inside &= (done_ms > pl.col("start")) & (done_ms <= pl.col("end"))
     chosen = calls.join(bounds, on="gpu", how="left", maintain_order="left").select(inside.fill_null(False))
     return Window(windows, chosen.to_series(), selection, since_ms, until_ms)
+
+
+def within(selection: Selection, trace: Trace, covered_ms: tuple[float, float]) -> Selection:
+    """Narrowed to a stretch that holds only some of the calls, unless it names a time or a job already."""
+    if selection.since is not None or selection.until is not None or selection.job is not None:
+        return selection
+    first_ms, last_ms = trace.calls.select(pl.min("unlock_at_ms"), pl.max("lock_at_ms")).row(0)
+    since, until = covered_ms
+    return replace(
+        selection, since=since if since > first_ms else None, until=until if until < last_ms else None
+    )
 
 
 def _on_clock(moment: Moment | None, trace: Trace, later: Sequence[Trace], otherwise: float) -> float:

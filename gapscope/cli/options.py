@@ -24,7 +24,9 @@ RunNumber = Annotated[
 ]
 Activity = Annotated[
     Path | None,
-    typer.Option("--activity", metavar="FILE", help="GPU activity CSV: measures kernels and copies."),
+    typer.Option(
+        "--activity", metavar="FILE", help="A trace from `record` or Nsight Systems: measures the GPU."
+    ),
 ]
 Profile = Annotated[
     Path | None,

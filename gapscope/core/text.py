@@ -51,6 +51,22 @@ def duration(ms: float) -> str:
     return f"{ms / 3_600_000:.1f} h"
 
 
+def fine_duration(ms: float) -> str:
+    """For a trace, whose times are finer than a log's."""
+    if ms >= 10 or not ms:
+        return duration(ms)
+    return f"{ms:.1f} ms" if ms >= 0.9995 else f"{1000 * ms:.3g} µs"
+
+
+def size(count: float) -> str:
+    """Of bytes."""
+    unit, scale = next(
+        (each for each in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= 0.9995 * each[1]),
+        ("B", 1),
+    )
+    return f"{count / scale:.3g} {unit}"
+
+
 def clock(at_ms: float) -> str:
     """A moment on the run's clock, in the form that --since and --until take: 12.5s, 1h02m03s."""
     if round(at_ms) < 120_000:

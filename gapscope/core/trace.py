@@ -116,6 +116,7 @@ class Setup:
     title: str | None = None  # the prover and its build, in a few words
     dialect: str | None = None  # a label, for reports
     dialect_is_certain: bool = False
+    has_log: bool = True  # if not, all that is known is a trace of kernels and copies
     has_clock: bool = True  # if not, calls are laid end to end and nothing outside them is known
     epoch: datetime | None = None  # UTC at 0 ms
     gpus: tuple[int, ...] = ()

@@ -37,6 +37,7 @@ CAUSES = {
     "no_work": Term("no work", "No accepted job has anything left for the GPU."),
 }
 DEVICE_CAUSES = ("compute", "h2d_vectors", "h2d_points")  # what a GPU activity file records
+COPY_CAUSES = ("upload", "download", "device_copy")  # what it records of a program that has no log
 ESTIMATED_CAUSES = (*DEVICE_CAUSES, "lock_overhead")
 
 
@@ -65,6 +66,7 @@ class Vocabulary:
     reasons: Mapping[str, str] = field(default_factory=dict)  # what can starve a GPU, and its label
     timings: Mapping[str, str | None] = field(default_factory=dict)  # logged durations, and their phases
     partition_keys: tuple[str, ...] = ()  # the logged columns that the JSON gives for each call
+    device_causes: tuple[str, ...] = DEVICE_CAUSES  # each has a column in the stretches
     upload_phase: str | None = None  # the one in which a/b/c cross
     kernel_phase: str | None = None  # the one that is nearly all kernels, and so shows a slower card
     link_phase: str | None = None  # the one that mostly waits for PCIe, and so shows a slower link

@@ -32,6 +32,18 @@ _MAX_RECORDS = 100_000_000
 
 
 @dataclass(frozen=True)
+class Alignment:
+    """How a trace was matched to a log."""
+
+    method: str  # log's clock, wall clock or phases
+    zero_at_ms: float  # where on the log's clock the trace's zero lies
+    gpus: list[int]  # those of the log's that it shows
+    trace_gpus: list[int]  # its own numbers for them
+    calls: int  # that it covers
+    agreeing_calls: int
+
+
+@dataclass(frozen=True)
 class Activity:
     path: Path
     records: pl.DataFrame  # RECORDS, in no particular order; never empty as read
@@ -43,16 +55,17 @@ class Activity:
     covered_ms: tuple[float, float] | None = None  # when the recorder was on, where it says
     dropped: int = 0  # records that the recorder is known to have lost
     notes: tuple[str, ...] = ()  # whole sentences on what the trace lacks
+    alignment: Alignment | None = None
 
-    def on_log_clock(self, zero_at_ms: float) -> "Activity":
-        """The same activity, given where on the log's clock its zero lies."""
+    def on_log_clock(self, zero_at_ms: float, rate: float = 1.0) -> "Activity":
+        """The same activity, given where on the log's clock its zero lies, and how long its ms is there."""
         origin_ns, covered = self.origin_unix_ns, self.covered_ms
         return replace(
             self,
-            records=self.records.with_columns(pl.col("start_at_ms", "end_at_ms") + zero_at_ms),
+            records=self.records.with_columns(pl.col("start_at_ms", "end_at_ms") * rate + zero_at_ms),
             clock="log",
             origin_unix_ns=None if origin_ns is None else origin_ns - round(zero_at_ms * 1e6),
-            covered_ms=covered and (covered[0] + zero_at_ms, covered[1] + zero_at_ms),
+            covered_ms=covered and (covered[0] * rate + zero_at_ms, covered[1] * rate + zero_at_ms),
         )
 
     def during(self, gpu: int, wanted: pl.Expr) -> Intervals:

@@ -68,6 +68,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "phases": {name: asdict(spread) for name, spread in analysis.spreads.items()},
         "call_time": run.call_time.parts_ms if run.call_time else None,
         "uploads": [asdict(upload) for upload in analysis.uploads],
+        "activity": _activity(analysis),
         "gaps": _gaps(analysis),
         "latency": latency_by_kind(run.jobs).to_dicts(),
         "whatif": run.advice.to_json() if run.advice else None,
@@ -114,6 +115,21 @@ def _finding(finding: Finding, run: RunDiagnosis) -> dict[str, Any]:
         del instance["seq"]
     gain = run.advice.gain_for(finding.id) if run.advice else None
     return data | {"predicted_gain": gain.to_json() if gain else None}
+
+
+def _activity(analysis: Analysis) -> dict[str, Any] | None:
+    activity, work = analysis.evidence.activity, analysis.device_work
+    if not activity or not work:
+        return None
+    return {
+        "file": str(activity.path),
+        "form": activity.form.name.lower(),
+        "covered_ms": activity.covered_ms,
+        "dropped_records": activity.dropped,
+        "alignment": asdict(activity.alignment) if activity.alignment else None,
+        "cards": [{"gpu": gpu, **asdict(card)} for gpu, card in sorted(activity.gpus.items())],
+        **asdict(work),
+    }
 
 
 def _gaps(analysis: Analysis) -> dict[str, Any]:

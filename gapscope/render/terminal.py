@@ -15,6 +15,7 @@ from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.console import plain
+from gapscope.render.device_work import how_aligned, work_tables
 
 _BAR_CELLS = 24
 _LEAST_SHARE_SHOWN = 0.01
@@ -170,7 +171,9 @@ def _figures(analysis: Analysis) -> Iterator[RenderableType]:
         phases.add_row(
             name.removesuffix("_ms"), *(Text(f"{value:,.0f}", justify="right") for value in values)
         )
-    yield Padding(phases, (1, 0, 0, 0), expand=False)
+    if analysis.spreads:
+        yield Padding(phases, (1, 0, 0, 0), expand=False)
+    yield from _device_work(analysis)
     if len(analysis.gaps):
         gaps = Table("worst gaps", "GPU", "at", "cause", "", box=None, header_style="dim")
         for gap in analysis.gaps.sort("duration_ms", descending=True).head(10).to_dicts():
@@ -184,6 +187,19 @@ def _figures(analysis: Analysis) -> Iterator[RenderableType]:
                 between,
             )
         yield Padding(gaps, (1, 0, 0, 0), expand=False)
+
+
+def _device_work(analysis: Analysis) -> Iterator[RenderableType]:
+    if aligned := how_aligned(analysis):
+        yield Padding(_labelled("Trace", aligned), (1, 0, 0, 0))
+    for each in work_tables(analysis):
+        table = Table(box=None, header_style="dim")
+        for heading, side in zip(each.headings, each.align, strict=True):
+            table.add_column(heading, justify="left" if side == "l" else "right", overflow="fold")
+        for row in each.rows:
+            table.add_row(*map(plain, row))
+        yield Padding(_labelled(each.title, each.note), (1, 0, 0, 0))
+        yield table
 
 
 def _labelled(label: str, text: str, style: str = "bold") -> RenderableType:

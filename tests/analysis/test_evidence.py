@@ -46,11 +46,6 @@ def test_activity_that_stops_early_is_filled_in_by_estimate(tmp_path):
     assert any("covers only part" in caveat for caveat in run["caveats"])
 
 
-def test_another_runs_activity_is_questioned():
-    run = only_run(recording("release-starved"), activity=RECORDINGS / "release-pinned.gpu.csv.gz")
-    assert any("from this run?" in caveat for caveat in run["caveats"])
-
-
 def test_activity_needs_one_run():
     text, activity = recording("release-pinned") * 2, RECORDINGS / "release-pinned.gpu.csv.gz"
     with pytest.raises(gapscope.GapscopeError, match="--run N"):

@@ -1,0 +1,111 @@
+"""What a trace shows inside the window: the transfers by phase, and the kernels that take most time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gapscope.analysis.window import Window
+from gapscope.core.arrays import floats
+from gapscope.evidence.records import Activity
+
+TOP_KERNELS = 10
+_RECORDS_AT_ONCE = 500_000
+_TOOK_MS = pl.col("end_at_ms") - pl.col("start_at_ms")
+_DIRECTIONS = {"h2d": "upload", "d2h": "download", "d2d": "on the device"}
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Copies of one kind. Their time is summed, whether or not a kernel hides them."""
+
+    phase: str | None  # None while the lock is free, and with no log
+    direction: str
+    is_vector: bool  # a/b/c
+    pinned: bool | None
+    copies: int
+    bytes: int | None
+    ms: float
+    gbps: float | None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str | None
+    launches: int
+    ms: float
+    mean_ms: float
+    share: float  # of all kernels' summed time
+    phase: str | None  # in which most of it runs
+
+
+@dataclass(frozen=True)
+class DeviceWork:
+    records: int
+    transfers: list[Transfer]  # in the order of the phases, then the longest first
+    kernels: list[Kernel]  # the longest
+    kernel_names: int
+
+
+def device_work(activity: Activity, window: Window, stretches: pl.DataFrame) -> DeviceWork:
+    keys = ("kind", "name", "host_memory", "phase")
+    sized_ms = _TOOK_MS.filter(pl.col("bytes") > 0).sum()
+    sums = [
+        piece.group_by(keys).agg(
+            pl.col("bytes").cast(pl.Float64).sum(), count=pl.len(), ms=_TOOK_MS.sum(), sized_ms=sized_ms
+        )
+        for piece in _with_phases(activity, window, stretches)
+    ]
+    if not sums:
+        return DeviceWork(0, [], [], 0)
+    totals = pl.concat(sums).with_columns(pl.col("name", "host_memory", "kind").cast(pl.String))
+    kernels = totals.filter(pl.col("kind") == "kernel")
+    return DeviceWork(
+        int(totals["count"].sum()), _transfers(totals), _top_kernels(kernels), kernels["name"].n_unique()
+    )
+
+
+def _with_phases(activity: Activity, window: Window, stretches: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """The records in the window, each with the phase that holds its middle."""
+    middle_ms = pl.col("start_at_ms") + _TOOK_MS / 2
+    for gpu, edges_ms in window.gpus.items():
+        own = stretches.lazy().filter(pl.col("gpu") == gpu).select("start_at_ms", "phase").sort("start_at_ms")
+        places = own.collect()
+        for piece in activity.records.iter_slices(_RECORDS_AT_ONCE) if len(places) else ():
+            inside = piece.filter(pl.col("gpu") == gpu, middle_ms.is_between(*edges_ms))
+            moments_ms = floats(inside.select(middle_ms), "start_at_ms")
+            rows = np.searchsorted(floats(places, "start_at_ms"), moments_ms, side="right") - 1
+            yield inside.with_columns(places["phase"].gather(np.maximum(rows, 0)))
+
+
+def _transfers(totals: pl.DataFrame) -> list[Transfer]:
+    pinned = pl.col("host_memory").replace_strict({"pinned": True, "pageable": False}, default=None)
+    rows = (
+        totals.filter(pl.col("kind").is_in(list(_DIRECTIONS)))
+        .group_by("phase", "kind", is_vector=pl.col("name").eq_missing("vector"), pinned=pinned)
+        .agg(pl.sum("count", "bytes", "ms", "sized_ms"))
+        .sort("phase", "ms", descending=[False, True], nulls_last=True)
+        .rows()
+    )
+    return [
+        Transfer(
+            phase, _DIRECTIONS[kind], is_vector, is_pinned, count, int(size) if size > 0 else None, ms,
+            size / sized_ms / 1e6 if sized_ms else None,
+        )
+        for phase, kind, is_vector, is_pinned, count, size, ms, sized_ms in rows
+    ]  # fmt: skip
+
+
+def _top_kernels(kernels: pl.DataFrame) -> list[Kernel]:
+    all_ms = float(kernels["ms"].sum()) or 1.0
+    rows = (
+        kernels.group_by("name", "phase")
+        .agg(pl.sum("count", "ms"))
+        .group_by("name")
+        .agg(pl.sum("count", "ms"), pl.col("phase").sort_by("ms").last())
+        .sort("ms", "name", descending=[True, False])
+        .head(TOP_KERNELS)
+        .rows()
+    )
+    return [Kernel(name, count, ms, ms / count, ms / all_ms, phase) for name, count, ms, phase in rows]
