@@ -83,3 +83,18 @@ def check_estimate(card, name, profiled):
     computing, estimate = (run["gpus"][0]["causes"]["compute"] for run in (truth, guess))
     assert (computing["basis"], estimate["basis"]) == ("measured", "estimated")
     assert estimate["low_ms"] <= computing["ms"] <= estimate["high_ms"]
+
+
+@pytest.mark.parametrize(
+    ("name", "finding", "remedy"),
+    [
+        ("tuned-27", "unhidden-upload", "more --partitions"),
+        ("tuned-24gb-27", "unhidden-upload", "faster link"),
+        ("tuned-24gb-unpacked-27", "unhidden-upload", "--pack-threads"),
+        ("tuned-16gb-27", "unhidden-upload", "b's buffer"),
+        ("tuned-16gb-27", "handoff", "--prep-threads"),
+    ],
+)
+def test_what_is_left_in_a_tuned_run_gets_the_remedy_for_its_limit(name, finding, remedy):
+    findings = by_id(diagnosed("h100-streaming", name, measured=True)["findings"])
+    assert remedy in findings[finding]["remedies"][0]["text"]

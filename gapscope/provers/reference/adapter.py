@@ -32,7 +32,7 @@ _COMPARED_SWITCHES = ("upload", "srs", "lock", "b_g2", "device")
 _SWITCHES = {
     **dict.fromkeys(("pinned", "pageable-upload"), "--upload pinned"),
     "resident-srs": "--srs resident",
-    "prefetch-srs": "--srs prefetched",
+    **dict.fromkeys(("prefetch-srs", "srs-streaming"), "--srs prefetched"),
     **dict.fromkeys(("narrow-lock", "whole-call-lock"), "--lock narrow"),
     "split-finalize": "--b-g2 split",
     "exposed-upload": "--upload overlapped",
@@ -138,13 +138,18 @@ class ReferenceAdapter(CuzkAdapter):
         return replace(findings, found=[replace(f, remedies=self._remedies(f)) for f in findings.found])
 
     def _remedies(self, finding: Finding) -> tuple[Remedy, ...]:
-        if finding.id != "srs-streaming":
-            return (_switch(_SWITCHES[finding.id]),) if finding.id in _SWITCHES else finding.remedies
-        if remedies.RESIDENT_SRS in finding.remedies:
-            return (_switch(_SWITCHES["resident-srs"]),)
-        if self.said.get("srs") != "prefetched":
-            return (_switch(_SWITCHES["prefetch-srs"]),)
-        return (remedies.FASTER_LINK if self.number_said("pack_threads") else _switch("--pack-threads 6"),)
+        prefetches, switch = self.said.get("srs") == "prefetched", _SWITCHES.get(finding.id)
+        if finding.id == "srs-streaming" and remedies.RESIDENT_SRS in finding.remedies:
+            switch = _SWITCHES["resident-srs"]
+        elif finding.id == "unhidden-upload" and self.number_said("vector_buffers") == 2:
+            switch = "more of the card's memory, so that c need not wait for b's buffer"
+        elif finding.id in ("srs-streaming", "unhidden-upload") and prefetches:
+            if self.number_said("pack_threads"):
+                return (remedies.FASTER_LINK,)
+            switch = "--pack-threads 6, so that fewer points cross the link"
+        elif finding.id == "handoff" and self.run.setup.overlaps_upload:
+            switch = "more --prep-threads: an overlapped call waits for its prep before it asks for the lock"
+        return (_switch(switch),) if switch else finding.remedies
 
     def caveats(self, analysis: Analysis) -> list[str]:
         on_cpu = (

@@ -40,9 +40,10 @@ def unhidden_upload(context: CuzkContext) -> Iterator[Outcome]:
     if context.trace.early_uploads and context.matters("h2d_vectors"):
         lost_ms = context.total_ms("h2d_vectors")
         free_ms = lost_ms - context.per_call_ms("h2d_vectors").sum()
+        prefetches = any(group.hardware.prefetches for group in context.phases.groups)
+        when = "the last call's points kept the link" if prefetches else "the workers have run dry"
         evidence = [
-            f"{duration(free_ms)} of it falls while the lock is free: before the first call, or when the "
-            "workers have run dry."
+            f"{duration(free_ms)} of it falls while the lock is free: before the first call, or when {when}."
         ]
         instances = context.worst_gaps(pl.col("cause") == "handoff")
         yield context.finding(rule, "h2d_vectors", lost_ms, evidence, [], instances)
