@@ -1,35 +1,49 @@
-"""Memory and CPU time to read a large trace of each form, and to find when the GPU was busy.
+"""Memory and CPU time for the whole diagnosis of a large trace, report included.
 
 python benchmarks/traces.py [--records 10000000] [FORM...]
 
-Each trace is a fixture's records, repeated. Exits 1 if up to 10 million records take over 1.5 GB.
+Each trace is a fixture's records, repeated, and is diagnosed with its log and alone.
+Exits 1 if up to 10 million records take over 1.5 GB.
 """
 
 import argparse
 import gzip
+import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 EVIDENCE = Path(__file__).parent.parent / "fixtures" / "evidence"
-FORMS = {  # the fixture, its separator, the columns that hold a moment, and a shift that passes its end
-    "csv": ("nsys-pageable.gpu.csv.gz", ",", 2, 30 * 10**6),
-    "recording": ("prover.activity.gz", "\t", 2, 30 * 10**9),
-    "nsight-csv": ("nsys-pageable.cuda_gpu_trace.csv.gz", ",", 1, 30 * 10**9),
-    "nsight-sqlite": ("nsys-pageable.sqlite.gz", None, 2, 30 * 10**9),
+PERIOD_S = 30  # passes each fixture's end
+FORMS = {  # the fixture, its separator, the columns that hold a moment, and their units a second
+    "csv": ("nsys-pageable.gpu.csv.gz", ",", 2, 10**6),
+    "recording": ("prover.activity.gz", "\t", 2, 10**9),
+    "nsight-csv": ("nsys-pageable.cuda_gpu_trace.csv.gz", ",", 1, 10**9),
+    "nsight-sqlite": ("nsys-pageable.sqlite.gz", None, 2, 10**9),
 }
 MAX_BYTES = 1.5e9
-READ = """
-import sys, pathlib
-from gapscope.evidence.activity import read_activity
-activity = read_activity(pathlib.Path(sys.argv[1])).on_log_clock(1)
-assert activity.busy(0)["compute"].total > 0
-print(len(activity.records))
-"""
+
+
+def write_log(path, text, copies):
+    opening, mark, rest = text.partition("TIMELINE,")
+    pieces = re.split(r"((?<=TIMELINE,)\d+|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)", mark + rest)
+    with path.open("w") as file:
+        file.write(opening)
+        for copy in range(copies):
+            row, later = list(pieces), timedelta(seconds=copy * PERIOD_S)
+            row[1::2] = (
+                (datetime.fromisoformat(at) + later).isoformat()
+                if "T" in at
+                else str(int(at) + copy * PERIOD_S * 1000)
+                for at in pieces[1::2]
+            )
+            file.write(re.sub(r"porep-(?=1000|reference)", f"porep-{copy}-", "".join(row)))
 
 
 def write_text(path, text, separator, moments, shift, records):
@@ -40,6 +54,7 @@ def write_text(path, text, separator, moments, shift, records):
         for copy in range(-(-records // len(rows))):
             shifted = ([str(int(at) + copy * shift) for at in row[:-1]] + row[-1:] for row in rows)
             file.write("".join(separator.join(row) + "\n" for row in shifted))
+    return copy + 1
 
 
 def write_sqlite(path, data, shift, records):
@@ -54,6 +69,16 @@ def write_sqlite(path, data, shift, records):
                 [(copy * shift,) for copy in range(1, -(-records // sum(counts)))],
             )
         database.commit()
+    return -(-records // sum(counts))
+
+
+def measure(folder, *inputs):
+    command = [sys.executable, "-m", "gapscope", "diagnose", *inputs, "--json", "--no-partitions"]
+    child = subprocess.Popen([*command, "-o", Path(folder, "report.html")], stdout=subprocess.PIPE)
+    (run,) = json.loads(child.stdout.read())["runs"]
+    usage = os.wait4(child.pid, 0)[2]
+    assert run["gpus"][0]["causes"]["compute"]["basis"] == "measured"
+    return run["activity"]["records"], usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
 
 
 def main():
@@ -61,22 +86,23 @@ def main():
     parser.add_argument("forms", nargs="*", default=list(FORMS), help=", ".join(FORMS))
     parser.add_argument("--records", type=int, default=10_000_000)
     arguments, worst_bytes = parser.parse_args(), 0
-    print("| Form | Records | File, MB | CPU, s | Peak memory, MB |\n|---|---|---|---|---|")
+    print("| Form | Log | Records in the window | CPU, s | Peak memory, MB |\n|---|---|---|---|---|")
     for form in arguments.forms:
-        name, separator, moments, shift = FORMS[form]
-        data = gzip.decompress((EVIDENCE / name).read_bytes())
+        name, separator, moments, units = FORMS[form]
+        data, shift = gzip.decompress((EVIDENCE / name).read_bytes()), PERIOD_S * units
         with TemporaryDirectory() as folder:
-            path = Path(folder, "trace")
+            path, log = Path(folder, "trace"), Path(folder, "run.log")
             if separator:
-                write_text(path, data.decode(), separator, moments, shift, arguments.records)
+                copies = write_text(path, data.decode(), separator, moments, shift, arguments.records)
             else:
-                write_sqlite(path, data, shift, arguments.records)
-            child = subprocess.Popen([sys.executable, "-c", READ, path], stdout=subprocess.PIPE)
-            count = int(child.stdout.read())
-            usage = os.wait4(child.pid, 0)[2]
-            worst_bytes = max(worst_bytes, peak_bytes := usage.ru_maxrss * 1024)
-            figures = (count, path.stat().st_size / 1e6, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6)
-            print(f"| {form} | " + " | ".join(f"{figure:,.0f}" for figure in figures) + " |", flush=True)
+                copies = write_sqlite(path, data, shift, arguments.records)
+            write_log(log, (EVIDENCE / f"{name.partition('.')[0]}.log").read_text(), copies)
+            for has_log, inputs in (("yes", (log, "--activity", path)), ("no", (path,))):
+                count, cpu_s, peak_bytes = measure(folder, *inputs)
+                worst_bytes = max(worst_bytes, peak_bytes)
+                print(
+                    f"| {form} | {has_log} | {count:,} | {cpu_s:.0f} | {peak_bytes / 1e6:,.0f} |", flush=True
+                )
     sys.exit(worst_bytes > MAX_BYTES * max(arguments.records / 1e7, 1))
 
 

@@ -56,12 +56,15 @@ def load(
     skip_warmup: bool = False,
     run: int | None = None,
 ) -> Diagnosis:
-    """Diagnose one host's log: a file, a folder, or several files. Raises `GapscopeError` on bad input.
+    """Diagnose one host's log: a file, a folder, or several files; or a trace alone.
+
+    Raises `GapscopeError` on bad input.
 
     The other arguments are those of `gapscope diagnose`.
     """
     from gapscope.analysis.window import Selection
-    from gapscope.diagnosis import Request, diagnose_log
+    from gapscope.diagnosis import Request
+    from gapscope.inputs import diagnose_input
 
     paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     if not paths:
@@ -72,4 +75,4 @@ def load(
         activity=None if activity is None else Path(activity),
         profile=None if profile is None else Path(profile),
     )
-    return Diagnosis(diagnose_log(paths, request))
+    return Diagnosis(diagnose_input(paths, request))

@@ -50,7 +50,7 @@ function sliceBoxes(gpu, height) {
 function gpuLane(gpu, gaps, height) {
   const boxes = gpu.stretches.map(([start, end, call, phase, shares]) => {
     const holder = callsByNumber.get(call);
-    const title = phase ? [holder?.label, data.phases[phase].label].filter(Boolean).join(": ") : "No lock holder";
+    const title = phase ? [holder?.label, data.phases[phase].label].filter(Boolean).join(": ") : data.calls.length ? "No lock holder" : "Idle";
     const gap = (!phase || phase === "barrier") && gaps.find((each) => each.start < end && start < each.end);
     const describe = () => describeShares(`${title}, ${gap ? `in a gap of ${gap.length}` : duration(end - start)}`, shares);
     return { start, end, top: 0, height, shares, describe, item: gap || holder };
@@ -72,7 +72,7 @@ function lockLane(calls, gaps) {
     const describe = () => [element("b", {}, title), element("div", {}, swatch(gap.cause), `${label}. ${meaning}`)];
     return { start: gap.start, end: gap.end, top: 0, height, colour: gap.cause, item: gap, describe };
   });
-  return { name: "lock, gaps", height, boxes: [...held, ...free] };
+  return { name: data.calls.length ? "lock, gaps" : "gaps", height, boxes: [...held, ...free] };
 }
 
 function workerLane(worker, calls) {

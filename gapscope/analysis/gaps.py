@@ -11,13 +11,13 @@ _COLUMNS = (
     "job_ends",  # the call before was its job's last on any GPU
 )
 HISTOGRAM_EDGES_MS = (10, 50, 100, 500, 1000, 5000, 60_000)
-_SHORTEST_GAP_MS = 2  # anything less is the log's rounding
+SHORTEST_GAP_MS = 2  # anything less is the log's rounding
 
 
 def gap_table(trace: Trace, stretches: pl.DataFrame) -> pl.DataFrame:
     at_barrier = pl.col("cause") == "barrier_wait"
-    pieces = stretches.select("gpu", "start_at_ms", "end_at_ms", "call", "cause")
-    pieces = pieces.filter(pl.col("call").is_null() | at_barrier).sort("gpu", "start_at_ms")
+    pieces = stretches.select("gpu", "start_at_ms", "end_at_ms", "call", "cause", "phase")
+    pieces = pieces.filter(pl.col("phase").is_null() | at_barrier).sort("gpu", "start_at_ms")
     continues = (pl.col("start_at_ms") == pl.col("end_at_ms").shift()) & (
         pl.col("gpu") == pl.col("gpu").shift()
     )
@@ -31,7 +31,7 @@ def gap_table(trace: Trace, stretches: pl.DataFrame) -> pl.DataFrame:
         .group_by("gap")
         .agg(pl.first("gpu", "call"), pl.min("start_at_ms"), pl.max("end_at_ms"), pl.last("cause"))
         .with_columns(duration_ms=pl.col("end_at_ms") - pl.col("start_at_ms"))
-        .filter(pl.col("duration_ms") >= _SHORTEST_GAP_MS)
+        .filter(pl.col("duration_ms") >= SHORTEST_GAP_MS)
         .sort("start_at_ms", "gpu")
     )
     left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")

@@ -10,6 +10,7 @@ from gapscope.analysis import summaries
 from gapscope.analysis.attribution import GpuTime, attribute_gpu
 from gapscope.analysis.device_work import DeviceWork, device_work
 from gapscope.analysis.gaps import gap_table
+from gapscope.analysis.program import attribute_program
 from gapscope.analysis.stretches import causes_between, stretch_schema
 from gapscope.analysis.window import Selection, Window
 from gapscope.core.arrays import Columns, Floats, Indices, floats
@@ -142,6 +143,7 @@ class Analysis:
 
 
 def analyse(trace: Trace, evidence: Evidence, window: Window) -> Analysis:
-    attributed = [attribute_gpu(trace, evidence.activity, gpu, edges) for gpu, edges in window.gpus.items()]
+    attribute = attribute_gpu if trace.setup.has_log else attribute_program
+    attributed = [attribute(trace, evidence.activity, gpu, edges) for gpu, edges in window.gpus.items()]
     frames = [frame for _, frame in attributed] or [stretch_schema(trace.vocabulary).to_frame()]
     return Analysis(trace, evidence, window, [gpu for gpu, _ in attributed], pl.concat(frames))

@@ -75,6 +75,7 @@ def slice_causes(analysis: Analysis) -> Slices | None:
     if not used or not analysis.setup.has_clock:
         return None
     count = min(max(len(analysis.calls) // len(used) // _CALLS_A_SLICE, 1), SLICES)
+    count = count if analysis.setup.has_log else SLICES
     count -= count % 120 if count > 120 else 0  # so that they merge evenly for a smaller chart
     edges_ms = np.linspace(min(g.start_at_ms for g in used), max(g.end_at_ms for g in used), count + 1)
     return Slices(edges_ms, {gpu.gpu: analysis.causes_between(edges_ms, gpu.gpu) for gpu in used})

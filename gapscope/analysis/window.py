@@ -118,6 +118,31 @@ def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> W
     return Window(windows, chosen.to_series(), selection, since_ms, until_ms)
 
 
+def select_traced(
+    trace: Trace, selection: Selection, extents_ms: Mapping[int, tuple[float, float]]
+) -> Window:
+    """With no log: on each chosen GPU, from its first record to its last, within the selection."""
+    if selection.job is not None or selection.skip_warmup:
+        raise GapscopeError(
+            "a trace alone has no jobs and no known warm-up. Select with --since and --until."
+        )
+    if trace.setup.epoch is None and any(
+        isinstance(each, datetime) for each in (selection.since, selection.until)
+    ):
+        raise GapscopeError("this trace has no wall clock. Give a time after its start instead, such as 90s.")
+    since_ms, until_ms = (
+        _on_clock(selection.since, trace, (), -inf),
+        _on_clock(selection.until, trace, (), inf),
+    )
+    windows = {
+        gpu: (max(first_ms, since_ms), min(last_ms, until_ms))
+        for gpu, (first_ms, last_ms) in extents_ms.items()
+        if gpu in selection.gpus or not selection.gpus
+    }
+    windows = {gpu: edges for gpu, edges in windows.items() if edges[1] > edges[0]}
+    return Window(windows, pl.Series(dtype=pl.Boolean), selection, since_ms, until_ms)
+
+
 def within(selection: Selection, trace: Trace, covered_ms: tuple[float, float]) -> Selection:
     """Narrowed to a stretch that holds only some of the calls, unless it names a time or a job already."""
     if selection.since is not None or selection.until is not None or selection.job is not None:

@@ -13,7 +13,7 @@ Logs = Annotated[
         metavar="LOG...",
         help=(
             "Files, folders, - for stdin, or user@host[:path] to fetch first. Several hosts' logs "
-            "make a fleet."
+            "make a fleet. Or one trace, of any CUDA program."
         ),
     ),
 ]
@@ -61,6 +61,7 @@ def diagnose(
 ) -> None:
     """Say where the GPU's time went and what to change, and write an HTML report."""
     from gapscope.cli.presenting import Wanted, present_fleet, present_host
+    from gapscope.inputs import refuse_evidence_among
     from gapscope.parse import group_by_host
 
     if as_json and markdown:
@@ -77,6 +78,7 @@ def diagnose(
         activity=activity, profile=profile, keep_text=wanted.report,
     )  # fmt: skip
     local = [Path(log) for log in logs if not is_remote(log)]
+    refuse_evidence_among(local)
     hosts, failed = group_by_host(local) if local else [], False
     if remote := [log for log in logs if is_remote(log)]:
         fetched = fetch_for_diagnosis(

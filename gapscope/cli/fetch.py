@@ -13,6 +13,7 @@ from gapscope.cli import ssh_options
 from gapscope.core.errors import GapscopeError
 from gapscope.core.guard import protect
 from gapscope.core.text import counted, printable
+from gapscope.evidence.recognise import recognise
 from gapscope.remote.request import FetchResult, Request, SshOptions
 from gapscope.remote.target import is_remote, read_hosts_file
 
@@ -66,6 +67,11 @@ def fetch(
     wanted = list(dict.fromkeys([*(targets or []), *(read_hosts_file(hosts) if hosts else [])]))
     if not wanted:
         raise GapscopeError("no host was named. Run gapscope fetch user@host, or give --hosts FILE.")
+    for target in wanted:
+        if form := recognise(Path(target)):
+            raise GapscopeError(
+                f"{target} is {form.value}, not a host. Give it to diagnose with {form.flag}."
+            )
     place = Path(output or "")
     is_folder = place.is_dir() or hosts is not None or len(wanted) > 1 or (output or "").endswith("/")
     if is_folder and place.exists() and not place.is_dir():

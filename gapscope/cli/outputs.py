@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-_LOG_SUFFIXES = re.compile(r"(\.(log|txt|json|out|err|gz|zst|xz|bz2|\d+))+$")
+_LOG_SUFFIXES = re.compile(r"(\.(log|activity|sqlite|nsys-rep|csv|txt|json|out|err|gz|zst|xz|bz2|\d+))+$")
 _OUR_PAGE = b'<meta name="generator" content="gapscope'
 _LONGEST_STEM = 100
 

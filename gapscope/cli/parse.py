@@ -28,12 +28,14 @@ def parse(
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
     from gapscope.core.text import counted
-    from gapscope.diagnosis import diagnose_log
+    from gapscope.inputs import diagnose_input
     from gapscope.render.console import console, plain, reading_progress
     from gapscope.render.tables import holds_our_tables, write_tables
 
     with reading_progress(logs[0].name) as on_progress:
-        diagnosis = diagnose_log(logs, options.build_request(activity=activity, profile=profile), on_progress)
+        diagnosis = diagnose_input(
+            logs, options.build_request(activity=activity, profile=profile), on_progress
+        )
     folder = output or default_output(Path(f"{stem_of(logs[0].name)}-tables"), holds_our_tables)
     for file, rows in write_tables(folder, table_format.value, diagnosis).items():
         console().print(plain(f"{folder / file}: {counted(rows, 'row')}"), soft_wrap=True)

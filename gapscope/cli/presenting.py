@@ -9,8 +9,9 @@ from gapscope.cli.outputs import is_our_page, stem_of
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import default_output, write_text
 from gapscope.core.text import json_text
-from gapscope.diagnosis import LogDiagnosis, Request, diagnose_log
+from gapscope.diagnosis import LogDiagnosis, Request
 from gapscope.fleet import Fleet, HostSummary, rank_fleet, summarise_host
+from gapscope.inputs import diagnose_input
 from gapscope.render.console import console, plain, reading_progress
 from gapscope.render.json_report import SCHEMA, diagnosis_data, fleet_data
 from gapscope.render.terminal import print_fleet, print_verdict
@@ -115,7 +116,7 @@ def _present_member(
 
 def _diagnose(paths: list[Path], request: Request) -> LogDiagnosis:
     with reading_progress(paths[0].name) as on_progress:
-        return diagnose_log(paths, request, on_progress)
+        return diagnose_input(paths, request, on_progress)
 
 
 def _write_report(diagnosis: LogDiagnosis, path: Path) -> None:

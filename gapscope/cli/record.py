@@ -53,18 +53,23 @@ def _diagnose(log: Path, activity: Path | None, report: Path) -> None:
     """As `diagnose LOG --activity FILE`, or as `diagnose FILE` where the output is no prover's log."""
     try:
         from gapscope.cli.diagnose import report_on
+        from gapscope.evidence.sources import Evidence
         from gapscope.ingest.source import NotALogError
         from gapscope.parse import read_events
+        from gapscope.provers import adapt
     except ImportError as problem:
         raise GapscopeError(f"it needs {problem.name}. Install that, or diagnose elsewhere.") from problem
     from gapscope.prover.recorder.session import say
 
     try:
-        read_events([log])
+        runs = adapt(read_events([log]), Evidence())
     except NotALogError:
+        runs = []
+    if not any(len(run.trace.calls) or len(run.trace.failures) for run in runs):
         if activity:
             report_on(activity, None, report)
         return
+    del runs  # memory
     if activity:
         try:
             report_on(log, activity, report)

@@ -42,6 +42,17 @@ class Form(Enum):
         """The flag that takes such a file."""
         return "--samples" if self.is_samples else "--activity"
 
+    @property
+    def is_certain(self) -> bool:
+        """Told by its first bytes, and not by a header that a log could hold too."""
+        return self in (Form.RECORDING, Form.NSIGHT_SQLITE, Form.NSIGHT_REPORT)
+
+    @property
+    def refusal(self) -> str:
+        """Completes "FILE is ...", where a log was expected."""
+        alone = "" if self.is_samples else ", or alone to `gapscope diagnose`"
+        return f"{self.value}, not a log. Give it with {self.flag} beside the log{alone}."
+
 
 _HEADERS = {
     Form.ACTIVITY: ACTIVITY_HEADER,
@@ -63,11 +74,15 @@ def recognise(path: Path) -> Form | None:
 
 
 def form_of(file: Opened) -> Form | None:
-    if file.head.startswith(b"SQLite format 3\0"):
+    return form_of_head(file.head, file.path)
+
+
+def form_of_head(head: bytes, path: Path) -> Form | None:
+    if head.startswith(b"SQLite format 3"):
         return Form.NSIGHT_SQLITE
-    if file.head.startswith(b"NVIDIA Tegra Profiler Report") or file.path.suffix in (".nsys-rep", ".qdrep"):
+    if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
         return Form.NSIGHT_REPORT
-    lines = [line for line in head_lines(file.head) if line.strip()]
+    lines = [line for line in head_lines(head) if line.strip()]
     if lines and lines[0].startswith(RECORDING_MARK):
         return Form.RECORDING
     for line in lines[:_TITLE_LINES]:

@@ -39,7 +39,6 @@ _OTHER_FORMATS = [
     (re.compile(rb"LPKSHHRH"), "a binary journal. Export it with `journalctl --file FILE -a -u cuzk`."),
     (re.compile(rb"\s*<(!doctype|html|svg|\?xml)", re.IGNORECASE), f"a web page or a report. {_OWN_LOG}"),
     (re.compile(rb'\s*\{\s*"schema"|PAR1|(kind,)?seq,source,line'), f"saved results, not a log. {_OWN_LOG}"),
-    (re.compile(rb"start_us,end_us,"), "GPU activity, not a log. Give it with --activity, beside the log."),
 ]
 
 

@@ -107,6 +107,8 @@ class Events:
             )
             for kind, table in self._tables.items()
         ]
+        if not tables:
+            return pl.DataFrame(schema={"kind": names.dtype, **schema})
         wide = pl.concat(tables, how="diagonal").sort("seq")
         nulls = {
             name: _null(schema[name]).new_from_index(0, wide.height) for name in schema if name not in wide

@@ -57,7 +57,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "has_clock": setup.has_clock,
         "workers_per_gpu": setup.workers_per_gpu,
         "calls": len(analysis.calls),
-        "proofs": analysis.proofs if setup.has_clock else None,
+        "proofs": analysis.proofs if setup.has_clock and setup.has_log else None,
         "seconds_per_proof": analysis.seconds_per_proof,
         "gpus": [_gpu(gpu, setup.has_clock) for gpu in analysis.gpus],
         "incidents": [incident_data(incident) for incident in run.incidents],
@@ -145,6 +145,8 @@ def _gaps(analysis: Analysis) -> dict[str, Any]:
 
 
 def _partitions(analysis: Analysis) -> list[dict[str, Any]]:
+    if not analysis.setup.has_log:
+        return []
     calls = analysis.calls.select(_PARTITION_KEYS).hstack(
         analysis.logged.select(analysis.vocabulary.partition_keys)
     )

@@ -7,6 +7,7 @@ from gapscope.core.vocabulary import is_lost
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.fleet import Fleet
 from gapscope.render import verdict
+from gapscope.render.device_work import work_tables
 from gapscope.render.labels import gain, narrowing
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
 
@@ -32,6 +33,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         _causes(analysis),
         _gpus(analysis),
         *_findings(run),
+        *_device_work(analysis),
         ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
         titled("Caveats", bullets(diagnosis.caveats + run.caveats)),
     )
@@ -83,6 +85,12 @@ def _gpus(analysis: Analysis) -> str:
         ]
         rows.append([str(gpu.gpu), *(figures if gpu.window_ms else ["no calls", ""])])
     return table(["GPU", "Computing", "Biggest loss"], "lrl", rows)
+
+
+def _device_work(analysis: Analysis) -> list[str]:
+    """Where they are all that is known."""
+    tables = [] if analysis.setup.has_log else work_tables(analysis)
+    return [titled(each.title, table(each.headings, each.align, each.rows)) for each in tables]
 
 
 def _findings(run: RunDiagnosis) -> list[str]:

@@ -55,6 +55,28 @@ _OF_A_RUN: dict[str, Callable[[RunDiagnosis], pl.DataFrame]] = {
 }
 _DATED = ("start", "end", "accepted", "finished")  # each NAME_at_ms of these also comes as NAME_utc
 TABLE_NAMES = ("events", *_OF_A_RUN)
+_TEXT, _COUNT, _NUMBER, _FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
+_OF_A_TRACE = {  # written only where there is one
+    "transfers": pl.Schema({
+        "phase": _TEXT, "direction": _TEXT, "is_vector": _FLAG, "pinned": _FLAG, "copies": _COUNT,
+        "bytes": _COUNT, "ms": _NUMBER, "gbps": _NUMBER,
+    }),
+    "kernels": pl.Schema({
+        "name": _TEXT, "launches": _COUNT, "ms": _NUMBER, "mean_ms": _NUMBER, "share": _NUMBER,
+        "phase": _TEXT,
+    }),
+}  # fmt: skip
+
+
+def _of_a_trace(name: str, analysis: Analysis) -> pl.DataFrame:
+    rows = getattr(analysis.device_work, name, [])
+    return pl.DataFrame([vars(row) for row in rows], schema=_OF_A_TRACE[name])
+
+
+def _names_to_write(diagnosis: LogDiagnosis) -> tuple[str, ...]:
+    analysis = diagnosis.main_run.analysis
+    own = TABLE_NAMES if analysis.setup.has_log else ("gaps", "causes")
+    return (*own, *(_OF_A_TRACE if analysis.evidence.activity else ()))
 
 
 def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
@@ -63,8 +85,14 @@ def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
         return frame.with_columns(
             source=pl.Series(diagnosis.events.sources, dtype=pl.String).gather(frame["source"])
         )
+    if name in _OF_A_TRACE:
+        return pl.concat(
+            _with_run(_of_a_trace(name, run.analysis), run.analysis.trace) for run in diagnosis.runs
+        )
     if name not in _OF_A_RUN:
-        raise GapscopeError(f"there is no table {name!r}. The tables are {', '.join(TABLE_NAMES)}.")
+        raise GapscopeError(
+            f"there is no table {name!r}. The tables are {', '.join([*TABLE_NAMES, *_OF_A_TRACE])}."
+        )
     return pl.concat(_with_run(_OF_A_RUN[name](run), run.analysis.trace) for run in diagnosis.runs)
 
 
@@ -79,7 +107,7 @@ def _with_run(table: pl.DataFrame, trace: Trace) -> pl.DataFrame:
         for name in _DATED
         if f"{name}_at_ms" in table
     }
-    return table.select(pl.lit(trace.run, pl.UInt32).alias("run"), pl.all(), **dates)
+    return table.select(pl.lit(trace.run, pl.UInt32).alias("run"), pl.all(), **dates).head(len(table))
 
 
 def holds_our_tables(folder: Path) -> bool:
@@ -94,7 +122,7 @@ def write_tables(folder: Path, suffix: str, diagnosis: LogDiagnosis) -> dict[str
         if holds_our_tables(folder)
         else []
     )
-    names = {name: f"{name}.{suffix}" for name in TABLE_NAMES}
+    names = {name: f"{name}.{suffix}" for name in _names_to_write(diagnosis)}
     if foreign := [file for file in names.values() if (folder / file).exists() and file not in ours]:
         raise GapscopeError(f"{folder / foreign[0]} exists, and gapscope did not write it. {remedy}")
     rows = {}

@@ -18,6 +18,7 @@ from gapscope.diagnosis import LogDiagnosis
 from gapscope.render.lanes import pack_rows
 
 MOST_CALLS = 40_000  # about 100 MB, which Perfetto must load in a browser's tab
+_MOST_RECORDS = 500_000
 _IN_US = {
     edge: (1000 * pl.col(f"{edge}_at_ms")).round().clip(0, 2**62).cast(pl.Int64) for edge in ("start", "end")
 }
@@ -32,7 +33,9 @@ def write_trace(diagnosis: LogDiagnosis, path: Path) -> str | None:
         for run in [main, *(run for run in diagnosis.runs if run is not main)]:
             calls = run.analysis.calls.head(room)
             room -= len(calls)
-            if len(calls):
+            if not run.analysis.setup.has_log:
+                _write_records(trace, run.analysis)
+            elif len(calls):
                 prefix = f"run {run.analysis.trace.run}: " if len(diagnosis.runs) > 1 else ""
                 _write_run(trace, run.analysis, calls, prefix)
         notice = _notice(diagnosis)
@@ -41,6 +44,11 @@ def write_trace(diagnosis: LogDiagnosis, path: Path) -> str | None:
 
 
 def _notice(diagnosis: LogDiagnosis) -> str | None:
+    analysis = diagnosis.main_run.analysis
+    if not analysis.setup.has_log and analysis.device_work and analysis.device_work.records > _MOST_RECORDS:
+        return (
+            f"The trace holds at most the first {_MOST_RECORDS:,} kernels and copies; --since selects others."
+        )
     total = sum(len(run.analysis.calls) for run in diagnosis.runs)
     if total <= MOST_CALLS:
         return None
@@ -139,6 +147,19 @@ def _write_run(trace: _TraceFile, analysis: Analysis, calls: pl.DataFrame, prefi
         trace.add_tracks("lock and gaps", *_lock(stretches.filter(on_gpu), calls, basis, words))
         if has_clock:
             _write_workers(trace, calls.filter(on_gpu), spans.filter(on_gpu), words)
+
+
+def _write_records(trace: _TraceFile, analysis: Analysis) -> None:
+    """With no log, the kernels and copies themselves."""
+    activity, room = analysis.evidence.activity, _MOST_RECORDS // len(analysis.gpus)
+    assert activity is not None
+    for gpu in analysis.gpus:
+        trace.start_process(f"GPU {gpu.gpu}")
+        inside = pl.col("gpu") == gpu.gpu, pl.col("start_at_ms").is_between(gpu.start_at_ms, gpu.end_at_ms)
+        first = activity.records.lazy().filter(inside).bottom_k(room, by="start_at_ms").collect()
+        for (kind,), own in first.sort("kind").group_by("kind", maintain_order=True):
+            name = pl.col("name").cast(pl.String).fill_null(str(kind))
+            trace.add_tracks(str(kind), own.select(name, "bytes", "host_memory", **_IN_US))
 
 
 def _supply(analysis: Analysis, stretches: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:

@@ -11,14 +11,17 @@ from gapscope.evidence.hostfacts import HostFacts
 def headline(run: RunDiagnosis) -> str:
     """How much of the time the GPU really worked, beside what its calls suggest."""
     analysis = run.analysis
-    setup, compute, unknown = analysis.setup, analysis.causes["compute"], analysis.causes["unattributed"]
+    setup, compute = analysis.setup, analysis.causes["compute"]
     if not analysis.window_ms:
         return "No call ran to its end, so there is no GPU time to account for."
     used = len(analysis.used_gpus)
     subject = "The GPU" if used == 1 else f"The {used} GPUs"
     if setup.proves_on_cpu:
         return "No GPU was measured. The CPU did the GPU's work, so the times below are not a card's."
-    busy_ms = analysis.timeline_busy_ms
+    if not setup.has_log:
+        share = share_with_doubt(analysis, compute)
+        return f"{subject} computed {share} of the time."
+    busy_ms, unknown = analysis.timeline_busy_ms, analysis.causes["unattributed"]
     if not compute.ms and unknown.ms:
         return (
             f"{subject} had a call in flight {percent(analysis.share(busy_ms or 0))} of the time. That is no "
@@ -78,7 +81,10 @@ def describe_run(analysis: Analysis) -> list[str]:
     """Short facts: build, size and pace."""
     setup = analysis.setup
     facts = [setup.title] if setup.title else []
-    facts.append(f"{counted(len(analysis.calls), 'call')} in {duration(analysis.elapsed_ms)}")
+    done = counted(len(analysis.calls), "call")
+    if not setup.has_log and analysis.device_work:
+        done = counted(analysis.device_work.records, "kernel or copy", "kernels and copies")
+    facts.append(f"{done} in {duration(analysis.elapsed_ms)}")
     if setup.workers_per_gpu:
         facts.append(f"{counted(setup.workers_per_gpu, 'worker')} a GPU")
     if analysis.seconds_per_proof:

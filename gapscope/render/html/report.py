@@ -11,6 +11,7 @@ from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import device_work, labels, verdict
 from gapscope.render.html import charts
 from gapscope.render.html.explorer import explorer_data
+from gapscope.render.html.program import render_program
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.svg import draw
 from gapscope.render.html.tables import gap_lists, partition_table
@@ -24,6 +25,8 @@ _CHART_SLICES = 120
 
 
 def render_report(diagnosis: LogDiagnosis) -> str:
+    if not diagnosis.main_run.analysis.setup.has_log:
+        return render_program(diagnosis, _SCRIPTS)
     vocabulary = diagnosis.main_run.analysis.vocabulary
     return render_page(
         "report.html.j2",
