@@ -49,6 +49,7 @@ def load(
     *,
     activity: PathLike | None = None,
     profile: PathLike | None = None,
+    samples: PathLike | Iterable[PathLike] = (),
     since: str | None = None,
     until: str | None = None,
     job: str | None = None,
@@ -66,7 +67,7 @@ def load(
     from gapscope.diagnosis import Request
     from gapscope.inputs import diagnose_input
 
-    paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    paths = _paths(path)
     if not paths:
         raise GapscopeError("no log was given. Pass the path of a cuzk log.")
     request = Request(
@@ -74,5 +75,10 @@ def load(
         run,
         activity=None if activity is None else Path(activity),
         profile=None if profile is None else Path(profile),
+        samples=tuple(_paths(samples or ())),
     )
     return Diagnosis(diagnose_input(paths, request))
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given]

@@ -27,6 +27,7 @@ from gapscope.evidence.recognise import Form
 from gapscope.evidence.sources import Evidence
 from gapscope.parse import Events, read_events
 from gapscope.provers import Adapter, adapt
+from gapscope.sampled import apply_samples, read_sample_files
 
 _REPLAYED_RUNS = 3  # of a log with many restarts, the longest
 
@@ -38,6 +39,7 @@ class Request:
     activity: Path | None = None
     profile: Path | None = None
     keep_text: bool = False  # so that a report can quote lines
+    samples: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class RunDiagnosis:
     @cached_property
     def caveats(self) -> list[str]:
         """What is doubtful or missing in this run, and how to capture it."""
-        return [*self.adapter.caveats(self.analysis), *trace_caveats(self.analysis)]
+        notes = self.analysis.evidence.samples.notes
+        return [*notes, *self.adapter.caveats(self.analysis), *trace_caveats(self.analysis)]
 
     @cached_property
     def advice(self) -> Advice | None:
@@ -97,6 +100,7 @@ class LogDiagnosis:
     facts: HostFacts | None
     runs: list[RunDiagnosis]  # in log order; never empty
     caveats: list[str]  # about reading the log
+    unused_samples: dict[str, str] = field(default_factory=dict)  # by path, why; among the caveats too
 
     @property
     def main_run(self) -> RunDiagnosis:
@@ -121,17 +125,20 @@ def diagnose_log(
         facts=next(filter(None, map(facts_beside, paths)), None),
     )
     activity = read_activity(request.activity) if request.activity else None
+    sample_files = read_sample_files(request.samples, paths)
     events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
     adapters = _runs_to_analyse(adapt(events, evidence), request, str(paths[0]))
+    adapters, samples, unused = apply_samples(sample_files, adapters, evidence.facts)
     traces = [each.trace for each in adapters]
     aligned = align_to_runs(activity, traces) if activity else [None] * len(traces)
     del activity  # memory
+    known = [replace(evidence, activity=a, samples=s) for a, s in zip(aligned, samples, strict=True)]
     runs = [
-        (each, _analyse(each.trace, replace(evidence, activity=own), request.selection, traces[number:]))
-        for number, (each, own) in enumerate(zip(adapters, aligned, strict=True), start=1)
-        if own or not request.activity
+        (each, _analyse(each.trace, own, request.selection, traces[number:]))
+        for number, (each, own) in enumerate(zip(adapters, known, strict=True), start=1)
+        if own.activity or not request.activity
     ]
-    caveats = _log_caveats(events)
+    caveats = [*unused.values(), *_log_caveats(events)]
     if len(runs) < len(adapters):
         caveats.append(f"Of the log's {len(adapters)} starts of the daemon, only what was traced is shown.")
     if request.selection != Selection():
@@ -148,7 +155,7 @@ def diagnose_log(
     diagnosed = [
         RunDiagnosis(adapter, analysis, adapter in longest, spans_days) for adapter, analysis in runs
     ]
-    return LogDiagnosis(name, events, evidence.facts, diagnosed, caveats)
+    return LogDiagnosis(name, events, evidence.facts, diagnosed, caveats, unused)
 
 
 def _analyse(trace: Trace, evidence: Evidence, selection: Selection, later: Sequence[Trace]) -> Analysis:

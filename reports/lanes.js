@@ -90,12 +90,40 @@ function workerLane(worker, calls) {
   return { name: `worker ${worker ?? "?"}`, height: 25, boxes };
 }
 
+// Each figure of nvidia-smi's: its lane's name, its unit, what it means, and its full height if that is fixed.
+const SAMPLE_LANES = {
+  utilisation_percent: ["nvidia-smi", "% busy", "It counts copies and other processes too, so it is not computing.", 100],
+  power_watts: ["power", " W", "Recent cards give the mean of the last second."],
+  sm_clock_mhz: ["SM clock", " MHz", "Under load, a lower clock means slower kernels."],
+  pcie_rx_gbps: ["PCIe in", " GB/s", "The mean rate of uploads."],
+};
+
+function sampleLanes(samples) {
+  return Object.entries(samples).flatMap(([figure, bars]) => {
+    const [name, unit, meaning, full] = SAMPLE_LANES[figure];
+    const values = bars.map(([, , value]) => value);
+    const [most, height] = [full ?? Math.max(...values), full ? 30 : 16];
+    if (!full && Math.min(...values) >= 0.95 * most) return []; // a flat line says nothing
+    const boxes = bars.flatMap(([start, end, value]) => {
+      const title = `${name}: ${value < 100 && !full ? value : Math.round(value)}${unit}`;
+      const describe = () => [element("b", {}, title), element("div", {}, meaning)];
+      const filled = (height * value) / most;
+      return [
+        { start, end, top: 0, height, colour: "panel", describe },
+        { start, end, top: height - filled, height: filled, colour: "muted", describe },
+      ];
+    });
+    return [{ name, height, boxes, isWhole: true }];
+  });
+}
+
 function buildLanes({ syntheses, gpus }) {
   const lanes = syntheses.length ? [synthesisLane(syntheses)] : [];
   for (const gpu of gpus) {
     const [calls, gaps] = [data.calls, data.gaps].map((items) => items.filter((item) => item.gpu === gpu.gpu));
     lanes.push(gpuLane(gpu, gaps, gpus.length > 2 ? 34 : 60), lockLane(calls, gaps));
     lanes.push(...gpu.workers.map((worker) => workerLane(worker, calls.filter((call) => call.worker === worker))));
+    lanes.push(...sampleLanes(gpu.samples));
   }
   let top = AXIS_HEIGHT;
   for (const lane of lanes) {

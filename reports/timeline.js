@@ -111,7 +111,7 @@ class Timeline {
     for (const lane of this.lanes) {
       sheet.write(lane.name, 0, lane.top + 8, lane.leads ? { colour: "ink", weight: 600 } : {});
       lane.drawn = this.boxesInView(lane, coarse, binned);
-      if (!lane.slices) {
+      if (!lane.slices && !lane.isWhole) {
         for (const [left, right] of binned.map((stretch) => sheet.edges(stretch))) {
           sheet.fill("panel", false, left, lane.top, right - left, lane.height);
           if (right - left > 160) sheet.write("not held in full", (left + right) / 2, lane.top + lane.height / 2, { align: "center" });

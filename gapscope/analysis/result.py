@@ -11,6 +11,7 @@ from gapscope.analysis.attribution import GpuTime, attribute_gpu
 from gapscope.analysis.device_work import DeviceWork, device_work
 from gapscope.analysis.gaps import gap_table
 from gapscope.analysis.program import attribute_program
+from gapscope.analysis.samples import figures
 from gapscope.analysis.stretches import causes_between, stretch_schema
 from gapscope.analysis.window import Selection, Window
 from gapscope.core.arrays import Columns, Floats, Indices, floats
@@ -133,6 +134,19 @@ class Analysis:
     def device_work(self) -> DeviceWork | None:
         activity = self.evidence.activity
         return device_work(activity, self.window, self.stretches) if activity else None
+
+    @cached_property
+    def sampled(self) -> list[figures.SampledGpu]:
+        return figures.sampled_gpus(self)
+
+    @property
+    def utilisation(self) -> figures.Utilisation | None:
+        """By nvidia-smi, which counts copies too."""
+        return figures.utilisation(self)
+
+    @property
+    def next_step(self) -> str | None:
+        return figures.next_step(self)
 
     def syntheses_beside(self, start_ms: Floats, end_ms: Floats) -> Floats:
         """The mean number of syntheses running during each interval."""

@@ -46,6 +46,7 @@ def compare(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE", help="Also write an HTML page.")
     ] = None,
+    samples: options.Samples = None,
     since: options.Since = None,
     until: options.Until = None,
     gpu: options.Gpu = None,
@@ -66,7 +67,9 @@ def compare(
         raise GapscopeError("--split divides one run of one log. Leave out the second log and --after-run.")
     if before == after == "-":
         raise GapscopeError("standard input can be read only once. Save one of the two logs to a file.")
-    request = options.build_request(since=since, until=until, gpu=gpu, skip_warmup=skip_warmup)
+    request = options.build_request(
+        since=since, until=until, gpu=gpu, skip_warmup=skip_warmup, samples=samples
+    )
     logs = [local_paths([log]) for log in (before, after) if log is not None]
 
     comparison = comparing.compare(*_read_sides(logs, request, split, (before_run, after_run)))
@@ -95,18 +98,33 @@ def _read_sides(
 
     name = str(logs[0][0])
     if len(logs) == 1 and split is None:
-        return [
-            Side(f"{name}, run {each.trace.run}", each)
-            for each in pick_runs([run.analysis for run in read_host(logs[0], request).runs], *runs)
-        ]
+        diagnosis = read_host(logs[0], request)
+        pair = pick_runs([run.analysis for run in diagnosis.runs], *runs)
+        return _noting_samples(
+            [Side(f"{name}, run {each.trace.run}", each) for each in pair], [diagnosis.unused_samples]
+        )
     at = None if split is None else parse_split(split)
-    sides = []
+    sides, unused = [], []
     for paths, run in zip(logs, runs, strict=False):
         diagnosis = read_host(paths, replace(request, run=run))
+        unused.append(diagnosis.unused_samples)
         analysis, of_runs = diagnosis.main_run.analysis, len(diagnosis.runs)
         sides.append(
             Side(str(paths[0]) + f", run {analysis.trace.run}" * (of_runs > 1 or run is not None), analysis)
         )
+    _noting_samples(sides, unused)
     return (
         sides if split is None else [Side(sides[0].name, part) for part in split_run(sides[0].analysis, at)]
     )
+
+
+def _noting_samples(sides: "list[Side]", unused: list[dict[str, str]]) -> "list[Side]":
+    """Each file of samples goes to the log that it fits, so only one that fits none is worth a warning."""
+    from gapscope.render.console import console, plain
+
+    used = {str(series.path) for side in sides for series in side.analysis.evidence.samples.series}
+    notes = [why for each in unused for path, why in each.items() if path not in used]
+    notes += [f"{side.name}: {note}" for side in sides for note in side.analysis.evidence.samples.notes]
+    for note in dict.fromkeys(notes):
+        console(stderr=True).print(plain(f"Note: {note}", "yellow"))
+    return sides

@@ -43,6 +43,7 @@ def diagnose(
         Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace.")
     ] = None,
     activity: options.Activity = None,
+    samples: options.Samples = None,
     profile: options.Profile = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -75,7 +76,7 @@ def diagnose(
     )
     request = options.build_request(
         since=since, until=until, job=job, gpu=gpu, skip_warmup=skip_warmup, run=run,
-        activity=activity, profile=profile, keep_text=wanted.report,
+        activity=activity, profile=profile, samples=samples, keep_text=wanted.report,
     )  # fmt: skip
     local = [Path(log) for log in logs if not is_remote(log)]
     refuse_evidence_among(local)

@@ -32,6 +32,12 @@ Profile = Annotated[
     Path | None,
     typer.Option("--profile", metavar="FILE", help="Device profile from `calibrate`: narrows the ranges."),
 ]
+Samples = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--samples", metavar="FILE", help="nvidia-smi's output: narrows the ranges; may be repeated."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 
 
@@ -46,10 +52,16 @@ def build_request(
     activity: Path | None = None,
     profile: Path | None = None,
     keep_text: bool = False,
+    samples: list[Path] | None = None,
 ) -> "Request":
     from gapscope.analysis.window import Selection
     from gapscope.diagnosis import Request
 
     return Request(
-        Selection.parse(since, until, job, gpu or (), skip_warmup), run, activity, profile, keep_text
+        Selection.parse(since, until, job, gpu or (), skip_warmup),
+        run,
+        activity,
+        profile,
+        keep_text,
+        tuple(samples or ()),
     )

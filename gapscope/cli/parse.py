@@ -24,6 +24,7 @@ def parse(
     ] = None,
     table_format: Annotated[TableFormat, typer.Option("--format", help="File format.")] = TableFormat.PARQUET,
     activity: options.Activity = None,
+    samples: options.Samples = None,
     profile: options.Profile = None,
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
@@ -33,11 +34,11 @@ def parse(
     from gapscope.render.tables import holds_our_tables, write_tables
 
     with reading_progress(logs[0].name) as on_progress:
-        diagnosis = diagnose_input(
-            logs, options.build_request(activity=activity, profile=profile), on_progress
-        )
+        request = options.build_request(activity=activity, profile=profile, samples=samples)
+        diagnosis = diagnose_input(logs, request, on_progress)
     folder = output or default_output(Path(f"{stem_of(logs[0].name)}-tables"), holds_our_tables)
     for file, rows in write_tables(folder, table_format.value, diagnosis).items():
         console().print(plain(f"{folder / file}: {counted(rows, 'row')}"), soft_wrap=True)
-    for caveat in diagnosis.caveats:
+    placed = (note for run in diagnosis.runs for note in run.analysis.evidence.samples.notes)
+    for caveat in (*diagnosis.caveats, *dict.fromkeys(placed)):
         console(stderr=True).print(plain(f"Note: {caveat}", "yellow"))

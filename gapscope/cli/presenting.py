@@ -62,9 +62,9 @@ def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
 
 def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> Fleet:
     """One host at a time, each let go before the next is read. One host's failure does not stop the rest."""
-    if request.activity or wanted.trace:
+    if request.activity or request.samples or wanted.trace:
         raise GapscopeError(
-            f"these logs come from {len(hosts)} hosts, and --activity and --trace are for one. "
+            f"these logs come from {len(hosts)} hosts, and --activity, --samples and --trace are for one. "
             "Give one host's log."
         )
     folder = wanted.output or default_output(Path("gapscope-fleet"), lambda path: is_our_page(path / _INDEX))

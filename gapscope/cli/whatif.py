@@ -49,6 +49,7 @@ def whatif(
         float | None, typer.Option(metavar="PRICE", help="What the host costs; gives the cost of a proof.")
     ] = None,
     as_json: options.Json = False,
+    samples: options.Samples = None,
     profile: options.Profile = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -67,13 +68,14 @@ def whatif(
         prefetch_srs=prefetch_srs, faster=parse_speedups(faster or ()),
     )  # fmt: skip
     request = options.build_request(
-        since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile
+        since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile, samples=samples
     )
     diagnosis = read_host(local_paths(logs), request)
     analysis, runs = diagnosis.main_run.analysis, len(diagnosis.runs)
     notes = [f"This is run {analysis.trace.run}, the longest of {runs}. Choose another with --run."] * (
         runs > 1
     )
+    notes += [*diagnosis.unused_samples.values(), *analysis.evidence.samples.notes]
     result = diagnosis.main_run.adapter.predict(analysis, change, cost_per_hour)
     if as_json:
         print(json_text(whatif_data(analysis, result, notes)))

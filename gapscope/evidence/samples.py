@@ -19,7 +19,7 @@ _EXPECTED = (
     "Expected what `nvidia-smi --query-gpu=timestamp,index,utilization.gpu,... --format=csv -lms 200` or "
     "`nvidia-smi dmon -o DT` prints, with its header."
 )
-_FETCHED = re.compile(r"\d{8}T\d{6}Z\.(smi\.csv|dmon\.txt)(\.gz)?")
+_FETCHED = re.compile(r"\d{8}T\d{6}Z(-\d+)?\.(smi\.csv|dmon\.txt)(\.gz)?")
 _STAMP = r"^(\d{4})[-/.]?(\d\d)[-/.]?(\d\d)[ T](\d\d?:\d\d:\d\d)(?:[.,](\d+))?$"
 _MAX_SAMPLES = 20_000_000
 

@@ -1,10 +1,11 @@
 """Everything that is known of a run besides its log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gapscope.evidence.activity import Activity
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.profile import DeviceProfile
+from gapscope.evidence.sampling import Sampling
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,4 @@ class Evidence:
     activity: Activity | None = None
     profile: DeviceProfile | None = None
     facts: HostFacts | None = None
+    samples: Sampling = field(default_factory=Sampling)

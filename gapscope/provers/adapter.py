@@ -9,6 +9,7 @@ from gapscope.analysis.findings import Findings
 from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.core.trace import Trace
+from gapscope.evidence.sampling import Sampling
 
 if TYPE_CHECKING:
     from gapscope.provers.cuzk.simulator.change import Change
@@ -29,6 +30,10 @@ class Adapter(ABC):
     @abstractmethod
     def caveats(self, analysis: Analysis) -> list[str]:
         """Which of the prover's lines are doubtful or missing, and how to capture them."""
+
+    def with_samples(self, samples: Sampling) -> tuple["Adapter", list[str]]:
+        """This run with its estimate fitted to the samples, and a sentence on each GPU where that failed."""
+        return self, []
 
     def crash_loops(self) -> list[CrashLoop]:
         """Those that end with a start of this run's."""

@@ -69,6 +69,8 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "call_time": run.call_time.parts_ms if run.call_time else None,
         "uploads": [asdict(upload) for upload in analysis.uploads],
         "activity": _activity(analysis),
+        "samples": _samples(analysis),
+        "next_step": analysis.next_step,
         "gaps": _gaps(analysis),
         "latency": latency_by_kind(run.jobs).to_dicts(),
         "whatif": run.advice.to_json() if run.advice else None,
@@ -107,6 +109,21 @@ def _gpu(gpu: GpuTime, has_clock: bool) -> dict[str, Any]:
         "timeline_busy_ms": gpu.timeline_busy_ms,
         "causes": {cause: figure._asdict() for cause, figure in gpu.causes.items()},
     }
+
+
+def _samples(analysis: Analysis) -> list[dict[str, Any]]:
+    keys = ("utc_offset_ms", "matched_by", "is_sure", "correlation")
+    return [
+        asdict(gpu)
+        | {
+            "files": [
+                {"path": str(each.path), "samples": len(each.table)}
+                | {key: getattr(each, key) for key in keys}
+                for each in analysis.evidence.samples.of(gpu.gpu)
+            ]
+        }
+        for gpu in analysis.sampled
+    ]
 
 
 def _finding(finding: Finding, run: RunDiagnosis) -> dict[str, Any]:

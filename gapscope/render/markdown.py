@@ -36,6 +36,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         *_device_work(analysis),
         ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
         titled("Caveats", bullets(diagnosis.caveats + run.caveats)),
+        f"**Next:** {as_text(analysis.next_step)}" if analysis.next_step else "",
     )
 
 

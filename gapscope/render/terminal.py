@@ -105,6 +105,8 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
     for number, caveat in enumerate(caveats[: detail.caveats], start=1):
         more = f" (+{len(caveats) - number} more)" if number == detail.caveats < len(caveats) else ""
         yield _labelled("Note", caveat + more, "yellow")
+    if analysis.next_step:
+        yield _labelled("Next", analysis.next_step)
 
 
 def _causes(analysis: Analysis) -> Table:

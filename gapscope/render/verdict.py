@@ -38,8 +38,15 @@ def headline(run: RunDiagnosis) -> str:
     )
     return (
         f"{subject} computed {amount} of the time{missing}. {analysis.vocabulary.busy_source} shows "
-        f"{percent(analysis.share(busy_ms))} busy."
+        f"{percent(analysis.share(busy_ms))} busy{by_nvidia_smi(analysis)}."
     )
+
+
+def by_nvidia_smi(analysis: Analysis) -> str:
+    if (seen := analysis.utilisation) is None:
+        return ""
+    when = f" in the {duration(seen.sampled_ms)} sampled" if seen.sampled_ms else ""
+    return f", and nvidia-smi {percent(seen.share)}{when}, counting copies too"
 
 
 def biggest_loss(run: RunDiagnosis) -> str | None:

@@ -5,7 +5,9 @@ import numpy as np
 from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Remedy
 from gapscope.analysis.incidents.signals import KERNEL_FACTOR, phase_ms
+from gapscope.analysis.samples.reasons import why_slow
 from gapscope.core.arrays import Indices, quantile
+from gapscope.core.intervals import Intervals
 from gapscope.core.text import duration
 from gapscope.core.trace import Trace
 
@@ -39,8 +41,15 @@ def why_kernels_slowed(
     analysis: Analysis, gpus: tuple[int, ...], start_ms: float, end_ms: float
 ) -> tuple[str, Remedy]:
     """A sentence on the reason, and what to do about it."""
+    slow = Intervals.between(start_ms, end_ms)
+    told = [reason for gpu in gpus or analysis.setup.gpus if (reason := why_slow(analysis, gpu, slow))]
+    for reason in told:
+        if reason.remedy:
+            return reason.sentence, reason.remedy
     return (
-        "Heat, a power cap or another process on the card does that. The log cannot tell which.",
+        told[0].sentence
+        if told
+        else "Heat, a power cap or another process on the card does that. The log cannot tell which.",
         Remedy(
             "investigation",
             "While it lasts, run `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER,PIDS`: it names any limit "

@@ -1,5 +1,6 @@
 """One start of the cuzk daemon: its Trace, and its rules and simulator at work on an analysis of it."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from gapscope.analysis import Analysis
@@ -9,9 +10,11 @@ from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.core.errors import GapscopeError
 from gapscope.core.trace import Trace
+from gapscope.evidence.sampling import Sampling
 from gapscope.evidence.sources import Evidence
 from gapscope.provers.adapter import Adapter
 from gapscope.provers.cuzk.caveats import cuzk_caveats
+from gapscope.provers.cuzk.model.fitting import fit_to_samples
 from gapscope.provers.cuzk.model.hardware import Hardware, hardware_of
 from gapscope.provers.cuzk.model.phases import Phases, cut_phases
 from gapscope.provers.cuzk.records import call_time
@@ -66,6 +69,12 @@ class CuzkAdapter(Adapter):
     @cached_property
     def trace(self) -> Trace:
         return trace_of(self.run, self.phases, self.evidence.facts)
+
+    def with_samples(self, samples: Sampling) -> tuple[Adapter, list[str]]:
+        fitted = type(self)(self.log, self.number, replace(self.evidence, samples=samples))
+        fitted.run = self.run
+        fitted.phases, notes = fit_to_samples(cut_phases(self.run, fitted.hardware), samples)
+        return fitted, notes
 
     def findings(self, analysis: Analysis) -> Findings:
         context = CuzkContext(analysis, self.run, self.phases)

@@ -19,6 +19,7 @@ _OWN = Parameters(
     least_tail_to_h_msm=(1e-9, 1e-9),
     batch_add_host_to_tail=0,
     most_chunk_points=math.inf,
+    sm_activity_error=0.15,  # never measured for these kernels
     digit_sort_share=0,
     streaming_host_share=0.5,
 )

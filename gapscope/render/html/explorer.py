@@ -11,6 +11,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt
 from gapscope.analysis.gaps import longest
+from gapscope.analysis.samples.lanes import sample_bars
 from gapscope.analysis.slices import Slices
 from gapscope.analysis.stretches import cause_ms
 from gapscope.core.arrays import floats
@@ -163,6 +164,7 @@ def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str,
                 "gpu": gpu,
                 "workers": _workers(excerpt.calls.filter(pl.col("gpu") == gpu)),
                 "slices": _thousandths(np.column_stack(list(causes_ms.values())) / slices.width_ms),
+                "samples": sample_bars(analysis, gpu),
                 "stretches": _stretches(stretches.filter(pl.col("gpu") == gpu).head(_MOST_PIECES), causes_ms),
             }
             for gpu, causes_ms in slices.causes_ms.items()

@@ -107,11 +107,13 @@ def _size_and_link(
         if streams
         else math.nan
     )
+    if constraints >= 2 and streams:
+        link_gbps = constraints * BATCH_ADD_BYTES_PER_CONSTRAINT / stream_ms / 1e6
+    sampled_gbps = hardware.sampled_link_gbps or 0
+    if 1 / model.link_tolerance < sampled_gbps / link_gbps < model.link_tolerance:
+        link_gbps = math.sqrt(link_gbps * sampled_gbps)
     if constraints >= 2:
-        return (
-            constraints,
-            constraints * BATCH_ADD_BYTES_PER_CONSTRAINT / stream_ms / 1e6 if streams else link_gbps,
-        )
+        return constraints, link_gbps
     by_link = stream_ms * link_gbps * 1e6 / BATCH_ADD_BYTES_PER_CONSTRAINT
     by_card = msm_invoke_ms * 1e6 / model.h_msm_ns_per_point[0] / 2**0.5  # the domain then rounds to nearest
     usual = PROOF_KINDS["porep-c2"].constraints

@@ -107,7 +107,7 @@ def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Param
     if kernels.fill_their_phases:
         return {phase: Split(duration_ms, nothing, nothing) for phase, duration_ms in phases.items()}
     ntt_phase_ms, msm_phase_ms = phases["upload_ntt"], phases["h_msm"]
-    slowdown, pinned = calls["slowdown"], calls["pinned"] == 1
+    slowdown, pinned = 1 + (calls["slowdown"] - 1) * model.slowdown_scale, calls["pinned"] == 1
     work = circuits * slowdown
 
     msm_ms = np.minimum(kernels.h_msm * work, msm_phase_ms)

@@ -29,6 +29,8 @@ class Parameters:
     batch_add_slowdown_power: float = 0.3
     pageable_host_share: float = 0.015  # of a pageable upload, spent between copies
     allocation_ms: float = 12.0  # device buffers, in dialects that allocate them on every call
+    sm_activity_share: tuple[float, float] = (0.88, 0.92)  # dmon's SM activity, to kernel time
+    sm_activity_error: float = 0.04  # the standard error of that, as a share
 
     # Rates, which carry less well. They are used only where the log's own figures leave no choice.
     h_msm_ns_per_point: tuple[float, float] = (9.0, 8.2)
@@ -37,6 +39,8 @@ class Parameters:
     card_rate_weight: float = 1 / 3  # trust in h_msm_ns_per_point against staging_gbps
     reference_card_rate_weight: float = 0.9  # the same, on the card that gave the rates
     link_efficiency: float = 0.8  # pinned copies reach 0.65 to 0.9 of a link's line rate
+    rx_peak_share: float = 0.92  # the link's rate, to the peak of dmon's rxpci
+    rx_peak_quantile: float = 0.95
 
     # The standard errors of three clues to kernels that a stream hides, as shares.
     stream_error: float = 0.03  # of the H points' time, at the rate that batch add gives
@@ -76,6 +80,7 @@ class Parameters:
     h_msm_scale: float = 1.0
     hidden_h_msm_scale: float = 1.0  # where an upload hides how long the kernels take
     small_kernels_scale: float = 1.0
+    slowdown_scale: float = 1.0  # on what slower kernels add
     host_scale: float = 1.0
 
 
@@ -86,9 +91,30 @@ class Ranges:
     h_msm: tuple[float, float] = (0.94, 1.015)
     hidden_h_msm: tuple[float, float] = (0.5, 1.4)
     small_kernels: tuple[float, float] = (0.7, 1.45)
+    slowdown: tuple[float, float] = (0.8, 1.05)
     host: tuple[float, float] = (0.5, 1.8)
     # Powers of those factors, as more is known.
     reference_card_doubt: float = 0.35
     profiled_kernels_doubt: float = 0.7
     known_link_doubt: float = 0.75
     profiled_link_doubt: float = 0.5
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """How far samples are trusted. Errors are standard errors, as shares of the time unless said."""
+
+    utilisation_error: float = 0.006  # against kernels plus time on the link
+    power_error: float = 0.12  # of kernel time
+    carry_error: float = 0.005  # more, where few of the calls were sampled
+    range_errors: float = 2.0  # from the middle of a range to its end
+    most_stretch: float = 1.5  # how far beyond its range samples may take a factor, as a power
+    most_miss_errors: float = 4.0  # a figure further than this from the model is not of this prover alone
+    most_error: float = 0.08  # a figure less sure than this says nothing new
+    least_samples: int = 20
+    most_calls: int = 2000  # of a circuit, spread over the run, that show which factors move each cause
+    blocks: int = 10  # of samples, whose means give their scatter
+    margin_ms: float = 1500.0  # a sample may speak of work this long before it
+    most_slowdown: float = 1.15  # slower calls may share the card, and its utilisation
+    power_level_share: float = 0.2  # of kernel time, or of its absence, that still counts as none
+    least_power_rise: float = 1.5  # from no kernels to all

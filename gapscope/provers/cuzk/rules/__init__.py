@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gapscope.analysis.findings import Outcome
-from gapscope.provers.cuzk.rules import contention, demand, handoff, health, lock, supply, uploads
+from gapscope.provers.cuzk.rules import contention, demand, handoff, health, link, lock, supply, uploads
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
 RULES: tuple[Callable[[CuzkContext], Iterator[Outcome]], ...] = (
@@ -11,7 +11,7 @@ RULES: tuple[Callable[[CuzkContext], Iterator[Outcome]], ...] = (
     uploads.pool_fallback,
     uploads.exposed_upload,
     uploads.srs_streaming,
-    uploads.narrow_link,
+    link.narrow_link,
     lock.barrier_wait,
     lock.b_g2_critical_path,
     lock.whole_call_lock,

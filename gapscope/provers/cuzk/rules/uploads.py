@@ -239,27 +239,3 @@ def srs_streaming(context: CuzkContext) -> Iterator[Outcome]:
         remedies[::-1] if sized and floors.link_gbps < 30 else remedies,
         context.worst_calls(context.per_call_ms("h2d_points"), "batch_add"),
     )
-
-
-def narrow_link(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("narrow-link", "A GPU's PCIe link is narrower than the card's")
-    facts, used = context.analysis.evidence.facts, {gpu.gpu: gpu for gpu in context.analysis.gpus}
-    widths = {
-        card.index: (card.pcie_width_now, card.pcie_width)
-        for card in (facts.gpus if facts else ())
-        if card.index in used and card.pcie_width_now and card.pcie_width
-    }
-    narrow = {gpu: (now, most) for gpu, (now, most) in widths.items() if now < most}
-    if not narrow:
-        if widths:
-            yield RuledOut(
-                rule[0], "narrow PCIe link", "Every link has its full width. Its idle speed is no fault."
-            )
-        return
-    lost_ms = sum(used[gpu].causes["h2d_points"].ms * (1 - now / most) for gpu, (now, most) in narrow.items())
-    evidence = [f"GPU {gpu} runs at x{now}; the card can do x{most}." for gpu, (now, most) in narrow.items()]
-    remedies = [
-        Remedy("hardware", "Use a full-width slot with no riser or bifurcation, or rent another host.")
-    ]
-    costly = context.is_costly("h2d_points", lost_ms)
-    yield context.finding(rule, "h2d_points" if costly else None, lost_ms, evidence, remedies)
