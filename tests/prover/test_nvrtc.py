@@ -10,6 +10,9 @@ import pytest
 from gapscope.prover.build import KERNEL_SOURCES
 from gapscope.prover.cuda import NVRTC_OPTIONS, kernel_names
 
+# Optimising takes most of the compiler's time, and the code is never run here.
+OWN_OPTIONS = ("-arch=sm_90", "--ptxas-options=-v", "--Ofast-compile=max")
+
 
 @pytest.fixture(scope="module")
 def nvrtc():
@@ -25,7 +28,7 @@ def compile_source(nvrtc, text):
     """Whether it compiled, and the compiler's report."""
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"kernels.cu", 0, None, None) == 0
-    options = [option.encode() for option in (*NVRTC_OPTIONS, "-arch=sm_90", "--ptxas-options=-v")]
+    options = [option.encode() for option in (*NVRTC_OPTIONS, *OWN_OPTIONS)]
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     report = ctypes.create_string_buffer(size.value)
