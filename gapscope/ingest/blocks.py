@@ -1,6 +1,6 @@
 """A run of whole lines, the unit in which a log is read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Indexes = NDArray[np.intp]
+
+
+class Line(NamedTuple):
+    number: int
+    text: bytes
+    label: str = ""
 
 
 class Labels(NamedTuple):
@@ -57,6 +63,22 @@ class Block:
             data[start:end]
             for start, end in zip(self.starts[rows].tolist(), self.ends[rows].tolist(), strict=True)
         ]
+
+    def numbered(self) -> list[Line]:
+        names = [self.labels.names[code] for code in self.labels.codes] if self.labels else [""] * len(self)
+        return list(map(Line, self.numbers.tolist(), self.data.split(b"\n"), names))
+
+
+def block_of(lines: Iterable[Line]) -> Block:
+    """A text may hold several lines."""
+    listed, codes = list(lines), dict[str, int]()
+    block = Block(b"\n".join([*(line.text for line in listed), b""]))
+    counts = 1 if len(block) == len(listed) else [line.text.count(b"\n") + 1 for line in listed]
+    block.own_numbers = np.array([line.number for line in listed], np.intp).repeat(counts)
+    own = [codes.setdefault(line.label, len(codes)) for line in listed]
+    if any(codes):
+        block.labels = Labels(list(codes), np.array(own, np.intp).repeat(counts))
+    return block
 
 
 def read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:

@@ -36,6 +36,20 @@ def hints() -> tuple[bytes, ...]:
     )
 
 
+@cache
+def signs() -> tuple[bytes, ...]:
+    return tuple(sign.encode() for sign in listed("signs"))
+
+
+def find_sign(data: bytes, start: int = 0) -> int:
+    """Where the first text stands that only a prover prints, or -1."""
+    found, end = -1, len(data)
+    for sign in signs():
+        if (at := data.find(sign, start, end)) >= 0:
+            found, end = at, at + len(sign)
+    return found
+
+
 def has_hint(text: bytes) -> bool:
     return any(hint in text for hint in hints())
 

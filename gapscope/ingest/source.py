@@ -13,15 +13,17 @@ from gapscope.core.errors import GapscopeError
 from gapscope.ingest import limits
 from gapscope.ingest.archives import DamagedArchiveError, decompressed, member_reader
 from gapscope.ingest.blocks import Block
+from gapscope.ingest.json_records import CountLines
 from gapscope.ingest.limits import GIB, MIB
 from gapscope.ingest.paths import STDIN, cannot_read, name_of
-from gapscope.ingest.wrappers import IsLogText, unwrapped
+from gapscope.ingest.wrappers import Unwrapper
 
 BLOCK_BYTES = 4 * MIB
 _HEAD_BYTES = 1 << 16
 _MAX_NESTING = 3
 # Shorter runs of NUL are stray bytes, or the high bytes of UTF-16 without a byte order mark.
 _HOLE = re.compile(b"\0" * 16 + b"+")
+_BETWEEN_RECORDS = re.compile(rb'[}\]] ?, ?(?=[{\[] ?")')
 _SHORT_HOLE = bytes(64)
 _ENCODINGS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -49,22 +51,26 @@ class NotALogError(GapscopeError):
 class Source:
     """The attributes describe what has been read so far."""
 
-    def __init__(self, path: Path, is_log_text: IsLogText) -> None:
-        """`is_log_text` tells which member of a JSON record holds the log."""
-        self._is_log_text = is_log_text
+    def __init__(self, path: Path, count_lines: CountLines) -> None:
+        """`count_lines` tells which member of a JSON record holds the log."""
+        self._unwrapper = Unwrapper(count_lines)
         self.path, self.name = path, name_of(path)
         self.head = b""  # the start of the text, wrapper and all
         self.bytes_read = 0
         self.is_compressed = False
         self.can_skip = False  # whether it is plain UTF-8, which can be read from anywhere
         self._is_verbatim = False  # whether the text so far is the file's own bytes
-        self.ends_mid_line = False
+        self._lacks_last_newline = False
         self.damage: str | None = None
+
+    @property
+    def ends_mid_line(self) -> bool:
+        return self._unwrapper.ends_mid_line(self._lacks_last_newline)
 
     def blocks(self, block_bytes: int = BLOCK_BYTES, skip_bytes: int = 0) -> Iterator[Block]:
         """`skip_bytes` needs `can_skip`, and makes line numbers meaningless."""
         chunks = self._decoded(self._unpacked(self._raw(block_bytes, skip_bytes), block_bytes))
-        return unwrapped(self._whole_lines(self._without_holes(chunks)), self._is_log_text)
+        return self._unwrapper.blocks(self._whole_lines(self._without_holes(chunks)))
 
     def _raw(self, size: int, skip_bytes: int) -> Iterator[bytes]:
         if self.path == STDIN and (sys.stdin is None or sys.stdin.isatty()):
@@ -161,6 +167,10 @@ class Source:
     def _whole_lines(self, chunks: Iterator[bytes]) -> Iterator[Block]:
         begun, number, offset = bytearray(), 1, 0
         for chunk in chunks:
+            if len(begun) > BLOCK_BYTES and (cut := _last_record_start(begun)):
+                self._is_verbatim = False
+                yield Block(bytes(begun[:cut]) + b"\n", number)
+                del begun[:cut]
             first_end, last_end = chunk.find(b"\n"), chunk.rfind(b"\n")
             if len(begun) + (len(chunk) if first_end < 0 else first_end) > limits.MAX_LINE_BYTES:
                 raise GapscopeError(
@@ -176,8 +186,15 @@ class Source:
             begun += chunk[last_end + 1 :]
         # Where an archive was cut, its last line may have lost digits.
         if begun and (not self.damage or begun.lstrip().startswith((b"[{", b"{"))):
-            self.ends_mid_line = True
+            self._lacks_last_newline = True
             yield Block(bytes(begun) + b"\n", number)
+
+
+def _last_record_start(line: bytearray) -> int | None:
+    """Where a long line of JSON can be broken between two records."""
+    if not line[:64].lstrip().startswith((b"[", b"{")):
+        return None
+    return max((gap.end() for gap in _BETWEEN_RECORDS.finditer(line, len(line) - MIB)), default=None)
 
 
 def _peeked(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:

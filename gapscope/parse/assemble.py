@@ -1,6 +1,7 @@
 """Make one host's log from its files."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,14 +13,17 @@ from gapscope.ingest.limits import MAX_LINES
 from gapscope.ingest.markers import provers
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_rank
 from gapscope.ingest.source import NotALogError, Source
-from gapscope.parse.events import Events, Notes, Origin
+from gapscope.parse.clocks import on_one_wall_clock, without_wild_readings
+from gapscope.parse.daemons import by_daemon
+from gapscope.parse.events import Daemon, Events, Notes, Origin
 from gapscope.parse.lines import TEARABLE, TIMING_MARKER, last_start, read_line
-from gapscope.parse.notes import warnings_about
+from gapscope.parse.notes import Assembly, warnings_about
 from gapscope.parse.parsed_file import ParsedFile
 from gapscope.parse.reader import MAX_EXAMPLES, read_file, source_at, too_many_lines
 from gapscope.parse.refusals import EmptyLogError, no_log_in
-from gapscope.parse.rotation import forwards, in_order, without_repeats
-from gapscope.parse.segment import Segment, chained, twins
+from gapscope.parse.repeats import without_repeats
+from gapscope.parse.rotation import forwards, in_order, without_overlaps
+from gapscope.parse.segment import OVERLAP_SECONDS, Segment, chained, twins
 from gapscope.parse.streams import joined
 from gapscope.parse.tables import combined, frame_of
 
@@ -34,6 +38,7 @@ def read_events(
     """Read one host's log from files, folders or `-` for standard input.
 
     Rotated files are put in order by what they hold, and stdout and stderr saved apart are joined.
+    Repeated lines are read once. Where daemons share a file, each one's lines come after the other's.
     `on_progress` gets the bytes read and their total, which is None for a pipe.
     """
     parts, left_out = _read_files(paths, keep_text, on_progress)
@@ -41,19 +46,24 @@ def read_events(
         raise too_many_lines()
     if len(parts) > 1 and any(part.loose_end for part in parts):
         _mend_junctions(parts)
-    pieces, streams_joined = _ordered_pieces(parts)
-    log = chained(pieces)
+    files = [_segment(source, part) for source, part in enumerate(parts)]
+    assembly, logs, daemons, first_seq = Assembly(), list[Segment](), list[Daemon](), 0
+    for name, segments in by_daemon(files, [part.writers for part in parts]):
+        logs.append(_one_daemons_log(segments, assembly))
+        daemons.append(Daemon(first_seq, name))
+        first_seq += logs[-1].end
+    log = chained(logs)
     hosts = set[str]().union(*(part.hosts for part in parts))
     notes = Notes(
         lines_read=sum(part.lines_read for part in parts),
         torn_repaired=sum(part.torn_repaired for part in parts),
         unreadable=sum(part.unreadable for part in parts),
         examples=[example for part in parts for example in part.examples][:MAX_EXAMPLES],
-        streams_joined=streams_joined,
+        streams_joined=assembly.streams_joined,
         host=next(iter(hosts)) if len(hosts) == 1 else None,
-        warnings=left_out + warnings_about(parts, pieces, log),
+        warnings=left_out + warnings_about(parts, daemons, assembly, log),
     )
-    return Events(log.tables, [Origin(part.name, part.numbers, part.texts) for part in parts], notes)
+    return Events(log.tables, [Origin(part.name, part.numbers, part.texts) for part in parts], daemons, notes)
 
 
 def _read_files(
@@ -99,25 +109,47 @@ def _segment(source: int, part: ParsedFile) -> Segment:
     number, tables = pl.Series("source", [source], pl.UInt16), {}
     for name, table in part.tables.items():
         tables[name] = table.hstack([table["slot"].alias("seq"), number.new_from_index(0, table.height)])
-    return forwards(Segment(tables, rotation_rank(part.path)))
+    return Segment(tables, rotation_rank(part.path))
 
 
-def _ordered_pieces(parts: list[ParsedFile]) -> tuple[list[Segment], bool]:
-    """The log's segments in order, and whether one of them is two streams joined."""
-    segments = [_segment(source, part) for source, part in enumerate(parts)]
+def _one_daemons_log(files: list[Segment], assembly: Assembly) -> Segment:
+    faults, count = assembly.faults, sum(file.count for file in files)
+    segments = [without_repeats(forwards(file)) for file in files]
+    assembly.repeats += count - sum(segment.count for segment in segments)
+    segments = [without_wild_readings(segment, faults) for segment in segments]
     outs = [segment for segment in segments if segment.has_stdout and not segment.has_stderr]
     errs = [segment for segment in segments if segment.has_stderr and not segment.has_stdout]
     others = [segment for segment in segments if segment not in outs + errs]
     if outs and errs:
-        out, err = (chained(without_repeats(in_order(stream))) for stream in (outs, errs))
+        tried = replace(assembly)
+        out, err = (_in_one_piece(stream, tried) for stream in (outs, errs))
         if not any(other.has_stdout for other in others) or twins(out, err).height >= _MIN_TWINS:
-            return without_repeats(in_order([*others, joined(out, err)])), True
-    return without_repeats(in_order(segments)), False
+            segments, assembly.repeats, assembly.streams_joined = (
+                [*others, joined(out, err, faults)],
+                tried.repeats,
+                True,
+            )
+    return on_one_wall_clock(_in_one_piece(segments, assembly), faults)
+
+
+def _in_one_piece(segments: list[Segment], assembly: Assembly) -> Segment:
+    if len(segments) == 1:
+        return segments[0]
+    pieces = without_overlaps(in_order(segments))
+    log = without_repeats(chained(pieces))
+    assembly.repeats += sum(segment.count for segment in segments) - log.count
+    if log.count == sum(piece.count for piece in pieces):
+        timed = [(piece, piece.times) for piece in pieces if piece.times]
+        assembly.files_overlap |= any(
+            (a_times[1] - b_times[0]).total_seconds() > OVERLAP_SECONDS and not b.carries_on(a)
+            for (a, a_times), (b, b_times) in pairwise(timed)
+        )
+    return log
 
 
 def _mend_junctions(parts: list[ParsedFile]) -> None:
     """Finish the lines that begin in one file and end in the next."""
-    part_of = {_segment(source, part): part for source, part in enumerate(parts)}
+    part_of = {forwards(_segment(source, part)): part for source, part in enumerate(parts)}
     ordered = [part_of[segment] for segment in in_order(list(part_of))]
     for before, after in pairwise(ordered):
         _mend(before, after)

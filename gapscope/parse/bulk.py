@@ -145,7 +145,7 @@ class _Walk:
                 ]
         keys = None if shape.writer is None else np.zeros(len(rows), np.int64)
         for number in shape.writer or ():
-            keys = keys * _KEY_FACTOR + found[2 * number + 1]  # type: ignore[operator]
+            keys = (keys * _KEY_FACTOR + found[2 * number + 1]) * _MAX_DIGITS_SCANNED + found[2 * number]  # type: ignore[operator]
         if np.count_nonzero(is_good) < len(rows):
             rows, keys = rows[is_good], None if keys is None else keys[is_good]
             values = {name: [array[is_good] for array in arrays] for name, arrays in values.items()}

@@ -38,6 +38,13 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
 
 
+class Daemon(NamedTuple):
+    """One of the processes that ran side by side. Its events last until the next one's `first_seq`."""
+
+    first_seq: int
+    name: str  # what tells its lines from the others'; empty if it is alone
+
+
 class Origin(NamedTuple):
     """A file of the log."""
 
@@ -52,11 +59,14 @@ class Events:
     The grammars give the columns, and `grammar.DTYPES` their types.
     """
 
-    def __init__(self, tables: Tables, origins: Sequence[Origin], notes: Notes) -> None:
+    def __init__(
+        self, tables: Tables, origins: Sequence[Origin], daemons: list[Daemon], notes: Notes
+    ) -> None:
         """`tables` may lack empty kinds and null columns, and have `slot` for `line`."""
         self._tables, self._origins = tables, origins
         self._small: dict[str, pl.DataFrame] = {}
         self.sources = [origin.name for origin in origins]
+        self.daemons = daemons
         self.notes = notes
 
     @property

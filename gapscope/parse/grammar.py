@@ -24,6 +24,8 @@ DTYPES: dict[str, pl.DataType] = {
     "time": pl.Datetime("us"),
 }
 PLACE_SCHEMA: dict[str, pl.DataType] = {"seq": pl.UInt32(), "source": pl.UInt16(), "line": pl.UInt32()}
+# The columns that are clocks, and their steps in a millisecond.
+CLOCKS = {"time": 1000, "offset_ms": 1}
 # The two kinds that the reader makes itself.
 DROPPED, UNKNOWN = "dropped", "unknown_timing"
 

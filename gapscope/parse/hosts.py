@@ -1,6 +1,7 @@
 """Decide which files are one host's log, from a look at each one's head and tail."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum, auto
@@ -11,21 +12,19 @@ from pathlib import Path
 from gapscope.core.errors import GapscopeError
 from gapscope.ingest.blocks import Block
 from gapscope.ingest.limits import MIB
-from gapscope.ingest.markers import listed
+from gapscope.ingest.markers import find_sign
 from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_family
 from gapscope.ingest.source import NotALogError, Source
-from gapscope.parse.notes import OVERLAP_SECONDS
 from gapscope.parse.reader import read_file, source_at
 from gapscope.parse.refusals import no_log_in
 from gapscope.parse.rotation import forwards, overlap
-from gapscope.parse.segment import INVERSION_MS, Segment, twins
+from gapscope.parse.segment import INVERSION_MS, JUNCTION_MS, OVERLAP_SECONDS, Segment, twins
 
 _EDGE_BYTES = 1 << 15
+_OPENING_BYTES = 512
 # How far to look for the first line of a prover, and to decompress in search of the last.
 _SEARCH_BYTES = 64 * MIB
 _UNPACK_BYTES = 16 * MIB
-# With no job in common, offsets this close still mean that one file carries on from another.
-_JUNCTION_MS = 60_000
 # Two estimates of when the engine started that differ by less than this are of one start.
 _EPOCH_MS = 50
 
@@ -49,6 +48,8 @@ class _Preview:
     head: Segment
     tail: Segment
     host: str | None = None
+    opening: bytes = b""
+    ending: bytes = b""
     is_faulty: bool = False  # reading it will say why, so it must not be skipped
 
     @property
@@ -120,7 +121,7 @@ def _links(previews: list[_Preview]) -> Iterator[tuple[tuple[_Reason, int, bool,
             reason = _Reason.SAME_HOST_NAME
         elif a.family == b.family:
             reason = _Reason.ROTATED_NAME
-        elif _continues(a, b) or _continues(b, a):
+        elif _continues(a, b) or _continues(b, a) or _is_earlier_copy(a, b):
             reason = _Reason.CONTINUES
         elif are_two_streams:
             reason = _Reason.TWIN_STREAMS if twin_count else _Reason.TWO_STREAMS
@@ -135,6 +136,8 @@ def _continues(a: _Preview, b: _Preview) -> bool:
     """Whether b takes up, in mid-run, the run that a has."""
     if not a.head.tables or not b.head.tables or b.head.begins_a_run:
         return False
+    if b.head.carries_on(a.tail):
+        return True
     if a.times and b.times and a.times[0] > b.times[0]:
         return False
     if a.epochs_ms and b.epochs_ms:
@@ -144,7 +147,7 @@ def _continues(a: _Preview, b: _Preview) -> bool:
         gap_ms = b.head.offsets[0] - a.tail.offsets[1]
         if shares_a_job:
             return gap_ms > -INVERSION_MS or _repeats(a, b)
-        return 0 <= gap_ms < _JUNCTION_MS and b.head.offsets[0] > _JUNCTION_MS
+        return 0 <= gap_ms < JUNCTION_MS and b.head.offsets[0] > JUNCTION_MS
     return shares_a_job and a.streams == b.streams
 
 
@@ -155,7 +158,39 @@ def _clash(a: _Preview, b: _Preview) -> bool:
     if not a.times or not b.times:
         return False
     shared = min(a.times[1], b.times[1]) - max(a.times[0], b.times[0])
-    return shared.total_seconds() > OVERLAP_SECONDS and not (_repeats(a, b) or _repeats(b, a))
+    if shared.total_seconds() <= OVERLAP_SECONDS or _is_earlier_copy(a, b):
+        return False
+    return not any(_follows_a_clock_step(*pair) or _repeats(*pair) for pair in ((a, b), (b, a)))
+
+
+def _follows_a_clock_step(a: _Preview, b: _Preview) -> bool:
+    """Whether b takes up a's work although their times overlap."""
+    if a.family != b.family or b.head.begins_a_run:
+        return b.head.carries_on(a.tail)
+    if a.tail.offsets and b.head.offsets:
+        return -INVERSION_MS < b.head.offsets[0] - a.tail.offsets[1] < JUNCTION_MS
+    return b.head.first_job in a.tail.jobs
+
+
+def _is_earlier_copy(a: _Preview, b: _Preview) -> bool:
+    """Whether one file is the beginning of the other. Files that are equal are left to their names."""
+    if not a.head.tables or not b.head.tables or a.opening != b.opening or a.ending == b.ending:
+        return False
+    ours, theirs = (_text_of(preview.file.path) for preview in (a, b))
+    left = right = b""
+    with suppress(GapscopeError):
+        while (left := left or next(ours, b"")) and (right := right or next(theirs, b"")):
+            size = min(len(left), len(right))
+            # The last line of a copy taken while the daemon wrote may be cut short.
+            if left[: size - 1] != right[: size - 1]:
+                return False
+            left, right = left[size:], right[size:]
+        return True
+    return False
+
+
+def _text_of(path: Path) -> Iterator[bytes]:
+    return (block.data for block in source_at(path).blocks() if block.data)
 
 
 def _repeats(a: _Preview, b: _Preview) -> bool:
@@ -180,11 +215,10 @@ def _preview(file: Found) -> _Preview:
 
 def _read_edges(preview: _Preview) -> None:
     source, seen, last = source_at(preview.file.path), 0, list[Block]()
-    signs = [sign.encode() for sign in listed("signs")]
     for block in source.blocks(_EDGE_BYTES):
         seen += len(block.data)
         last = [*last[-1:], block]
-        if not preview.head.tables and any(sign in block.data for sign in signs):
+        if not preview.head.tables and find_sign(block.data) >= 0:
             preview.head, preview.host = _edge(source, [block])
         enough = _SEARCH_BYTES if not preview.head.tables else 0 if source.can_skip else _UNPACK_BYTES
         if seen > enough:
@@ -192,7 +226,11 @@ def _read_edges(preview: _Preview) -> None:
             last = list(source_at(source.path).blocks(_EDGE_BYTES, skip_bytes)) if source.can_skip else []
             break
     preview.tail, _ = _edge(source, last)
-    preview.is_faulty = bool(source.damage)
+    preview.is_faulty, preview.opening = bool(source.damage), source.head[:_OPENING_BYTES]
+    # Where the end is out of reach, the size stands for it.
+    preview.ending = (
+        b"".join(block.data for block in last)[-_OPENING_BYTES:] or b"%d" % source.path.stat().st_size
+    )
     if not preview.head.tables:
         preview.head = preview.tail
 

@@ -10,6 +10,7 @@ from gapscope.parse.numbers import LineNumbers
 from gapscope.parse.tables import Tables
 from gapscope.parse.tears import Tear
 from gapscope.parse.texts import TextStore
+from gapscope.parse.widths import Width
 from gapscope.parse.writers import Writers
 
 
@@ -31,6 +32,7 @@ class ParsedFile:
     blobs: int = 0  # lines that journalctl withheld
     hosts: set[str] = field(default_factory=set)
     damage: str | None = None
+    width: Width | None = None
     texts: TextStore | None = None
     numbers: LineNumbers = field(default_factory=LineNumbers)
     writers: Writers = field(default_factory=Writers)

@@ -39,6 +39,7 @@ def writer_spans(prefix: str) -> list[tuple[int, int]]:
     return [word.span() for word in _WORD.finditer(rest) if any(map(str.isalnum, word[0]))]
 
 
+@lru_cache(maxsize=256)
 def writer_of(prefix: str) -> str:
     return " ".join(prefix[start:end] for start, end in writer_spans(prefix)) if prefix else ""
 

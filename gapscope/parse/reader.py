@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -25,28 +26,31 @@ from gapscope.parse.refusals import is_binary, why_no_log
 from gapscope.parse.tables import TableBuilder
 from gapscope.parse.tears import REACH_LINES, Tear
 from gapscope.parse.texts import TextStore
+from gapscope.parse.widths import WidthRepair
 
 MAX_EXAMPLES = 5
 _EXAMPLE_CHARS = 200
+_COUNTED_LINES = 40
 # A binary file is refused after so much, rather than at its end.
 _BINARY_BYTES = 16 * limits.MIB
 _BLOB = re.compile(r"(?<!\S)(\S+): \[[\d.]+[KM]?B? blob data\]")
 
 
 def source_at(path: Path) -> Source:
-    return Source(path, _holds_a_record)
+    return Source(path, _count_lines)
 
 
-def _holds_a_record(text: bytes) -> bool:
-    lines = map(cleaned, text[: 1 << 16].splitlines())
-    return any(RECORD_START.search(line) or read_line(line) for line in lines)
+def _count_lines(text: bytes) -> int:
+    """Of the first lines that may be a prover's, how many are one record and no more."""
+    lines = map(cleaned, islice(filter(has_hint, text.splitlines()), _COUNTED_LINES))
+    return sum(len(RECORD_START.findall(line)) <= 1 and read_line(line) is not None for line in lines)
 
 
 def read_file(source: Source, blocks: Iterable[Block], *, keep_text: bool = False) -> ParsedFile:
     """Raises NotALogError if the blocks hold no line of a prover."""
     part = ParsedFile(source.path, source.name, texts=TextStore(source.path) if keep_text else None)
-    reader = _Reader(part)
-    for block in blocks:
+    reader, repair = _Reader(part), WidthRepair()
+    for block in repair.blocks(blocks):
         if part.lines_read + len(block) > limits.MAX_LINES:
             raise too_many_lines()
         reader.read(block)
@@ -55,7 +59,7 @@ def read_file(source: Source, blocks: Iterable[Block], *, keep_text: bool = Fals
     reader.finish(ends_mid_line=source.ends_mid_line)
     if not reader.has_prover_lines:
         raise why_no_log(source, part)
-    part.damage = source.damage
+    part.damage, part.width = source.damage, repair.width
     if host := prefixes.journal_host(source.head):
         part.hosts.add(host)
     return part
@@ -138,7 +142,7 @@ class _Reader:
 
     def _writer(self, row: int, prefix: str) -> int:
         labels = self._block.labels
-        label = labels.names[labels.codes[row]] if labels else ""
+        label = prefixes.writer_of(labels.names[labels.codes[row]]) if labels else ""
         return self._part.writers.code(f"{label} {prefixes.writer_of(prefix)}".strip())
 
     def _set_writer(self, rows: Indexes | int, writer: int, lines: int = 1) -> None:

@@ -8,7 +8,8 @@ from itertools import permutations
 import numpy as np
 import polars as pl
 
-from gapscope.parse.grammar import kinds
+from gapscope.parse.grammar import CLOCKS
+from gapscope.parse.repeats import fingerprints
 from gapscope.parse.segment import INVERSION_MS, Segment
 
 _MIN_STEPS = 10
@@ -37,7 +38,7 @@ def in_order(segments: Sequence[Segment]) -> list[Segment]:
             chain.append(after[chain[-1]])
         return chain
 
-    pairs = [(a, b) for a, b in permutations(segments, 2) if not (a.times and b.times)]
+    pairs = [(a, b) for a, b in permutations(segments, 2) if not (a.times and b.times) or b.carries_on(a)]
     links = [(distance, a, b) for a, b in pairs if (distance := _distance(a, b))]
     for _, a, b in sorted(links, key=lambda link: link[0]):
         if a not in after and b not in before and chain_from(b)[-1] is not a:
@@ -48,7 +49,9 @@ def in_order(segments: Sequence[Segment]) -> list[Segment]:
     for chain in chains:
         time = next((segment.times[0] for segment in chain if segment.times), datetime.max)
         for segment in chain:
-            time = segment.times[0] if segment.times else time
+            is_stepped = segment in before and segment.carries_on(before[segment])  # if its time is earlier
+            if segment.times and not (is_stepped and segment.times[0] < time):
+                time = segment.times[0]
             keyed.append((time, segment))
     return [segment for _, segment in sorted(keyed, key=lambda pair: pair[0])]
 
@@ -68,7 +71,7 @@ def _distance(a: Segment, b: Segment) -> tuple[bool, int] | None:
     return not shares_a_job, abs(gap_ms)
 
 
-def without_repeats(ordered: Sequence[Segment]) -> list[Segment]:
+def without_overlaps(ordered: Sequence[Segment]) -> list[Segment]:
     """Where a segment begins by repeating the end of the one before, keep those lines once."""
     kept = list(ordered[:1])
     for segment in ordered[1:]:
@@ -90,35 +93,18 @@ def _may_overlap(a: Segment, b: Segment) -> bool:
 
 def overlap(a: Segment, b: Segment) -> tuple[int, bool] | None:
     """If b repeats a from some `seq` on: that `seq`, and whether b goes at least as far as a."""
-    ours, theirs = _fingerprints(a), _fingerprints(b)
-    our_marks, their_marks = ours["mark"].to_numpy(), theirs["mark"].to_numpy()
+    ours, theirs = fingerprints(a), fingerprints(b)
+    our_marks, their_marks = ours.marks, theirs.marks
     # Only a line with a clock is the same line twice rather than a like one.
-    anchor = theirs["has_clock"].arg_max()
-    if anchor is None or not theirs["has_clock"][anchor]:
+    has_clock = theirs.have(*CLOCKS)
+    if not has_clock.any():
         return None
+    anchor = int(has_clock.argmax())
     for place in np.flatnonzero(our_marks == their_marks[anchor])[:8].tolist():
         lead = min(place, anchor)
         ours_on, theirs_on = our_marks[place - lead :], their_marks[anchor - lead :]
         # The last line of a copy taken while the daemon wrote may be cut short.
         count = min(len(ours_on), len(theirs_on)) - 1
         if np.array_equal(ours_on[:count], theirs_on[:count]):
-            return ours["seq"][place - lead], len(theirs_on) >= len(ours_on)
+            return int(ours.seqs[place - lead]), len(theirs_on) >= len(ours_on)
     return None
-
-
-def _fingerprints(segment: Segment) -> pl.DataFrame:
-    frames = []
-    for name, table in segment.tables.items():
-        columns = kinds()[name].columns
-        values = [
-            pl.col(column).cast(dtype) if column in table else pl.lit(None, dtype).alias(column)
-            for column, dtype in columns.items()
-        ]
-        frames.append(
-            table.select("seq", *values, pl.lit(name).alias("kind")).select(
-                "seq",
-                mark=pl.struct(pl.exclude("seq")).hash(),
-                has_clock=pl.lit("time" in columns or "offset_ms" in columns),
-            )
-        )
-    return pl.concat(frames).sort("seq")

@@ -13,11 +13,16 @@ from numpy.typing import NDArray
 from gapscope.parse.grammar import Twin, kinds, start_kinds
 from gapscope.parse.tables import Tables, stacked
 
+Mask = NDArray[np.bool_]
 Seqs = NDArray[np.uint32]
 Numbers = NDArray[np.int64]
 
 # Offsets are read before they are printed, so they can fall back a little within a run.
 INVERSION_MS = 1000
+# Offsets this close mean that one file may carry on from another.
+JUNCTION_MS = 60_000
+# Rotation can put a few lines out of order; two daemons overlap for longer.
+OVERLAP_SECONDS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,10 @@ class Segment:
     @cached_property
     def end(self) -> int:
         return max((table["seq"][-1] + 1 for table in self.tables.values()), default=0)
+
+    @property
+    def count(self) -> int:
+        return sum(table.height for table in self.tables.values())
 
     @cached_property
     def has_stdout(self) -> bool:
@@ -78,6 +87,13 @@ class Segment:
                     keys.update((first, *row) for row in table.select(wanted).iter_rows())
         return frozenset(keys)
 
+    def carries_on(self, before: "Segment") -> bool:
+        """Whether its offsets and a job take up where those of `before` end, whatever the times say."""
+        if not self.offsets or not before.offsets or self.begins_a_run or self.first_job not in before.jobs:
+            return False
+        gap_ms = self.offsets[0] - before.offsets[1]
+        return -INVERSION_MS < gap_ms < JUNCTION_MS and self.offsets > before.offsets
+
     def seqs(self, *names: str) -> Seqs:
         """Of the events of those kinds, in order."""
         found = [self.tables[name]["seq"].to_numpy() for name in names if name in self.tables]
@@ -100,6 +116,8 @@ class Segment:
         return Segment(cut)
 
     def without(self, seqs: Seqs) -> "Segment":
+        if not len(seqs):
+            return self
         kept = {
             name: table.filter(~np.isin(table["seq"].to_numpy(), seqs)) for name, table in self.tables.items()
         }

@@ -10,20 +10,25 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from gapscope.parse.clocks import ClockFaults, without_steps
 from gapscope.parse.grammar import kinds, start_kinds
 from gapscope.parse.segment import INVERSION_MS, Numbers, Segment, chained, twins
 from gapscope.parse.tables import combined
 
 
-def joined(out: Segment, err: Segment) -> Segment:
+def joined(out: Segment, err: Segment, faults: ClockFaults) -> Segment:
     out_cuts, err_cuts = _stdout_cuts(out), _stderr_cuts(err)
-    outs = [out.between(start, end) for start, end in pairwise(out_cuts)]
-    errs = [err.between(start, end) for start, end in pairwise(err_cuts)]
-    ties = twins(out, err).select(
+    ties = twins(out, err).with_columns(
         out_run=pl.lit(pl.Series(out_cuts)).search_sorted(pl.col("seq"), side="right") - 1,
         err_run=pl.lit(pl.Series(err_cuts)).search_sorted(pl.col("err_seq"), side="right") - 1,
-        epoch_us=pl.col("time").dt.epoch("us") - pl.col("offset_ms") * 1000,
     )
+    run = pl.col("out_run").cast(pl.Int64) * len(err_cuts) + pl.col("err_run")
+    if (steady := without_steps(out, ties.with_columns(run=run), faults)) is not out:
+        out, (seqs, times_us) = steady, steady.readings("time")
+        ties = ties.with_columns(time=pl.Series(times_us[np.searchsorted(seqs, ties["seq"].to_numpy())]))
+    ties = ties.with_columns(epoch_us=pl.col("time").cast(pl.Int64) - pl.col("offset_ms") * 1000)
+    outs = [out.between(start, end) for start, end in pairwise(out_cuts)]
+    errs = [err.between(start, end) for start, end in pairwise(err_cuts)]
     votes = ties.group_by("out_run", "err_run").agg(pl.len(), pl.col("epoch_us").median().cast(pl.Int64))
     epochs = dict[tuple[int, int], int]()
     for out_run, err_run, _, epoch_us in votes.sort("len", "out_run", "err_run", descending=True).iter_rows():

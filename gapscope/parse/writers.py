@@ -27,6 +27,10 @@ class Writers:
     def is_overrun(self) -> bool:
         return len(self._codes) > _MAX_NAMES
 
+    @property
+    def commonest(self) -> int:
+        return max(self._lines, key=self._lines.__getitem__, default=0)
+
     def code(self, name: str) -> int:
         return 0 if self.is_overrun else self._codes.setdefault(name, len(self._codes))
 

@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from gapscope.parse import read_events
 from gapscope.parse.reader import source_at
 from tests.ingest.forms import DATA, FORMS, STAMP
-from tests.parse.logs import CLEAN, PLAIN, content, joined, read, write
+from tests.parse.logs import CLEAN, PLAIN, content, joined, later_run, read, write
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -38,8 +38,9 @@ def test_the_journal_names_the_host(tmp_path, form):
     assert read(tmp_path, FORMS[form]).notes.host == "prover"
 
 
-def test_two_hosts_in_one_file_get_a_warning(tmp_path):
-    lines = [f"Mar 13 10:00:01 gpu0{host} cuzk[1]: {line}" for line in PLAIN for host in (1, 2)]
+def test_two_hosts_one_after_the_other_get_a_warning(tmp_path):
+    runs = {"gpu01": PLAIN, "gpu02": later_run(PLAIN, 1)}
+    lines = [f"Mar 13 10:00:01 {host} cuzk[1]: {line}" for host, run in runs.items() for line in run]
     (warning,) = read(tmp_path, lines).notes.warnings
     assert "2 hosts (gpu01, gpu02)" in warning
 

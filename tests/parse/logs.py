@@ -1,8 +1,15 @@
 """Logs for the readers' tests, and ways to compare what was read."""
 
+import os
+import random
 import re
 from datetime import datetime, timedelta
+from functools import cache
+from itertools import zip_longest
 from pathlib import Path
+
+import polars as pl
+import pytest
 
 from gapscope.parse import read_events
 
@@ -13,6 +20,25 @@ DAEMON_LINES = FIXTURES / "forms" / "daemon-lines.log"
 
 COLOURED = SAMPLE.read_text().splitlines()
 PLAIN = [re.sub(r"\x1b\[\d+m", "", line) for line in COLOURED]
+
+
+# GAPSCOPE_FUZZ_SEEDS=500 runs a longer search.
+_SEEDS = int(os.environ.get("GAPSCOPE_FUZZ_SEEDS", "0"))
+_LOGS = ("release-pinned", "static-lock", "release-starved", "prestage-2workers", "two-gpus", "release-mixed")
+
+
+def seeded(count):
+    return pytest.mark.parametrize("seed", range(_SEEDS or count))
+
+
+def drawn(seed):
+    """A random generator, and the plain lines of a recording."""
+    return random.Random(seed), list(plain(_LOGS[seed % len(_LOGS)]))
+
+
+@cache
+def plain(name):
+    return tuple(re.sub(r"\x1b\[\d+m", "", (RECORDINGS / f"{name}.log").read_text()).splitlines())
 
 
 def is_stdout(line):
@@ -38,14 +64,29 @@ def content(events):
     return events.frame().drop("seq", "source", "line")
 
 
+def assert_same(events, clean):
+    found, wanted = (each if isinstance(each, pl.DataFrame) else content(each) for each in (events, clean))
+    if not found.equals(wanted):
+        rows = (
+            [{k: v for k, v in row.items() if v is not None} for row in each.to_dicts()]
+            for each in (found, wanted)
+        )
+        at, got, clean = next((at, a, b) for at, (a, b) in enumerate(zip_longest(*rows)) if a != b)
+        pytest.fail(f"row {at} of {found.height} is {got}, not {clean} of {wanted.height}")
+
+
+def moved(lines, seconds):
+    """Plain lines on a wall clock that is set so much later."""
+
+    def later(stamp):
+        return (datetime.fromisoformat(stamp[0]) + timedelta(seconds=seconds)).isoformat()
+
+    return [re.sub(r"^[\d-]{10}T[\d:]{8}", later, line) for line in lines]
+
+
 def later_run(lines, hours):
     """Plain lines as another start of the daemon would print them, with other sectors."""
-
-    def moved(stamp):
-        return (datetime.fromisoformat(stamp[0]) + timedelta(hours=hours)).isoformat()
-
-    lines = [re.sub(r"^[\d-]{10}T[\d:]{8}", moved, line) for line in lines]
-    return [line.replace("porep-1000-", f"porep-1000-{hours}0") for line in lines]
+    return [line.replace("porep-1000-", f"porep-1000-{hours}0") for line in moved(lines, 3600 * hours)]
 
 
 CLEAN = content(read_events([SAMPLE]))

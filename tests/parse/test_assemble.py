@@ -79,7 +79,10 @@ def test_files_cut_in_mid_line(tmp_path, seed):
 def test_lines_that_files_share_are_kept_once(tmp_path, lines, spans):
     events = read_events(shuffled_files(tmp_path, [lines[start:end] for start, end in spans]))
     assert_frame_equal(content(events), content(read(tmp_path, lines)))
-    assert events.notes.warnings == []
+    repeats = sum(len(lines[start:end]) for start, end in spans) - len(lines)
+    assert [warning.split(",")[0] for warning in events.notes.warnings] == [
+        f"Left out {repeats} repeated lines"
+    ]
 
 
 def test_the_same_log_given_twice(tmp_path):

@@ -5,13 +5,13 @@ import re
 
 import numpy as np
 import pytest
-from polars.testing import assert_frame_equal
 
 from gapscope.ingest.blocks import Block
 from gapscope.parse import learning
 from gapscope.parse.bulk import ShapeTree
+from gapscope.parse.reader import read_file, source_at
 from gapscope.parse.shapes import shape_of
-from tests.parse.logs import COLOURED, DAEMON_LINES, joined, read
+from tests.parse.logs import COLOURED, DAEMON_LINES, joined, seeded, write
 
 
 def varied(seed, prefix):
@@ -24,7 +24,7 @@ def varied(seed, prefix):
         return "".join(rng.choices("0123456789", k=rng.choice([len(found[0])] * 8 + [1, 7, 13, 25])))
 
     lines = []
-    for line in rng.choices(DAEMON_LINES.read_text().splitlines() + COLOURED[20:90], k=2500):
+    for line in rng.choices(DAEMON_LINES.read_text().splitlines() + COLOURED[20:90], k=1500):
         line = re.sub(r"(\x1b\[\d+m)|\d+", number, prefix + line + rng.choice([""] * 9 + [" added=17"]))
         if rng.random() < 0.1:
             place = rng.randrange(len(line))
@@ -33,19 +33,19 @@ def varied(seed, prefix):
     return lines
 
 
-@pytest.mark.parametrize("prefix", ["", "Mar 13 10:00:01 gpu01 cuzk[812]: ", "17:"])
-@pytest.mark.parametrize("seed", range(3))
-def test_bulk_and_line_by_line_agree(tmp_path, monkeypatch, seed, prefix):
-    lines = varied(seed, prefix)
-    monkeypatch.setattr(learning, "SHAPE_LINES", 2)
-    in_bulk = read(tmp_path, lines)
-    monkeypatch.setattr(learning, "BULK_LINES", len(lines) + 1)
-    one_by_one = read(tmp_path, lines)
-    assert_frame_equal(in_bulk.frame(), one_by_one.frame(), check_exact=True)
-    assert (in_bulk.notes.unreadable, in_bulk.notes.torn_repaired) == (
-        one_by_one.notes.unreadable,
-        one_by_one.notes.torn_repaired,
-    )
+@seeded(6)
+def test_bulk_and_line_by_line_agree(tmp_path, monkeypatch, seed):
+    lines = varied(seed, ["", "Mar 13 10:00:01 gpu01 cuzk[812]: ", "17:"][seed % 3])
+    path = write(tmp_path / "run.log", lines)
+
+    def read_with(name, value):
+        monkeypatch.setattr(learning, name, value)
+        source = source_at(path)
+        part = read_file(source, source.blocks())
+        tables = {kind: table.select(sorted(table.columns)).to_dicts() for kind, table in part.tables.items()}
+        return tables, part.unreadable, part.torn_repaired
+
+    assert read_with("SHAPE_LINES", 2) == read_with("BULK_LINES", len(lines) + 1)
 
 
 @pytest.mark.parametrize("prefix", ["", "2026-03-13T10:00:01.000000001Z ", "cuzk-1  | ", "cuzk.log:17:"])

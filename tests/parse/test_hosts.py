@@ -6,7 +6,7 @@ import pytest
 from gapscope import GapscopeError
 from gapscope.ingest.paths import rotation_family
 from gapscope.parse import group_by_host
-from tests.parse.logs import PLAIN, RECORDINGS, SAMPLE, is_stdout, joined, later_run, write
+from tests.parse.logs import PLAIN, RECORDINGS, SAMPLE, is_stdout, joined, later_run, moved, write
 
 OTHER = (RECORDINGS / "release-mixed.log").read_text().splitlines()
 
@@ -37,6 +37,11 @@ CASES = {
     "rotated names, but at the same time": [{"cuzk.log": PLAIN}, {"cuzk.log.1": OTHER}],
     "one continues another": [{"x": PLAIN[500:], "y": packed(PLAIN[:200]), "z": PLAIN[200:500]}],
     "one repeats part of another": [{"x": PLAIN[:500], "y": PLAIN[100:]}],
+    "an earlier copy": [{"monday": packed(PLAIN[:500]), "tuesday": PLAIN}],
+    "an earlier copy, cut in a line": [{"x": joined(stderr(PLAIN))[:9001], "y": stderr(PLAIN)}],
+    "hosts that begin alike": [{"x": PLAIN[:500] + OTHER[500:]}, {"y": PLAIN}],
+    "the clock is set back": [{"x": PLAIN[:300], "y": moved(PLAIN[300:], -3600)}],
+    "the clock is set forward": [{"x": PLAIN[:300], "y": moved(PLAIN[300:], 3600)}],
     "stderr continues": [{"x": stderr(PLAIN)[200:], "y": stderr(PLAIN)[:200]}],
     "two hosts' stderr": [{"x": stderr(PLAIN)}, {"y": stderr(OTHER)}],
     "two streams": [{"x": stderr(PLAIN), "y": stdout(PLAIN)}],
