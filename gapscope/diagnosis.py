@@ -30,6 +30,9 @@ from gapscope.provers import Adapter, adapt
 from gapscope.sampled import apply_samples, read_sample_files
 
 _REPLAYED_RUNS = 3  # of a log with many restarts, the longest
+_SHORT_RUN_CALLS = 20
+_SHORT_RUNS_KEPT = 4  # the longest, and as many of the last
+_MANY_SHORT_RUNS = 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Request:
     profile: Path | None = None
     keep_text: bool = False  # so that a report can quote lines
     samples: tuple[Path, ...] = ()
+    every_run: bool = True  # otherwise most of a crash loop's short runs are left out
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,10 @@ def diagnose_log(
     activity = read_activity(request.activity) if request.activity else None
     sample_files = read_sample_files(request.samples, paths)
     events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
-    adapters = _runs_to_analyse(adapt(events, evidence), request, str(paths[0]))
+    starts = adapt(events, evidence)
+    is_whole = request.every_run or request.run is not None or activity or request.selection != Selection()
+    chosen = starts if is_whole else _without_most_short_runs(starts)
+    adapters = _runs_to_analyse(chosen, request, str(paths[0]))
     adapters, samples, unused = apply_samples(sample_files, adapters, evidence.facts)
     traces = [each.trace for each in adapters]
     aligned = align_to_runs(activity, traces) if activity else [None] * len(traces)
@@ -139,6 +146,11 @@ def diagnose_log(
         if own.activity or not request.activity
     ]
     caveats = [*unused.values(), *_log_caveats(events)]
+    if len(chosen) < len(starts):
+        caveats.append(
+            f"Left out {len(starts) - len(chosen):,} of the {len(starts):,} runs, each with under "
+            f"{_SHORT_RUN_CALLS} calls. --verbose and --json cover them all, and --run N any one."
+        )
     if len(runs) < len(adapters):
         caveats.append(f"Of the log's {len(adapters)} starts of the daemon, only what was traced is shown.")
     if request.selection != Selection():
@@ -164,6 +176,17 @@ def _analyse(trace: Trace, evidence: Evidence, selection: Selection, later: Sequ
     if activity and activity.covered_ms and activity.form is not Form.ACTIVITY:
         selection = within(selection, trace, activity.covered_ms)
     return analyse(trace, evidence, select(trace, selection, later))
+
+
+def _without_most_short_runs(runs: list[Adapter]) -> list[Adapter]:
+    """Each run costs a tenth of a second however short it is, and a crash loop has hundreds."""
+    short = {
+        run: calls for run in runs if (calls := run.logged_calls()) is not None and calls < _SHORT_RUN_CALLS
+    }
+    if len(short) <= _MANY_SHORT_RUNS:
+        return runs
+    kept = {*sorted(short, key=short.__getitem__)[-_SHORT_RUNS_KEPT:], *list(short)[-_SHORT_RUNS_KEPT:]}
+    return [run for run in runs if run not in short or run in kept or run.crash_loops()]
 
 
 def _has_something_to_show(run: RunDiagnosis) -> bool:

@@ -1,7 +1,7 @@
 """What `diagnose` prints and writes, for one host or a fleet."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -30,6 +30,7 @@ class Wanted:
 
 def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
     """The verdict comes first, so that nobody waits for the report to read it."""
+    request = replace(request, every_run=wanted.printed != "verdict" or wanted.trace is not None)
     diagnosis, report = _diagnose(paths, request), None
     if wanted.report:
         report = wanted.output or default_output(
@@ -103,6 +104,7 @@ def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> 
 def _present_member(
     paths: list[Path], request: Request, wanted: Wanted, folder: Path, earlier: list[HostSummary]
 ) -> HostSummary:
+    request = replace(request, every_run=wanted.printed != "verdict" or wanted.trace is not None)
     diagnosis, report = _diagnose(paths, request), None
     if wanted.report:
         taken = {_INDEX, *(host.report for host in earlier)}

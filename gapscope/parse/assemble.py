@@ -15,7 +15,7 @@ from gapscope.ingest.paths import STDIN, Found, expand, name_of, rotation_rank
 from gapscope.ingest.source import NotALogError, Source
 from gapscope.parse.clocks import on_one_wall_clock, without_wild_readings
 from gapscope.parse.daemons import by_daemon
-from gapscope.parse.events import Daemon, Events, Notes, Origin
+from gapscope.parse.events import END_SEQ, Daemon, Events, Notes, Origin
 from gapscope.parse.lines import TEARABLE, TIMING_MARKER, last_start, read_line
 from gapscope.parse.notes import Assembly, warnings_about
 from gapscope.parse.parsed_file import ParsedFile
@@ -50,9 +50,9 @@ def read_events(
     assembly, logs, daemons, first_seq = Assembly(), list[Segment](), list[Daemon](), 0
     for name, segments in by_daemon(files, [part.writers for part in parts]):
         logs.append(_one_daemons_log(segments, assembly))
-        daemons.append(Daemon(first_seq, name))
+        daemons.append(Daemon(first_seq, first_seq + logs[-1].end, name))
         first_seq += logs[-1].end
-    log = chained(logs)
+    log, daemons[-1] = chained(logs), daemons[-1]._replace(end_seq=END_SEQ)
     hosts = set[str]().union(*(part.hosts for part in parts))
     notes = Notes(
         lines_read=sum(part.lines_read for part in parts),

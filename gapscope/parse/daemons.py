@@ -178,7 +178,7 @@ def _disagree(ours: _Offsets, theirs: _Offsets) -> bool:
 
 
 def _work_apart(a: _Writer, b: _Writer) -> bool:
-    """Daemons that started together have like offsets. Threads of one daemon share its jobs, not their steps."""
+    """Daemons that started together have like offsets. One daemon's threads share jobs, but not steps."""
     is_interleaved = b.slots[0] < a.slots[1]
     ours, theirs = a.lines_from((b if is_interleaved else a).slots[0]), b.lines_from(b.slots[0])
     if not ours.tables:

@@ -13,6 +13,8 @@ from gapscope.parse.numbers import LineNumbers
 from gapscope.parse.tables import Tables, widened
 from gapscope.parse.texts import TextStore
 
+END_SEQ = 2**32 - 1
+Rows = tuple[int, int]  # the first, and how many
 # Tables up to this size are kept at full width once they have been asked for.
 _SMALL_ROWS = 50_000
 
@@ -39,9 +41,10 @@ class Notes:
 
 
 class Daemon(NamedTuple):
-    """One of the processes that ran side by side. Its events last until the next one's `first_seq`."""
+    """One of the processes that ran side by side."""
 
     first_seq: int
+    end_seq: int
     name: str  # what tells its lines from the others'; empty if it is alone
 
 
@@ -83,28 +86,36 @@ class Events:
         stored = self._tables.get(kind_named(kind).name)
         return 0 if stored is None else stored.height
 
-    def table(self, kind: str, *columns: str) -> pl.DataFrame:
+    def table(self, kind: str, *columns: str, rows: Rows | None = None) -> pl.DataFrame:
         """Those columns, or all. A kind or a column that the grammars lack is a KeyError.
 
         Large tables are stored in narrow types and widened for each call, so ask for what you need.
         """
         if columns or self.count(kind) > _SMALL_ROWS:
-            return pl.DataFrame([self.column(kind, name) for name in columns or kinds()[kind].schema])
+            return pl.DataFrame([self.column(kind, name, rows) for name in columns or kinds()[kind].schema])
         if kind not in self._small:
             self._small[kind] = self.table(kind, *kinds()[kind].schema) if self.count(kind) else _empty(kind)
-        return self._small[kind].clone()
+        return self._small[kind].slice(*rows) if rows else self._small[kind].clone()
 
-    def column(self, kind: str, name: str) -> pl.Series:
+    def column(self, kind: str, name: str, rows: Rows | None = None) -> pl.Series:
         schema, stored = kind_named(kind).schema, self._tables.get(kind)
         if name not in schema:
             raise misspelt(f"Lines of the kind {kind!r} have no column", name, schema)
         if stored is None:
             return _empty(kind)[name]
+        rows = rows or (0, stored.height)
         if name == "line":
-            return self._lines(stored)
+            return self._lines(stored.slice(*rows))
         if name in stored:
-            return widened(stored[name], schema[name])
-        return _null(schema[name]).new_from_index(0, stored.height).alias(name)
+            return widened(stored[name].slice(*rows), schema[name])
+        return _null(schema[name]).new_from_index(0, rows[1]).alias(name)
+
+    def rows(self, kind: str, first_seq: int, end_seq: int) -> Rows:
+        """Those of a kind's table that lie between two places."""
+        first, end = (
+            self.column(kind, "seq").to_numpy().searchsorted(np.array([first_seq, end_seq], np.uint32))
+        )
+        return int(first), int(end - first)
 
     def frame(self) -> pl.DataFrame:
         """All the tables as one, with a `kind` column and every kind's columns."""

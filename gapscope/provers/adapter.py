@@ -35,6 +35,10 @@ class Adapter(ABC):
         """This run with its estimate fitted to the samples, and a sentence on each GPU where that failed."""
         return self, []
 
+    def logged_calls(self) -> int | None:
+        """Roughly how many calls the run has, if that is known without building its trace."""
+        return None
+
     def crash_loops(self) -> list[CrashLoop]:
         """Those that end with a start of this run's."""
         return []

@@ -8,18 +8,17 @@ from types import SimpleNamespace
 
 import pytest
 import zstandard
-from polars.testing import assert_frame_equal
 
 from gapscope.parse import read_events
 from gapscope.parse.reader import source_at
 from tests.ingest.forms import DATA, FORMS, STAMP
-from tests.parse.logs import CLEAN, PLAIN, content, joined, later_run, read, write
+from tests.parse.logs import CLEAN, PLAIN, assert_same, content, joined, later_run, read, write
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_log_reads_the_same_however_it_was_saved(tmp_path, form):
     events = read(tmp_path, FORMS[form])
-    assert_frame_equal(content(events), CLEAN)
+    assert_same(events, CLEAN)
     assert (events.notes.unreadable, events.notes.warnings) == (0, [])
 
 
@@ -28,7 +27,7 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, form):
 )
 def test_where_blocks_end_does_not_matter(tmp_path, form):
     blocks = source_at(write(tmp_path / "saved", FORMS[form])).blocks(block_bytes=5003)
-    assert_frame_equal(content(read(tmp_path, b"".join(block.data for block in blocks))), CLEAN)
+    assert_same(content(read(tmp_path, b"".join(block.data for block in blocks))), CLEAN)
 
 
 @pytest.mark.parametrize(
@@ -71,13 +70,13 @@ def test_standard_input(monkeypatch):
     )
     progress = []
     events = read_events([Path("-")], on_progress=lambda *state: progress.append(state))
-    assert_frame_equal(content(events), CLEAN)
+    assert_same(events, CLEAN)
     assert events.sources == ["standard input"]
     assert progress[-1] == (len(gzip.compress(DATA)), None)
 
 
 def test_a_name_is_never_a_glob(tmp_path):
-    assert_frame_equal(content(read_events([write(tmp_path / "run [1]*.log", DATA)])), CLEAN)
+    assert_same(content(read_events([write(tmp_path / "run [1]*.log", DATA)])), CLEAN)
 
 
 def zstd_in_blocks(data):
@@ -94,7 +93,7 @@ def test_a_truncated_archive_gives_the_lines_before_the_cut(tmp_path, compress):
     events = read(tmp_path, packed[: len(packed) * 2 // 3])
     found = content(events)
     assert 200 < found.height < CLEAN.height
-    assert_frame_equal(found, CLEAN.head(found.height))
+    assert_same(found, CLEAN.head(found.height))
     assert "is cut short" in events.notes.warnings[0]
 
 

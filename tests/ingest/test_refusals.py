@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import random
 import tarfile
 import zipfile
@@ -86,7 +87,15 @@ def test_an_archive_that_expands_absurdly(tmp_path, monkeypatch, compress, fille
     monkeypatch.setattr(limits, "FREE_TEXT_BYTES", limits.MIB)
     monkeypatch.setattr(limits, "FREE_HOLE_BYTES", 2 * limits.MIB)
     with pytest.raises(GapscopeError, match="expands more than 250-fold"):
-        read(tmp_path, compress(filler * 4 * limits.MIB))
+        read(tmp_path, compress(filler * (4 * limits.MIB // len(filler))))
+
+
+def test_a_plain_file_past_the_limit_is_refused_unread(tmp_path):
+    path, progress = write(tmp_path / "run.log", PLAIN), []
+    os.truncate(path, limits.MAX_FILE_BYTES + 1)  # a hole, which takes no room
+    with pytest.raises(GapscopeError, match="over 16 GiB"):
+        read_events([path], on_progress=lambda *state: progress.append(state))
+    assert progress == []
 
 
 def test_the_limit_on_size(tmp_path, monkeypatch):

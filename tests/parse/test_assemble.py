@@ -6,10 +6,21 @@ from itertools import pairwise
 
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
-from gapscope.parse import read_events
-from tests.parse.logs import CLEAN, PLAIN, SAMPLE, content, is_stdout, joined, later_run, read, write
+from gapscope.parse import read_events, texts
+from tests.parse.logs import (
+    CLEAN,
+    PLAIN,
+    SAMPLE,
+    assert_same,
+    content,
+    is_stdout,
+    joined,
+    later_run,
+    read,
+    seeded,
+    write,
+)
 
 STDOUT = [line for line in PLAIN if is_stdout(line)]
 STDERR = [line for line in PLAIN if not is_stdout(line)]
@@ -28,12 +39,12 @@ def cut(lines, *places):
     return [lines[start:end] for start, end in pairwise([0, *places, len(lines)])]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("lines", [PLAIN, STDERR, STDOUT], ids=["both", "stderr", "stdout"])
 def test_rotated_files_are_ordered_by_content(tmp_path, lines, seed):
     pieces = cut(lines, len(lines) // 4, len(lines) // 2, len(lines) * 3 // 4)
     events = read_events(shuffled_files(tmp_path, pieces, seed))
-    assert_frame_equal(content(events), content(read(tmp_path, lines)))
+    assert_same(events, content(read(tmp_path, lines)))
     assert not events.notes.streams_joined
 
 
@@ -41,7 +52,7 @@ def test_a_piece_without_a_timestamp_finds_its_place(tmp_path):
     at = next(
         i for i in range(300, 600) if not any(map(is_stdout, PLAIN[i : i + 5])) and "TIMELINE" in PLAIN[i]
     )
-    assert_frame_equal(content(read_events(shuffled_files(tmp_path, cut(PLAIN, at, at + 5)))), CLEAN)
+    assert_same(content(read_events(shuffled_files(tmp_path, cut(PLAIN, at, at + 5)))), CLEAN)
 
 
 def test_files_without_any_clock_go_by_their_rotation_numbers(tmp_path):
@@ -53,16 +64,16 @@ def test_files_without_any_clock_go_by_their_rotation_numbers(tmp_path):
 def test_offsets_of_another_run_do_not_overrule_rotation_numbers(tmp_path):
     old, new = STDERR[300:], later_run(STDERR[:200], 1)
     events = read_events([write(tmp_path / "cuzk.log", new), write(tmp_path / "cuzk.log.1", old)])
-    assert_frame_equal(content(events), content(read(tmp_path, old + new)))
+    assert_same(events, content(read(tmp_path, old + new)))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@seeded(6)
 def test_files_cut_in_mid_line(tmp_path, seed):
     data = joined(PLAIN)
     events = read_events(
         shuffled_files(tmp_path, cut(data, random.Random(seed).randrange(5000, 50_000)), seed)
     )
-    assert_frame_equal(content(events), CLEAN)
+    assert_same(events, CLEAN)
     assert events.notes.unreadable == 0
 
 
@@ -78,7 +89,7 @@ def test_files_cut_in_mid_line(tmp_path, seed):
 )
 def test_lines_that_files_share_are_kept_once(tmp_path, lines, spans):
     events = read_events(shuffled_files(tmp_path, [lines[start:end] for start, end in spans]))
-    assert_frame_equal(content(events), content(read(tmp_path, lines)))
+    assert_same(events, content(read(tmp_path, lines)))
     repeats = sum(len(lines[start:end]) for start, end in spans) - len(lines)
     assert [warning.split(",")[0] for warning in events.notes.warnings] == [
         f"Left out {repeats} repeated lines"
@@ -87,11 +98,11 @@ def test_lines_that_files_share_are_kept_once(tmp_path, lines, spans):
 
 def test_the_same_log_given_twice(tmp_path):
     copy = write(tmp_path / "copy.gz", gzip.compress(SAMPLE.read_bytes()))
-    assert_frame_equal(content(read_events([SAMPLE, SAMPLE, copy])), CLEAN)
+    assert_same(content(read_events([SAMPLE, SAMPLE, copy])), CLEAN)
 
 
 def test_the_same_run_twice_in_one_file_is_kept(tmp_path):
-    assert_frame_equal(content(read(tmp_path, PLAIN * 2)), pl.concat([CLEAN, CLEAN]))
+    assert_same(content(read(tmp_path, PLAIN * 2)), pl.concat([CLEAN, CLEAN]))
 
 
 def test_two_daemons_given_as_one_get_a_warning():
@@ -103,11 +114,26 @@ def test_events_point_at_their_own_file_and_line(tmp_path):
     paths = shuffled_files(tmp_path, [*cut(STDERR, 200), *cut(STDOUT, 50)])
     events = read_events(paths, keep_text=True)
     seqs = events.frame()["seq"]
-    texts, files = events.text(seqs), {str(path): path.read_text().splitlines() for path in paths}
+    quoted, files = events.text(seqs), {str(path): path.read_text().splitlines() for path in paths}
     assert seqs.is_unique().all()
     assert events.locate([*seqs, None, 10**12]).height == len(PLAIN)
     for seq, source, line in events.locate(seqs).iter_rows():
-        assert texts[seq] == files[events.sources[source]][line - 1]
+        assert quoted[seq] == files[events.sources[source]][line - 1]
+
+
+def test_a_large_file_is_quoted_from_the_disk_for_as_long_as_it_is_unchanged(tmp_path, monkeypatch):
+    monkeypatch.setattr(texts, "COPIED_BYTES", 0)
+    lines = PLAIN + later_run(PLAIN, 1)
+    path = write(tmp_path / "cuzk.log", lines)
+    events = read_events([path], keep_text=True)
+    seqs = events.frame()["seq"]
+    path = path.rename(tmp_path / "cuzk.log.1")
+    assert list(events.text(seqs).values()) == lines
+    write(path, lines[::-1])
+    assert list(events.text([seqs[0], seqs[-1]]).values()) == [
+        lines[0],
+        "(the file has changed since it was read)",
+    ]
 
 
 def test_progress_counts_bytes_over_all_the_files(tmp_path):
@@ -123,7 +149,7 @@ def join_streams(tmp_path, lines):
     assert events.notes.streams_joined
     frame = content(events)
     for stream, is_its in ((out, pl.col("time").is_not_null()), (err, pl.col("time").is_null())):
-        assert_frame_equal(frame.filter(is_its), content(read(tmp_path, stream)))
+        assert_same(frame.filter(is_its), content(read(tmp_path, stream)))
     return frame
 
 

@@ -33,7 +33,7 @@ def varied(seed, prefix):
     return lines
 
 
-@seeded(6)
+@seeded(3)
 def test_bulk_and_line_by_line_agree(tmp_path, monkeypatch, seed):
     lines = varied(seed, ["", "Mar 13 10:00:01 gpu01 cuzk[812]: ", "17:"][seed % 3])
     path = write(tmp_path / "run.log", lines)

@@ -58,9 +58,8 @@ def daemons(seed, count=2):
 def check(events, folder, logs):
     frame = events.frame()
     assert len(events.daemons) == len(logs)
-    ends = [daemon.first_seq for daemon in events.daemons[1:]]
-    for daemon, end, lines in zip(events.daemons, [*ends, 2**32 - 1], logs, strict=True):
-        own = frame.filter(pl.col("seq").is_between(daemon.first_seq, end, "left"))
+    for daemon, lines in zip(events.daemons, logs, strict=True):
+        own = frame.filter(pl.col("seq").is_between(daemon.first_seq, daemon.end_seq, "left"))
         assert_same(own.drop("seq", "source", "line"), read(folder, lines))
     assert [f"{len(logs)} daemons" in warning for warning in events.notes.warnings] == [True]
 

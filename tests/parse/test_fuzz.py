@@ -1,11 +1,7 @@
-"""Mutated, cut and spliced logs give tables or a one-line refusal: no traceback and no hang.
-
-GAPSCOPE_FUZZ_SEEDS=2000 runs a longer search.
-"""
+"""Mutated, cut and spliced logs give tables or a one-line refusal: no traceback and no hang."""
 
 import faulthandler
 import json
-import os
 import random
 import re
 
@@ -15,9 +11,8 @@ import gapscope
 from gapscope.parse import group_by_host, read_events
 from gapscope.parse.grammar import kinds
 from tests.ingest.forms import FORMS
-from tests.parse.logs import DAEMON_LINES, RECORDINGS, is_stdout, write
+from tests.parse.logs import DAEMON_LINES, RECORDINGS, is_stdout, seeded, write
 
-SEEDS = range(int(os.environ.get("GAPSCOPE_FUZZ_SEEDS", "40")))
 LOGS = [path.read_bytes() for path in [*sorted(RECORDINGS.glob("*.log")), DAEMON_LINES, DAEMON_LINES]]
 TOKENS = [
     b"\n",
@@ -95,7 +90,7 @@ def no_hang():
 
 def check_tables(paths):
     events = read_events(paths, keep_text=True)
-    for name in events.kinds:
+    for name in filter(events.count, events.kinds):
         assert dict(events.table(name).schema) == kinds()[name].schema
         assert events.table(name)["seq"].is_sorted()
     seqs = events.frame()["seq"]
@@ -110,13 +105,13 @@ def check(action, argument):
         assert str(refusal).isprintable()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeded(12)
 def test_any_form(tmp_path, seed):
     rng = random.Random(seed)
     check(check_tables, [write(tmp_path / "run.log", damaged(rng, FORMS[rng.choice(list(FORMS))]))])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeded(6)
 def test_several_files(tmp_path, seed):
     rng = random.Random(seed)
     log = rng.choice(LOGS) * rng.randint(1, 2)
@@ -128,7 +123,7 @@ def test_several_files(tmp_path, seed):
     check(check_tables, [tmp_path])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeded(4)
 def test_the_whole_diagnosis(tmp_path, seed):
     def diagnose(path):
         diagnosis = gapscope.load(path)

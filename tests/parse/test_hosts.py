@@ -77,7 +77,9 @@ def test_a_folders_other_files_are_skipped(tmp_path):
     write(tmp_path / "empty.log", b"")
     log = write(tmp_path / "cuzk.log", PLAIN)
     assert group_by_host([tmp_path]) == [[log]]
-    assert group_by_host([RECORDINGS]) == [[log] for log in sorted(RECORDINGS.glob("*.log"))]
+    recorded = sorted(RECORDINGS.glob("release-p*"))  # with their truth and their GPU activity
+    copies = [write(tmp_path / "more" / path.name, path.read_bytes()) for path in recorded]
+    assert group_by_host([tmp_path / "more"]) == [[path] for path in copies if path.suffix == ".log"]
 
 
 def test_named_files_stay_so_that_reading_them_can_say_what_is_wrong(tmp_path):

@@ -2,11 +2,10 @@ import itertools
 import json
 
 import pytest
-from polars.testing import assert_frame_equal
 
 from gapscope.parse import read_events
 from gapscope.parse.reader import read_file, source_at
-from tests.parse.logs import CLEAN, COLOURED, PLAIN, content, joined, read, write
+from tests.parse.logs import CLEAN, COLOURED, PLAIN, assert_same, content, joined, read, write
 
 INTRUDERS = [
     "CUZK_TIMING: prep_msm_ms=2",
@@ -49,7 +48,7 @@ def test_every_seam_and_every_pair_of_seams(tmp_path, carrier):
         count += len(cases)
     events = read(tmp_path, [CARRIERS[carrier](*numbered) for numbered in enumerate(damaged, 1)])
     assert (events.notes.torn_repaired, events.notes.unreadable) == (count, 0)
-    assert_frame_equal(content(events), content(read(tmp_path, whole)))
+    assert_same(events, content(read(tmp_path, whole)))
 
 
 def test_journald_drops_the_empty_line_after_the_last_seam(tmp_path):
@@ -85,7 +84,7 @@ def test_a_tear_across_rotated_files(tmp_path):
     old = write(tmp_path / "old", [*PLAIN[:at], PLAIN[at][:13] + PLAIN[at + 1]])
     new = write(tmp_path / "new", [PLAIN[at][13:], *PLAIN[at + 2 :]])
     events = read_events([new, old])
-    assert_frame_equal(content(events), CLEAN)
+    assert_same(events, CLEAN)
     assert events.notes.unreadable == 0
 
 

@@ -84,6 +84,9 @@ class CuzkAdapter(Adapter):
     def caveats(self, analysis: Analysis) -> list[str]:
         return list(cuzk_caveats(analysis, self.run, self.phases))
 
+    def logged_calls(self) -> int:
+        return max(self.log.rows(kind)[1] for kind in ("gpu_start", "hot_path", "tail_msm", "ntt_h"))
+
     def crash_loops(self) -> list[CrashLoop]:
         return [loop for loop in crash_loops_in(self.log.events) if loop.starts[-1].seq in self.log.seqs]
 

@@ -42,7 +42,7 @@ def anchor_calls(timeline: Timeline) -> Columns:
     order = np.lexsort((calls["open_seq"], calls["start_at_ms"]))
     calls = {name: values[order] for name, values in calls.items()}
 
-    keys = _keys(calls, first_known(calls["start_seq"], calls["end_seq"]))
+    keys = _begun(calls, timeline)
     pickups = timeline.marks["gpu_pickup"]
     calls |= _gather(
         pickups, nearest(keys, pickups, _CALL, "backward"), pickup_seq="seq", pickup_at_ms="at_ms"
@@ -60,6 +60,12 @@ def _gather(table: pl.DataFrame, rows: Indices, **names: str) -> Columns:
 def _keys(rows: Columns, seq: np.ndarray) -> pl.DataFrame:
     keys = {key: pl.Series(rows[key], nan_to_null=True).cast(pl.Int64) for key in _CALL if key in rows}
     return pl.DataFrame({"seq": seq, **keys})
+
+
+def _begun(calls: Columns, timeline: Timeline) -> pl.DataFrame:
+    """Keys at a place by which each call's synthesis and pickup are logged."""
+    seq = first_known(calls["start_seq"], calls["end_seq"])
+    return _keys(calls, timeline.clock.end_of_ms(seq, calls["start_at_ms"]))
 
 
 def _add_tracing_fields(calls: Columns, keys: pl.DataFrame, timeline: Timeline) -> None:
@@ -132,7 +138,7 @@ def anchor_syntheses(timeline: Timeline, calls: Columns) -> Columns:
     rows |= _gather(traced, nearest(keys, traced, _PARTITION, "nearest"), pinned="is_pinned")
     failures = timeline.keyed("failure")
     rows |= _gather(failures, nearest(keys, failures, _PARTITION, "forward"), failed_at_ms="at_ms")
-    called = _keys(calls, first_known(calls["start_seq"], calls["end_seq"]))
+    called = _begun(calls, timeline)
     call = invert(nearest(called, keys.with_row_index().sort("seq"), _PARTITION, "backward"), len(keys))
     call = call[invert(np.argsort(keys["seq"].to_numpy(), kind="stable"), len(keys))]
     rows["call"] = np.where(call < 0, np.nan, call)

@@ -1,40 +1,52 @@
 """Which lock and which GPU each call used."""
 
-import numpy as np
+from collections import Counter
 
-from gapscope.core.arrays import Columns, Floats, Mask, first_known, known, neighbour_in_group, take
+from gapscope.core.arrays import Columns, Floats, Mask, first_known, neighbour_in_group, take, unknown
 from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.sections import seq_range
 
 _MOST_WORKERS_PER_GPU = 8
+_MOST_WORKERS = 256  # on one GPU, whatever a damaged line says
 _STRAY_OVERLAP_SHARE = 0.15
 
 
 def configured_gpus(log: RunLog) -> tuple[int, ...]:
+    """One damaged line must not make a GPU, so where both start-up lines exist, two sources must agree."""
     listed = log.last("gpu_workers", "gpus")
-    named = [gpu for kind in ("worker_started", "hot_path") for gpu in log.column(kind, "gpu").unique()]
-    return tuple(sorted({gpu for gpu in [*([] if listed is None else listed), *named] if gpu is not None}))
+    startup = [set(() if listed is None else listed), set(log.column("worker_started", "gpu").drop_nulls())]
+    votes = Counter(gpu for named in (*startup, set(_gpu_by_span(log).values())) for gpu in named)
+    agreed = [gpu for gpu, count in votes.items() if count > all(startup)]
+    return tuple(sorted(agreed or votes))
+
+
+def _gpu_by_span(log: RunLog) -> dict[int, int]:
+    """The GPU that most of each worker's lines name."""
+    if not log.has("hot_path"):
+        return {}
+    pairs = log.table("hot_path", "worker_id", "gpu").drop_nulls().group_by("worker_id", "gpu").len()
+    return {worker: gpu for worker, gpu, _ in pairs.sort("len", "gpu", descending=[False, True]).rows()}
 
 
 def configured_workers_per_gpu(log: RunLog) -> int | None:
-    if not log.has("gpu_workers"):
-        return None
-    return int(log.last("gpu_workers", "gpu_workers_per_device") or 1)
+    """The oldest daemons have one, and log only their sum. A line that was cut has neither."""
+    if per_gpu := log.last("gpu_workers", "gpu_workers_per_device"):
+        return int(per_gpu)
+    return 1 if log.last("gpu_workers", "num_workers") else None
 
 
 def logged_gpu(log: RunLog, calls: Columns) -> Floats:
     """Each call's GPU according to its worker's span or the start-up lines."""
-    worker, gpu = calls["worker"], calls["gpu"]
-    gpu_of_worker: dict[float, float] = {}
-    listed, per_gpu = log.last("gpu_workers", "gpus"), configured_workers_per_gpu(log)
-    for number in np.unique(worker[known(worker)]):
-        if listed is not None and per_gpu and 0 <= number // per_gpu < len(listed):
-            gpu_of_worker[number] = listed[int(number // per_gpu)]
-        if len(said := gpu[(worker == number) & known(gpu)]):
-            gpu_of_worker[number] = said[0]
-    gpu_of_worker |= dict(log.table("worker_started").select("worker_id", "gpu").drop_nulls().rows())
-    for number, device in gpu_of_worker.items():
-        gpu = np.where((worker == number) & np.isnan(gpu), device, gpu)
+    worker, gpu, real = calls["worker"], unknown(len(calls["worker"])), configured_gpus(log)
+    listed, per_gpu = log.last("gpu_workers", "gpus"), configured_workers_per_gpu(log) or 0
+    by_list = enumerate(
+        device for device in (() if listed is None else listed) for _ in range(min(per_gpu, _MOST_WORKERS))
+    )
+    started = log.table("worker_started", "worker_id", "gpu").drop_nulls().rows()
+    for number, device in {
+        w: d for w, d in (*by_list, *started, *_gpu_by_span(log).items()) if d in real
+    }.items():
+        gpu[worker == number] = device
     return gpu
 
 

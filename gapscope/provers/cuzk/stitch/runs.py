@@ -1,5 +1,6 @@
 """Splitting a log into runs: one start of the daemon each."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,26 +21,21 @@ class RunLog:
 
     def __init__(self, events: Events, first_seq: int, end_seq: int) -> None:
         self.events = events
-        self.seqs, self.is_last = range(first_seq, end_seq), end_seq == 2**32 - 1
-        self._bounds = pl.Series([first_seq, end_seq], dtype=pl.UInt32)
+        self.seqs = range(first_seq, end_seq)
+        self.is_last = any(end_seq == daemon.end_seq for daemon in events.daemons)  # of its daemon
         self._rows: dict[str, tuple[int, int]] = {}
 
     def rows(self, kind: str) -> tuple[int, int]:
         """The first of this run's rows in the whole log's table, and how many there are."""
         if kind not in self._rows:
-            first, end = (
-                self.events.column(kind, "seq").search_sorted(self._bounds)
-                if self.events.count(kind)
-                else (0, 0)
-            )
-            self._rows[kind] = first, end - first
+            self._rows[kind] = self.events.rows(kind, self.seqs.start, self.seqs.stop)
         return self._rows[kind]
 
     def table(self, kind: str, *columns: str) -> pl.DataFrame:
-        return self.events.table(kind, *columns).slice(*self.rows(kind))
+        return self.events.table(kind, *columns, rows=self.rows(kind))
 
     def column(self, kind: str, name: str) -> pl.Series:
-        return self.events.column(kind, name).slice(*self.rows(kind))
+        return self.events.column(kind, name, self.rows(kind))
 
     def has(self, *kinds: str) -> bool:
         return any(self.rows(kind)[1] for kind in kinds)
@@ -54,19 +50,30 @@ class RunLog:
 
 
 def split_runs(events: Events) -> list[RunLog]:
+    """Each daemon's runs, one daemon after the other."""
+    return [run for first, end, _ in events.daemons for run in _runs_of(RunLog(events, first, end))]
+
+
+def _runs_of(log: RunLog) -> list[RunLog]:
     """Starts with no work between them, such as a crash loop's, count with the run that follows."""
-    work = np.sort(np.concatenate([events.column(kind, "seq").to_numpy() for kind in _WORK_KINDS]))
-    starts = np.sort(np.concatenate([events.column(kind, "seq").to_numpy() for kind in start_kinds()]))
-    cuts = np.sort(np.concatenate([starts, _unannounced_restarts(events, starts)])).astype(np.int64)
+    work = np.sort(np.concatenate([log.column(kind, "seq").to_numpy() for kind in _WORK_KINDS]))
+    starts = np.sort(np.concatenate([log.column(kind, "seq").to_numpy() for kind in start_kinds()]))
+    # A log store may put a line of the engine's first millisecond before the engine's own.
+    at_zero = log.column("synth_start", "seq").filter(log.column("synth_start", "offset_ms") == 0).to_numpy()
+    engines = log.column("engine_start", "seq").to_numpy()
+    follows = np.searchsorted(work, engines)
+    engines = engines[follows > 0][np.isin(work[follows[follows > 0] - 1], at_zero)]
+    starts = np.setdiff1d(starts, engines)
+    cuts = np.sort(np.concatenate([starts, _unannounced_restarts(log, starts)])).astype(np.int64)
     work_before, first_cut = np.unique(np.searchsorted(work, cuts), return_index=True)
-    bounds = [0, *cuts[first_cut[work_before > 0]].tolist(), 2**32 - 1]
-    return [RunLog(events, bounds[n], bounds[n + 1]) for n in range(len(bounds) - 1)]
+    bounds = [log.seqs.start, *cuts[first_cut[work_before > 0]].tolist(), log.seqs.stop]
+    return [RunLog(log.events, first, end) for first, end in pairwise(bounds)]
 
 
-def _unannounced_restarts(events: Events, starts: Floats) -> Floats:
+def _unannounced_restarts(log: RunLog, starts: Floats) -> Floats:
     """Where TIMELINE's offset falls back for good with no start-up line, as in a log of stderr alone."""
     seq, offset_ms = (
-        np.concatenate([events.column(kind, name).to_numpy() for kind in TIMELINE_KINDS])
+        np.concatenate([log.column(kind, name).to_numpy() for kind in TIMELINE_KINDS])
         for name in ("seq", "offset_ms")
     )
     order = np.argsort(seq, kind="stable")

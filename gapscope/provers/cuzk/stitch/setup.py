@@ -87,7 +87,7 @@ def _find_dialect(log: RunLog) -> tuple[str | None, bool]:
             or log.last("worker_started", "sub_id") is not None
         ):
             return "narrow-lock", True
-        if log.has("gpu_workers"):
+        if log.last("gpu_workers", "num_workers"):
             return "whole-lock", True
         return ("narrow-lock", True) if _calls_overlap(log) else ("whole-lock", False)
     if log.has("tail_msm"):  # with neither epilogue nor prestage lines: CUZK_NTT_H was filtered out

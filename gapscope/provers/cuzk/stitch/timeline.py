@@ -45,6 +45,11 @@ class Clock:
             take(self.not_after_ms, np.where(absent, -1, after)),
         )
 
+    def end_of_ms(self, seq: Floats, at_ms: Floats) -> Floats:
+        """The place of the last line in the same millisecond, since a log store may swap such lines."""
+        last = np.searchsorted(self.not_before_ms, at_ms, side="right") - 1
+        return np.fmax(seq, take(self.seq, np.where(np.isnan(at_ms), -1, last)))
+
     def seq_at(self, at_ms: Floats) -> Floats:
         """Roughly where in the log a line printed at that time would stand."""
         if not len(self.seq):
@@ -66,6 +71,7 @@ class Timeline:
         self.from_tracing = not log.has(*TIMELINE_KINDS)
         self.epoch = self._find_epoch()
         self.marks = self._traced() if self.from_tracing else {k: self.keyed(k) for k in TIMELINE_KINDS}
+        _mend_stray_workers(self.marks)
         seq, at_ms = (
             np.concatenate([floats(frame, name) for frame in self.marks.values()])
             for name in ("seq", "at_ms")
@@ -140,6 +146,28 @@ class Timeline:
             "gpu_start": started,
             "gpu_end": ended.sort("seq"),
         }
+
+
+def _mend_stray_workers(marks: dict[str, pl.DataFrame]) -> None:
+    """A worker that only one line names is damage, if the call's other lines name another."""
+    kinds = ("gpu_pickup", "gpu_start", "gpu_end")
+    counts = pl.concat([marks[kind]["worker"] for kind in kinds]).value_counts()
+    strays = counts["worker"].filter(counts["count"] == 1)
+    if strays.is_empty():
+        return
+    is_stray = pl.col("worker").is_in(strays.implode())
+    for kind in kinds:
+        others = pl.concat(
+            [marks[other].select("seq", "job", "partition", "worker") for other in kinds if other != kind]
+        )
+        others = others.filter(~is_stray).sort("seq")
+        said = take(floats(others, "worker"), nearest(marks[kind], others, ("job", "partition"), "nearest"))
+        mended = (
+            pl.lit(pl.Series(said, nan_to_null=True))
+            .cast(marks[kind].schema["worker"])
+            .fill_null(pl.col("worker"))
+        )
+        marks[kind] = marks[kind].with_columns(worker=pl.when(is_stray).then(mended).otherwise("worker"))
 
 
 def _is_spike(seq: Floats, at_ms: Floats) -> np.ndarray:
