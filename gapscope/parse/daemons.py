@@ -187,6 +187,8 @@ def _work_apart(a: _Writer, b: _Writer) -> bool:
     marks = (set(lines.marks[lines.have(clock)].tolist()) for lines in map(fingerprints, (ours, theirs)))
     if _shared(*marks) > 0.5:  # the same lines under two names, as from a syslog loop
         return False
+    if is_interleaved and b.start_slot == b.slots[0] and a.kinds & b.kinds & set(start_kinds()):
+        return True
     steps = _steps(ours), _steps(theirs)
     if is_interleaved and min(map(len, steps)) < _MIN_STEPS:
         return not ours.jobs and not theirs.jobs and min(ours.count, theirs.count) >= _MIN_STEPS

@@ -46,7 +46,7 @@ class TextStore:
         self._first_indexes += range(self._lines, self._lines + len(block), _PIECE_LINES)
         self._lines += len(block)
         offset = block.file_offset or 0
-        is_in_file = offset > COPIED_BYTES and self._is_open()
+        is_in_file = block.file_offset is not None and offset >= COPIED_BYTES and self._is_open()
         compressor, view = zstandard.ZstdCompressor(level=1), memoryview(block.data)
         for start, end in pairwise([*block.starts[::_PIECE_LINES].tolist(), len(view)]):
             piece = view[start:end]

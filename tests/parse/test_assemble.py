@@ -130,10 +130,7 @@ def test_a_large_file_is_quoted_from_the_disk_for_as_long_as_it_is_unchanged(tmp
     path = path.rename(tmp_path / "cuzk.log.1")
     assert list(events.text(seqs).values()) == lines
     write(path, lines[::-1])
-    assert list(events.text([seqs[0], seqs[-1]]).values()) == [
-        lines[0],
-        "(the file has changed since it was read)",
-    ]
+    assert list(events.text([seqs[0]]).values()) == ["(the file has changed since it was read)"]
 
 
 def test_progress_counts_bytes_over_all_the_files(tmp_path):
