@@ -63,7 +63,7 @@ def read_events(
         host=next(iter(hosts)) if len(hosts) == 1 else None,
         warnings=left_out + warnings_about(parts, daemons, assembly, log),
     )
-    return Events(log.tables, [Origin(part.name, part.numbers, part.texts) for part in parts], daemons, notes)
+    return Events(log.tables, [Origin(part.name, part.numbers, part.texts) for part in parts], notes, daemons)
 
 
 def _read_files(

@@ -63,13 +63,13 @@ class Events:
     """
 
     def __init__(
-        self, tables: Tables, origins: Sequence[Origin], daemons: list[Daemon], notes: Notes
+        self, tables: Tables, origins: Sequence[Origin], notes: Notes, daemons: Sequence[Daemon] = ()
     ) -> None:
         """`tables` may lack empty kinds and null columns, and have `slot` for `line`."""
         self._tables, self._origins = tables, origins
         self._small: dict[str, pl.DataFrame] = {}
         self.sources = [origin.name for origin in origins]
-        self.daemons = daemons
+        self.daemons = list(daemons) or [Daemon(0, END_SEQ, "")]
         self.notes = notes
 
     @property
