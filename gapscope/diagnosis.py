@@ -44,6 +44,7 @@ class Request:
     keep_text: bool = False  # so that a report can quote lines
     samples: tuple[Path, ...] = ()
     every_run: bool = True  # otherwise most of a crash loop's short runs are left out
+    keeps_idle_runs: bool = False  # a start that has had no work yet is a run too
 
 
 @dataclass(frozen=True)
@@ -223,7 +224,7 @@ def _runs_to_analyse(runs: list[Adapter], request: Request, name: str) -> list[A
                 f"there is no run {request.run}: the log holds {counted(len(runs), 'run')}, from 1."
             )
         runs = [runs[request.run - 1]]
-    worked = [run for run in runs if len(run.trace.calls) or _went_wrong(run)]
+    worked = [run for run in runs if request.keeps_idle_runs or len(run.trace.calls) or _went_wrong(run)]
     if not worked:
         raise GapscopeError(f"{name} is {runs[0].no_calls}")
     return worked

@@ -1,28 +1,4 @@
-// Sorting and filtering. The rows are already in the page, so they can be read without a script.
-
-// A number where the cell holds one, and null where it is empty.
-function cellValue(cell) {
-  const text = cell.dataset.value ?? cell.textContent.trim();
-  if (text === "") return null;
-  const number = Number(text.replace(/^~/, ""));
-  return Number.isNaN(number) ? text : number;
-}
-
-const collator = new Intl.Collator("en", { numeric: true });
-
-function sortBy(table, header) {
-  const before = header.getAttribute("aria-sort");
-  const descending = before ? before === "ascending" : header.matches(".number");
-  for (const other of table.tHead.rows[0].cells) other.removeAttribute("aria-sort");
-  header.setAttribute("aria-sort", descending ? "descending" : "ascending");
-  const keyed = [...table.tBodies[0].rows].map((row) => [cellValue(row.cells[header.cellIndex]), row]);
-  keyed.sort(([a], [b]) => {
-    if (a === null || b === null) return (a === null) - (b === null);
-    const order = typeof a === "number" && typeof b === "number" ? a - b : collator.compare(a, b);
-    return descending ? -order : order;
-  });
-  table.tBodies[0].replaceChildren(...keyed.map(([, row]) => row));
-}
+// The partition filter.
 
 const COMPARISONS = {
   "<": (a, b) => a < b, "<=": (a, b) => a <= b, "≤": (a, b) => a <= b,
@@ -102,11 +78,6 @@ function filterPartitions(input, complaint) {
   byId("partition-count").value = tests.length ? `${rows.filter((row) => !row.hidden).length} of ${all}` : all;
 }
 
-for (const table of document.querySelectorAll("table[data-sortable]")) {
-  for (const header of table.tHead.rows[0].cells) {
-    header.append(element("button", { className: "plain", onclick: () => sortBy(table, header) }, ...header.childNodes));
-  }
-}
 if (byId("partition-filter")) {
   const [input, complaint] = [byId("partition-filter"), element("output", { id: "filter-problem" })];
   input.parentElement.append(complaint);

@@ -1,19 +1,18 @@
 """The window: the time that an analysis covers, and how flags narrow it to a time, a job or some GPUs."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime, time, timedelta
 from math import inf
 
 import polars as pl
 
 from gapscope.core.errors import GapscopeError
+from gapscope.core.times import latest, read_time, utc_now
 from gapscope.core.trace import Trace
 
-Moment = float | datetime  # ms on the run's clock (negative: before its end), or UTC
-_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
-_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|d)"
+Moment = float | datetime | time  # ms on the run's clock (negative: before the log's end), or UTC
+_DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -55,22 +54,15 @@ class Window:
 
 
 def parse_moment(text: str) -> Moment:
-    """`90s` or `1h30m` after the daemon's start, `-10m` before the log's end, or a date and time."""
-    bare = text.strip()
-    if re.fullmatch(rf"[+-]?(?:{_PART}\s*)+", bare):
-        total_ms = sum(float(size) * _UNIT_MS[unit] for size, unit in re.findall(_PART, bare))
-        return -total_ms if bare.startswith("-") else total_ms
-    try:
-        if bare.isdigit():  # fromisoformat would take 20261225 for a date
-            raise ValueError(bare)
-        moment = datetime.fromisoformat(bare)
-    except ValueError:
+    """`90s` or `1h30m` after the daemon's start, `-10m` before the log's end, or a time in UTC."""
+    # fromisoformat would take 20261225 for a date.
+    moment = None if text.strip().isdigit() else read_time(text, utc_now())
+    if moment is None:
         raise GapscopeError(
-            f"cannot read the time {text!r}. Give one after the daemon's start (90s, 1h30m), "
-            "before the log's "
-            "end (-10m), or a UTC date and time (2026-03-13T10:00:00)."
-        ) from None
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            f"cannot read the time {text!r}. Give one after the daemon's start (90s, 1h30m), before the "
+            "log's end (-10m), or in UTC (18:00, yesterday, 2026-03-13T10:00:00)."
+        )
+    return moment
 
 
 def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> Window:
@@ -90,7 +82,7 @@ def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> W
         )
     first, last = ("start_at_ms", "end_at_ms") if trace.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
     since_ms = _on_clock(selection.since, trace, later, -1e300)
-    until_ms = _on_clock(selection.until, trace, later, 1e300)
+    until_ms = _on_clock(selection.until, trace, later, 1e300, None if selection.since is None else since_ms)
     calls = trace.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)
     of_job = pl.lit(True) if selection.job is None else pl.col("job_id") == selection.job
     logged_first = pl.col("first").filter(pl.col("start_seq").is_not_null()).min()
@@ -127,7 +119,7 @@ def select_traced(
             "a trace alone has no jobs and no known warm-up. Select with --since and --until."
         )
     if trace.setup.epoch is None and any(
-        isinstance(each, datetime) for each in (selection.since, selection.until)
+        isinstance(each, datetime | time) for each in (selection.since, selection.until)
     ):
         raise GapscopeError("this trace has no wall clock. Give a time after its start instead, such as 90s.")
     since_ms, until_ms = (
@@ -154,16 +146,26 @@ def within(selection: Selection, trace: Trace, covered_ms: tuple[float, float]) 
     )
 
 
-def _on_clock(moment: Moment | None, trace: Trace, later: Sequence[Trace], otherwise: float) -> float:
+def _on_clock(
+    moment: Moment | None,
+    trace: Trace,
+    later: Sequence[Trace],
+    otherwise: float,
+    after_ms: float | None = None,
+) -> float:
+    """A time of day is the first after `after_ms`, or without it the last in the log."""
     if moment is None:
         return otherwise
-    if not isinstance(moment, datetime):
+    if not isinstance(moment, datetime | time):
         return moment if moment >= 0 else _log_end_ms(trace, later) + moment
     if trace.setup.epoch is None:
         raise GapscopeError(
             "this log has no timestamps (they are on the daemon's stdout), so a date cannot select from it. "
             "Give a time after the daemon's start instead, such as 90s."
         )
+    if isinstance(moment, time):
+        before_ms = _log_end_ms(trace, later) if after_ms is None else after_ms + _DAY_MS
+        moment = latest(moment, trace.setup.epoch + timedelta(milliseconds=before_ms))
     return (moment - trace.setup.epoch).total_seconds() * 1000
 
 

@@ -10,8 +10,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from gapscope import __version__
-from gapscope.cli import calibrate, compare, diagnose, fetch, parse, prove, record, whatif
+from gapscope.cli import calibrate, check, compare, diagnose, fetch, parse, prove, record, whatif
 from gapscope.cli.command import Command, Group, guarded
+from gapscope.cli.hosts import with_ssh_flags
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import printable
 
@@ -27,7 +28,8 @@ for command in (
     prove.prove,
     calibrate.calibrate,
 ):
-    app.command(cls=Command)(guarded(command))
+    app.command(cls=Command)(guarded(with_ssh_flags(command)))
+app.command(cls=check.CheckCommand)(guarded(with_ssh_flags(check.check)))
 # Unguarded: its arguments are another program's, and it writes only files that do not exist yet.
 app.command(cls=Command, context_settings=record.SETTINGS)(record.record)
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.whatif import local_paths, read_host
+from gapscope.cli.hosts import Reach
+from gapscope.cli.whatif import read_host
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import write_text
 from gapscope.core.text import json_text
@@ -39,8 +40,13 @@ def compare(
     split: Split = None,
     fail_if_slower: Annotated[
         float | None,
-        typer.Option(metavar="PERCENT", help="Exit with status 1 if the after is slower by more than this."),
+        typer.Option(
+            metavar="PERCENT", help="Exit with status 1 if the after is this much slower, stalls or fails."
+        ),
     ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also fail a result too noisy to clear that limit.")
+    ] = False,
     as_json: options.Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print it to paste into an issue.")] = False,
     output: Annotated[
@@ -63,6 +69,8 @@ def compare(
         raise GapscopeError("--json and --markdown both print to standard output. Choose one.")
     if fail_if_slower is not None and not 0 <= fail_if_slower < math.inf:
         raise GapscopeError("--fail-if-slower takes a percentage of 0 or more, such as 5.")
+    if strict and fail_if_slower is None:
+        raise GapscopeError("--strict needs a limit. Add --fail-if-slower PERCENT.")
     if split is not None and (after is not None or after_run is not None):
         raise GapscopeError("--split divides one run of one log. Leave out the second log and --after-run.")
     if before == after == "-":
@@ -70,10 +78,10 @@ def compare(
     request = options.build_request(
         since=since, until=until, gpu=gpu, skip_warmup=skip_warmup, samples=samples
     )
-    logs = [local_paths([log]) for log in (before, after) if log is not None]
+    logs = [Reach().paths([log]) for log in (before, after) if log is not None]
 
     comparison = comparing.compare(*_read_sides(logs, request, split, (before_run, after_run)))
-    gate = None if fail_if_slower is None else comparing.judge_gate(comparison, fail_if_slower)
+    gate = None if fail_if_slower is None else comparing.judge_gate(comparison, fail_if_slower, strict)
     if output:
         from gapscope.render.compare_html import render_comparison_page
 
@@ -99,23 +107,22 @@ def _read_sides(
     name = str(logs[0][0])
     if len(logs) == 1 and split is None:
         diagnosis = read_host(logs[0], request)
+        by_number = {run.analysis.trace.run: run for run in diagnosis.runs}
         pair = pick_runs([run.analysis for run in diagnosis.runs], *runs)
-        return _noting_samples(
-            [Side(f"{name}, run {each.trace.run}", each) for each in pair], [diagnosis.unused_samples]
-        )
+        sides = [Side(f"{name}, run {each.trace.run}", each, by_number[each.trace.run].incidents) for each in pair]
+        return _noting_samples(sides, [diagnosis.unused_samples])
     at = None if split is None else parse_split(split)
     sides, unused = [], []
-    for paths, run in zip(logs, runs, strict=False):
-        diagnosis = read_host(paths, replace(request, run=run))
+    for paths, number in zip(logs, runs, strict=False):
+        diagnosis = read_host(paths, replace(request, run=number))
         unused.append(diagnosis.unused_samples)
-        analysis, of_runs = diagnosis.main_run.analysis, len(diagnosis.runs)
-        sides.append(
-            Side(str(paths[0]) + f", run {analysis.trace.run}" * (of_runs > 1 or run is not None), analysis)
-        )
+        run, is_one_of_several = diagnosis.main_run, len(diagnosis.runs) > 1 or number is not None
+        name = str(paths[0]) + f", run {run.analysis.trace.run}" * is_one_of_several
+        sides.append(Side(name, run.analysis, diagnosis.incidents))
     _noting_samples(sides, unused)
-    return (
-        sides if split is None else [Side(sides[0].name, part) for part in split_run(sides[0].analysis, at)]
-    )
+    if split is None:
+        return sides
+    return [Side(name, part, replace(run, analysis=part).incidents) for part in split_run(run.analysis, at)]
 
 
 def _noting_samples(sides: "list[Side]", unused: list[dict[str, str]]) -> "list[Side]":

@@ -3,12 +3,12 @@ from typing import Annotated
 
 import typer
 
-from gapscope.cli import options, ssh_options
-from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
+from gapscope.cli import options
+from gapscope.cli.hosts import Reach
 from gapscope.core.errors import GapscopeError
 
 Logs = Annotated[
-    list[str],
+    list[str] | None,
     typer.Argument(
         metavar="LOG...",
         help=(
@@ -26,7 +26,8 @@ Output = Annotated[
 
 
 def diagnose(
-    logs: Logs,
+    reach: Reach,
+    logs: Logs = None,
     output: Output = None,
     no_report: Annotated[bool, typer.Option("--no-report", help="Write no HTML report.")] = False,
     verbose: Annotated[
@@ -51,19 +52,9 @@ def diagnose(
     gpu: options.Gpu = None,
     skip_warmup: options.SkipWarmup = False,
     run: options.RunNumber = None,
-    port: ssh_options.Port = None,
-    identity: ssh_options.Identity = None,
-    jump: ssh_options.Jump = None,
-    ssh_config: ssh_options.SshConfig = None,
-    sudo: ssh_options.Sudo = False,
-    accept_new: ssh_options.AcceptNew = False,
-    unit: ssh_options.Unit = None,
-    container: ssh_options.Container = None,
 ) -> None:
     """Say where the GPU's time went and what to change, and write an HTML report."""
     from gapscope.cli.presenting import Wanted, present_fleet, present_host
-    from gapscope.inputs import refuse_evidence_among
-    from gapscope.parse import group_by_host
 
     if as_json and markdown:
         raise GapscopeError("--json and --markdown both print to standard output. Choose one.")
@@ -78,20 +69,12 @@ def diagnose(
         since=since, until=until, job=job, gpu=gpu, skip_warmup=skip_warmup, run=run,
         activity=activity, profile=profile, samples=samples, keep_text=wanted.report,
     )  # fmt: skip
-    local = [Path(log) for log in logs if not is_remote(log)]
-    refuse_evidence_among(local)
-    hosts, failed = group_by_host(local) if local else [], False
-    if remote := [log for log in logs if is_remote(log)]:
-        fetched = fetch_for_diagnosis(
-            remote, port=port, identity=identity, jump=jump, ssh_config=ssh_config, sudo=sudo,
-            accept_new=accept_new, unit=unit, container=container,
-        )  # fmt: skip
-        hosts, failed = [*hosts, *([path] for path in fetched.paths)], bool(fetched.failures)
+    hosts, failures = reach.logs_by_host(logs or [])
     if len(hosts) == 1:
         present_host(hosts[0], request, wanted)
     elif hosts:
-        failed |= bool(present_fleet(hosts, request, wanted).failures)
-    if failed:
+        failures = present_fleet(hosts, request, wanted, failures).failures
+    if failures:
         raise typer.Exit(1)
 
 

@@ -29,9 +29,7 @@ def fetch(
             show_default=False,
         ),
     ] = None,
-    hosts: Annotated[
-        Path | None, typer.Option("--hosts", metavar="FILE", help="Read more hosts from a file, one a line.")
-    ] = None,
+    hosts: ssh_options.HostsFile = None,
     output: Annotated[
         str | None,
         typer.Option(
@@ -44,7 +42,9 @@ def fetch(
     since: Annotated[
         str | None,
         typer.Option(
-            "--since", metavar="TIME", help="Start at an age (2h) or a UTC time (2026-03-13T10:00)."
+            "--since",
+            metavar="TIME",
+            help="Start at an age (2h or -2h), or in UTC: 18:00, yesterday, 2026-03-13T10:00.",
         ),
     ] = None,
     keep_all: Annotated[bool, typer.Option("--all", help="Keep every line, not only the daemon's.")] = False,

@@ -13,7 +13,9 @@ def _narrowing(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Narrow the window", show_default=False, **settings)
 
 
-_TIME_FORMS = "90s or 1h30m after the daemon's start, -10m before the log's end, or 2026-03-13T10:00 (UTC)."
+_TIME_FORMS = (
+    "90s after the daemon's start, -2h before the log's end, or in UTC: 18:00, yesterday, 2026-03-13T10:00."
+)
 Since = Annotated[str | None, _narrowing("--since", metavar="TIME", help=f"Start here: {_TIME_FORMS}")]
 Until = Annotated[str | None, _narrowing("--until", metavar="TIME", help="End here; same forms as --since.")]
 Job = Annotated[str | None, _narrowing("--job", metavar="ID", help="From this job's first call to its last.")]

@@ -13,8 +13,9 @@ from gapscope.diagnosis import LogDiagnosis, Request
 from gapscope.fleet import Fleet, HostSummary, rank_fleet, summarise_host
 from gapscope.inputs import diagnose_input
 from gapscope.render.console import console, plain, reading_progress
+from gapscope.render.fleet import print_fleet, render_fleet_markdown
 from gapscope.render.json_report import SCHEMA, diagnosis_data, fleet_data
-from gapscope.render.terminal import print_fleet, print_verdict
+from gapscope.render.terminal import print_verdict
 
 _INDEX = "index.html"
 
@@ -61,7 +62,9 @@ def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
         console().print(plain(line), soft_wrap=True)
 
 
-def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> Fleet:
+def present_fleet(
+    hosts: list[list[Path]], request: Request, wanted: Wanted, unreached: list[tuple[str, str]]
+) -> Fleet:
     """One host at a time, each let go before the next is read. One host's failure does not stop the rest."""
     if request.activity or request.samples or wanted.trace:
         raise GapscopeError(
@@ -74,7 +77,7 @@ def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> 
             f"{folder / _INDEX} exists, and gapscope did not write it. Choose another folder with -o."
         )
     summaries: list[HostSummary] = []
-    failures = []
+    failures = list(unreached)
     if wanted.printed == "json":
         print(f'{{"schema": {SCHEMA}, "runs": [', end="")
     for paths in hosts:
@@ -93,8 +96,6 @@ def present_fleet(hosts: list[list[Path]], request: Request, wanted: Wanted) -> 
     if wanted.printed == "json":
         print(f'], "fleet": {json_text(fleet_data(fleet))}}}')
     elif wanted.printed == "markdown":
-        from gapscope.render.markdown import render_fleet_markdown
-
         print(render_fleet_markdown(fleet))
     else:
         print_fleet(console(), fleet, written)
@@ -109,7 +110,7 @@ def _present_member(
     if wanted.report:
         taken = {_INDEX, *(host.report for host in earlier)}
         report = default_output(folder / f"{stem_of(diagnosis.name)}.html", is_our_page, taken).name
-        _write_report(diagnosis, folder / report)
+        _write_report(diagnosis, folder / report, _INDEX)
     if wanted.printed == "json":
         runs = diagnosis_data(diagnosis, partitions=wanted.partitions)["runs"]
         sys.stdout.write(", " * bool(earlier) + ", ".join(json_text(run) for run in runs))
@@ -121,7 +122,7 @@ def _diagnose(paths: list[Path], request: Request) -> LogDiagnosis:
         return diagnose_input(paths, request, on_progress)
 
 
-def _write_report(diagnosis: LogDiagnosis, path: Path) -> None:
+def _write_report(diagnosis: LogDiagnosis, path: Path, index: str | None = None) -> None:
     from gapscope.render.html import render_report
 
-    write_text(path, render_report(diagnosis))
+    write_text(path, render_report(diagnosis, index))

@@ -10,6 +10,9 @@ def _option(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Remote hosts", show_default=False, **settings)
 
 
+HostsFile = Annotated[
+    Path | None, _option("--hosts", metavar="FILE", help="Read more hosts from a file, one a line.")
+]
 Port = Annotated[int | None, _option("-p", "--port", min=1, max=65535, metavar="PORT", help="SSH port.")]
 Identity = Annotated[
     list[Path] | None, _option("-i", "--identity", metavar="FILE", help="Private key; may be repeated.")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
+from gapscope.cli.hosts import Reach
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import json_text
 
@@ -17,7 +17,7 @@ def _change(*names: str, **settings: Any) -> Any:
 
 
 Logs = Annotated[
-    list[str],
+    list[str] | None,
     typer.Argument(metavar="LOG...", help="One host's files or folder, - for stdin, or user@host[:path]."),
 ]
 Faster = Annotated[
@@ -32,7 +32,8 @@ Faster = Annotated[
 
 
 def whatif(
-    logs: Logs,
+    reach: Reach,
+    logs: Logs = None,
     pinned: Annotated[bool, _change("--pinned", help="Upload a/b/c from a pool of pinned memory.")] = False,
     gpu_workers: Annotated[int | None, _change(metavar="N", help="Workers for each GPU.")] = None,
     synthesis_workers: Annotated[int | None, _change(metavar="N", help="Partitions made at once.")] = None,
@@ -60,6 +61,7 @@ def whatif(
     """Predict what a change would gain, by replaying the log. With no change, rank them all."""
     from gapscope.provers.cuzk.simulator.change import Change, parse_speedups
     from gapscope.render.console import console
+    from gapscope.render.labels import resolved_window
     from gapscope.render.whatif import print_whatif, whatif_data
 
     change = Change(
@@ -70,28 +72,18 @@ def whatif(
     request = options.build_request(
         since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile, samples=samples
     )
-    diagnosis = read_host(local_paths(logs), request)
+    diagnosis = read_host(reach.paths(logs or []), request)
     analysis, runs = diagnosis.main_run.analysis, len(diagnosis.runs)
     notes = [f"This is run {analysis.trace.run}, the longest of {runs}. Choose another with --run."] * (
         runs > 1
     )
     notes += [*diagnosis.unused_samples.values(), *analysis.evidence.samples.notes]
+    notes += [f"The window is {window}."] if (window := resolved_window(analysis)) else []
     result = diagnosis.main_run.adapter.predict(analysis, change, cost_per_hour)
     if as_json:
         print(json_text(whatif_data(analysis, result, notes)))
     else:
         print_whatif(console(), analysis.vocabulary.causes, result, notes)
-
-
-def local_paths(logs: list[str]) -> list[Path]:
-    """Remote logs are fetched first, with the settings in ~/.ssh/config."""
-    paths = [Path(log) for log in logs if not is_remote(log)]
-    if remote := [log for log in logs if is_remote(log)]:
-        fetched = fetch_for_diagnosis(remote)
-        if fetched.failures:
-            raise typer.Exit(1)
-        paths += fetched.paths
-    return paths
 
 
 def read_host(paths: list[Path], request: "Request") -> "LogDiagnosis":

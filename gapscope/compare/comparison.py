@@ -1,5 +1,6 @@
 """Two runs, their difference, and whether it is more than noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
+from gapscope.analysis.incidents import Incident
 from gapscope.compare.likeness import LEAST_CALLS, Setting, changed_settings, different_work, doubts
 from gapscope.compare.measure import Pace, measure_lock_time, measure_pace, measure_phases
 from gapscope.compare.statistics import Difference, Estimate, difference, share_bounds
@@ -22,6 +24,7 @@ _LEAST_PHASE_MS = 2.0  # the log's figures are whole milliseconds
 class Side:
     name: str
     analysis: Analysis
+    incidents: Sequence[Incident] = ()
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,6 @@ class Comparison:
         return self.different_work + self.doubts
 
 
-@dataclass(frozen=True)
-class Gate:
-    limit_percent: float
-    passed: bool
-    reason: str
-
-
 def compare(before: Side, after: Side) -> Comparison:
     analyses = before.analysis, after.analysis
     warnings = [*doubts("before", before.analysis), *doubts("after", after.analysis)]
@@ -111,20 +107,6 @@ def compare(before: Side, after: Side) -> Comparison:
         different_work=list(different_work(*analyses)),
         doubts=warnings,
     )
-
-
-def judge_gate(comparison: Comparison, limit_percent: float) -> Gate:
-    """Noise alone never fails a build, and runs that cannot be judged never excuse one."""
-    slower = f"{comparison.change_share:.1%} slower"
-    if comparison.different_work:
-        return Gate(limit_percent, False, "the runs did different work, so they show nothing either way")
-    if 100 * comparison.change_share <= limit_percent:
-        return Gate(limit_percent, True, f"not more than {limit_percent:g}% slower")
-    if comparison.verdict == "worse":
-        return Gate(limit_percent, False, f"{slower}, against a limit of {limit_percent:g}%")
-    if comparison.is_thin:
-        return Gate(limit_percent, False, f"{slower}, with too few partitions to put that down to noise")
-    return Gate(limit_percent, True, f"{slower}, but within noise. Longer runs would tell")
 
 
 def _proof_shares(*analyses: Analysis) -> list[Floats]:

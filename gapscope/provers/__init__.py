@@ -4,11 +4,12 @@ from gapscope.evidence.sources import Evidence
 from gapscope.parse import Events
 from gapscope.provers.adapter import Adapter
 from gapscope.provers.cuzk.adapter import CuzkAdapter
+from gapscope.provers.cuzk.stitch.circuits import PROOF_KINDS
 from gapscope.provers.cuzk.stitch.runs import split_runs
 from gapscope.provers.cuzk.vocabulary import VOCABULARY
 from gapscope.provers.reference.adapter import ReferenceAdapter
 
-__all__ = ["CAUSES", "Adapter", "adapt"]
+__all__ = ["CAUSES", "PROOF_KINDS", "Adapter", "adapt"]
 
 CAUSES = VOCABULARY.causes  # of every prover, for a fleet
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from gapscope.core.errors import GapscopeError
@@ -55,11 +56,16 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
                 status.step = f"sampling the GPUs for {request.sample}"
                 samples = take_samples(shell, sample_seconds(request.sample), copy.path, status.notes.append)
             status.step = f"reading {source.label}"
+            since_s = since_epoch_s(request.since, shell.now_s) if request.since else None
+            if since_s is not None and not copy.lines:
+                status.notes.append(
+                    f"--since {request.since} is {datetime.fromtimestamp(since_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+                )
             transfer = Transfer(
                 shell=shell,
                 copy=copy,
                 pattern=lines.EVERYTHING if request.keep_all else lines.USEFUL,
-                since_s=since_epoch_s(request.since, shell.now_s) if request.since else None,
+                since_s=since_s,
                 note=status.notes.append,
                 report_share=lambda share: setattr(status, "share", share),
             )

@@ -1,18 +1,17 @@
 """What the user asked for, and what came of it."""
 
-import re
+import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gapscope.core.errors import GapscopeError
+from gapscope.core.times import length_ms, past_moment
 
 if TYPE_CHECKING:
     from gapscope.evidence.hostfacts import HostFacts
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_UNIT_SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _LONGEST_SAMPLE_S = 3600
 
 
@@ -50,7 +49,7 @@ class Request:
         if "" in (self.unit, self.container):
             raise GapscopeError("--unit or --container is empty. Give a name, or leave the option out.")
         if self.since is not None:
-            since_epoch_s(self.since, now_s=0)
+            since_epoch_s(self.since, now_s=int(time.time()))
         if self.sample is not None:
             sample_seconds(self.sample)
 
@@ -81,22 +80,18 @@ class FetchResult:
 
 
 def sample_seconds(text: str) -> int:
-    length = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(s|m|min|h)?", text.strip())
-    seconds = float(length[1]) * _UNIT_SECONDS[length[2] or "s"] if length else 0
+    seconds = (length_ms(text) or length_ms(f"{text}s") or 0) / 1000
     if not 1 <= seconds <= _LONGEST_SAMPLE_S:
         raise GapscopeError(f"--sample {text!r} is not a time from 1s to 1h. Try --sample 60s.")
     return round(seconds)
 
 
 def since_epoch_s(text: str, now_s: int) -> int:
-    """An age such as `90m` or `2 hours ago`, or an ISO date and time, in UTC unless it has an offset."""
-    age = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([a-z]+?)(?:(?<=[a-z]{3})s)?(?: ago)?", text.strip())
-    if age and age[2] in _UNIT_SECONDS:
-        return int(max(0, now_s - float(age[1]) * _UNIT_SECONDS[age[2]]))
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
+    """An age such as `90m` or `2 hours ago`, a time of day, or a date and time: see core.times."""
+    moment = past_moment(text, datetime.fromtimestamp(now_s, UTC).replace(tzinfo=None))
+    if moment is None:
         raise GapscopeError(
-            f"--since {text!r} is not a time. Give an age (30m, 2h, 3d) or a UTC time (2026-03-13T10:00)."
-        ) from None
-    return max(0, int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
+            f"--since {text!r} is not a time. Give an age (30m, 2h, 3d) or a UTC time (18:00, yesterday, "
+            "2026-03-13T10:00)."
+        )
+    return max(0, int(moment.replace(tzinfo=UTC).timestamp()))

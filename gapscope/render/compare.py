@@ -14,7 +14,7 @@ from gapscope.compare.statistics import CONFIDENCE, Difference
 from gapscope.core.text import counted, duration
 from gapscope.core.vocabulary import Phase, Term
 from gapscope.render.console import plain
-from gapscope.render.labels import narrowing
+from gapscope.render.labels import narrowing, resolved_window
 from gapscope.render.whatif import decimal_places, labelled
 
 SCHEMA = 1
@@ -70,7 +70,9 @@ def summary(comparison: Comparison) -> str:
 def describe_side(side: Side) -> str:
     analysis, selected = side.analysis, narrowing(side.analysis.selection)
     size = f"{counted(len(analysis.calls), 'call')} in {duration(analysis.elapsed_ms)}"
-    return f"{side.name} {selected}".strip() + f" ({size})"
+    return (
+        f"{side.name} {selected}".strip() + f" ({', '.join(filter(None, [size, resolved_window(analysis)]))})"
+    )
 
 
 def describe_settings(comparison: Comparison) -> str:
@@ -78,7 +80,8 @@ def describe_settings(comparison: Comparison) -> str:
 
 
 def describe_gate(gate: Gate) -> str:
-    return f"{'Passed' if gate.passed else 'Failed'}: {gate.reason}."
+    strictly = ", which --strict fails" * (gate.outcome == "inconclusive" and not gate.passed)
+    return f"{gate.outcome.capitalize()}{strictly}: {gate.reason}."
 
 
 def sections(comparison: Comparison) -> list[Section]:

@@ -40,9 +40,11 @@ def diagnosis_data(diagnosis: LogDiagnosis, *, partitions: bool = True) -> dict[
 
 
 def fleet_data(fleet: Fleet) -> dict[str, Any]:
+    ranks = {host.name: host.rank for host in fleet.ranked if host.trouble == "unreadable"}
     return {
         "hosts": [_rounded(asdict(host)) for host in fleet.hosts],
-        "failures": [{"log": log, "error": error} for log, error in fleet.failures],
+        "failures": [{"log": log, "error": error, "rank": ranks[log]} for log, error in fleet.failures],
+        "shared_findings": list(fleet.shared),
     }
 
 

@@ -2,9 +2,10 @@
 
 import shlex
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from typing import Any
 
+from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Prediction
 from gapscope.analysis.window import Moment, Selection
 from gapscope.core.text import clock, percent
@@ -35,7 +36,7 @@ def narrowing(selection: Selection) -> str:
     """The flags that make this selection; empty for the whole log."""
 
     def written(moment: Moment) -> str:
-        if isinstance(moment, datetime):
+        if isinstance(moment, datetime | time):
             return moment.isoformat()
         return ("-" if moment < 0 else "") + clock(abs(moment))
 
@@ -44,6 +45,20 @@ def narrowing(selection: Selection) -> str:
     flags += [] if selection.job is None else [f"--job {shlex.quote(selection.job)}"]
     flags += [f"--gpu {gpu}" for gpu in selection.gpus]
     return " ".join(flags + (["--skip-warmup"] if selection.skip_warmup else []))
+
+
+def resolved_window(analysis: Analysis) -> str | None:
+    """How --since and --until were read; None without them."""
+    selection, window, epoch = analysis.selection, analysis.window, analysis.setup.epoch
+    ends = [
+        f"{word} {utc(epoch, at_ms) or clock(max(at_ms, 0)) + ' into the run'}"
+        for word, moment, at_ms in (
+            ("from", selection.since, window.since_ms),
+            ("until", selection.until, window.until_ms),
+        )
+        if moment is not None
+    ]
+    return " ".join(ends) or None
 
 
 def gain(prediction: Prediction) -> str:

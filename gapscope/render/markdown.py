@@ -2,10 +2,9 @@
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Finding
-from gapscope.core.text import counted, duration, percent
+from gapscope.core.text import duration, percent
 from gapscope.core.vocabulary import is_lost
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.device_work import work_tables
 from gapscope.render.labels import gain, narrowing
@@ -37,26 +36,6 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
         titled("Caveats", bullets(diagnosis.caveats + run.caveats)),
         f"**Next:** {as_text(analysis.next_step)}" if analysis.next_step else "",
-    )
-
-
-def render_fleet_markdown(fleet: Fleet) -> str:
-    def loss(lost_ms: float, window_ms: float) -> list[str]:
-        return [f"about {duration(lost_ms)}", percent(lost_ms / window_ms if window_ms else 0)]
-
-    rows = []
-    for host in fleet.hosts:
-        rows.append([host.name, *loss(host.lost_ms, host.window_ms), host.top_finding or ""])
-        rows += [
-            [f"{host.name}, GPU {gpu.gpu}", *loss(gpu.lost_ms, gpu.window_ms), gpu.top_finding or ""]
-            for gpu in (host.gpus if len(host.gpus) > 1 else [])
-        ]
-    differing = (f"{host.name}: {' '.join(host.differs)}" for host in fleet.hosts if host.differs)
-    return document(
-        f"## gapscope: {counted(len(fleet.hosts), 'host')}, by GPU time lost",
-        table(["Host", "Lost", "Of its time", "Top finding"], "lrrl", rows),
-        titled("Unlike the rest", bullets(differing)),
-        titled("Not diagnosed", bullets(f"{log}: {why}" for log, why in fleet.failures)),
     )
 
 

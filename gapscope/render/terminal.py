@@ -12,7 +12,6 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Finding
 from gapscope.core.text import clock, counted, duration, percent
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.fleet import Fleet
 from gapscope.render import verdict
 from gapscope.render.console import plain
 from gapscope.render.device_work import how_aligned, work_tables
@@ -21,7 +20,6 @@ _BAR_CELLS = 24
 _LEAST_SHARE_SHOWN = 0.01
 _SCREEN_LINES = 24  # where the output is no terminal, and the least that any is taken to have
 _PROMPT_LINES = 1
-_MOST_ROWS = 12  # of a fleet's GPUs
 
 
 class Detail(NamedTuple):
@@ -214,37 +212,3 @@ def _hanging(marker: Text, body: Text, indent: int) -> Table:
     row.add_column(overflow="fold")
     row.add_row(marker, body)
     return row
-
-
-def print_fleet(screen: Console, fleet: Fleet, written: list[str]) -> None:
-    window_ms, lost_ms = (
-        sum(getattr(host, name) for host in fleet.hosts) for name in ("window_ms", "lost_ms")
-    )
-    if window_ms:
-        worst = fleet.hosts[0]
-        screen.print(
-            plain(
-                f"{counted(len(fleet.hosts), 'host')} lost about {percent(lost_ms / window_ms)} "
-                "of their GPU time. "
-                f"{worst.name} lost the most: {duration(worst.lost_ms)}.",
-                "bold",
-            )
-        )
-    table = Table("host", "GPU", "lost", "of its time", "top finding", box=None, header_style="dim")
-    for host in fleet.hosts:
-        rows = [
-            (host.name, "all" if len(host.gpus) > 1 else "", host.lost_ms, host.window_ms, host.top_finding)
-        ]
-        if len(host.gpus) > 1 and len(fleet.hosts) <= _MOST_ROWS:
-            rows += [("", str(gpu.gpu), gpu.lost_ms, gpu.window_ms, gpu.top_finding) for gpu in host.gpus]
-        for name, gpu, ms, of_ms, finding in rows:
-            table.add_row(
-                plain(name), gpu, duration(ms), percent(ms / of_ms) if of_ms else "", plain(finding or "none")
-            )
-    if fleet.hosts:
-        screen.print(Padding(table, (1, 0), expand=False))
-    for host in fleet.hosts:
-        if host.differs:
-            screen.print(_labelled("Differs", f"{host.name}: {' '.join(host.differs)}", "bold yellow"))
-    for line in written:
-        screen.print(plain(line), soft_wrap=True)

@@ -6,6 +6,7 @@ from gapscope.core.estimate import TimeEstimate
 from gapscope.core.text import counted, duration, percent
 from gapscope.diagnosis import RunDiagnosis
 from gapscope.evidence.hostfacts import HostFacts
+from gapscope.render.labels import resolved_window
 
 
 def headline(run: RunDiagnosis) -> str:
@@ -92,6 +93,7 @@ def describe_run(analysis: Analysis) -> list[str]:
     if not setup.has_log and analysis.device_work:
         done = counted(analysis.device_work.records, "kernel or copy", "kernels and copies")
     facts.append(f"{done} in {duration(analysis.elapsed_ms)}")
+    facts += filter(None, [resolved_window(analysis)])
     if setup.workers_per_gpu:
         facts.append(f"{counted(setup.workers_per_gpu, 'worker')} a GPU")
     if analysis.seconds_per_proof:

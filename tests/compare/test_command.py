@@ -4,8 +4,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.daemon import Job, simulate
-from tests.helpers import grep, recording, run_cli
-from tests.render.html.conftest import browser, visit  # noqa: F401
+from tests.helpers import ROOT, grep, recording, run_cli
+from tests.render.html.conftest import browser, tabs, visit  # noqa: F401
 from tests.whatif.command import gapscope
 from tests.whatif.runs import log
 
@@ -118,3 +118,26 @@ def test_the_page_in_a_browser(visit, marked_up, tmp_path, width):  # noqa: F811
     before, after = (bar.bounding_box()["width"] for bar in page.locator(".total .bar").all())
     assert after / before == pytest.approx(4.01 / 5.84, abs=0.01)
     assert "uploading a/b/c" in page.locator("tr.clear").first.inner_text()
+
+
+@pytest.mark.parametrize(("after", "reason"), [("oom", "jobs failed"), ("hung", "nothing has finished")])
+def test_new_failures_and_a_stall_fail_the_gate_at_any_limit(after, reason):
+    healthy, sick = (ROOT / "fixtures" / "cases" / f"{name}.log.xz" for name in ("healthy", after))
+    done = gapscope("compare", healthy, sick, "--fail-if-slower", 1000)
+    assert done.status == 1 and reason in done.words.partition("Gate: Failed")[2]
+
+
+def test_failures_that_were_there_before_do_not_fail_the_gate():
+    oom = ROOT / "fixtures" / "cases" / "oom.log.xz"
+    assert gapscope("compare", oom, oom, "--fail-if-slower", 1000).status == 0
+
+
+def test_every_changed_setting_is_listed():
+    before, after = (
+        ROOT / "fixtures" / "engine" / f"{name}.log.xz" for name in ("budget-tight", "pacer-starved")
+    )
+    changed = gapscope("compare", before, after).words
+    assert (
+        "memory.total_budget in GiB 150 to 500" in changed
+        and "pipeline.max_gpu_queue_depth 0 to 2" in changed
+    )

@@ -144,11 +144,23 @@ def test_logs_with_no_clock_are_compared_by_their_time_under_the_lock():
     [
         ("release-pageable", "release-pinned", 0, True, "not more than 0%"),
         ("release-pinned", "release-pageable", 5, False, "against a limit of 5%"),
-        ("release-pinned", "release-pageable", 60, True, "not more than 60%"),
-        ("release-pageable", "ntth-pageable", 1, True, "within noise"),
+        ("release-pinned", "release-pageable", 90, True, "not more than 90%"),
+        ("release-pageable", "ntth-pageable", 1, True, "too noisy to clear"),
         ("full-size-pinned", "release-pinned", 5, False, "different work"),
     ],
 )
 def test_the_gate(before, after, limit_percent, passes, reason):
     gate = judge_gate(compared(recorded(before), recorded(after)), limit_percent)
     assert gate.passed is passes and reason in gate.reason
+
+
+def test_a_noisy_result_is_inconclusive_and_only_a_strict_gate_fails_it():
+    noisy = compared(recorded("release-pageable"), recorded("ntth-pageable"))
+    plain, strict = (judge_gate(noisy, 1, strict) for strict in (False, True))
+    assert (plain.outcome, plain.passed, strict.outcome, strict.passed) == (
+        "inconclusive",
+        True,
+        "inconclusive",
+        False,
+    )
+    assert judge_gate(noisy, 50, strict=True).outcome == "passed"

@@ -4,7 +4,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from gapscope.render import verdict
-from gapscope.render.markdown import render_fleet_markdown, render_markdown
+from gapscope.render.fleet import render_fleet_markdown
+from gapscope.render.markdown import render_markdown
 from tests.render.samples import HOSTILE_IDS, SAMPLES, advised, fleet, sample
 
 
@@ -60,8 +61,8 @@ def test_it_mentions_no_user():
 def test_a_fleet_is_ranked_with_its_odd_host_and_failures():
     hosts = fleet()
     read = texts(render_fleet_markdown(hosts))
-    names = [host.name for host in hosts.hosts]
+    names = [host.name for host in hosts.ranked]
     assert [text for text in read if text in names] == names
     assert "rig-3, GPU 1" in read
     assert any(text.startswith(f"{HOSTILE_IDS[0]}: ") and "starved" in text for text in read)
-    assert "<i>notes.txt: It is no cuzk log." in read
+    assert "It is no cuzk log." in read

@@ -11,6 +11,7 @@ from gapscope.evidence.hostfacts import HostFacts
 from gapscope.provers.cuzk.model.phases import Phases, locked_spans
 from gapscope.provers.cuzk.queue import queue_state
 from gapscope.provers.cuzk.records import call_records
+from gapscope.provers.cuzk.settings import settings_of
 from gapscope.provers.cuzk.stitch import Run
 from gapscope.provers.cuzk.stitch.circuits import PROOF_KINDS, VECTOR_BYTES_PER_CONSTRAINT
 from gapscope.provers.cuzk.vocabulary import VOCABULARY
@@ -29,12 +30,6 @@ _UNLOCKED = {
 
 def trace_of(run: Run, phases: Phases, facts: HostFacts | None) -> Trace:
     setup = run.setup
-    settings = {
-        "dialect": setup.dialect if setup.dialect_is_certain else None,
-        "workers a GPU": setup.workers_per_gpu,
-        "synthesis workers": setup.synthesis_workers,
-        "card": facts.gpus[0].name if facts and facts.gpus else None,
-    }
     guessed = {
         group.proof_kind: not quantile(group.inputs["constraints"], 0.5) > 0 for group in phases.groups
     }
@@ -55,7 +50,7 @@ def trace_of(run: Run, phases: Phases, facts: HostFacts | None) -> Trace:
         queue=queue_state(run),
         model=phases,
         logged_causes=("barrier_wait",) if run.log.has("barrier_wait") else (),
-        settings={name: str(value) for name, value in settings.items() if value is not None},
+        settings=settings_of(run, facts),
         sizes={
             group.proof_kind: CircuitSize(
                 group.floors.constraints, "batch_add_ms" if guessed[group.proof_kind] else None

@@ -27,7 +27,7 @@ _VOCABULARY = replace(
 _CPU_COMPUTE = Term("the CPU's stand-in kernels", "The CPU runs the kernels that a GPU would.")
 _CPU_VOCABULARY = replace(_VOCABULARY, causes={**_VOCABULARY.causes, "compute": _CPU_COMPUTE})
 _LINK_DOUBT = "With a prefetched SRS, the log shows the link's rate only where the link set the pace."
-_COMPARED_SWITCHES = ("upload", "srs", "lock", "b_g2", "device")
+_NOT_COMPARED = ("version", "srs_bytes", "gpu_workers", "synthesis_workers")  # no settings, or listed already
 # It has switches where cuzk has settings and upgrades. The keys are the ids of changes and of findings.
 _SWITCHES = {
     **dict.fromkeys(("pinned", "pageable-upload"), "--upload pinned"),
@@ -128,7 +128,7 @@ class ReferenceAdapter(CuzkAdapter):
             vocabulary=_CPU_VOCABULARY if self.run.setup.proves_on_cpu else _VOCABULARY,
             settings={
                 **trace.settings,
-                **{name: self.said[name] for name in _COMPARED_SWITCHES if name in self.said},
+                **{name: value for name, value in self.said.items() if name not in _NOT_COMPARED},
             },
             early_uploads=early_uploads(self.run, self.phases),
         )

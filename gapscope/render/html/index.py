@@ -1,4 +1,4 @@
-"""The fleet's index: hosts and GPUs by time lost, each linked to its report."""
+"""The fleet's index: the hosts by rank and the GPUs by share lost, each linked to its report."""
 
 from urllib.parse import quote
 
@@ -6,20 +6,24 @@ from gapscope.analysis.slices import Share, shares
 from gapscope.core.estimate import TimeEstimate
 from gapscope.core.vocabulary import ESTIMATED_CAUSES
 from gapscope.fleet import Fleet
+from gapscope.render import fleet as words
 from gapscope.render.pages import render_page
 
 _MOST_GPUS = 20
 
 
 def render_index(fleet: Fleet) -> str:
-    gpus = sorted(((host, gpu) for host in fleet.hosts for gpu in host.gpus), key=lambda p: -p[1].lost_ms)
+    gpus = sorted(
+        ((host, gpu) for host in fleet.hosts for gpu in host.gpus),
+        key=lambda p: -p[1].lost_ms / (p[1].window_ms or 1),
+    )
     return render_page(
         "index.html.j2",
         styles=("report.css",),
+        scripts=("sorting.js",),
         fleet=fleet,
+        words=words,
         CAUSES=fleet.causes,
-        window_ms=sum(host.window_ms for host in fleet.hosts),
-        lost_ms=sum(host.lost_ms for host in fleet.hosts),
         whole=_shares({cause: sum(host.causes_ms[cause] for host in fleet.hosts) for cause in fleet.causes}),
         gpu_count=len(gpus),
         worst_gpus=gpus[:_MOST_GPUS],

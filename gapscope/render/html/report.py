@@ -18,13 +18,14 @@ from gapscope.render.html.tables import gap_lists, partition_table
 from gapscope.render.pages import render_page
 
 MOST_RUNS = 40
-_SCRIPTS = ("common.js", "tables.js", "details.js", "lanes.js", "canvas.js", "timeline.js")
+_SCRIPTS = ("common.js", "sorting.js", "tables.js", "details.js", "lanes.js", "canvas.js", "timeline.js")
 # A chart across the page is drawn twice, since text that shrank to a phone's width could not be read.
 _PAGE_WIDTH, _COLUMN_WIDTH, _PHONE_WIDTH = 1040, 440, 360
 _CHART_SLICES = 120
 
 
-def render_report(diagnosis: LogDiagnosis) -> str:
+def render_report(diagnosis: LogDiagnosis, index: str | None = None) -> str:
+    """`index` is the fleet's page, where this host is one of several."""
     if not diagnosis.main_run.analysis.setup.has_log:
         return render_program(diagnosis, _SCRIPTS)
     vocabulary = diagnosis.main_run.analysis.vocabulary
@@ -35,6 +36,7 @@ def render_report(diagnosis: LogDiagnosis) -> str:
         CAUSES=vocabulary.causes,
         PHASES=vocabulary.phases,
         vocabulary=vocabulary,
+        index=index,
         verdict=verdict,
         labels=labels,
         device_work=device_work,

@@ -368,13 +368,19 @@ def test_advice_opens_the_report_and_is_ranked(visit):
 def test_the_index_ranks_links_and_points_out_the_odd_host(visit):
     hosts = fleet()
     page = visit(render_index(hosts), PHONE)
-    expect(page.locator("#hosts tbody th")).to_contain_text([host.name for host in hosts.hosts])
-    expect(page.locator("#hosts tbody th")).to_contain_text([host.top_finding for host in hosts.hosts])
+    expect(page.locator("#hosts tbody th")).to_contain_text([host.name for host in hosts.ranked])
+    expect(page.locator("#hosts tbody th")).to_contain_text(
+        [hosts.own_finding(host) for host in hosts.ranked]
+    )
     assert page.locator("#gpus tbody tr").count() == 6
     expect(page.locator(".differs", has_text=HOSTILE_IDS[0])).to_contain_text("starved")
-    expect(page.locator("#failures")).to_contain_text("<i>notes.txt")
+    expect(page.locator(".sick")).to_contain_text("<i>notes.txt")
     links = page.locator("#hosts a").evaluate_all(
         "links => links.map((a) => a.protocol + decodeURIComponent(a.pathname.split('/').at(-1)))"
     )
-    assert links == [f"file:{host.report}" for host in hosts.hosts if host.report]
+    assert links == [f"file:{host.report}" for host in hosts.ranked if host.report]
     assert not overflows(page)
+    page.locator("#hosts thead button", has_text="Lost").click()
+    by_share = sorted(hosts.hosts, key=lambda host: -host.lost_share)
+    expect(page.locator("#hosts tbody th").first).to_contain_text(by_share[0].name)
+    expect(page.locator("#hosts tbody th").last).to_contain_text("<i>notes.txt")
