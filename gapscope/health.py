@@ -140,7 +140,7 @@ def _recent_runs(diagnosis: LogDiagnosis, now_ms: float, last_ms: float) -> Iter
             begun.append((run, now_ms + ahead_ms))
     for run, own_now_ms in begun:
         trace, since_ms = run.analysis.trace, own_now_ms - last_ms
-        if trace.end_at_ms >= since_ms or run is begun[-1][0]:
+        if trace.end_at_ms >= since_ms or not trace.is_over or run is begun[-1][0]:
             end_ms = min(own_now_ms, trace.end_at_ms)
             first_ms = min(trace.calls["start_at_ms"].drop_nulls(), default=end_ms)
             window = Window.between(trace, min(max(since_ms, first_ms), end_ms), end_ms)

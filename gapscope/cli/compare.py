@@ -109,7 +109,9 @@ def _read_sides(
         diagnosis = read_host(logs[0], request)
         by_number = {run.analysis.trace.run: run for run in diagnosis.runs}
         pair = pick_runs([run.analysis for run in diagnosis.runs], *runs)
-        sides = [Side(f"{name}, run {each.trace.run}", each, by_number[each.trace.run].incidents) for each in pair]
+        sides = [
+            Side(f"{name}, run {each.trace.run}", each, by_number[each.trace.run].incidents) for each in pair
+        ]
         return _noting_samples(sides, [diagnosis.unused_samples])
     at = None if split is None else parse_split(split)
     sides, unused = [], []
