@@ -24,7 +24,11 @@ def diagnose_input(
     if form and not form.is_samples and (form.is_certain or not _is_log(paths[0])):
         return diagnose_trace(paths[0], request)
     refuse_evidence_among(paths)
-    return diagnose_log(paths, request, on_progress)
+    diagnosis = diagnose_log(paths, request, on_progress)
+    beside = (found for path in paths if path.is_dir() for found in sorted(path.glob("*.activity")))
+    if not request.activity and (found := next(beside, None)):  # a folder is read for its logs alone
+        diagnosis.caveats.append(f"{found} is a recording of the GPU. To use it, give it with --activity.")
+    return diagnosis
 
 
 def refuse_evidence_among(paths: Sequence[Path]) -> None:

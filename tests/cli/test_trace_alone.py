@@ -134,3 +134,9 @@ def test_evidence_given_as_a_log_is_named(paths, message):
 def test_other_commands_name_a_trace(arguments, message):
     done = run_cli(*arguments)
     assert done.returncode == 1 and message in " ".join(done.stderr.split())
+
+
+def test_a_recording_in_a_logs_folder_is_pointed_out(tmp_path):
+    (tmp_path / "run.log").write_bytes(LOG.read_bytes())
+    (tmp_path / "run.activity").write_text("#gapscope-recording\t1\t5\n")
+    assert "run.activity is a recording" in gapscope.load(tmp_path).to_dict()["caveats"][0]

@@ -84,7 +84,7 @@ def _copies(context: RuleContext, cause: str, transfers: list[Transfer]) -> Outc
         f"Other work on the GPU hides {percent(hidden) if hidden >= 0.01 else 'none'} of their time.",
     ]
     if sum(each.ms for each in transfers if each.pinned is False) > all_ms / 2:
-        rule = (f"pageable-{name}", f"{noun.capitalize()} use pageable host memory")
+        rule = (f"pageable-{name}", f"{noun.capitalize()} keep the GPU waiting, mostly on pageable memory")
         return context.finding(rule, cause, lost_ms, evidence, [_PIN, _OVERLAP])
     rule = (f"exposed-{name}", f"No kernel runs during some {noun}")
     return context.finding(
