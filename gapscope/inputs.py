@@ -65,5 +65,6 @@ def diagnose_trace(path: Path, request: Request) -> LogDiagnosis:
         )
     events = Events({}, [], Notes())
     events.sources = [str(path)]
-    unused = ["The device profile is not used: a trace needs no estimate."] * bool(request.profile)
+    given = [*request.samples, *filter(None, [request.profile])]
+    unused = [f"{each} is not used: a trace leaves nothing to estimate." for each in given]
     return LogDiagnosis(str(path), events, None, [RunDiagnosis(adapter, analysis, is_replayed=False)], unused)
