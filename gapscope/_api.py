@@ -1,7 +1,9 @@
 """The public Python interface, re-exported by the package."""
 
 import os
+import warnings
 from collections.abc import Iterable
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +43,8 @@ class Diagnosis:
     def __repr__(self) -> str:
         from gapscope.render.verdict import headline
 
-        return f"<Diagnosis of {self._diagnosis.name!r}: {headline(self._diagnosis.main_run)}>"
+        last = "".join(f"{incident.sentence} " for incident in self._diagnosis.incidents[-1:])
+        return f"<Diagnosis of {self._diagnosis.name!r}: {last}{headline(self._diagnosis.main_run)}>"
 
 
 def load(
@@ -78,6 +81,36 @@ def load(
         samples=tuple(_paths(samples or ())),
     )
     return Diagnosis(diagnose_input(paths, request))
+
+
+def load_fleet(
+    path: PathLike | Iterable[PathLike],
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    skip_warmup: bool = False,
+) -> dict[str, Diagnosis]:
+    """Diagnose the logs of several hosts, in folders or files. The result has each host by its name.
+
+    A host whose log cannot be diagnosed is left out with a warning. If none can, `GapscopeError` is raised.
+    """
+    from gapscope.parse import group_by_host
+
+    fleet, problems = dict[str, Diagnosis](), []
+    for paths in group_by_host(_paths(path)):
+        try:
+            diagnosis = load(paths, since=since, until=until, skip_warmup=skip_warmup)
+        except GapscopeError as problem:
+            problems.append(f"{paths[0]}: {problem}")
+            continue
+        name = diagnosis._diagnosis.name
+        names = chain([name], (f"{name} ({number})" for number in count(2)))
+        fleet[next(each for each in names if each not in fleet)] = diagnosis
+    if not fleet:
+        raise GapscopeError(problems[0] if problems else "no log was given. Pass a folder of logs.")
+    for left_out in problems:
+        warnings.warn(f"left out of the fleet: {left_out}", stacklevel=2)
+    return fleet
 
 
 def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:

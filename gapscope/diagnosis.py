@@ -13,6 +13,7 @@ from gapscope.analysis.advice import Advice
 from gapscope.analysis.caveats import trace_caveats
 from gapscope.analysis.findings import Findings
 from gapscope.analysis.incidents import Incident, find_incidents, with_incidents
+from gapscope.analysis.job_story import JobStory, job_stories
 from gapscope.analysis.jobs import job_table
 from gapscope.analysis.summaries import CallTime
 from gapscope.analysis.window import Selection, select, within
@@ -81,6 +82,11 @@ class RunDiagnosis:
     @cached_property
     def jobs(self) -> pl.DataFrame:
         return job_table(self.analysis)
+
+    @cached_property
+    def job_stories(self) -> list[JobStory]:
+        """Empty unless the selection names a job."""
+        return [] if self.analysis.selection.job is None else job_stories(self.analysis.trace, self.jobs)
 
     @cached_property
     def caveats(self) -> list[str]:
@@ -240,7 +246,7 @@ def _went_wrong(run: Adapter) -> bool:
 
 
 def _why_nothing_is_selected(runs: list[Trace], selection: Selection) -> str:
-    job_ids = [job for run in runs for job in run.calls["job_id"].drop_nulls().unique(maintain_order=True)]
+    job_ids = [job for run in runs for job in run.jobs["job_id"].drop_nulls().unique(maintain_order=True)]
     gpus = sorted({gpu for run in runs for gpu in run.calls["gpu"].drop_nulls().unique()})
     if selection.job is not None and selection.job not in job_ids:
         return f"no call belongs to job {selection.job!r}. The log's jobs include {', '.join(job_ids[:3])}."

@@ -16,6 +16,7 @@ class Timeline {
     this.listenToControls();
     this.listenToPointer();
     this.listenToMinimap();
+    this.listenToIncidents();
     new ResizeObserver(() => this.canvas.clientWidth !== this.sheet.width && this.redraw()).observe(this.canvas);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.redraw());
     document.addEventListener("selected", () => this.redraw());
@@ -120,6 +121,7 @@ class Timeline {
       for (const box of lane.drawn) sheet.drawBox(box, lane.top, !coarse && box.item && isGap(box.item) ? 1 : 0);
       this.outlineSelection(lane);
     }
+    this.drawIncidents();
     this.drawMinimap();
     this.describeView(binned);
   }
@@ -148,6 +150,43 @@ class Timeline {
     const [left, right] = this.sheet.edges({ start: least((box) => box.start), end: -least((box) => -box.end) });
     const top = least((box) => box.top);
     this.sheet.outline(left, right, lane.top + top - 1, -least((box) => -box.top - box.height) - top + 2);
+  }
+
+  // A stall may lie after the last call, and a failure takes no time, so each gets a least width inside the run.
+  placed({ start, end }, sheet) {
+    const leastMs = 5 / sheet.pixelsPerMs;
+    const from = clamp(start, this.whole.start, this.whole.end - leastMs);
+    return { start: from, end: clamp(end, from + leastMs, this.whole.end) };
+  }
+
+  drawIncidents() {
+    const canvas = byId("incident-strip");
+    if (!canvas) return;
+    const sheet = new Sheet(canvas, 22, this.view);
+    sheet.write("Incidents", 0, 14);
+    let freeX = sheet.left;
+    for (const incident of data.incidents.filter((each) => sheet.shows(this.placed(each, sheet)))) {
+      const [left, right] = sheet.edges(this.placed(incident, sheet));
+      sheet.fill("ink", false, left, 16, right - left, 5);
+      const width = 7 * incident.label.length;
+      const x = Math.min(left, sheet.width - width);
+      if (x < freeX) continue;
+      sheet.write(incident.label, x, 7, { colour: "ink", weight: 600 });
+      freeX = x + width + 8;
+    }
+  }
+
+  listenToIncidents() {
+    for (const button of document.querySelectorAll("[data-incident]")) {
+      button.hidden = false;
+      button.onclick = () => {
+        const incident = data.incidents.find((each) => each.number === Number(button.dataset.incident));
+        const stretch = this.placed(incident, this.minimap);
+        this.centre(stretch, 1.5 * Math.max(stretch.end - stretch.start, 8 * this.callMs));
+        byId("explorer").scrollIntoView();
+        this.canvas.focus({ preventScroll: true });
+      };
+    }
   }
 
   drawMinimap() {

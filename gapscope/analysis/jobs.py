@@ -26,12 +26,14 @@ def job_table(analysis: Analysis) -> pl.DataFrame:
             jobs = jobs.filter(pl.col("job_id") == window.selection.job)
         if window.selection.gpus:
             jobs = jobs.filter(pl.col("attempt").is_in(analysis.calls["attempt"].implode()))
-    other_ms = pl.col("total_ms") - pl.sum_horizontal(name for name in PARTS if name != "other_ms")
-    return jobs.sort("accepted_at_ms", "attempt", nulls_last=True).select(
-        pl.exclude("failed", "synthesised_at_ms", "last_at_ms", "start_seq"),
-        other_ms=other_ms.clip(lower_bound=0).round(3),
-        start_seq="start_seq",
+    return with_other_ms(jobs.sort("accepted_at_ms", "attempt", nulls_last=True)).select(
+        pl.exclude("failed", "synthesised_at_ms", "last_at_ms", "start_seq"), "start_seq"
     )
+
+
+def with_other_ms(jobs: pl.DataFrame) -> pl.DataFrame:
+    other_ms = pl.col("total_ms") - pl.sum_horizontal(name for name in PARTS if name != "other_ms")
+    return jobs.with_columns(other_ms=other_ms.clip(lower_bound=0).round(3))
 
 
 def latency_by_kind(jobs: pl.DataFrame) -> pl.DataFrame:

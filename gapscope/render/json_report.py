@@ -52,6 +52,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
     analysis, setup = run.analysis, run.analysis.setup
     data = {
         "run": analysis.trace.run,
+        "incidents": [incident_data(incident) for incident in run.incidents],
         "prover": setup.prover,
         "dialect": setup.dialect,
         "dialect_is_certain": setup.dialect_is_certain,
@@ -62,7 +63,6 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "proofs": analysis.proofs if setup.has_clock and setup.has_log else None,
         "seconds_per_proof": analysis.seconds_per_proof,
         "gpus": [_gpu(gpu, setup.has_clock) for gpu in analysis.gpus],
-        "incidents": [incident_data(incident) for incident in run.incidents],
         "findings": [_finding(finding, run) for finding in run.findings.found],
         "ruled_out": [asdict(check) for check in run.findings.ruled_out],
         "not_checked": [asdict(check) for check in run.findings.not_checked],
@@ -75,6 +75,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
         "next_step": analysis.next_step,
         "gaps": _gaps(analysis),
         "latency": latency_by_kind(run.jobs).to_dicts(),
+        "job_stories": [asdict(story) for story in run.job_stories],
         "whatif": run.advice.to_json() if run.advice else None,
     }
     rows = {"jobs": _jobs(run), "partitions": _partitions(analysis)} if partitions else {}

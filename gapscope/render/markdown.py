@@ -5,7 +5,7 @@ from gapscope.analysis.findings import Finding
 from gapscope.core.text import duration, percent
 from gapscope.core.vocabulary import is_lost
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.render import verdict
+from gapscope.render import markdown_incidents, verdict
 from gapscope.render.device_work import work_tables
 from gapscope.render.labels import gain, narrowing
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
@@ -27,10 +27,12 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
     ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
     return document(
         f"## gapscope: {as_text(diagnosis.name)}",
+        *markdown_incidents.opening(diagnosis),
         " ".join([f"**{as_text(verdict.headline(run))}**", *map(as_text, opening)]),
         as_text(" · ".join(facts)),
         _causes(analysis),
         _gpus(analysis),
+        markdown_incidents.latency_table(run),
         *_findings(run),
         *_device_work(analysis),
         ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",

@@ -1,6 +1,7 @@
 """The verdict on the terminal: the answer first, and as much more as fits one screen."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
@@ -12,7 +13,7 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Finding
 from gapscope.core.text import clock, counted, duration, percent
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.render import verdict
+from gapscope.render import terminal_incidents, verdict
 from gapscope.render.console import plain
 from gapscope.render.device_work import how_aligned, work_tables
 
@@ -40,12 +41,16 @@ def print_verdict(
     screen: Console, diagnosis: LogDiagnosis, lines_after: int = 0, *, verbose: bool = False
 ) -> None:
     if verbose:
+        screen.print(
+            Group(*terminal_incidents.opening(diagnosis, _EVERYTHING.findings, _EVERYTHING.evidence))
+        )
         for run in diagnosis.runs:
             screen.print(Group(*_verdict(diagnosis, run, _EVERYTHING), Text()))
     else:
         height = max(screen.height if screen.is_terminal else 0, _SCREEN_LINES) - _PROMPT_LINES - lines_after
         for detail in _FULLEST_FIRST:
-            page = Group(*_verdict(diagnosis, diagnosis.main_run, detail))
+            opening = terminal_incidents.opening(diagnosis, detail.findings + 1, detail.evidence + 1)
+            page = Group(*opening, *_verdict(diagnosis, diagnosis.main_run, detail))
             if len(screen.render_lines(page)) <= height:
                 break
         screen.print(page)
@@ -53,6 +58,7 @@ def print_verdict(
 
 def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iterator[RenderableType]:
     analysis, findings, full = run.analysis, run.findings, detail == _EVERYTHING
+    findings = findings if full else replace(findings, found=terminal_incidents.unsaid(run))
     yield plain(verdict.headline(run), "bold")
     if lead := [line for line in (verdict.biggest_loss(run), verdict.what_to_fix(run)) if line]:
         yield plain(" ".join(lead), "bold")
@@ -77,14 +83,14 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
     for number, finding in enumerate(findings.found[: detail.findings], start=1):
         yield from _finding(number, finding, run, detail)
     if rest := findings.found[detail.findings :]:
-        alarming = [
-            finding for finding in rest if finding.id in ("failed-proofs", "unused-gpu", "narrow-link")
-        ]
+        alarming = [finding for finding in rest if finding.id in ("unused-gpu", "narrow-link")]
         for finding in alarming:
             yield _labelled("Warning", f"{finding.title}: {finding.evidence[0]}", "bold yellow")
         if others := [finding for finding in rest if finding not in alarming and detail.lists]:
             named = (f.id + (f" {percent(analysis.share(f.lost_ms))}" if f.lost_ms else "") for f in others)
             yield _labelled("Also", ", ".join(named) + ". See the report, or --verbose.")
+    if detail.lists:
+        yield from terminal_incidents.jobs_line(run)
     if run.call_time and (full or run.call_time.is_notable):
         yield _labelled("Calls", run.call_time.sentence)
 
@@ -143,7 +149,10 @@ def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -
         plain(f"{r.takes.capitalize()}: ", "cyan") + plain(r.text)
         for r in finding.remedies[: None if full else 1]
     ]
-    gains = [run.advice and run.advice.gain_for(each.id) for each in run.findings.found[:number]]
+    gains = [
+        run.advice and run.advice.gain_for(each.id)
+        for each in run.findings.found[: run.findings.found.index(finding) + 1]
+    ]
     if (gain := gains.pop()) and gain not in gains:
         outcome = "gains nothing" if gain.gains_nothing else f"saves about {percent(gain.gain_share)}"
         lines[-1] += plain(f" (whatif {gain.flags}: {outcome})", "dim")

@@ -84,7 +84,7 @@ class Daemon(Prover, Truth):
 
         while True:
             yield from self.until(lambda: self.pending)
-            # Memory is reserved ahead of a slot, so a wait for it is logged even where the slots are the limit.
+            # Memory is reserved ahead of a slot, so a wait for it is logged even where slots are the limit.
             if not may_start() and self.room < min(len(self.pending), self.slots + 1):
                 self.log_budget_wait()
             yield from self.until(may_start)

@@ -68,7 +68,7 @@ def find_stalls(context: RuleContext, now_ms: float | None = None) -> Iterator[I
             last_ms,
             is_open=last_ms >= now_ms and not trace.is_over,
             calls=stuck[(start_ms[stuck] < last_ms) & (gone_ms[stuck] > middle_ms)],
-            jobs=np.flatnonzero((accepted_ms < last_ms) & (until_ms >= last_ms - 1)),
+            jobs=np.flatnonzero((accepted_ms < last_ms + (last_ms >= now_ms)) & (until_ms >= last_ms - 1)),
         )
 
 
@@ -131,6 +131,8 @@ def _described(
     # The call that holds the lock comes first: the others only wait for it.
     calls = calls[np.argsort(first_known(floats(trace.calls, "lock_at_ms")[calls], np.inf), kind="stable")]
     hung = sorted({int(gpu) for gpu in gpus[calls] if gpu == gpu})
+    is_stuck = trace.jobs["attempt"].is_in(trace.calls["attempt"].gather(calls).implode())
+    jobs = np.union1d(jobs, np.flatnonzero(is_stuck.to_numpy()))
     waiting = [job_id or "a job" for job_id in trace.jobs["job_id"].gather(jobs)]
     took = duration(last_ms - first_ms)
     if not working:
@@ -139,7 +141,7 @@ def _described(
         what = f"GPU {listed(idle)} {'has ' * is_open}finished nothing for {took}, while the others worked on"
     else:
         what = f"a call {'has run' if is_open else 'ran'} for {took}, while others finished"
-    places = [_place(context, int(call), first_ms, last_ms) for call in calls[:3]]
+    places = [_place(context, int(call), first_ms, last_ms, len(calls) == 1) for call in calls[:3]]
     details = [sentence for sentence, _ in places] or [_before_the_gpu(trace, first_ms, last_ms)]
     if len(calls):
         what += f"; {shown(context.label(int(calls[0])), 80)} {'is' if is_open else 'was'} stuck"
@@ -167,7 +169,9 @@ def _described(
     )
 
 
-def _place(context: RuleContext, call: int, first_ms: float, last_ms: float) -> tuple[str, int | None]:
+def _place(
+    context: RuleContext, call: int, first_ms: float, last_ms: float, is_alone: bool
+) -> tuple[str, int | None]:
     """A sentence on how far a stuck call got, and its last line."""
     trace = context.trace
     row, phases = trace.calls.row(call, named=True), trace.vocabulary.placed("call")
@@ -182,8 +186,16 @@ def _place(context: RuleContext, call: int, first_ms: float, last_ms: float) -> 
     done = [span for span in done if not phases[span.phase].is_rare]
     if done:
         last = max(done, key=lambda span: span.end_ms[call])
-        return f"{name} went silent after the phase '{phases[last.phase].label}'.", seq
-    return f"{name} started, and logged the end of no phase.", seq
+        took_lock = last.end_ms[call] <= (row["lock_at_ms"] or -np.inf)
+        place = (
+            "just after it took the GPU's lock"
+            if took_lock
+            else f"after the phase '{phases[last.phase].label}'"
+        )
+        # Where no line times the lock, two calls that wait together cannot be told apart.
+        is_sure = not row["doubt"] and (is_alone or trace.logged_causes)
+        return f"{name} {'went' if is_sure else 'or a call beside it, went'} silent {place}.", seq
+    return f"{name} started, and no later line can be tied to it.", seq
 
 
 def _before_the_gpu(trace: Trace, first_ms: float, last_ms: float) -> str:

@@ -1,8 +1,9 @@
 """The static charts. Each draws one kind of data on a figure of any width. Axes go first, to lie behind."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,8 +18,16 @@ from gapscope.render.labels import utc
 _CLOCK_STEPS_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 
 
-def causes_over_time(figure: Figure, slices: Slices, estimated: set[str], epoch: datetime | None) -> None:
+def causes_over_time(
+    figure: Figure,
+    slices: Slices,
+    estimated: set[str],
+    epoch: datetime | None,
+    incidents: Sequence[Mapping[str, Any]] = (),
+) -> None:
     gpus, edges_ms = len(slices.causes_ms), slices.edges_ms
+    if incidents:
+        _incident_strip(figure, (edges_ms[0], edges_ms[-1]), incidents)
     for gpu, causes_ms in slices.causes_ms.items():
         height = {1: 170, 2: 100}.get(gpus, 56)
         panel = figure.panel(height, (edges_ms[0], edges_ms[-1]), (0, 1), left=50, above=10)
@@ -29,6 +38,22 @@ def causes_over_time(figure: Figure, slices: Slices, estimated: set[str], epoch:
             panel.boxes((edges_ms[:-1], edges_ms[1:], bottom, top), cause, cause in estimated)
             bottom = top
     _clock_axis(panel, epoch)
+
+
+def _incident_strip(
+    figure: Figure, limits_ms: tuple[float, float], marks: Sequence[Mapping[str, Any]]
+) -> None:
+    """A bar for each, named where there is room. One that lies beyond the chart stands at its edge."""
+    panel = figure.panel(5, limits_ms, (0, 1), left=50, above=18)
+    least_ms, free_x = (limits_ms[1] - limits_ms[0]) / 150, 0.0
+    for mark in marks:
+        start_ms = min(max(mark["start"], limits_ms[0]), limits_ms[1] - least_ms)
+        panel.boxes((start_ms, min(max(mark["end"], start_ms + least_ms), limits_ms[1]), 0, 1), "ink")
+        width = 7.5 * len(mark["label"])
+        if (x := min(float(panel.x(start_ms)), panel.right - width)) >= free_x:
+            anchor, at_x = ("end", panel.right) if x == panel.right - width else ("start", x)
+            figure.text(at_x, panel.top - 10, mark["label"], anchor, "fill:var(--ink);font-weight:650")
+            free_x = x + width + 8
 
 
 def phase_stack(figure: Figure, stack: Stack, colours: Mapping[str, str]) -> None:

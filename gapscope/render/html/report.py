@@ -11,6 +11,7 @@ from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import device_work, labels, verdict
 from gapscope.render.html import charts
 from gapscope.render.html.explorer import explorer_data
+from gapscope.render.html.incidents import incident_data, job_data
 from gapscope.render.html.program import render_program
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.svg import draw
@@ -52,7 +53,11 @@ def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
     excerpt = choose_excerpt(analysis, run.findings, slices)
     table, gaps = partition_table(analysis, excerpt), gap_lists(analysis)
     cited = [case.seq for finding in run.findings.found for case in finding.instances]
+    incidents = incident_data(diagnosis)
+    cited += [case.seq for each in incidents["told"] for case in each.incident.instances]
     return {
+        "incidents": incidents,
+        "jobs": job_data(diagnosis),
         "diagnosis": diagnosis,
         "run": run,
         "analysis": analysis,
@@ -64,8 +69,8 @@ def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
         "partitions": table,
         "gaps": gaps,
         "quotes": quote_lines(diagnosis.events, cited),
-        "explorer": explorer_data(analysis, excerpt, slices, table, gaps),
-        "charts": _charts(analysis, excerpt, slices),
+        "explorer": explorer_data(analysis, excerpt, slices, table, gaps) | {"incidents": incidents["marks"]},
+        "charts": _charts(analysis, excerpt, slices, incidents["marks"]),
     }
 
 
@@ -75,7 +80,9 @@ def _runs_to_list(diagnosis: LogDiagnosis) -> list[RunDiagnosis]:
     return sorted(longest, key=lambda run: run.analysis.trace.run)
 
 
-def _charts(analysis: Analysis, excerpt: Excerpt, slices: Slices | None) -> dict[str, dict[str, Any] | None]:
+def _charts(
+    analysis: Analysis, excerpt: Excerpt, slices: Slices | None, marks: list[dict[str, Any]]
+) -> dict[str, dict[str, Any] | None]:
     """Each chart's data and drawings, or None where the log has nothing for it."""
     epoch = analysis.setup.epoch
     estimated = {cause for cause, figure in analysis.causes.items() if figure.basis == "estimated"}
@@ -87,7 +94,13 @@ def _charts(analysis: Analysis, excerpt: Excerpt, slices: Slices | None) -> dict
     fall, shapes = series.waterfall(analysis, excerpt), series.distributions(analysis)
     return {
         "over_time": _chart(
-            "Causes over time", across, charts.causes_over_time, trend, estimated=estimated, epoch=epoch
+            "Causes over time",
+            across,
+            charts.causes_over_time,
+            trend,
+            estimated=estimated,
+            epoch=epoch,
+            incidents=marks,
         ),
         "stack": _chart(
             "Each call's phases", across, charts.phase_stack, series.phase_stack(analysis), colours=colours
