@@ -59,7 +59,8 @@ def test_a_fault_is_found_and_its_fix_clears_it(rule, cause, fault, fix):
     assert finding["instances"] or rule == "unused-gpu"
     for instance in finding["instances"]:
         assert any(
-            mark in daemon.lines[instance["line"] - 1] for mark in ("CUZK_", "TIMING", "TIMELINE", "ERROR")
+            mark in daemon.lines[instance["line"] - 1]
+            for mark in ("CUZK_", "TIMING", "TIMELINE", "ERROR", "panicked")
         )
     if fix:
         assert rule not in by_id(only_run(simulate(**LONG | fault | fix).text, **WARM)["findings"])

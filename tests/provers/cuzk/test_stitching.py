@@ -66,7 +66,7 @@ def test_kinds_batches_and_whole_jobs_share_a_log():
     jobs = [
         Job("snap-1000-1", 16, kind="snap-update"),
         Job("wdpost-1000-0-[12 0 255 7 1 2 3 4]", None, 5000, "window-post"),
-        Job("porep-1000-2", None, 6000, circuits=3),
+        Job("porep-1000-2", None, 6000, circuits=20, batched=("porep-1000-9",)),
         Job("ps-porep-1000-3-77", 10, 7000),
     ]
     daemon = simulate(jobs=jobs)
@@ -75,14 +75,14 @@ def test_kinds_batches_and_whole_jobs_share_a_log():
     whole = {row["job_id"]: row for row in run["partitions"] if row["partition"] is None}
     assert whole[jobs[1].id]["proof_kind"] == "window-post"
     batch = whole["porep-1000-2"]
-    assert batch["circuits"] == 3
-    three_ntts_ms = batch["ntt_kernels_ms"] + batch["coset_intt_sync_ms"] + batch["msm_invoke_ms"]
-    assert three_ntts_ms == pytest.approx(batch["ntt_msm_h_ms"], abs=10)
-    assert run["proofs"] == pytest.approx(1 + 1 + 3 + 1)
+    assert batch["circuits"] == 20
+    all_ntts_ms = batch["ntt_kernels_ms"] + batch["coset_intt_sync_ms"] + batch["msm_invoke_ms"]
+    assert all_ntts_ms == pytest.approx(batch["ntt_msm_h_ms"], abs=60)
+    assert run["proofs"] == pytest.approx(1 + 1 + 2 + 1)
 
 
 def test_a_retried_id_is_a_new_attempt_and_the_pause_is_no_starvation():
-    daemon = simulate(jobs=[Job("porep-1-1", fails_at=3), Job("porep-1-1", arrive_ms=200_000)])
+    daemon = simulate(jobs=[Job("porep-1-1", fails_at=3), Job("porep-1-1", arrive_ms=300_000)])
     diagnosis = load_text(daemon.text)
     calls, (run,) = diagnosis.to_polars("calls"), diagnosis.to_dict()["runs"]
     assert calls.filter(attempt=1)["partition"].sort().to_list() == list(range(10))
