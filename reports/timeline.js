@@ -164,15 +164,15 @@ class Timeline {
     if (!canvas) return;
     const sheet = new Sheet(canvas, 22, this.view);
     sheet.write("Incidents", 0, 14);
-    let freeX = sheet.left;
-    for (const incident of data.incidents.filter((each) => sheet.shows(this.placed(each, sheet)))) {
+    let freeX = sheet.width;
+    for (const incident of data.incidents.filter((each) => sheet.shows(this.placed(each, sheet))).reverse()) {
       const [left, right] = sheet.edges(this.placed(incident, sheet));
       sheet.fill("ink", false, left, 16, right - left, 5);
       const width = 7 * incident.label.length;
       const x = Math.min(left, sheet.width - width);
-      if (x < freeX) continue;
+      if (x + width > freeX) continue;
       sheet.write(incident.label, x, 7, { colour: "ink", weight: 600 });
-      freeX = x + width + 8;
+      freeX = x - 8;
     }
   }
 

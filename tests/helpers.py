@@ -37,6 +37,10 @@ def load_text(text, **options):
         return gapscope.load(path, **options)
 
 
+def incidents_in(text, **options):
+    return load_text(text, **options)._diagnosis.incidents
+
+
 def only_run(text, **options):
     (run,) = load_text(text, **options).to_dict()["runs"]
     return run

@@ -141,20 +141,20 @@ def paces_ms(trace: Trace) -> Floats:
     order = np.argsort(left_ms, kind="stable")[: np.count_nonzero(known(left_ms))]
     before_ms, at_ms = left_ms[order[:-1]], left_ms[order[1:]]
     kind = trace.calls["proof_kind"].fill_null("").gather(order)
-    backlog = _backlog(trace)
+    backlog = _backlog(trace, at_ms[(kind[1:] != kind[:-1]).to_numpy()])
     is_paced = take(backlog.end, np.searchsorted(backlog.start, before_ms, side="right") - 1) >= at_ms
-    is_paced &= (kind[1:] == kind[:-1]).to_numpy() & (at_ms - before_ms < trace.least_stall_ms)
+    is_paced &= at_ms - before_ms < trace.least_stall_ms
     paces = np.full(len(left_ms), np.nan)
     paces[order[1:]] = np.where(is_paced, at_ms - before_ms, np.nan)
     return paces
 
 
-def _backlog(trace: Trace) -> Intervals:
-    """While work had long been waiting for a synthesis or a GPU, so that the prover set the pace."""
+def _backlog(trace: Trace, kind_changes_ms: Floats) -> Intervals:
+    """While work of one kind had long been waiting for a synthesis or a GPU, so the prover set the pace."""
     syntheses = trace.syntheses.join(trace.jobs["attempt", "accepted_at_ms"], on="attempt", how="left")
     start_ms = floats(syntheses, "start_at_ms")
     waiting = Intervals.covering(floats(syntheses, "accepted_at_ms"), start_ms) | trace.queue.queued
-    waiting -= trace.holes
     filling_ms = np.fmax(quantile(floats(syntheses, "end_at_ms") - start_ms, 0.5), 0)
+    waiting -= trace.holes | Intervals.covering(kind_changes_ms - filling_ms - 1, kind_changes_ms + 1)
     long = waiting.end - waiting.start > _BACKLOG_SYNTHESES * filling_ms
     return Intervals(waiting.start[long] + filling_ms, waiting.end[long])

@@ -43,17 +43,17 @@ def causes_over_time(
 def _incident_strip(
     figure: Figure, limits_ms: tuple[float, float], marks: Sequence[Mapping[str, Any]]
 ) -> None:
-    """A bar for each, named where there is room. One that lies beyond the chart stands at its edge."""
+    """A bar for each, named where there is room, the latest first. One beyond the chart is at its edge."""
     panel = figure.panel(5, limits_ms, (0, 1), left=50, above=18)
-    least_ms, free_x = (limits_ms[1] - limits_ms[0]) / 150, 0.0
-    for mark in marks:
+    least_ms, free_x = (limits_ms[1] - limits_ms[0]) / 150, float(panel.right)
+    for mark in reversed(marks):
         start_ms = min(max(mark["start"], limits_ms[0]), limits_ms[1] - least_ms)
         panel.boxes((start_ms, min(max(mark["end"], start_ms + least_ms), limits_ms[1]), 0, 1), "ink")
         width = 7.5 * len(mark["label"])
-        if (x := min(float(panel.x(start_ms)), panel.right - width)) >= free_x:
+        if (x := min(float(panel.x(start_ms)), panel.right - width)) + width <= free_x:
             anchor, at_x = ("end", panel.right) if x == panel.right - width else ("start", x)
             figure.text(at_x, panel.top - 10, mark["label"], anchor, "fill:var(--ink);font-weight:650")
-            free_x = x + width + 8
+            free_x = x - 8
 
 
 def phase_stack(figure: Figure, stack: Stack, colours: Mapping[str, str]) -> None:

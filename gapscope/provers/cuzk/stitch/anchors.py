@@ -141,12 +141,29 @@ def anchor_syntheses(timeline: Timeline, calls: Columns) -> Columns:
     called = _begun(calls, timeline)
     call = invert(nearest(called, keys.with_row_index().sort("seq"), _PARTITION, "backward"), len(keys))
     call = call[invert(np.argsort(keys["seq"].to_numpy(), kind="stable"), len(keys))]
+    _give_first_attempts_their_calls(call, rows, calls)
     rows["call"] = np.where(call < 0, np.nan, call)
     rows["pickup_at_ms"] = take(calls["pickup_at_ms"], call).copy()
     if (uncalled := np.flatnonzero(call < 0)).size:  # a failed job's partitions are picked up and dropped
         pickup = nearest(keys[uncalled], pickups, _PARTITION, "forward")
         rows["pickup_at_ms"][uncalled] = take(floats(pickups, "at_ms"), pickup)
     return rows
+
+
+def _give_first_attempts_their_calls(call: Indices, syntheses: Columns, calls: Columns) -> None:
+    """Where a partition and its retry were both queued, the older went first, not the nearer."""
+    synthesis = invert(call, len(calls["job"]))
+    if (synthesis >= 0).all() or (call >= 0).all():
+        return
+    earlier_call, earlier_synthesis = (
+        np.append(neighbour_in_group(rows["job"] * 4096 + rows["partition"], rows[moment], -1), -1)
+        for rows, moment in ((calls, "start_at_ms"), (syntheses, "end_at_ms"))
+    )
+    second = np.flatnonzero(synthesis < 0)
+    retry = np.append(synthesis, -1)[earlier_call[second]]
+    first = earlier_synthesis[retry]
+    mixed = (first >= 0) & (call[first] < 0)
+    call[first[mixed]], call[retry[mixed]] = earlier_call[second[mixed]], second[mixed]
 
 
 def number_attempts(syntheses: Columns, calls: Columns) -> None:

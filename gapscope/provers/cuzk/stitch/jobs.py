@@ -120,7 +120,7 @@ def _lines(stamps: Stamps, kind: str) -> Columns:
     table = stamps.timeline.log.table(kind)
     return {
         "job": _job_numbers(table, stamps.timeline),
-        "at_ms": stamps.at_ms(table),
+        "at_ms": stamps.at_ms(table, begins_work=kind != "job_done"),
         "seq": floats(table, "seq"),
     }
 

@@ -26,11 +26,14 @@ class Stamps:
         since_epoch = lines["time"].to_numpy() - np.datetime64(self.timeline.epoch)
         return np.asarray(since_epoch / np.timedelta64(1, "ms"))
 
-    def at_ms(self, lines: pl.DataFrame) -> Floats:
-        """Near a step, the later of two possible times. A line with no timestamp follows its neighbour."""
-        seq = floats(lines, "seq")
+    def at_ms(self, lines: pl.DataFrame, *, begins_work: bool = False) -> Floats:
+        """Near a step, a line is put close to the work that it begins or ends.
+
+        A line with no timestamp follows its neighbour.
+        """
+        seq, choose = floats(lines, "seq"), np.fmin if begins_work else np.fmax
         after = np.searchsorted(self._check_seq, seq)
-        step_ms = or_zero(np.fmin(take(self._step_ms, after - 1), take(self._step_ms, after)))
+        step_ms = or_zero(choose(take(self._step_ms, after - 1), take(self._step_ms, after)))
         at_ms = self._as_printed_ms(lines) - step_ms
         not_before_ms, not_after_ms = self.timeline.clock.bracket(seq)
         at_ms = np.where(at_ms < not_before_ms - _LEAST_STEP_MS, not_before_ms, at_ms)
