@@ -20,10 +20,12 @@ def texts(markdown):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_it_opens_with_the_verdict_and_names_every_finding(name):
+def test_it_opens_with_any_incident_or_the_verdict_and_names_every_finding(name):
     diagnosis = sample(name)
     read = texts(render_markdown(diagnosis))
-    assert read[1].startswith(verdict.headline(diagnosis.main_run))
+    headline = verdict.headline(diagnosis.main_run)
+    assert (diagnosis.incidents[0].sentence if diagnosis.incidents else headline) in read[1]
+    assert any(text.startswith(headline) for text in read)
     for finding in diagnosis.main_run.findings.found:
         assert any(text.startswith(finding.title) for text in read)
 
