@@ -24,7 +24,7 @@ def test_it_opens_with_any_incident_or_the_verdict_and_names_every_finding(name)
     diagnosis = sample(name)
     read = texts(render_markdown(diagnosis))
     headline = verdict.headline(diagnosis.main_run)
-    assert (diagnosis.incidents[0].sentence if diagnosis.incidents else headline) in read[1]
+    assert (diagnosis.incidents[0].when if diagnosis.incidents else headline) in read[1]
     assert any(text.startswith(headline) for text in read)
     for finding in diagnosis.main_run.findings.found:
         assert any(text.startswith(finding.title) for text in read)
