@@ -13,6 +13,7 @@ from gapscope.provers.cuzk.stitch.timeline import Timeline
 
 _OVERDUE_FACTOR = 2  # a synthesis this much longer than the run's longest has lost its end line
 _ROUNDING_MS = 2  # between a timestamp and an offset
+_LONGEST_DELIVERY_MS = 240_000  # after its last call; a later timestamp comes from a stepped clock
 _RACING_PICKUPS = 2  # whole jobs go first, so hardly any pickup can pass one that is queued
 _FATAL = r"(?i)failed|panicked|NOT be returned"
 # The errors that end a job without naming it. The service's `prove failed` only repeats one.
@@ -42,6 +43,7 @@ def list_jobs(
 
     is_whole = _is_whole(jobs, kinds, stamps)
     done_ms = _first_of_each(jobs, _lines(stamps, "job_done"))
+    done_ms = np.where(done_ms > jobs["last_at_ms"] + _LONGEST_DELIVERY_MS, jobs["last_at_ms"], done_ms)
     proved_ms = np.where(is_whole & (jobs["ended"] >= jobs["partitions"]), jobs["last_at_ms"], np.nan)
     lost_ms = _overwritten_at_ms(jobs, calls, timeline)[leader]
     finished_ms = first_known(done_ms, proved_ms[leader], lost_ms)
