@@ -59,7 +59,8 @@ class RunDiagnosis:
 
     @cached_property
     def findings(self) -> Findings:
-        return with_incidents(self.adapter.findings(self.analysis), self.incidents)
+        findings = self.adapter.findings(self.analysis)
+        return with_incidents(self.advice.applied_to(findings) if self.advice else findings, self.incidents)
 
     @cached_property
     def incidents(self) -> list[Incident]:

@@ -1,9 +1,14 @@
 """What a replay has to say, as plain data for the renderers."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gapscope.analysis.findings import Takes
+from gapscope.analysis.findings import Finding, Findings, Remedy, Takes
+from gapscope.core.text import percent
+
+_NOTHING_HELPS = Remedy(
+    "no change", "In a replay of this log, no setting, upgrade or hardware that bears on this gains much."
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Prediction:
     label: str  # "Pin the a/b/c buffers"
     flags: str  # what asks `gapscope whatif` for it: "--gpu-workers 2"
     takes: Takes  # of several changes, the most demanding
-    how: str  # a sentence on how to make the change
+    how: str  # sentences on how to make the change
     window_ms: float
     seconds_per_proof: float
     low_seconds_per_proof: float
@@ -52,13 +57,36 @@ class Prediction:
     notes: tuple[str, ...] = ()  # sentences on what it needs, such as GPU memory
     answers: tuple[str, ...] = ()  # ids of the findings that it would put right
     cost_per_proof: float | None = None
+    settings: tuple[str, ...] = ()  # as the daemon's configuration file has them: "gpus.devices = [0, 1]"
+    # Hardware to buy is replayed on top of the fixes that cost nothing. This is what it saves beyond them.
+    further_gain_share: float | None = None
+
+    @property
+    def is_purchase(self) -> bool:
+        return self.further_gain_share is not None
+
+    @property
+    def builds_on_fixes(self) -> bool:
+        return self.further_gain_share is not None and abs(self.gain_share - self.further_gain_share) > 1e-9
+
+    @property
+    def gain(self) -> str:
+        """In words, with the range."""
+        if self.gains_nothing and self.high_gain_share >= 0:
+            return "no gain by itself"
+        if self.builds_on_fixes:
+            return f"about {percent(self.further_gain_share or 0)} less time than settings and upgrades alone"
+        if self.gain_share < 0:
+            return f"about {percent(-self.gain_share)} more time"
+        low, high = (round(100 * share) for share in (self.low_gain_share, self.high_gain_share))
+        return f"about {percent(self.gain_share)} less time ({low} to {high}%)"
 
     @property
     def extrapolates(self) -> bool:
         return bool(self.extrapolations)
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "extrapolates": self.extrapolates}
+        return {**asdict(self), "extrapolates": self.extrapolates, "is_purchase": self.is_purchase}
 
 
 @dataclass(frozen=True)
@@ -69,30 +97,92 @@ class Unranked:
     label: str
     reason: str  # a sentence
     is_already_so: bool = False
+    is_ruled_out: bool = False  # it cannot be done or cannot help; otherwise the log does not say
+    is_purchase: bool = False
 
 
 @dataclass(frozen=True)
 class Advice:
     baseline: Baseline
-    ranking: tuple[Prediction, ...]  # the single changes, largest gain first
+    ranking: tuple[Prediction, ...]  # the single actions, largest gain first
     best: Prediction | None  # the best combination; None where none beats the best single change
     unranked: tuple[Unranked, ...]
     first_fix: str | None  # one short sentence; None where no change is worth making
     notes: tuple[str, ...] = ()  # sentences on the replay itself: a sample, a poor match
+    best_is_first: bool = False  # no single action comes near it
 
     @property
     def is_sample(self) -> bool:
         return self.baseline.is_sample
 
+    @property
+    def fixes(self) -> list[Prediction]:
+        """What is worth doing to this host, those that need no new code first."""
+        worthwhile = [each for each in self.ranking if not each.gains_nothing and not each.is_purchase]
+        return sorted(worthwhile, key=lambda each: each.takes == "code change")
+
+    @property
+    def purchases(self) -> list[Prediction | Unranked]:
+        """The answer to "RAM, cores or another GPU?", the best first."""
+        entries: list[Prediction | Unranked] = [*self.ranking, *self.unranked]
+        return [each for each in entries if each.is_purchase]
+
+    @property
+    def verdict(self) -> str:
+        """The one piece of advice that every output leads with."""
+        if self.first_fix:
+            return self.first_fix
+        nothing = "In a replay of this log, no setting or upgrade gains much."
+        bought = [each for each in self.ranking if each.is_purchase]
+        if not bought:
+            return nothing
+        first = min(bought, key=lambda each: "+" in each.id)  # one thing, if one is enough to help
+        label = first.label[0].lower() + first.label[1:]
+        return f"{nothing} Hardware would: {label}, for about {percent(first.gain_share)} less time a proof."
+
     def gain_for(self, finding_id: str) -> Prediction | None:
-        """The best change that answers a finding; None where the model has none."""
-        return next((each for each in self.ranking if finding_id in each.answers), None)
+        """The best action that answers a finding; None where the model has none."""
+        answering = [*self._worthwhile_for(finding_id), *self.ranking]
+        return next((each for each in answering if finding_id in each.answers), None)
+
+    def applied_to(self, findings: Findings) -> Findings:
+        """Each finding's remedies become the ranked actions that answer it, and then those never tried."""
+        return replace(findings, found=[replace(f, remedies=self._remedies(f)) for f in findings.found])
+
+    def _worthwhile_for(self, finding_id: str) -> list[Prediction]:
+        """In the order in which to try them. Changes that pay only together count as one."""
+        bought = [each for each in self.ranking if each.is_purchase]
+        own = [each for each in (*self.fixes, *bought) if finding_id in each.answers and "+" not in each.id]
+        if (
+            self.best
+            and finding_id in self.best.answers
+            and (self.best_is_first or not own or own[0].is_purchase)
+        ):
+            own = [self.best, *(each for each in own if each.id not in self.best.id.split("+"))]
+        return sorted(own, key=lambda each: each.takes == "code change")
+
+    def _remedies(self, finding: Finding) -> tuple[Remedy, ...]:
+        ranked = self._worthwhile_for(finding.id)
+        settled = {each.id for each in self.ranking} | {
+            each.id for each in self.unranked if each.is_ruled_out
+        }
+        remedies = [
+            Remedy(each.takes, f"{each.how} A replay predicts {each.gain}.", each.id) for each in ranked
+        ]
+        remedies += [
+            remedy
+            for remedy in finding.remedies
+            if remedy.action not in settled and not any(remedy.text in each.how for each in ranked)
+        ]
+        remedies.sort(key=lambda remedy: remedy.takes == "code change")
+        return tuple(remedies) or (_NOTHING_HELPS,) * bool(finding.remedies)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "baseline_ms": self.baseline.replayed_ms,
             "baseline": self.baseline.to_json(),
             "first_fix": self.first_fix,
+            "verdict": self.verdict,
             "ranking": [each.to_json() for each in self.ranking],
             "best": self.best.to_json() if self.best else None,
             "unranked": [asdict(each) for each in self.unranked],

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Takes = Literal["setting", "upgrade", "code change", "hardware", "investigation"]  # the least demanding first
+# The least demanding first.
+Takes = Literal["no change", "setting", "upgrade", "code change", "hardware", "investigation"]
 
 
 @dataclass(frozen=True)
 class Remedy:
     takes: Takes
     text: str
+    action: str | None = None  # the id of the change in the ranking that it stands for
 
 
 @dataclass(frozen=True)

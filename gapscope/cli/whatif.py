@@ -34,9 +34,18 @@ Faster = Annotated[
 def whatif(
     reach: Reach,
     logs: Logs = None,
+    upgrade: Annotated[bool, _change("--upgrade", help="All that the newest cuzk brings.")] = False,
     pinned: Annotated[bool, _change("--pinned", help="Upload a/b/c from a pool of pinned memory.")] = False,
     gpu_workers: Annotated[int | None, _change(metavar="N", help="Workers for each GPU.")] = None,
     synthesis_workers: Annotated[int | None, _change(metavar="N", help="Partitions made at once.")] = None,
+    memory_budget_gib: Annotated[
+        float | None, _change(metavar="GIB", help="The daemon's memory.total_budget.")
+    ] = None,
+    gpu_queue_depth: Annotated[
+        int | None, _change(metavar="N", help="The queue that the pacer aims at; 0 turns it off.")
+    ] = None,
+    keep_queued: Annotated[bool, _change("--keep-queued", help="The next job is always waiting.")] = False,
+    cores: Annotated[int | None, _change(metavar="N", help="CPU cores in all, each like the log's.")] = None,
     gpus: Annotated[int | None, _change(metavar="N", help="GPUs in all, each like the log's.")] = None,
     narrow_lock: Annotated[bool, _change("--narrow-lock", help="Lock only the GPU phases.")] = False,
     split_finalize: Annotated[bool, _change("--split-finalize", help="No worker waits for b_g2.")] = False,
@@ -65,6 +74,8 @@ def whatif(
     from gapscope.render.whatif import print_whatif, whatif_data
 
     change = Change(
+        upgrade=upgrade, memory_budget_gib=memory_budget_gib, gpu_queue_depth=gpu_queue_depth,
+        keep_queued=keep_queued, cores=cores,
         pinned=pinned, narrow_lock=narrow_lock, split_finalize=split_finalize, gpu_workers=gpu_workers,
         synthesis_workers=synthesis_workers, gpus=gpus, resident_srs=resident_srs, h2d_gbps=h2d_gbps,
         prefetch_srs=prefetch_srs, faster=parse_speedups(faster or ()),

@@ -13,9 +13,10 @@ from gapscope.compare import Comparison, Gate, Row, Side
 from gapscope.compare.statistics import CONFIDENCE, Difference
 from gapscope.core.text import counted, duration
 from gapscope.core.vocabulary import Phase, Term
+from gapscope.render.advice import decimal_places
 from gapscope.render.console import plain
 from gapscope.render.labels import narrowing, resolved_window
-from gapscope.render.whatif import decimal_places, labelled
+from gapscope.render.whatif import labelled
 
 SCHEMA = 1
 INTERVAL = f"{CONFIDENCE:.0%} interval"

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from gapscope.compare import Comparison, Gate, Row
 from gapscope.render import compare
+from gapscope.render.advice import decimal_places
 from gapscope.render.pages import render_page
-from gapscope.render.whatif import decimal_places
 
 
 class Mark(NamedTuple):

@@ -1,4 +1,4 @@
-"""What to call a call, a moment and a predicted gain, in every output that shows single ones."""
+"""What to call a call and a moment, in every output that shows single ones."""
 
 import shlex
 from collections.abc import Mapping
@@ -6,9 +6,8 @@ from datetime import datetime, time, timedelta
 from typing import Any
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.advice import Prediction
 from gapscope.analysis.window import Moment, Selection
-from gapscope.core.text import clock, percent
+from gapscope.core.text import clock
 
 
 def call_marks(call: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -59,12 +58,3 @@ def resolved_window(analysis: Analysis) -> str | None:
         if moment is not None
     ]
     return " ".join(ends) or None
-
-
-def gain(prediction: Prediction) -> str:
-    if prediction.gains_nothing and prediction.high_gain_share >= 0:
-        return "no gain by itself"
-    if prediction.gain_share < 0:
-        return f"about {percent(-prediction.gain_share)} more time"
-    low, high = (round(100 * share) for share in (prediction.low_gain_share, prediction.high_gain_share))
-    return f"about {percent(prediction.gain_share)} less time ({low} to {high}%)"

@@ -6,8 +6,9 @@ from gapscope.core.text import duration, percent
 from gapscope.core.vocabulary import is_lost
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import markdown_incidents, verdict
+from gapscope.render.advice import advice_blocks
 from gapscope.render.device_work import work_tables
-from gapscope.render.labels import gain, narrowing
+from gapscope.render.labels import narrowing
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
 
 _FULL_FINDINGS = 3  # the rest get a line each
@@ -35,6 +36,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         markdown_incidents.latency_table(run),
         *_findings(run),
         *_device_work(analysis),
+        *advice_blocks(run.advice),
         ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
         titled("Caveats", bullets(diagnosis.caveats + run.caveats)),
         f"**Next:** {as_text(analysis.next_step)}" if analysis.next_step else "",
@@ -90,8 +92,6 @@ def _finding(run: RunDiagnosis, finding: Finding, rank: int) -> str:
         *finding.evidence[:2],
         *(f"Remedy ({each.takes}): {each.text}" for each in finding.remedies[:2]),
     ]
-    if prediction := run.advice and run.advice.gain_for(finding.id):
-        points.append(f"Predicted: {prediction.label}, for {gain(prediction)}.")
     if worst := next((case for case in finding.instances if case.line), None):
         points.append(f"Worst: {worst.label}, at line {worst.line}.")
     return "\n".join([title, *(f"   - {as_text(point)}" for point in points)])

@@ -149,13 +149,6 @@ def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -
         plain(f"{r.takes.capitalize()}: ", "cyan") + plain(r.text)
         for r in finding.remedies[: None if full else 1]
     ]
-    gains = [
-        run.advice and run.advice.gain_for(each.id)
-        for each in run.findings.found[: run.findings.found.index(finding) + 1]
-    ]
-    if (gain := gains.pop()) and gain not in gains:
-        outcome = "gains nothing" if gain.gains_nothing else f"saves about {percent(gain.gain_share)}"
-        lines[-1] += plain(f" (whatif {gain.flags}: {outcome})", "dim")
     for instance in finding.instances if full else ():
         took = f": {duration(instance.ms)}" if instance.ms else ""
         lines.append(

@@ -61,9 +61,7 @@ def biggest_loss(run: RunDiagnosis) -> str | None:
 
 
 def what_to_fix(run: RunDiagnosis) -> str | None:
-    if run.advice is None:
-        return None
-    return run.advice.first_fix or "In a replay, no setting or upgrade gains much."
+    return run.advice.verdict if run.advice else None
 
 
 def share_with_doubt(analysis: Analysis, figure: TimeEstimate) -> str:

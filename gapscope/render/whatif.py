@@ -12,8 +12,16 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Advice, Answer, Baseline, Prediction
 from gapscope.core.text import counted, duration, percent
 from gapscope.core.vocabulary import Term
+from gapscope.render.advice import (
+    HARDWARE_QUESTION,
+    HardwareRow,
+    decimal_places,
+    fixes,
+    hardware_basis,
+    hardware_rows,
+    seconds,
+)
 from gapscope.render.console import plain
-from gapscope.render.labels import gain
 
 SCHEMA = 1
 _LEAST_SHARE_SHOWN = 0.005
@@ -38,11 +46,11 @@ def print_whatif(screen: Console, terms: Terms, result: Answer | Advice, notes: 
 
 def _answer(terms: Terms, answer: Answer) -> Iterator[RenderableType]:
     baseline, prediction = answer.baseline, answer.prediction
-    yield plain(f"{prediction.label}: {gain(prediction)}.", "bold")
+    yield plain(f"{prediction.label}: {prediction.gain}.", "bold")
     lines = [
         (
             "Seconds a proof",
-            f"{_figure(baseline.seconds_per_proof)} before, {_seconds_after(prediction, ' after')}.",
+            f"{_figure(baseline.seconds_per_proof)} before, {seconds(prediction, ' after')}.",
         ),
     ]
     if baseline.cost_per_proof is not None and prediction.cost_per_proof is not None:
@@ -70,52 +78,71 @@ def _causes(terms: Terms, baseline: Baseline, prediction: Prediction) -> Table:
 
 
 def _ranking(terms: Terms, advice: Advice) -> Iterator[RenderableType]:
-    baseline = advice.baseline
-    yield plain(
-        advice.first_fix or "No setting or upgrade that the model knows would gain much here.", "bold"
-    )
+    baseline, ranked, hardware = advice.baseline, fixes(advice), hardware_rows(advice)
+    yield plain(advice.verdict, "bold")
     cost = "" if baseline.cost_per_proof is None else f", at a cost of {_figure(baseline.cost_per_proof)}"
-    seconds = _figure(baseline.seconds_per_proof)
-    yield plain(f"A proof now takes {seconds} s{cost}. Bottleneck: {_bottleneck(terms, baseline)}.")
+    now = _figure(baseline.seconds_per_proof)
+    yield plain(f"A proof now takes {now} s{cost}. Bottleneck: {_bottleneck(terms, baseline)}.")
 
-    gaining = [each for each in advice.ranking if not each.gains_nothing]
-    if gaining or advice.best:
-        yield Padding(_ranking_table(terms, gaining, advice.best), (1, 0), expand=False)
-    lines = [("Best together", f"{advice.best.label} ({advice.best.flags}).")] if advice.best else []
-    lines += [
-        (f"{n}. {each.label}", " ".join([each.how, *each.notes])) for n, each in enumerate(gaining, start=1)
-    ]
+    priced = baseline.cost_per_proof is not None
+    if ranked:
+        yield Padding(_fixes_table(terms, advice, priced), (1, 0, 0, 0), expand=False)
+    if hardware:
+        yield Text()
+        yield plain("") + plain(HARDWARE_QUESTION, "bold") + plain(f" {hardware_basis(advice)}")
+        yield _hardware_table(hardware, priced)
+    yield Text()
+    named = [("All together" if each is advice.best else each.label, each) for each in ranked]
+    named += [(row.option, row.prediction) for row in hardware if row.prediction]
+    for name, each in named:
+        (how,) = labelled([(name, " ".join([each.how, *each.notes]))])
+        yield how + plain(f" Replay it with: gapscope whatif LOG {each.flags}", "dim")
+    yield from labelled(_closing(advice, [each for _, each in named]))
+
+
+def _closing(advice: Advice, shown: list[Prediction]) -> Iterator[tuple[str, str]]:
+    for text in dict.fromkeys(text for each in shown for text in each.extrapolations):
+        yield "* Extrapolates", text
     if useless := [each for each in advice.ranking if each.gains_nothing]:
-        named = (each.flags + (f" ({gain(each)})" if each.high_gain_share < 0 else "") for each in useless)
-        lines.append(("Would gain nothing", ", ".join(named) + "."))
-    shown = [*gaining, *filter(None, [advice.best])]
-    lines += [("* Extrapolates", t) for t in dict.fromkeys(t for each in shown for t in each.extrapolations)]
-    lines += [
-        ("Not ranked", f"{each.label}. {each.reason}") for each in advice.unranked if not each.is_already_so
-    ]
-    if done := [each.id for each in advice.unranked if each.is_already_so]:
-        lines.append(("Already so", ", ".join(f"--{name}" for name in done) + "."))
-    yield from labelled(lines)
+        names = (each.label + f" ({each.gain})" * (each.high_gain_share < 0) for each in useless)
+        yield "Would gain nothing", "; ".join(names) + "."
+    for each in advice.unranked:
+        if not each.is_purchase and not each.is_already_so:
+            yield "Would not help" if each.is_ruled_out else "Not ranked", f"{each.label}. {each.reason}"
 
 
-def _ranking_table(terms: Terms, gaining: list[Prediction], best: Prediction | None) -> Table:
-    rows = [(f"{n}.", each.flags, each) for n, each in enumerate(gaining, start=1)]
-    rows += [("", "best together", best)] if best else []
-    priced = rows[0][2].cost_per_proof is not None
-    titles = ["", "change", "saves", "seconds a proof", *["cost"] * priced, "takes", "next bottleneck"]
+def _table(*titles: str) -> Table:
     table = Table(*titles, box=None, header_style="dim", pad_edge=False, padding=(0, 2, 0, 0))
-    table.columns[2].justify = "right"
-    for number, name, each in rows:
+    table.columns[1].justify = "right"
+    table.columns[1].no_wrap = table.columns[2].no_wrap = True
+    return table
+
+
+def _fixes_table(terms: Terms, advice: Advice, priced: bool) -> Table:
+    table = _table("action", "saves", "seconds a proof", *["cost"] * priced, "takes", "next bottleneck")
+    for number, each in enumerate(fixes(advice), start=1):
         table.add_row(
-            number,
-            name + " *" * each.extrapolates,
+            ("   All together" if each is advice.best else f"{number}. {each.label}")
+            + " *" * each.extrapolates,
             percent(each.gain_share),
-            _seconds_after(each),
-            *[_figure(each.cost_per_proof or 0)] * priced,
+            seconds(each),
+            *[_cost(each)] * priced,
             each.takes,
             terms[each.next_bottleneck].label if each.next_bottleneck else "",
         )
     return table
+
+
+def _hardware_table(rows: list[HardwareRow], priced: bool) -> Table:
+    table = _table("hardware", "saves", "seconds a proof", *["cost"] * priced, "")
+    for option, saves, seconds_a_proof, words, each in rows:
+        detail = f"{each.label}." + " *" * each.extrapolates if each else words
+        table.add_row(option, saves, seconds_a_proof, *[_cost(each)] * priced, plain(detail))
+    return table
+
+
+def _cost(prediction: Prediction | None) -> str:
+    return _figure(prediction.cost_per_proof) if prediction and prediction.cost_per_proof else ""
 
 
 def _bottleneck(terms: Terms, result: Baseline | Prediction) -> str:
@@ -136,19 +163,8 @@ def _match(baseline: Baseline) -> str:
     )
 
 
-def _seconds_after(prediction: Prediction, word: str = "") -> str:
-    places = decimal_places(prediction.seconds_per_proof)
-    low, high = prediction.low_seconds_per_proof, prediction.high_seconds_per_proof
-    return f"{prediction.seconds_per_proof:.{places}f}{word} ({low:.{places}f} to {high:.{places}f})"
-
-
 def _figure(value: float) -> str:
     return f"{value:.{decimal_places(value)}f}"
-
-
-def decimal_places(value: float) -> int:
-    """Enough for three figures."""
-    return max(2 - int(f"{value:.2e}".partition("e")[2]), 0)
 
 
 def labelled(lines: Iterable[tuple[str, str]]) -> Iterator[Text]:

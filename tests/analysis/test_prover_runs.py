@@ -36,7 +36,7 @@ def test_each_fault_shows_and_its_fix_removes_it(card, fault, fixed, cause, find
     assert shares(before)[cause] > 20
     assert shares(after)[cause] < shares(before)[cause] / 5
     assert after["gpus"][0]["window_ms"] < 0.8 * before["gpus"][0]["window_ms"]
-    assert switch in by_id(before["findings"])[finding]["remedies"][0]["text"]
+    assert any(switch in each["text"] for each in by_id(before["findings"])[finding]["remedies"])
     assert finding not in by_id(after["findings"])
 
 
@@ -97,4 +97,4 @@ def check_estimate(card, name, profiled):
 )
 def test_what_is_left_in_a_tuned_run_gets_the_remedy_for_its_limit(name, finding, remedy):
     findings = by_id(diagnosed("h100-streaming", name, measured=True)["findings"])
-    assert remedy in findings[finding]["remedies"][0]["text"]
+    assert any(remedy in each["text"] for each in findings[finding]["remedies"])

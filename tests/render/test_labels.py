@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gapscope.analysis.window import Selection, parse_moment
 from gapscope.core.text import clock, shown
-from gapscope.render.labels import gain, narrowing, utc
+from gapscope.render.labels import narrowing, utc
 from tests.render.samples import advised
 
 
@@ -49,6 +49,6 @@ def test_a_moment_beyond_the_calendar_has_no_date():
 
 def test_gain_tells_a_gain_from_none_and_from_a_loss():
     some, nothing = advised().main_run.advice.ranking
-    assert gain(some) == "about 20% less time (15 to 25%)"
-    assert gain(nothing) == "no gain by itself"
-    assert gain(replace(nothing, gain_share=-0.2, high_gain_share=-0.1)) == "about 20% more time"
+    assert some.gain == "about 20% less time (15 to 25%)"
+    assert nothing.gain == "no gain by itself"
+    assert replace(nothing, gain_share=-0.2, high_gain_share=-0.1).gain == "about 20% more time"

@@ -45,7 +45,7 @@ def test_it_says_which_run_selection_and_gpus():
 def test_advice_is_passed_on():
     markdown = render_markdown(advised())
     assert "Fix alpha first." in markdown
-    assert "Predicted: alpha, for about 20% less time" in markdown
+    assert "Do alpha. A replay predicts about 20% less time" in markdown
 
 
 @pytest.mark.parametrize("name", [*HOSTILE_IDS[:4], "[a](http://b) ![c](d) _e_ **f** ~~g~~ `h` &amp; a|b"])

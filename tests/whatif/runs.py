@@ -6,14 +6,20 @@ from pathlib import Path
 
 from gapscope.analysis import analyse
 from gapscope.analysis.window import Selection, select
-from gapscope.diagnosis import RunDiagnosis
+from gapscope.diagnosis import Request, RunDiagnosis, diagnose_log
+from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.sources import Evidence
 from gapscope.parse import read_events
 from gapscope.provers import adapt
 from tests.daemon import porep_jobs, simulate
-from tests.helpers import RECORDINGS, recording
+from tests.helpers import RECORDINGS, ROOT, recording
 
 PAIRS = [line.split("\t") for line in (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]]
+# One recording of each build and of each kind of run.
+VARIED = (
+    *("release-mixed", "release-pinned-1worker", "release-starved", "release-bursty", "two-gpus"),
+    *("ntth-pageable", "prestage-2workers", "narrow-1worker", "static-lock"),
+)
 
 
 def diagnosed(adapter, selection=None):
@@ -33,6 +39,18 @@ def analysed(text, evidence=None, selection=None):
 @cache
 def recorded(name):
     return analysed(recording(name))
+
+
+@cache
+def engine(name, **facts):
+    evidence = Evidence(facts=HostFacts("host", **facts) if facts else None)
+    (adapter,) = adapt(read_events([ROOT / "fixtures" / "engine" / f"{name}.log.xz"]), evidence)
+    return diagnosed(adapter)
+
+
+@cache
+def case(name):
+    return diagnose_log([ROOT / "fixtures" / "cases" / f"{name}.log.xz"], Request())
 
 
 def simulated(evidence=None, **settings):

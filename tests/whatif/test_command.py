@@ -33,8 +33,9 @@ def test_a_prediction_gives_its_range_the_next_bottleneck_and_the_match():
 def test_with_no_change_it_ranks_and_names_what_gains_nothing():
     words = gapscope("whatif", log("narrow-1worker")).words
     assert words.startswith("Fix first: run 2 workers a GPU")
-    assert "Best together: Pin the a/b/c buffers" in words
-    assert "--pinned" in words.partition("Would gain nothing:")[2].partition("Not ranked")[0]
+    assert "All together: Upgrade to Curio" in words
+    assert "RAM, cores or another GPU?" in words
+    assert "synthesis workers" in words.partition("Would gain nothing:")[2]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,9 @@ def test_with_no_change_it_ranks_and_names_what_gains_nothing():
         ("release-pageable", "--gpus 2"),
         ("static-lock", "--narrow-lock --gpu-workers 2"),
         ("narrow-1worker", "--split-finalize"),
+        ("static-lock", "--upgrade"),
+        ("release-bursty", "--keep-queued"),
+        ("release-starved", "--synthesis-workers 8 --memory-budget-gib 200"),
         ("release-pinned", "--resident-srs"),
         ("release-pinned", "--h2d-gbps 100"),
         ("release-pinned-1worker", "--faster prep=2 --faster h_msm=1.5"),
@@ -91,6 +95,14 @@ def test_a_part_that_is_already_so_is_set_aside():
         ("release-pinned", "--synthesis-workers 6", "already has 6 workers"),
         ("release-pinned", "--gpus 1", "1 GPU already"),
         ("narrow-1worker", "--gpus 2", "every partition on device 0"),
+        ("narrow-1worker", "--gpu-queue-depth 4", "has no pacer"),
+        ("release-pinned", "--upgrade", "no newer build"),
+        ("release-pinned", "--gpu-queue-depth 0", "already off"),
+        ("release-pinned", "--gpu-queue-depth -1", "0 to turn the pacer off"),
+        ("release-pinned", "--cores 32", "`gapscope fetch` saves them"),
+        ("release-pinned", "--cores 0", "Give 1 to"),
+        ("release-pinned", "--memory-budget-gib nan", "no budget"),
+        ("static-lock", "--memory-budget-gib 400", "no line gives the present budget"),
         ("release-pinned", "--gpu-workers 0", "Give 1 to"),
         ("release-pinned", "--gpus -1", "Give 1 to"),
         ("release-pinned", "--h2d-gbps 0", "no link's rate"),

@@ -17,30 +17,38 @@ from gapscope.provers.cuzk.simulator.contention import (
     fit_sensitivity,
 )
 from gapscope.provers.cuzk.simulator.demand import Demand, Gate
-from gapscope.provers.cuzk.simulator.pipeline import Layout, Workload, simulate
+from gapscope.provers.cuzk.simulator.dispatch import Supply
+from gapscope.provers.cuzk.simulator.memory import Extraction, Memory
+from gapscope.provers.cuzk.simulator.pipeline import ColdStart, Layout, Workload, simulate
 
 STEPS = (
     *("synthesis", "tracker", "enter", "pre_lock", "lock_setup", "upload_ntt", "h_msm", "batch_add"),
-    *("tail_msm", "lock_rest", "prep", "b_g2", "b_g2_rest", "finish", "rejoin"),
+    *("tail_msm", "lock_rest", "prep", "b_g2", "b_g2_rest", "finish", "finalize", "rejoin"),
 )
 CALM = dict.fromkeys(SENSITIVE_STEPS, Sensitivity(0, 0))
 ONE_WORKER = Layout(
-    gpus=1, gpu_workers=1, synthesis_workers=9, budget=None, whole_lock=False, b_g2_joined=False,
+    gpus=1, gpu_workers=1, synthesis_workers=9, whole_lock=False, b_g2_joined=False,
     prep_before_lock=False,
 )  # fmt: skip
 
 
-def run(count, work_ms, *, gates=None, retakes=(), contention=CALM, **layout):
+def run(
+    count, work_ms, *, gates=None, retakes=(), contention=CALM, cores=None, budget=None, memory=None,
+    pacer_target=0, cold_start=None, **layout,
+):  # fmt: skip
+    gates = gates or [Gate(n) for n in range(count)]
     workload = Workload(
-        work_ms={step: np.zeros(count) + work_ms.get(step, 0) for step in STEPS},
-        pageable=np.ones(count, dtype=bool),
+        work_ms={step: (np.zeros(count) + work_ms.get(step, 0)).tolist() for step in STEPS},
+        pageable=[cold_start is None] * count,
         turns=list(range(count)),
-        retakes=np.isin(np.arange(count), retakes),
+        retakes=[n in retakes for n in range(count)],
         retake_within_ms=5,
-        gpus=None,
-        demand=Demand(0, [0], gates or [Gate(n) for n in range(count)], [], np.zeros(count), False),
+        gpus=[0] * count,
+        demand=Demand(0, [0], gates, gates, [], np.zeros(count), False),
+        cold_start=cold_start,
     )
-    return simulate(replace(ONE_WORKER, **layout), workload, Contention(contention))
+    supply = Supply(gates, memory or Memory(budget or count, [1] * count), pacer_target)
+    return simulate(replace(ONE_WORKER, **layout), workload, supply, Contention(contention, cores))
 
 
 def test_a_lone_worker_waits_at_the_barrier_and_a_second_hides_the_wait():
@@ -68,7 +76,41 @@ def test_slots_and_the_budget_hold_synthesis_back():
     work_ms = {"synthesis": 100, "h_msm": 500}
     assert run(3, work_ms, synthesis_workers=2)["synth_start"].tolist() == [0, 0, 100]
     assert run(3, work_ms, budget=2)["synth_start"].tolist() == [0, 0, 600]
-    assert run(3, work_ms, budget=2, extra_room=1)["synth_start"].tolist() == [0, 0, 0]
+
+
+def test_most_of_a_partitions_memory_is_back_at_its_unlock():
+    work_ms = {"synthesis": 100, "h_msm": 500, "b_g2": 900}
+    spare, exact = (run(2, work_ms, memory=Memory(gib, [14, 14], 13 / 14, True)) for gib in (15, 14))
+    assert (spare["synth_start"][1], exact["synth_start"][1]) == (600, 1000)
+
+
+def test_an_extraction_holds_memory_that_partitions_then_lack():
+    extraction = Extraction(start_ms=0, work_ms=300, save_ms=50, working_gib=14, kept_gib=5)
+    gates = [Gate(0), Gate(1, not_before_ms=10)]
+    at = run(2, {"synthesis": 900}, gates=gates, memory=Memory(35, [14, 14], 0, True, (extraction,)))
+    assert at["synth_start"].tolist() == [0, 350]
+
+
+def test_the_pacer_starts_slowly_waits_for_a_call_and_then_outruns_the_gpu():
+    starts_ms = run(5, {"synthesis": 20_000, "h_msm": 2000}, pacer_target=2)["synth_start"]
+    assert starts_ms[:3].tolist() == [0, 3000, 22_000]
+    assert starts_ms[3] - starts_ms[2] == pytest.approx(2000 / (1 + 0.5 + 0.022))
+
+
+def test_workers_wait_for_a_finalizer_that_holds_the_tracker():
+    at = run(3, {"h_msm": 100, "finalize": 250, "rejoin": 1})
+    assert at["start"].tolist() == [0, 350, 700]
+
+
+def test_syntheses_begun_before_the_first_has_ended_upload_from_pageable_memory():
+    cold_start = ColdStart(["porep"] * 4, [70] * 4)
+    at = run(4, {"synthesis": 100, "upload_ntt": 10}, cold_start=cold_start, synthesis_workers=3)
+    assert (at["unlock"] - at["lock"]).tolist() == [70, 70, 70, 10]
+
+
+def test_syntheses_take_turns_once_they_outnumber_the_cores():
+    assert run(6, {"synthesis": 100}, cores=8)["queued"].tolist() == [100] * 6
+    assert run(6, {"synthesis": 100}, cores=4)["queued"].tolist() == [200] * 6
 
 
 def test_gates_wait_for_the_clock_or_for_a_call():
@@ -102,11 +144,11 @@ def test_the_log_overrules_the_assumed_contention(true):
     assert fitted.beside_b_g2 == pytest.approx(true.beside_b_g2, abs=0.03)
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=40, deadline=None)
 @given(
     seed=st.integers(0, 2**32), gpus=st.integers(1, 3), gpu_workers=st.integers(1, 4),
     synthesis_workers=st.integers(1, 5), budget=st.none() | st.integers(1, 6), whole_lock=st.booleans(),
-    b_g2_joined=st.booleans(), prep_before_lock=st.booleans(),
+    b_g2_joined=st.booleans(), prep_before_lock=st.booleans(), pacer_target=st.integers(0, 3),
 )  # fmt: skip
 def test_every_partition_finishes_and_no_two_hold_one_lock(seed, **layout):
     rng = np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """Predictions against runs that really made the change: measured ones, and the simulated daemon's."""
 
+import json
 from dataclasses import replace
 
 import polars as pl
@@ -9,20 +10,20 @@ from gapscope.analysis.window import Selection
 from gapscope.provers.cuzk.adapter import CuzkAdapter
 from gapscope.provers.cuzk.simulator.change import Change
 from tests.daemon import Job, porep_jobs
-from tests.helpers import NAMES, PROVER_RUNS, grep, recording, truth
-from tests.whatif.runs import PAIRS, advise, analysed, ask, diagnosed, recorded, simulated
+from tests.helpers import PROVER_RUNS, grep, recording, truth
+from tests.whatif.runs import PAIRS, VARIED, advise, analysed, ask, diagnosed, engine, recorded, simulated
 
 
 def baseline(run, most_calls=2000):
-    return run.adapter.predictor(run.analysis, most_calls).baseline
+    return run.adapter.predictor(run.analysis, most_calls).predict([])[0]
 
 
 def change_of(flags):
     name, *value = flags.split()
-    return Change(**{name.removeprefix("--").replace("-", "_"): int(value[0]) if value else True})
+    return Change(**{name.removeprefix("--").replace("-", "_"): json.loads(value[0]) if value else True})
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", VARIED)
 def test_the_unchanged_replay_has_the_logs_time_and_causes(name):
     analysis, replayed = recorded(name).analysis, baseline(recorded(name))
     assert replayed.replayed_ms == pytest.approx(truth(name)["gpus"][0]["window_ms"], rel=0.01)
@@ -31,7 +32,7 @@ def test_the_unchanged_replay_has_the_logs_time_and_causes(name):
 
 
 def test_a_replay_that_runs_free_does_not_repeat_the_logged_order_at_the_lock():
-    errors = [baseline(recorded(name)).free_error_share for name in NAMES]
+    errors = [baseline(recorded(name)).free_error_share for name in VARIED]
     assert 0.02 < max(map(abs, errors)) < 0.07
     assert abs(baseline(recorded("release-pinned-1worker")).free_error_share) < 0.01
 
@@ -55,8 +56,28 @@ def test_the_baseline_is_worked_out_and_not_echoed():
 @pytest.mark.parametrize(("before", "flags", "after"), PAIRS)
 def test_measured_pairs(before, flags, after):
     prediction = ask(recorded(before), change_of(flags)).prediction
-    assert prediction.window_ms == pytest.approx(truth(after)["gpus"][0]["window_ms"], rel=0.15)
+    assert prediction.window_ms == pytest.approx(truth(after)["gpus"][0]["window_ms"], rel=0.1)
     assert prediction.low_seconds_per_proof < prediction.seconds_per_proof < prediction.high_seconds_per_proof
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "measured_s"),
+    [
+        ("synth-4", Change(synthesis_workers=8), 167.2),
+        ("two-gpus-default", Change(synthesis_workers=28), 135.4),
+        ("two-gpus-default", Change(memory_budget_gib=1000), 157.2),
+        ("two-gpus-default", Change(gpus=1), 241.2),
+        ("slow-trim", Change(gpu_workers=3), 259.5),
+        ("budget-tight", Change(memory_budget_gib=400), 136.4),
+        ("budget-tight", Change(gpu_queue_depth=8), 530.3),
+        ("pacer-starved", Change(gpu_queue_depth=0), 163.1),
+        ("pacer-on-budget-tight", Change(gpu_queue_depth=0), 236.4),
+    ],
+)
+def test_cuzks_real_engine_run_again_with_the_change(before, change, measured_s):
+    answer = ask(engine(before), change)
+    assert abs(answer.baseline.free_error_share) < 0.03
+    assert answer.prediction.window_ms == pytest.approx(measured_s * 1000, rel=0.07)
 
 
 SOME_PINNED = {"pinned": lambda call: call.partition == 9}
@@ -76,9 +97,13 @@ POSTS = [Job(f"wdpost-1-{n}", None, n * 3000, "window-post") for n in range(12)]
         ({"workers": 1, "tracker": 1500}, Change(gpu_workers=2), {"workers": 2}),
         ({"workers": 1, "dialect": "split", "free": 300}, Change(gpu_workers=2), {"workers": 2}),
         ({"workers": 1, "prep": 4000, "jobs": POSTS}, Change(gpu_workers=2), {"workers": 2}),
-        (STARVED, Change(synthesis_workers=6), {"slots": 6, "budget": 10}),
+        (STARVED, Change(synthesis_workers=6), {"slots": 6}),
         (STARVED | {"dialect": "ntt-detail"}, Change(synthesis_workers=6), {"slots": 6, "budget": 10}),
-        (STARVED | {"slots": 6}, Change(synthesis_workers=10), {"slots": 10, "budget": 10}),
+        (
+            STARVED | {"slots": 6},
+            Change(synthesis_workers=10, memory_budget_gib=140),
+            {"slots": 10, "budget": 10},
+        ),
         (STARVED | {"slots": 4}, Change(synthesis_workers=2), {"slots": 2}),
         ({}, Change(gpus=2), {"gpus": 2}),
         ({"gpus": 4}, Change(gpus=2), {"gpus": 2}),
@@ -184,12 +209,12 @@ def test_a_log_that_begins_in_mid_flight_or_a_selection_still_replays():
 
 
 def test_a_sample_weighs_a_bad_stretch_by_the_time_that_it_cost():
-    run = simulated(jobs=porep_jobs(100), pinned=lambda call: not 30 <= call.order < 60)
+    run = simulated(jobs=porep_jobs(60), pinned=lambda call: not 20 <= call.order < 38)
     whole, sample = (
-        run.adapter.predictor(run.analysis, calls).answer(Change(pinned=True)) for calls in (1000, 600)
+        run.adapter.predictor(run.analysis, calls).answer(Change(pinned=True)) for calls in (600, 400)
     )
     assert not whole.baseline.is_sample
-    assert sample.baseline.replayed_calls <= 600 and "sample" in sample.notes[0]
+    assert sample.baseline.replayed_calls <= 400 and "sample" in sample.notes[0]
     assert whole.prediction.gain_share > 0.12
     assert sample.prediction.gain_share == pytest.approx(whole.prediction.gain_share, abs=0.04)
     assert advise(run).is_sample

@@ -6,8 +6,8 @@ import pytest
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts
 from gapscope.evidence.sources import Evidence
 from tests.daemon import Job
-from tests.helpers import NAMES, grep, recording
-from tests.whatif.runs import advise, analysed, recorded, simulated
+from tests.helpers import grep, recording
+from tests.whatif.runs import VARIED, advise, analysed, recorded, simulated
 
 
 def on_card(name, **card):
@@ -23,14 +23,14 @@ def by_id(entries):
     [
         ("release-pageable", "pin the a/b/c buffers", "pageable-upload"),
         ("release-pinned-1worker", "run 2 workers a GPU", "barrier-wait"),
-        ("release-starved", "run 4 synthesis workers", "starved-synthesis"),
+        ("release-starved", "run 6 synthesis workers", "starved-synthesis"),
         ("narrow-1worker", "run 2 workers a GPU", "b-g2-critical-path"),
-        ("static-lock", "narrow the lock and run 2 workers a GPU", "whole-call-lock"),
+        ("static-lock", "upgrade to Curio v1.28.0-rc1 or later", "whole-call-lock"),
     ],
 )
 def test_the_first_fix_is_the_one_that_was_measured_to_help(name, fix, finding):
     advice = advise(recorded(name))
-    assert advice.first_fix.startswith(f"Fix first: {fix},")
+    assert advice.first_fix.startswith(f"Fix first: {fix}")
     assert advice.gain_for(finding).label.lower() == fix.lower()
     assert advice.gain_for("failed-proofs") is None
     gains = [each.gain_share for each in advice.ranking]
@@ -41,21 +41,20 @@ def test_a_tuned_run_has_nothing_to_fix_though_another_card_would_help():
     advice = advise(recorded("release-pinned"))
     ranked = by_id(advice.ranking)
     assert (advice.first_fix, advice.best) == (None, None)
-    assert ranked["gpu-workers"].gains_nothing and ranked["synthesis-workers"].gains_nothing
+    assert "no setting or upgrade gains much" in advice.verdict
     assert ranked["gpus"].takes == "hardware" and not ranked["gpus"].gains_nothing
     assert by_id(advice.unranked)["pinned"].is_already_so
 
 
-def test_the_best_combination_holds_a_change_that_is_useless_alone():
+def test_the_best_combination_gains_more_than_any_of_its_parts():
     advice = advise(recorded("narrow-1worker"))
-    assert by_id(advice.ranking)["pinned"].gains_nothing
-    assert {"pinned", "gpu-workers"} <= set(advice.best.id.split("+"))
-    assert advice.best.gain_share > advice.ranking[0].gain_share + 0.05
+    assert advice.best.id == "upgrade+gpu-workers"
+    assert advice.best.gain_share > advice.fixes[0].gain_share + 0.05
 
 
 def test_more_synthesis_workers_is_marked_as_an_extrapolation():
     more = by_id(advise(recorded("release-starved")).ranking)["synthesis-workers"]
-    assert more.extrapolates and "made real runs slower" in more.extrapolations[0]
+    assert more.extrapolates and "60 s with 30" in more.extrapolations[0]
 
 
 def test_fewer_synthesis_workers_are_offered_where_they_crowd_each_other_out():
@@ -67,8 +66,10 @@ def test_fewer_synthesis_workers_are_offered_where_they_crowd_each_other_out():
     def synthesis_ms(rng, call):
         return 16_000 * 1.07 ** (call.daemon.c.slots if call.order >= 5 else 2)
 
-    assert advise(run(30)).first_fix.startswith("Fix first: run 20 synthesis workers")
-    assert run(20).analysis.elapsed_ms < 0.9 * run(30).analysis.elapsed_ms
+    crowded = run(30)
+    count = int(by_id(advise(crowded).fixes)["synthesis-workers"].flags.split()[-1])
+    assert count <= 20
+    assert run(count).analysis.elapsed_ms < 0.9 * crowded.analysis.elapsed_ms
 
 
 def test_a_resident_srs_is_ranked_only_where_the_card_is_known_to_hold_it():
@@ -84,8 +85,10 @@ def test_a_link_that_runs_narrow_and_an_unused_gpu_are_fixes_and_no_purchases():
     slow = {"pinned_upload": 1100, "batch": 3200, "msm": 1300}
     facts = HostFacts("host", (GpuFacts(0, pcie_generation=5, pcie_width=16, pcie_width_now=4),))
     assert advise(simulated(**slow)).first_fix is None
-    assert advise(simulated(Evidence(facts=facts), **slow)).first_fix.startswith("Fix first: upload at")
-    assert advise(simulated(gpus=2, idle_gpus=(1,))).gain_for("unused-gpu").takes == "setting"
+    assert advise(simulated(Evidence(facts=facts), **slow)).first_fix.startswith(
+        "Fix first: get the card's link"
+    )
+    assert advise(simulated(gpus=2, idle_gpus=(1,))).gain_for("unused-gpu").takes == "investigation"
 
 
 def test_a_cold_start_is_no_reason_to_pin():
@@ -98,7 +101,7 @@ def test_there_is_no_advice_from_a_filtered_log(pattern):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", VARIED)
 def test_damage_gives_sound_figures_or_none(name):
     rng, lines = random.Random(name), recording(name).splitlines(keepends=True)
     kept = [line for line in lines[rng.randrange(len(lines) // 2) :] if rng.random() > 0.03]

@@ -31,8 +31,8 @@ from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.setup import DaemonSetup
 from gapscope.provers.cuzk.tracing import trace_of
 
-# The most calls to replay. A ranking replays them some thirty times.
-_CALLS_IN_A_DIAGNOSIS = 180
+# The most calls to replay. A ranking replays them some thirty times, and is the same in every command.
+_CALLS_IN_A_RANKING = 180
 _CALLS_ON_REQUEST = 2000
 
 
@@ -95,15 +95,16 @@ class CuzkAdapter(Adapter):
 
     def advise(self, analysis: Analysis) -> Advice | None:
         try:
-            return rank_changes(self.predictor(analysis, _CALLS_IN_A_DIAGNOSIS))
+            return rank_changes(self.predictor(analysis, _CALLS_IN_A_RANKING))
         except GapscopeError:
             return None
 
     def predict(
         self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
     ) -> Answer | Advice:
-        predictor = self.predictor(analysis, _CALLS_ON_REQUEST, cost_per_hour)
-        return predictor.answer(change) if change else rank_changes(predictor)
+        if change:
+            return self.predictor(analysis, _CALLS_ON_REQUEST, cost_per_hour).answer(change)
+        return rank_changes(self.predictor(analysis, _CALLS_IN_A_RANKING, cost_per_hour))
 
     def predictor(self, analysis: Analysis, most_calls: int, cost_per_hour: float | None = None) -> Predictor:
         return Predictor(Replay(analysis, self.run, self.phases, most_calls), self.action, cost_per_hour)

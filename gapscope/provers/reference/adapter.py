@@ -11,6 +11,7 @@ from gapscope.core.trace import Trace
 from gapscope.core.vocabulary import Term
 from gapscope.provers.cuzk import remedies
 from gapscope.provers.cuzk.adapter import CuzkAdapter
+from gapscope.provers.cuzk.host import read_host
 from gapscope.provers.cuzk.model.hardware import Hardware
 from gapscope.provers.cuzk.simulator.actions import Action, AlreadySoError
 from gapscope.provers.cuzk.simulator.change import Change
@@ -45,6 +46,7 @@ _SWITCHES = {
     "last-call-tail": "more --partitions, so that the last b_g2 counts for less",
     "host-work-under-lock": "a larger --log-domain, so that launches and syncs count for less",
 }
+_RANKED_SWITCHES = {"more --gpu-workers": "gpu-workers", "more --synthesis-workers": "synthesis-workers"}
 
 
 class ReferenceAdapter(CuzkAdapter):
@@ -145,7 +147,7 @@ class ReferenceAdapter(CuzkAdapter):
             switch = "more of the card's memory, so that c need not wait for b's buffer"
         elif finding.id in ("srs-streaming", "unhidden-upload") and prefetches:
             if self.number_said("pack_threads"):
-                return (remedies.FASTER_LINK,)
+                return tuple(remedies.link_remedies(read_host(self.run, self.phases, self.evidence)))
             switch = "--pack-threads 6, so that fewer points cross the link"
         elif finding.id == "handoff" and self.run.setup.overlaps_upload:
             switch = "more --prep-threads: an overlapped call waits for its prep before it asks for the lock"
@@ -168,8 +170,8 @@ class ReferenceAdapter(CuzkAdapter):
         if self.said.get("srs") == "prefetched" and (change.pinned or change.h2d_gbps):
             action = replace(action, extrapolations=(*action.extrapolations, _LINK_DOUBT))
         switch = change.flags if change.gpu_workers or change.synthesis_workers else _SWITCHES.get(change.id)
-        return replace(action, remedy=_switch(switch)) if switch else action
+        return replace(action, remedy=_switch(switch), setting=None) if switch else action
 
 
 def _switch(switch: str) -> Remedy:
-    return Remedy("setting", f"Run `gapscope prove` with {switch}.")
+    return Remedy("setting", f"Run `gapscope prove` with {switch}.", _RANKED_SWITCHES.get(switch))

@@ -8,7 +8,7 @@ from gapscope.analysis import Analysis, series
 from gapscope.analysis.excerpt import Excerpt, choose_excerpt
 from gapscope.analysis.slices import Slices, shares, slice_causes
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.render import device_work, labels, verdict
+from gapscope.render import advice, device_work, labels, verdict
 from gapscope.render.html import charts
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.incidents import incident_data, job_data
@@ -41,6 +41,7 @@ def render_report(diagnosis: LogDiagnosis, index: str | None = None) -> str:
         verdict=verdict,
         labels=labels,
         device_work=device_work,
+        ranked=advice,
         shares=shares,
         **report_data(diagnosis),
     )

@@ -4,6 +4,7 @@ import pytest
 
 from tests.daemon import DIALECTS, Job, porep_jobs, simulate
 from tests.helpers import NAMES, PROVER_RUNS, by_id, only_run, recording
+from tests.whatif.runs import simulated
 
 WARM = {"skip_warmup": True}
 LONG = {"jobs": porep_jobs(6)}
@@ -97,8 +98,10 @@ def test_an_upload_that_swings_with_synthesis(contended):
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_remedies_name_only_settings_that_the_dialect_has(dialect):
-    run = only_run(simulate(dialect=dialect, workers=1, slots=1, prep=4000, b_g2=4000).text)
-    settings = " ".join(r["text"] for f in run["findings"] for r in f["remedies"] if r["takes"] == "setting")
+    run = simulated(dialect=dialect, workers=1, slots=1, prep=4000, b_g2=4000, jobs=porep_jobs(3))
+    unranked_and_ranked = [*run.adapter.findings(run.analysis).found, *run.findings.found]
+    remedies = [remedy for finding in unranked_and_ranked for remedy in finding.remedies]
+    settings = " ".join(each.text for each in remedies if each.takes == "setting")
     assert ("gpu_workers_per_device" in settings) == (dialect != "whole-lock")
     assert ("max_parallel_synthesis" in settings) == (dialect == "lock-timed")
     assert ("partition_workers" in settings) == (dialect != "lock-timed")

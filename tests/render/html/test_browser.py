@@ -359,7 +359,7 @@ def test_job_ids_stay_text_everywhere(visit, report):
 def test_advice_opens_the_report_and_is_ranked(visit):
     page = visit(render_report(advised()))
     expect(page.locator("header .callout")).to_contain_text("Fix alpha first.")
-    expect(page.locator(".finding").first).to_contain_text("alpha, for about 20% less time")
+    expect(page.locator(".finding").first).to_contain_text("Do alpha. A replay predicts about 20% less time")
     expect(page.locator(".ranking tbody tr")).to_contain_text(["~20%", "This goes beyond the log."])
     expect(page.locator("#no-gain")).to_contain_text("beta")
     assert "The card is unknown." in page.text_content("#whatif")

@@ -9,7 +9,7 @@ import polars as pl
 
 from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.core.arrays import Floats, Mask, floats, known, or_zero, quantile
-from gapscope.provers.cuzk.remedies import PINNED_POOL, synthesis_setting
+from gapscope.provers.cuzk.remedies import fewer_syntheses, upgrade
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
 _LEAST_CALLS = 10
@@ -52,13 +52,9 @@ def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
         costly = context.is_costly(worst.cause, worst.lost_ms.sum())
         evidence = [slowdown.sentence for slowdown in real]
         evidence += [] if costly else ["Other work hides this for now, so it costs the GPU little."]
-        remedies = [
-            Remedy(
-                "setting", f"Lower {synthesis_setting(context.run)}, as far as keeps the GPU from starving."
-            )
-        ]
+        remedies = [fewer_syntheses(context.run, "leaves the rest more memory bandwidth")]
         if worst.cause == "h2d_vectors" and context.setup.dialect != "lock-timed":
-            remedies.append(PINNED_POOL)
+            remedies.append(upgrade(context.run))
         remedies.append(
             Remedy("hardware", "Fill every memory channel, and keep the daemon on the GPU's NUMA node.")
         )

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.analysis.findings import NotChecked, Outcome, RuledOut
 from gapscope.analysis.stretches import cause_ms
 from gapscope.core.text import counted, duration
+from gapscope.provers.cuzk.remedies import MORE_JOBS
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
 
@@ -41,6 +42,5 @@ def no_work(context: CuzkContext) -> Iterator[Outcome]:
         evidence.append(
             "The log has no job lines, so a job counts as accepted only from its first SYNTH_START."
         )
-    remedy = "Send more jobs, and let them queue (Curio's [Cuzk] MaxPending). No tuning of the prover helps."
     instances = context.worst_gaps((pl.col("cause") == "no_work") & ~in_tail)
-    yield context.finding(rule, "no_work", paused_ms, evidence, [Remedy("setting", remedy)], instances)
+    yield context.finding(rule, "no_work", paused_ms, evidence, [MORE_JOBS], instances)

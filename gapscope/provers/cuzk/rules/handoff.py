@@ -12,7 +12,7 @@ import polars as pl
 from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.core.arrays import Floats, or_zero, quantile
 from gapscope.core.text import duration
-from gapscope.provers.cuzk.remedies import PINNED_POOL, second_worker
+from gapscope.provers.cuzk.remedies import second_worker, upgrade
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
 
@@ -55,7 +55,7 @@ def pinning_every_call(context: CuzkContext) -> Iterator[Outcome]:
         f"About {duration(typical_ms)} a call passes before the lock. No line times it; prep's end dates it."
     ]
     remedies = [
-        PINNED_POOL,
+        upgrade(context.run),
         *second_worker(context.run, "the other's pinning"),
     ]
     yield context.finding(
@@ -85,7 +85,9 @@ def tracker_lock(context: CuzkContext) -> Iterator[Outcome]:
         return
     remedies = [
         *second_worker(context.run, "the other's wait"),
-        Remedy("code change", "Call malloc_trim and the PoRep self-check after dropping the tracker lock."),
+        Remedy(
+            "code change", "cuzk would have to run malloc_trim and the PoRep self-check outside that lock."
+        ),
     ]
     yield context.finding(
         rule, "handoff", lost_ms.sum(), evidence, remedies, context.worst_calls(lost_ms, "hot_path")
@@ -124,7 +126,7 @@ def slow_handoff(context: CuzkContext) -> Iterator[Outcome]:
     remedies = [
         *second_worker(context.run, "the other's hand-off"),
         Remedy(
-            "code change", "Free a/b/c on another thread, so that the worker can take the next partition."
+            "code change", "cuzk would have to free a/b/c on another thread, so that the worker can move on."
         ),
     ]
     evidence = evidence if after_ms >= lost_ms / 2 else evidence[::-1]

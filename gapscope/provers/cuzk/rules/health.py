@@ -11,7 +11,7 @@ from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.window import Selection
 from gapscope.core.arrays import floats, known, or_zero, quantile
 from gapscope.core.text import counted, duration, listed, shown
-from gapscope.provers.cuzk.remedies import RELEASE
+from gapscope.provers.cuzk.remedies import upgrade
 from gapscope.provers.cuzk.rules.context import CuzkContext
 from gapscope.provers.cuzk.rules.uploads import unpinned_calls
 
@@ -76,11 +76,12 @@ def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
             Remedy(
                 "investigation",
                 "Check the card with nvidia-smi and CUDA_VISIBLE_DEVICES, and that work suffices for it.",
+                "gpus",
             )
         ]
     else:
         evidence.append("This build runs every single-circuit call on device 0, whatever its log says.")
-        remedies = [Remedy("upgrade", f"Move to {RELEASE} (87852b47), which uses each worker's own GPU.")]
+        remedies = [upgrade(context.run)]
     yield context.finding(rule, None, None, evidence, remedies)
 
 

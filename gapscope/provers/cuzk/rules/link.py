@@ -28,6 +28,7 @@ def narrow_link(context: CuzkContext) -> Iterator[Outcome]:
         remedy = Remedy(
             "hardware",
             "Use a full-width slot with no riser or bifurcation, reseat the card, or rent another host.",
+            "h2d-gbps",
         )
         cause = "h2d_points" if context.is_costly("h2d_points", lost_ms) else None
         yield context.finding(_RULE, cause, lost_ms, [link.sentence for link in narrow.values()], [remedy])

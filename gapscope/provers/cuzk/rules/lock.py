@@ -13,14 +13,7 @@ from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.analysis.stretches import cause_ms
 from gapscope.core.text import counted, duration
 from gapscope.provers.cuzk.records import call_time
-from gapscope.provers.cuzk.remedies import (
-    NARROW_LOCK,
-    RELEASE,
-    SPLIT_FINALIZER,
-    b_g2_threads,
-    second_worker,
-    synthesis_setting,
-)
+from gapscope.provers.cuzk.remedies import b_g2_threads, fewer_syntheses, second_worker, upgrade
 from gapscope.provers.cuzk.rules.context import CuzkContext
 from gapscope.provers.cuzk.stitch.sections import residual_ms
 
@@ -56,10 +49,10 @@ def host_work_under_lock(context: CuzkContext) -> Iterator[Outcome]:
         )
         remedies += b_g2_threads(context.run)
     if not context.setup.is_at_least("ntt-detail"):
-        remedies.append(
-            Remedy("upgrade", f"Move to {RELEASE}, which keeps its device buffers between calls.")
-        )
-    remedies.append(Remedy("code change", "Finish the bucket sums on the GPU, or after the lock is dropped."))
+        remedies.append(upgrade(context.run))
+    remedies.append(
+        Remedy("code change", "cuzk would have to finish its bucket sums on the GPU, or outside the lock.")
+    )
     instances = context.worst_calls(context.per_call_ms("lock_overhead"), "tail_msm")
     yield context.finding(rule, "lock_overhead", total_ms, evidence, remedies, instances)
 
@@ -97,12 +90,10 @@ def barrier_wait(context: CuzkContext) -> Iterator[Outcome]:
         )
     remedies = [
         *second_worker(context.run, "the other's prep"),
+        fewer_syntheses(context.run, "speeds up prep"),
         Remedy(
             "code change",
-            "Take the lock only once prep is nearly done, or give the witness scan more threads.",
-        ),
-        Remedy(
-            "setting", f"A lower {synthesis_setting(context.run)} speeds up prep, if the GPU is not starved."
+            "cuzk would have to take the lock only once prep is nearly done, or run prep on more threads.",
         ),
     ]
     yield context.finding(
@@ -135,7 +126,7 @@ def b_g2_critical_path(context: CuzkContext) -> Iterator[Outcome]:
             )
         remedies = second_worker(context.run, "the other's b_g2")
         if context.setup.is_at_least("narrow-lock"):
-            remedies.append(SPLIT_FINALIZER)
+            remedies.append(upgrade(context.run))
         remedies += b_g2_threads(context.run)
         yield context.finding(
             rule, "cpu_msm", total_ms, evidence, remedies, context.worst_calls(lost_ms, "b_g2_msm")
@@ -155,7 +146,7 @@ def whole_call_lock(context: CuzkContext) -> Iterator[Outcome]:
     ]
     if not context.setup.dialect_is_certain:
         evidence.append("With no start-up lines, this may instead be a later build that has one worker.")
-    remedies = [NARROW_LOCK]
+    remedies = [upgrade(context.run)]
     blamed, lost_ms = (cause, context.total_ms(cause)) if context.matters(cause) else (None, None)
     yield context.finding(
         rule, blamed, lost_ms, evidence, remedies, context.worst_calls(context.per_call_ms(cause), "epilogue")

@@ -11,7 +11,14 @@ from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.stretches import cause_ms
 from gapscope.core.arrays import floats, quantile
 from gapscope.core.text import counted, duration
-from gapscope.provers.cuzk.remedies import synthesis_setting
+from gapscope.provers.cuzk.host import most_synthesis_workers
+from gapscope.provers.cuzk.remedies import (
+    LOOSER_PACER,
+    MORE_CORES,
+    MORE_JOBS,
+    larger_budget,
+    synthesis_setting,
+)
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
 _FINDINGS = {
@@ -20,11 +27,6 @@ _FINDINGS = {
     "starved-memory-budget": ("memory_budget",),
     "starved-srs-load": ("srs_load",),
 }
-_MORE_JOBS = Remedy(
-    "setting",
-    "Keep the next job queued (Curio's [Cuzk] MaxPending), so its synthesis overlaps this one's GPU work.",
-)
-_MORE_CORES = Remedy("hardware", "Add cores and memory channels for each GPU.")
 _Advice = tuple[list[str], list[Remedy]]
 
 
@@ -109,10 +111,12 @@ def _by_slots(context: CuzkContext, running: float) -> _Advice:
         evidence.append(
             "That many run, but they start and finish together, and the queue empties in between."
         )
-    key = synthesis_setting(context.run)
-    target = f" to about {np.ceil(needed):.0f}" if needed > (slots or 0) and "total_budget" not in key else ""
-    raising = f"Raise {key}{target}, in steps: too many at once has made real runs slower."
-    return evidence, [Remedy("setting", raising), _MORE_CORES]
+    key, host = synthesis_setting(context.run), context.host
+    most = min(most_synthesis_workers(host.budget_gib) if host.budget_gib else np.inf, host.cores or np.inf)
+    count = min(np.ceil(needed), most)
+    target = f" to about {count:.0f}" if count > (slots or 0) and "total_budget" not in key else ""
+    raising = f"Raise {key}{target}. Do it in steps, since too many at once has made real runs slower."
+    return evidence, [Remedy("setting", raising, "synthesis-workers"), MORE_CORES]
 
 
 def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
@@ -123,7 +127,7 @@ def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
     unknown = (
         "No line says when jobs arrived, so the log cannot tell late jobs from too few synthesis workers."
     )
-    return [*evidence, unknown], [_MORE_JOBS, *([] if context.limits.slots else remedies)]
+    return [*evidence, unknown], [MORE_JOBS, *([] if context.limits.slots else remedies)]
 
 
 def _by_cores(context: CuzkContext, running: float) -> _Advice:
@@ -131,15 +135,12 @@ def _by_cores(context: CuzkContext, running: float) -> _Advice:
     evidence = [
         f"While the GPU waited, {_at_once(running)} on {cores}, so more workers would only share them."
     ]
-    return evidence + _pace(context)[0], [_MORE_CORES]
+    return evidence + _pace(context)[0], [MORE_CORES]
 
 
 def _by_late_jobs(context: CuzkContext, running: float) -> _Advice:
     evidence = [f"While the GPU waited, {_at_once(running)}, and no other was waiting to start."]
-    return evidence, [
-        _MORE_JOBS,
-        Remedy("hardware", "Faster cores and memory shorten each job's first synthesis."),
-    ]
+    return evidence, [MORE_JOBS]
 
 
 def _by_last_jobs(context: CuzkContext, running: float) -> _Advice:
@@ -155,9 +156,7 @@ def _by_pacer(context: CuzkContext, running: float) -> _Advice:
         evidence.append(f"The pacer aims at {counted(target, 'queued partition')}.")
     if drained := len(context.log.table("pacer_drained")):
         evidence.append(f"It found the pipeline drained {counted(drained, 'time')}.")
-    return evidence, [
-        Remedy("setting", "Raise pipeline.max_gpu_queue_depth, or set it to 0 to turn the pacer off.")
-    ]
+    return evidence, [LOOSER_PACER]
 
 
 def _by_budget(context: CuzkContext, running: float) -> _Advice:
@@ -171,13 +170,7 @@ def _by_budget(context: CuzkContext, running: float) -> _Advice:
         evidence.append(f"The daemon logged {counted(waits, 'wait')} for the budget.")
     else:
         evidence.append("This is inferred; RUST_LOG=info,cuzk_core::memory=debug logs each wait.")
-    return evidence, [
-        Remedy(
-            "setting",
-            "Raise memory.total_budget, or lower memory.safety_margin, if the host has RAM to spare.",
-        ),
-        Remedy("hardware", "Add RAM: a PoRep partition in flight takes 14 GiB."),
-    ]
+    return evidence, larger_budget(context.host)
 
 
 def _by_srs_load(context: CuzkContext, running: float) -> _Advice:
@@ -187,11 +180,14 @@ def _by_srs_load(context: CuzkContext, running: float) -> _Advice:
     evidence = [f"{counted(len(loads), 'load')} for {circuits}, the longest {duration(longest_ms)}."]
     budgeted = context.setup.dialect == "lock-timed" or context.log.has("memory_budget")
     keep = (
-        "Raise memory.eviction_min_idle, so that an idle SRS stays."
+        "Raise memory.eviction_min_idle, so that an idle SRS stays in memory."
         if budgeted
-        else "List the circuit in srs.preload."
+        else "List the circuit in srs.preload, so that its SRS loads at the start."
     )
-    return evidence, [Remedy("setting", keep), Remedy("hardware", "Keep the parameter files on NVMe.")]
+    return evidence, [
+        Remedy("setting", keep),
+        Remedy("hardware", "Keep the parameter files on an NVMe drive."),
+    ]
 
 
 _EXPLANATIONS = {

@@ -17,12 +17,14 @@ from gapscope.core.arrays import Mask, floats, known, quantile
 from gapscope.core.text import counted, duration
 from gapscope.provers.cuzk.model.srs import is_known_to_fit
 from gapscope.provers.cuzk.remedies import (
-    FASTER_LINK,
-    PINNED_POOL,
+    NO_BATCHES,
     POOL_FOR_WHOLE_JOBS,
     PREFETCH_SRS,
     RESIDENT_SRS,
-    synthesis_setting,
+    feed_the_pool,
+    fewer_syntheses,
+    link_remedies,
+    upgrade,
 )
 from gapscope.provers.cuzk.rules.context import CuzkContext
 
@@ -106,29 +108,13 @@ def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
 
 
 def _pinning_remedies(context: CuzkContext, always: Mask) -> list[Remedy]:
-    calmer = Remedy(
-        "setting",
-        f"Until then, a lower {synthesis_setting(context.run)} leaves the copy more memory bandwidth.",
-    )
+    calmer = fewer_syntheses(context.run, "leaves the copy more memory bandwidth")
     if context.setup.dialect != "lock-timed":
-        return [PINNED_POOL, calmer]
-    remedies = []
-    if (always & (context.column("circuits") > 1)).any():
-        remedies.append(
-            Remedy("setting", "Set scheduler.max_batch_size = 1: batches bypass the pinned pool.")
-        )
+        return [upgrade(context.run), calmer]
+    whole_jobs = [NO_BATCHES] * bool((always & (context.column("circuits") > 1)).any())
     if context.setup.has_clock and np.isnan(context.column("partition")[always]).all():
-        return [*remedies, POOL_FOR_WHOLE_JOBS]
-    return [
-        *remedies,
-        Remedy(
-            "investigation",
-            "This build has the pinned pool, yet pinned nothing. Look for its `pinned pool` "
-            "warnings on stdout, "
-            "and leave it RAM: raise memory.safety_margin.",
-        ),
-        calmer,
-    ]
+        return [*whole_jobs, POOL_FOR_WHOLE_JOBS]
+    return [*whole_jobs, feed_the_pool(context.run, context.host), calmer]
 
 
 def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
@@ -157,26 +143,10 @@ def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
         if warnings := len(context.log.table(kind)):
             evidence.append(f"The daemon warned `{message}` {counted(warnings, 'time')}.")
     if context.setup.dialect in ("prestage", "split"):
-        remedies = [
-            PINNED_POOL,
-            Remedy(
-                "hardware",
-                "prestage_setup=skip_vram means too little free VRAM: free some, or use a larger card.",
-            ),
-        ]
+        too_small = "Free some GPU memory or use a larger card, if the log says `prestage_setup=skip_vram`."
+        remedies = [upgrade(context.run), Remedy("hardware", too_small)]
     else:
-        remedies = [
-            Remedy(
-                "setting",
-                f"Lower {synthesis_setting(context.run)}, or raise memory.safety_margin, so the "
-                "pool can grow.",
-            ),
-            Remedy(
-                "setting",
-                "Set pipeline.max_gpu_queue_depth (0 is off): pacing lets the pool reuse its buffers.",
-            ),
-            Remedy("hardware", "Add RAM."),
-        ]
+        remedies = [feed_the_pool(context.run, context.host)]
     instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
     yield context.finding(rule, "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
 
@@ -197,7 +167,10 @@ def exposed_upload(context: CuzkContext) -> Iterator[Outcome]:
             "hidden by kernels."
         ]
         remedies = [
-            Remedy("code change", "Upload the next partition's vectors while the present one's kernels run.")
+            Remedy(
+                "code change",
+                "cuzk would have to upload the next partition's vectors while this one's kernels run.",
+            )
         ]
         instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
         yield context.finding(rule, "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
@@ -229,7 +202,7 @@ def srs_streaming(context: CuzkContext) -> Iterator[Outcome]:
         evidence.append("The link is so slow that the H MSM waits for its points too.")
     remedies = [
         RESIDENT_SRS if sized and is_known_to_fit(context.phases.groups) else PREFETCH_SRS,
-        FASTER_LINK,
+        *link_remedies(context.host),
     ]
     yield context.finding(
         rule,

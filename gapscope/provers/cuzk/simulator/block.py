@@ -4,6 +4,7 @@ Only the work is replayed. Every wait (queue, lock, barrier, b_g2) is left for t
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -17,11 +18,21 @@ from gapscope.core.arrays import (
     floats,
     known,
     neighbour_in_group,
+    or_zero,
     quantile,
     take,
 )
+from gapscope.core.intervals import Intervals
 from gapscope.provers.cuzk.model.phases import SPLIT_PHASES, Group, Phases
-from gapscope.provers.cuzk.simulator.contention import Contention, Load, Span
+from gapscope.provers.cuzk.simulator.contention import (
+    SENSITIVE_STEPS,
+    Contention,
+    Load,
+    Sensitivity,
+    Span,
+    assumed_sensitivity,
+    fit_sensitivity,
+)
 from gapscope.provers.cuzk.stitch import Run
 
 _ROUNDING_MS = 2.0
@@ -39,12 +50,18 @@ class Block:
     groups: list[Group]  # the run's, narrowed to these calls and numbered within them
     pageable: Mask
     pinnable: Mask  # of those, the ones that a pinned pool would take
+    cold: Mask  # pageable only because its synthesis began before the daemon knew the circuit's size
     retook: Mask  # its worker released the lock and took it again, past a waiter
     load: Load
 
     def logged_ms(self, step: str) -> Floats:
         start_ms, end_ms = self.spans[step]
         return np.maximum(end_ms - start_ms, 0)
+
+    @cached_property
+    def tracker_wait_ms(self) -> Floats:
+        """Of each call's time from pickup to start, the part in which a finalizer held the tracker's lock."""
+        return or_zero(Intervals.covering(*self.spans["finalize"]).overlap(*self.spans["tracker"]))
 
     def window(self, at: Columns) -> tuple[float, float]:
         """After a lead-in, from one call's end to another's, which no overlap between calls can lengthen."""
@@ -74,6 +91,7 @@ def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: fl
     at = {name.removesuffix("_at_ms"): floats(calls, name) for name in calls.columns if "_at_" in name}
     at["accepted"] = _accepted_ms(calls, run.jobs)
     _put_in_order(at)
+    at["dispatched"] = _dispatched_ms(run, calls, at)
     start, end = ({k: v[rows] for k, v in edge.items()} for edge in (phases.start, phases.end))
 
     whole_lock = run.setup.lock_scope == "whole"
@@ -90,10 +108,13 @@ def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: fl
     held_for_b_g2 = whole_lock and run.setup.b_g2_joined
     rest_start_ms = np.fmax(start["lock_rest"], b_g2_end_ms) if held_for_b_g2 else start["lock_rest"]
     entry_ms = at["start"] if whole_lock else at["entry"]
+    holding_ms = at["end"] + or_zero(floats(calls, "finalizer_lock_wait_ms"))
+    holds = holding_ms, holding_ms + or_zero(floats(calls, "finalizer_process_ms"))
     unknown_ms = end["unknown"] - start["unknown"]
     spans = {
         "synthesis": (at["synth_start"], at["queued"]),
         "tracker": (at["pickup"], at["start"]),
+        "finalize": holds,
         "enter": (at["start"], entry_ms),
         "pre_lock": (prep_end_ms if run.setup.overlaps_upload else entry_ms, at["lock_request"]),
         "lock_setup": (
@@ -113,17 +134,44 @@ def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: fl
     pageable = np.zeros(len(rows), dtype=bool)
     for group in groups:
         pageable[group.rows] = group.inputs["pinned"] == 0
-    pinnable = pageable & ~_beyond_the_pool(run, calls, pageable)
+    cold, whole_job = _beyond_the_pool(run, calls, pageable)
+    pinnable = pageable & ~cold & ~whole_job
     load = Load(spans["synthesis"], spans["b_g2"])
-    return Block(calls, lead_in, weight, at, spans, groups, pageable, pinnable, _retakes(calls, at), load)
+    return Block(
+        calls, lead_in, weight, at, spans, groups, pageable, pinnable, cold, _retakes(calls, at), load
+    )
 
 
-def _beyond_the_pool(run: Run, calls: pl.DataFrame, pageable: Mask) -> Mask:
-    """cuzk pins no whole-job proof, and no synthesis that begins before it knows the circuit's size."""
+def fit_contention(blocks: list[Block], run: Run, cores: float | None, gpus: int) -> Contention:
+    """Every call has a prep and a b_g2, which show best how much syntheses disturb this host."""
+    calm = Contention({}, cores, gpus)
+    assumed = {step: assumed_sensitivity(step, run, cores) for step in SENSITIVE_STEPS}
+    fitted = {step: _fit(step, assumed[step], blocks, calm) for step in ("prep", "b_g2")}
+    factor = float(np.mean([fitted[step].per_synthesis / assumed[step].per_synthesis for step in fitted]))
+    for step in assumed.keys() - fitted.keys():
+        prior = assumed[step]._replace(per_synthesis=assumed[step].per_synthesis * max(min(factor, 1), 0.1))
+        fitted[step] = _fit(step, prior, blocks, calm)
+    return replace(calm, sensitivities=fitted)
+
+
+def _fit(step: str, assumed: Sensitivity, blocks: list[Block], calm: Contention) -> Sensitivity:
+    samples = []
+    for block in blocks:
+        usable = block.pageable if step == "upload_ntt" else True
+        if step == "synthesis":  # a cold one is slow for growing its buffers
+            usable = ~block.calls["cold"].fill_null(False).to_numpy()
+        beside = block.load.beside(step, block.spans[step])
+        each_ms = block.logged_ms(step) / floats(block.calls, "circuits") / calm.crowding(step, beside[:, 0])
+        samples += [(np.where(usable, each_ms, np.nan)[g.rows], beside[g.rows]) for g in block.groups]
+    return fit_sensitivity(assumed, samples)
+
+
+def _beyond_the_pool(run: Run, calls: pl.DataFrame, pageable: Mask) -> tuple[Mask, Mask]:
+    """cuzk pins no synthesis that begins before it knows the circuit's size, and no whole-job proof."""
     cold, whole_job = calls["cold"].fill_null(False).to_numpy(), calls["partition"].is_null().to_numpy()
     # A scheduler that stands in for cuzk's may pin from the start, so the log must show that this one cannot.
     cold_stay_pageable = run.log.has("no_capacity_hint") or (pageable[cold].all() and not pageable.all())
-    return np.asarray((cold & cold_stay_pageable) | (whole_job & ~whole_job.all()))
+    return cold & pageable & ~whole_job & cold_stay_pageable, whole_job & ~whole_job.all()
 
 
 def _unwaited_ms(start: Columns, end: Columns, waited: Mask) -> Floats:
@@ -135,6 +183,23 @@ def _accepted_ms(calls: pl.DataFrame, jobs: pl.DataFrame) -> Floats:
     own = jobs.filter(pl.col("attempt").is_between(calls["attempt"].min(), calls["attempt"].max()))
     joined = calls.select("attempt").join(own, on="attempt", how="left", maintain_order="left")
     return floats(joined, "accepted_at_ms")
+
+
+def _dispatched_ms(run: Run, calls: pl.DataFrame, at: Columns) -> Floats:
+    """When each call's job was ready for synthesis: its input parsed and its SRS loaded."""
+    if not run.log.has("job_dispatched"):
+        return np.where(known(floats(calls, "partition")), at["accepted"], at["synth_start"])
+    last_ms = first_known(at["synth_start"], at["queued"]) + _ROUNDING_MS
+    lines = run.timed("job_dispatched").filter(pl.col("job_id").is_in(calls["job_id"].implode()))
+    moments_ms: dict[str, list[float]] = {}
+    for job_id, at_ms in lines.select("job_id", "at_ms").drop_nulls().rows():
+        moments_ms.setdefault(job_id, []).append(at_ms)
+    return np.array(
+        [
+            max((ms for ms in moments_ms.get(job_id, ()) if ms <= by_ms), default=np.nan)
+            for job_id, by_ms in zip(calls["job_id"].to_list(), last_ms.tolist(), strict=True)
+        ]
+    )
 
 
 def _put_in_order(at: Columns) -> None:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from gapscope.core.errors import GapscopeError
 
 MAX_WORKERS = 256
 MAX_FACTOR = 1000.0
+_MAX_CORES = 4096
+_MAX_BUDGET_GIB = 100_000
 _H2D_GBPS_RANGE = (0.1, 1000.0)
 
 # What --faster accepts, and the steps of the replay that each name covers.
@@ -26,7 +28,7 @@ PHASE_STEPS = {
     },
     "b_g2": ("b_g2", "b_g2_rest"),
     "ntt_msm_h": ("upload_ntt", "h_msm"),
-    "handoff": ("tracker", "enter", "pre_lock", "rejoin"),
+    "handoff": ("tracker", "finalize", "enter", "pre_lock", "rejoin"),
 }
 _LOGGED_NAMES = {"synth": "synthesis", "prep_msm": "prep", "b_g2_msm": "b_g2", "msm_invoke": "h_msm"}
 _WAITS = {"barrier": "prep", "barrier_wait": "prep", "lock_wait": "h_msm", "mutex_wait": "h_msm"}
@@ -36,11 +38,16 @@ _WAITS = {"barrier": "prep", "barrier_wait": "prep", "lock_wait": "h_msm", "mute
 class Change:
     """Each field is named after its flag. False, None and () leave things as the log has them."""
 
+    upgrade: bool = False
     pinned: bool = False
     narrow_lock: bool = False
     split_finalize: bool = False
     gpu_workers: int | None = None
     synthesis_workers: int | None = None
+    memory_budget_gib: float | None = None
+    gpu_queue_depth: int | None = None
+    keep_queued: bool = False
+    cores: int | None = None
     gpus: int | None = None
     resident_srs: bool = False
     prefetch_srs: bool = False
@@ -52,6 +59,18 @@ class Change:
             count = getattr(self, name)
             if count is not None and not 1 <= count <= MAX_WORKERS:
                 raise GapscopeError(f"--{_dashed(name)} {count} cannot run. Give 1 to {MAX_WORKERS}.")
+        if self.cores is not None and not 1 <= self.cores <= _MAX_CORES:
+            raise GapscopeError(f"--cores {self.cores} is no host's. Give 1 to {_MAX_CORES}.")
+        if self.gpu_queue_depth is not None and not 0 <= self.gpu_queue_depth <= MAX_WORKERS:
+            raise GapscopeError(
+                f"--gpu-queue-depth {self.gpu_queue_depth} cannot run. Give 1 to {MAX_WORKERS}, or 0 to "
+                "turn the pacer off."
+            )
+        if self.memory_budget_gib is not None and not 1 <= self.memory_budget_gib <= _MAX_BUDGET_GIB:
+            raise GapscopeError(
+                f"--memory-budget-gib {self.memory_budget_gib:g} is no budget. Give GiB, from 1 to "
+                f"{_MAX_BUDGET_GIB:,}."
+            )
         slowest, fastest = _H2D_GBPS_RANGE
         if self.h2d_gbps is not None and not slowest <= self.h2d_gbps <= fastest:
             raise GapscopeError(
@@ -67,7 +86,23 @@ class Change:
 
     def parts(self) -> Iterator[str]:
         """The names of the fields that ask for something."""
-        return (field.name for field in fields(self) if getattr(self, field.name))
+        return (name for name, value in vars(self).items() if value is not False and value not in (None, ()))
+
+    @property
+    def alters_supply(self) -> bool:
+        """Whether it can change how many syntheses start at once."""
+        return bool(self.synthesis_workers or self.memory_budget_gib) or self.gpu_queue_depth is not None
+
+    @property
+    def rests_on_estimates(self) -> bool:
+        """Whether it changes a part of a phase that no line times."""
+        return bool(self.upgrade or self.pinned or self.resident_srs or self.prefetch_srs or self.h2d_gbps)
+
+    def only(self, part: str) -> "Change":
+        return Change(**{part: getattr(self, part)})
+
+    def without(self, part: str) -> "Change":
+        return replace(self, **{part: getattr(Change, part)})
 
     @property
     def id(self) -> str:

@@ -6,7 +6,7 @@ leaves the step's own work, and puts back the delay of whatever runs beside it a
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,6 +35,9 @@ _PRIORS = {
     "tail_msm": Sensitivity(0.0, math.log(2.4)),
 }
 SENSITIVE_STEPS = tuple(_PRIORS)
+_CPU_STEPS = ("synthesis", "prep", "b_g2")
+CORES_PER_GPU = 2  # for a call's prep and the thread that drives the card; a synthesis takes one
+_COUNTS_AT_ONCE = 32
 _USUAL_B_G2_CORE_SHARE = 1 / 3  # where gpu_threads is set: the 32 of cuzk's example, on its 96 cores
 _PRIOR_DOUBT = np.array([0.02, 0.3])  # standard deviations
 _MOST = np.array([0.08, math.log(4)])
@@ -83,11 +86,20 @@ class Load:
 @dataclass(frozen=True)
 class Contention:
     sensitivities: Mapping[str, Sensitivity]
+    cores: float | None = None  # None where unknown, and then taken to be enough
+    gpus: int = 1
+
+    def crowding(self, step: str, syntheses: Floats) -> Floats:
+        """Once there are more busy threads than cores, they take turns."""
+        if not self.cores or step not in _CPU_STEPS:
+            return np.ones_like(syntheses)
+        return np.maximum((syntheses + CORES_PER_GPU * self.gpus) / self.cores, 1)
 
     def slowdown(self, step: str, syntheses: Floats, b_g2s: Floats) -> Floats:
         per_synthesis, beside_b_g2 = self.sensitivities[step]
         rivals = np.maximum(b_g2s - 1, 0) if step == "b_g2" else np.minimum(b_g2s, 1)
-        return np.asarray(np.exp(per_synthesis * syntheses) * (1 + math.expm1(beside_b_g2) * rivals))
+        sharing = np.exp(per_synthesis * syntheses) * (1 + math.expm1(beside_b_g2) * rivals)
+        return np.asarray(sharing * self.crowding(step, syntheses))
 
     @cached_property
     def _slowdowns(self) -> dict[tuple[int, int], dict[str | None, float]]:
@@ -95,19 +107,24 @@ class Contention:
 
     def slowdowns(self, syntheses: int, b_g2s: int) -> dict[str | None, float]:
         """Every sensitive step's, remembered: the replay asks at each change of load."""
-        if (syntheses, b_g2s) not in self._slowdowns:
-            counts = np.array(float(syntheses)), np.array(float(b_g2s))
-            self._slowdowns[syntheses, b_g2s] = {
-                None: 1.0,
-                **{step: float(self.slowdown(step, *counts)) for step in SENSITIVE_STEPS},
-            }
-        return self._slowdowns[syntheses, b_g2s]
+        try:
+            return self._slowdowns[syntheses, b_g2s]
+        except KeyError:
+            first = syntheses - syntheses % _COUNTS_AT_ONCE
+            counts = np.arange(first, first + _COUNTS_AT_ONCE, dtype=np.float64)
+            steps = [self.slowdown(step, counts, np.array(b_g2s)).tolist() for step in SENSITIVE_STEPS]
+            for count, factors in enumerate(zip(*steps, strict=True), start=first):
+                self._slowdowns[count, b_g2s] = {
+                    None: 1.0,
+                    **dict(zip(SENSITIVE_STEPS, factors, strict=True)),
+                }
+            return self._slowdowns[syntheses, b_g2s]
 
     def scaled(self, factor: float, least_per_synthesis: float = 0.0) -> "Contention":
         """`least_per_synthesis` is a floor for what syntheses do to each other."""
         scaled = {step: Sensitivity(a * factor, b * factor) for step, (a, b) in self.sensitivities.items()}
         scaled["synthesis"] = Sensitivity(max(scaled["synthesis"].per_synthesis, least_per_synthesis), 0.0)
-        return Contention(scaled)
+        return replace(self, sensitivities=scaled)
 
 
 def assumed_sensitivity(step: str, run: Run, cores: float | None) -> Sensitivity:

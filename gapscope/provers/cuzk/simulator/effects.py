@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapscope.core.arrays import Columns, Floats, Mask, floats, known, or_zero, quantile
+from gapscope.core.arrays import Columns, Floats, Mask, first_known, floats, known, or_zero, quantile
 from gapscope.provers.cuzk.model import kernels as model
 from gapscope.provers.cuzk.model.parameters import Parameters
 from gapscope.provers.cuzk.model.phases import SPLIT_PHASES, Group
@@ -40,6 +40,19 @@ def change_work(work_ms: Columns, block: Block, change: Change, parameters: list
     if prefetches:
         work_ms |= prefetch_columns(work_ms, block, parameters, change.h2d_gbps)
     return work_ms
+
+
+def warm_and_cold_ms(work_ms: Columns, block: Block, parameters: list[Parameters]) -> tuple[Floats, Floats]:
+    """Each partition's upload and NTT, had it been synthesised after the daemon's cold start, and in it."""
+    warm_ms, cold_ms = work_ms["upload_ntt"].copy(), work_ms["upload_ntt"].copy()
+    usual_ms = quantile(cold_ms[block.cold], 0.5)
+    for group, assumed in zip(block.groups, parameters, strict=True):
+        own_ms, cold = {phase: work_ms[phase][group.rows] for phase in SPLIT_PHASES}, block.cold[group.rows]
+        pageable_ms = first_known(np.array(quantile(own_ms["upload_ntt"][cold], 0.5)), usual_ms)
+        cold_ms[group.rows] = np.where(block.pageable[group.rows], own_ms["upload_ntt"], pageable_ms)
+        _pin(own_ms, group, cold, assumed)
+        warm_ms[group.rows] = own_ms["upload_ntt"]
+    return warm_ms, np.fmax(cold_ms, warm_ms)
 
 
 def _change_link(work_ms: Columns, group: Group, pageable: Mask, change: Change, assumed: Parameters) -> None:

@@ -1,153 +1,209 @@
-"""With no change asked for: try the ones that an operator could make, alone and together."""
+"""The one list of what an operator can do: each setting at its best value, an upgrade, and hardware."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from gapscope.analysis.advice import Advice, Prediction, Unranked
 from gapscope.core.errors import GapscopeError
-from gapscope.core.text import percent
-from gapscope.provers.cuzk.remedies import PREFETCH_SRS
+from gapscope.core.text import counted, percent
+from gapscope.provers.cuzk import remedies
+from gapscope.provers.cuzk.host import SAFETY_MARGIN_GIB
+from gapscope.provers.cuzk.simulator import search
 from gapscope.provers.cuzk.simulator.actions import (
     Action,
     AlreadySoError,
+    RuledOutError,
     card_memory_bytes,
-    link_gbps,
+    combined,
     srs_memory_bytes,
 )
-from gapscope.provers.cuzk.simulator.change import MAX_WORKERS, Change
-from gapscope.provers.cuzk.simulator.predict import LEAST_GAIN_SHARE, Predictor, combined
+from gapscope.provers.cuzk.simulator.change import Change
+from gapscope.provers.cuzk.simulator.contention import CORES_PER_GPU
+from gapscope.provers.cuzk.simulator.predict import LEAST_GAIN_SHARE, Predictor, described
+from gapscope.provers.cuzk.simulator.purchases import FED, Candidate, all_cards, faster_link, purchases
 from gapscope.provers.cuzk.simulator.replay import Replay
 
-_SUPPLY_MARGIN = 1.25  # syntheses vary, so just keeping up on average still starves
-_FEWER_SHARE = 2 / 3
-_PCIE_5_GBPS = 50  # what pinned copies reach on x16
-_LEAST_LINK_GAIN = 1.5
+Plans = dict[str, list[Action]]
+_PAY_BESIDE_OTHERS = ("upgrade", "pinned", "narrow-lock", "split-finalize", "gpu-queue-depth", "gpus")
+_LEADING_SHARE = 0.5  # a single action that gains less of what all do together is not the first fix
 
 
 def rank_changes(predictor: Predictor) -> Advice:
     replay = predictor.replay
-    offered: list[list[Action]] = []
-    unranked = []
-    for label, changes in _candidates(replay):
+    fixes, unranked = _plans(predictor, _fixes(replay))
+    together = _best_together(replay, fixes)
+    # Hardware is judged by the jobs that there are, and without RAM that the host may not have.
+    fixed = hoped = together.without("keep_queued")
+    if fixed.memory_budget_gib and not replay.host.ram_gib:
+        fixed = search.well_fed(replay, fixed.without("memory_budget_gib").without("synthesis_workers"), 0)
+    bought, unbought = _plans(predictor, purchases(replay, fixed, hoped))
+
+    single_shares = [replay.ratio(combined(plan)) for plan in fixes.values() if _needs_no_code(plan)]
+    beats_each = replay.ratio(together) < min([1, *single_shares]) - LEAST_GAIN_SHARE
+    combination = [predictor.actions(together)] if beats_each else []
+    baseline, predictions = predictor.predict([*fixes.values(), *bought.values(), *combination])
+    best = predictions.pop() if combination else None
+    ranking = [
+        _as_purchase(replay, each, name, bought[name], fixed) if n >= len(fixes) else replace(each, id=name)
+        for n, (name, each) in enumerate(zip([*fixes, *bought], predictions, strict=True))
+    ]
+    advice = Advice(
+        baseline=baseline,
+        ranking=tuple(sorted(ranking, key=lambda each: -each.gain_share)),
+        best=best,
+        unranked=(*unranked, *(replace(each, is_purchase=True) for each in unbought if each.label)),
+        first_fix=None,
+        notes=tuple(predictor.notes(baseline)),
+    )
+    first = next((each for each in advice.fixes if each.takes != "code change"), None)
+    if best and (first is None or first.gain_share < _LEADING_SHARE * best.gain_share):
+        return replace(advice, first_fix=_first_fix(replay, best, together), best_is_first=True)
+    return replace(advice, first_fix=_first_fix(replay, first, combined(fixes[first.id])) if first else None)
+
+
+def _plans(predictor: Predictor, candidates: Iterator[Candidate]) -> tuple[Plans, list[Unranked]]:
+    plans, unranked = {}, []
+    for name, label, find in candidates:
         try:
-            actions = [predictor.action_for(replay, change) for change in changes]
-            _check_it_can_be_ranked(replay, actions[0])
-            offered.append(actions)
+            if change := find():
+                plans[name] = predictor.actions(change)
         except GapscopeError as problem:
             reason = f"{str(problem)[0].upper()}{str(problem)[1:]}."
-            unranked.append(Unranked(changes[0].id, label, reason, isinstance(problem, AlreadySoError)))
-    predictions = [predictor.predict(actions) for actions in offered]
-    within_reach = [n for n, actions in enumerate(offered) if not _is_a_purchase(replay, actions[0])]
-    # No cuzk prefetches and nearly all would gain, so it would put every combination out of reach.
-    within_reach = [n for n in within_reach if offered[n][0].remedy != PREFETCH_SRS]
-    best = _best_together(predictor, [offered[n] for n in within_reach])
-    singles = [predictions[n] for n in within_reach]
-    if best and best.gain_share - max(each.gain_share for each in singles) < LEAST_GAIN_SHARE:
-        best = None
-    return Advice(
-        baseline=predictor.baseline,
-        ranking=tuple(sorted(predictions, key=lambda each: -each.gain_share)),
-        best=best,
-        unranked=tuple(unranked),
-        first_fix=_first_fix(singles, best),
-        notes=tuple(predictor.notes()),
-    )
+            kinds = isinstance(problem, AlreadySoError), isinstance(problem, RuledOutError)
+            unranked.append(Unranked(name, label, reason, *kinds))
+    return plans, unranked
 
 
-def _candidates(replay: Replay) -> Iterator[tuple[str, list[Change]]]:
-    """Each with the name that it goes by if it cannot be ranked."""
-    layout = replay.layout
-    one_more_worker = Change(gpu_workers=min(layout.gpu_workers + 1, MAX_WORKERS))
-    yield "Pin the a/b/c buffers", [Change(pinned=True)]
-    # A narrow lock is no use to a lone worker, and cuzk brought the two in together.
-    yield "Narrow the lock", [Change(narrow_lock=True), *[one_more_worker] * (layout.gpu_workers == 1)]
-    yield "Split off the finalizer", [Change(split_finalize=True)]
+def _fixes(replay: Replay) -> Iterator[Candidate]:
+    """What needs no purchase."""
+    layout, host, run = replay.layout, replay.host, replay.run
+    if remedies.is_outdated(run):
+        yield "upgrade", "An upgrade", lambda: Change(upgrade=True)
+    else:
+        yield "pinned", "Pin the a/b/c buffers", lambda: Change(pinned=True)
+    if run.setup.prover != "cuzk":  # it has a switch for each part of cuzk's upgrade
+        second = 2 if layout.gpu_workers == 1 else None  # a narrow lock is no use to a lone worker
+        yield "narrow-lock", "Narrow the lock", lambda: Change(narrow_lock=True, gpu_workers=second)
+        yield "split-finalize", "Split off the finalizer", lambda: Change(split_finalize=True)
     if not layout.whole_lock:
-        yield "More workers a GPU", [one_more_worker]
-    yield "More synthesis workers", [Change(synthesis_workers=_synthesis_workers_to_try(replay))]
-    yield "Keep the SRS on the GPU", [Change(resident_srs=True)]
-    yield "Prefetch the SRS", [Change(prefetch_srs=True)]
-    yield "A faster PCIe link", [Change(h2d_gbps=_better_link_gbps(replay))]
-    installed = len(replay.run.setup.gpus)
-    yield "Another GPU", [Change(gpus=min(max(installed, layout.gpus + 1), MAX_WORKERS))]
+        yield "gpu-workers", "More workers a GPU", lambda: _gpu_workers(replay)
+    yield "synthesis-workers", "More synthesis workers", lambda: _synthesis_workers(replay)
+    if host.budget_gib:
+        yield "memory-budget-gib", "A larger memory budget", lambda: _memory_budget(replay)
+    if replay.is_paced:
+        yield "gpu-queue-depth", "A looser pacer", lambda: search.gpu_queue_depth(replay)
+    if any(demand.waits_for_jobs for demand in replay.demands):
+        yield "keep-queued", "Keep the next job queued", lambda: Change(keep_queued=True)
+    if host.cores and host.cores < (host.installed_cores or 0):
+        yield "cores", "More synthesis threads", lambda: Change(cores=host.installed_cores)
+    if len(all_cards(replay)) > layout.gpus and run.setup.is_at_least("ntt-detail"):
+        yield "gpus", "Use every GPU", lambda: Change(gpus=len(all_cards(replay)))
+    if host.full_link:
+        yield "h2d-gbps", "A full-width PCIe link", lambda: faster_link(replay)
+    yield "resident-srs", "Keep the SRS on the GPU", lambda: _resident_srs(replay)
+    yield "prefetch-srs", "Prefetch the SRS", lambda: Change(prefetch_srs=True)
 
 
-def _check_it_can_be_ranked(replay: Replay, action: Action) -> None:
-    if action.change.resident_srs and not (srs_memory_bytes(replay) and card_memory_bytes(replay)):
+def _gpu_workers(replay: Replay) -> Change:
+    if not search.is_idle(replay, Change()):
+        raise RuledOutError("the present workers already keep the GPU busy")
+    if change := search.gpu_workers(replay):
+        return change
+    raise RuledOutError(f"each GPU already has {counted(replay.layout.gpu_workers, 'worker')}")
+
+
+def _synthesis_workers(replay: Replay) -> Change:
+    host, was = replay.host, replay.layout.synthesis_workers
+    if not any(demand.gates for demand in replay.demands):
+        raise GapscopeError("no partition's SYNTH_START is in the log")
+    is_idle = search.is_idle(replay, Change())
+    more = search.more_synthesis_workers(replay) if is_idle else None
+    if more and search.time_share(replay, more) <= 1 - LEAST_GAIN_SHARE:
+        return more
+    if change := search.fewer_synthesis_workers(replay) or more:
+        return change
+    if not is_idle:
+        raise RuledOutError(FED)
+    if host.cores and was + CORES_PER_GPU * replay.layout.gpus >= host.cores:
+        raise RuledOutError(f"the {was} that run already fill the {counted(host.cores, 'core')}")
+    raise RuledOutError("the memory budget has no room for another")
+
+
+def _memory_budget(replay: Replay) -> Change:
+    if not search.is_idle(replay, Change()):
+        raise RuledOutError(FED)
+    host = replay.host
+    if change := search.larger_budget(replay, host.most_budget_gib or math.inf):
+        return change
+    if (host.most_budget_gib or math.inf) < (host.budget_gib or 0) + replay.partition_gib:
+        raise RuledOutError(f"it already takes all of the host's {host.ram_gib:.0f} GiB")
+    raise RuledOutError("it already holds all the partitions that the workers can use")
+
+
+def _resident_srs(replay: Replay) -> Change:
+    if not (srs_memory_bytes(replay) and card_memory_bytes(replay)):
         raise GapscopeError(
-            f"{action.notes[0]} `gapscope fetch` and --profile tell; --resident-srs predicts anyway"
+            "the log does not say whether the card can hold it (47 GB for PoRep, beside 13 GB for a/b/c)"
         )
-    if action.change.h2d_gbps and action.change.h2d_gbps < _LEAST_LINK_GAIN * link_gbps(replay):
-        raise GapscopeError(
-            f"the link is put at about {link_gbps(replay):.0f} GB/s, already near PCIe 5 x16's best"
-        )
+    return Change(resident_srs=True)
 
 
-def _synthesis_workers_to_try(replay: Replay) -> int:
-    """More, as most people would try; but fewer where the log shows them so crowded that this gains more."""
-    enough, was = _enough_synthesis_workers(replay, Change()), replay.layout.synthesis_workers
-    more, fewer = min(max(enough, was + 1), MAX_WORKERS), min(enough, math.ceil(was * _FEWER_SHARE))
-    with_more, with_fewer = (replay.ratio(Change(synthesis_workers=count)) for count in (more, fewer))
-    return fewer if with_fewer <= min(with_more, 1 - LEAST_GAIN_SHARE) else more
+def _needs_no_code(plan: list[Action]) -> bool:
+    return all(action.remedy.takes != "code change" for action in plan)
 
 
-def _enough_synthesis_workers(replay: Replay, change: Change) -> int:
-    """By Little's law, to keep the lock held. Never above double, where the log says too little."""
-    outcome, was = replay.outcome(change), replay.layout.synthesis_workers
-    held_ms = outcome.mean_ms("lock", "unlock")
-    if (
-        outcome.layout.gpu_workers > 1
-    ):  # with work always queued, one worker's prep hides behind another's turn
-        held_ms -= outcome.mean_ms("barrier_start", "batch_add_start")
-    needed = _SUPPLY_MARGIN * outcome.mean_ms("synth_start", "queued") * outcome.layout.gpus / max(held_ms, 1)
-    return min(max(math.ceil(needed), 2), 2 * was, MAX_WORKERS)
+def _best_together(replay: Replay, fixes: Plans) -> Change:
+    """Make every change, then undo each that does not pull its weight: some help only beside another."""
+    changes = {name: combined(plan) for name, plan in fixes.items() if _needs_no_code(plan)}
+    changes = {
+        name: change
+        for name, change in changes.items()
+        if name in _PAY_BESIDE_OTHERS
+        or change.gpu_workers == 2
+        or search.time_share(replay, change) <= 1 - LEAST_GAIN_SHARE
+    }
+    kept = reduce(or_, changes.values(), Change())
+    kept = search.well_fed(replay, kept, replay.host.most_budget_gib or math.inf)
+    for part in list(kept.parts())[::-1]:
+        if search.time_share(replay, kept.without(part)) < search.time_share(replay, kept) * (
+            1 + LEAST_GAIN_SHARE
+        ):
+            kept = kept.without(part)
+    return kept
 
 
-def _better_link_gbps(replay: Replay) -> int:
-    """The full width of a link that runs narrow; otherwise the next generation."""
-    factor = max(_narrowed_by(replay), 2)
-    return max(round(min(link_gbps(replay) * factor, _PCIE_5_GBPS)), 1)
-
-
-def _narrowed_by(replay: Replay) -> float:
-    facts = replay.analysis.evidence.facts
-    cards = [card for card in facts.gpus if card.index in replay.gpus] if facts else []
-    return max(
-        (c.pcie_width / c.pcie_width_now for c in cards if c.pcie_width and c.pcie_width_now), default=1
+def _as_purchase(
+    replay: Replay, whole: Prediction, name: str, plan: list[Action], fixed: Change
+) -> Prediction:
+    """Described by what it adds to the fixes; its figures and flags are of all together."""
+    added = [action for action in plan if fixed | action.change != fixed]
+    for n, action in enumerate(added):
+        if (
+            "ram" in name
+            and (size_gib := action.change.memory_budget_gib)
+            and action.remedy.takes == "setting"
+        ):
+            label = f"Have {math.ceil(size_gib + SAFETY_MARGIN_GIB)} GiB of RAM"
+            added[n] = replace(action, label=label, remedy=replace(action.remedy, takes="hardware"))
+    hardware = [action for action in added if action.remedy.takes == "hardware"] or added
+    further_share = 1 - replay.ratio(combined(plan)) / replay.ratio(fixed)
+    return replace(
+        whole,
+        **described([*hardware, *(action for action in added if action not in hardware)])
+        | {key: described(hardware)[key] for key in ("label", "answers")},
+        id=name,
+        further_gain_share=further_share,
+        cost_per_proof=None if "ram" in name else whole.cost_per_proof,
     )
 
 
-def _is_a_purchase(replay: Replay, action: Action) -> bool:
-    """Another card or a newer link is ranked, but is no fix for this host."""
-    if action.change.h2d_gbps:
-        return _narrowed_by(replay) <= 1
-    return action.change.gpus is not None and action.remedy.takes == "hardware"
-
-
-def _best_together(predictor: Predictor, offered: list[list[Action]]) -> Prediction | None:
-    """Make every change, then undo each that does not pull its weight: some help only beside another."""
-    replay = predictor.replay
-    kept = [action for actions in offered for action in actions if not action.change.synthesis_workers]
-    enough = _enough_synthesis_workers(replay, combined(kept))
-    counts = [action for actions in offered for action in actions if action.change.synthesis_workers]
-    if (
-        counts and enough != replay.layout.synthesis_workers
-    ):  # the other changes may need more than it did alone
-        counts.append(predictor.action_for(replay, Change(synthesis_workers=enough)))
-    kept += sorted(counts, key=lambda action: replay.ratio(combined([*kept, action])))[:1]
-    for action in kept[::-1]:
-        rest = [other for other in kept if other is not action]
-        if replay.ratio(combined(rest)) < replay.ratio(combined(kept)) * (1 + LEAST_GAIN_SHARE):
-            kept = rest
-    return predictor.predict(kept) if len(kept) > 1 else None
-
-
-def _first_fix(singles: list[Prediction], best: Prediction | None) -> str | None:
-    """The largest gain that needs no new code; failing that, the largest of all."""
-    options = [*singles, *filter(None, [best])]
-    worthwhile = [each for each in options if not each.gains_nothing]
-    if not worthwhile:
-        return None
-    first = max(worthwhile, key=lambda each: (each.takes != "code change", each is not best, each.gain_share))
+def _first_fix(replay: Replay, first: Prediction, change: Change) -> str:
+    settings = f" ({', '.join(first.settings)})" if first.settings else ""
     action = first.label[0].lower() + first.label[1:]
-    return f"Fix first: {action}, for about {percent(first.gain_share)} less time a proof."
+    sentence = f"Fix first: {action}{settings}, for about {percent(first.gain_share)} less time a proof."
+    if change.memory_budget_gib and not replay.host.ram_gib:
+        sentence += f" That needs {math.ceil(change.memory_budget_gib + SAFETY_MARGIN_GIB)} GiB of RAM."
+    return sentence

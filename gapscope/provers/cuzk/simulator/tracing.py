@@ -8,14 +8,14 @@ import polars as pl
 
 from gapscope.analysis import analyse
 from gapscope.analysis.window import Window
-from gapscope.core.arrays import Columns, Floats, Mask, first_known, floats, or_zero
+from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, or_zero
 from gapscope.core.intervals import Intervals
 from gapscope.core.tables import as_frame
 from gapscope.core.trace import CALL_MOMENTS, CALLS, QueueState, Setup, Trace
 from gapscope.evidence.sources import Evidence
-from gapscope.provers.cuzk.model.phases import Phases, locked_spans
+from gapscope.provers.cuzk.model.phases import Group, Phases, locked_spans
 from gapscope.provers.cuzk.simulator.block import Block
-from gapscope.provers.cuzk.simulator.pipeline import Layout
+from gapscope.provers.cuzk.simulator.pipeline import MOMENTS, Layout
 from gapscope.provers.cuzk.vocabulary import VOCABULARY
 
 _LOCKED_PHASES = ("lock_setup", "upload_ntt", "h_msm", "barrier", "batch_add", "tail_msm", "lock_rest")
@@ -32,25 +32,30 @@ _LOCKED_EDGES = (
 _MOST_GPUS = 2  # GPUs that share a queue fare alike, so a few speak for all
 _NEGLIGIBLE_SHARE = 0.05
 
-Replayed = tuple[Block, Columns, Mask]  # with its moments, and which of its uploads were pageable
+Replayed = tuple[Block, Columns]  # with its moments
 
 
-def replayed_trace(layout: Layout, replays: list[Replayed]) -> tuple[Trace, Floats]:
-    """The blocks laid end to end, and the start and the end of the part of each that counts."""
-    edges_ms: list[float] = []
-    moments, groups, rows = [], [], 0
-    for block, at, pageable in replays:
-        shift_ms = (edges_ms[-1] + 1 if edges_ms else 0) - np.nanmin(
-            first_known(at["synth_start"], at["queued"])
-        )
-        at = {name: values + (name != "gpu") * shift_ms for name, values in at.items()}
-        edges_ms += block.window(at)
-        moments.append(at | {"accepted": _accepted_ms(block, at)})
+def replayed_trace(replays: list[tuple[Layout, Replayed]]) -> tuple[Trace, list[Columns]]:
+    """The blocks laid end to end, and each one's moments on that clock."""
+    moments: list[Columns] = []
+    members: dict[int, tuple[Group, list[Indices]]] = {}
+    rows, clock_ms = 0, 0.0
+    for layout, (block, at) in replays:
+        shift_ms = clock_ms - np.nanmin(first_known(at["synth_start"], at["queued"]))
+        at = at | {name: at[name] + shift_ms for name in MOMENTS}
+        at["accepted"], clock_ms = _accepted_ms(block, at), float(np.max([at["end"], at["free"]])) + 1
+        at["b_g2_waited"] = at["b_g2_end"] + (0 if layout.b_g2_joined else np.nan)
+        at["b_g2_held"] = at["b_g2_end"] if layout.b_g2_joined and layout.whole_lock else at["phases_end"]
+        moments.append(at)
         for group in block.groups:
-            inputs = group.inputs | {"pinned": np.where(pageable[group.rows], 0.0, 1.0)}
-            groups.append(replace(group, gpu=None, rows=group.rows + rows, inputs=inputs))
-        rows += len(pageable)
+            members.setdefault(id(group), (group, []))[1].append(group.rows + rows)
+        rows += len(at["end"])
     at = {name: np.concatenate([each[name] for each in moments]) for name in moments[0]}
+    groups = []
+    for group, copies in members.values():
+        inputs = {name: np.tile(values, len(copies)) for name, values in group.inputs.items()}
+        inputs["pinned"] = 1 - at["pageable"][np.concatenate(copies)]
+        groups.append(replace(group, gpu=None, rows=np.concatenate(copies), inputs=inputs))
     start, end = (
         dict(zip(_LOCKED_PHASES, edges, strict=True))
         for edges in zip(*pairwise(at[n] for n in _LOCKED_EDGES), strict=True)
@@ -58,39 +63,52 @@ def replayed_trace(layout: Layout, replays: list[Replayed]) -> tuple[Trace, Floa
     timed = {
         **{f"{name}_at_ms": at[name] for name in CALL_MOMENTS},
         **{"call": np.arange(rows), "gpu": at["gpu"], "is_timed": np.ones(rows, dtype=bool)},
-        **(
-            {"cpu_wait_at_ms": at["phases_end"], "cpu_done_at_ms": at["b_g2_end"]}
-            if layout.b_g2_joined
-            else {}
-        ),
+        **{"cpu_wait_at_ms": at["phases_end"], "cpu_done_at_ms": at["b_g2_waited"]},
     }
-    gpus, accepted = tuple(range(layout.gpus)), Intervals.covering(at["accepted"], at["queued"])
+    gpus = tuple(range(max(layout.gpus for layout, _ in replays)))
+    accepted = Intervals.covering(at["accepted"], at["queued"])
     trace = Trace(
-        setup=Setup(gpus=gpus, workers_per_gpu=layout.gpu_workers),
+        setup=Setup(gpus=gpus),
         vocabulary=VOCABULARY,
-        end_at_ms=float(at["end"].max()),
+        end_at_ms=clock_ms,
         calls=as_frame(CALLS, dict.fromkeys(CALLS) | timed),  # a replay has no ids, lines or sizes
-        spans=locked_spans(start, end, at["b_g2_end"] if layout.whole_lock and layout.b_g2_joined else None),
+        spans=locked_spans(start, end, at["b_g2_held"]),
         queue=QueueState(
-            Intervals.covering(at["queued"], at["pickup"]), accepted=dict.fromkeys(gpus, accepted)
+            Intervals.covering(at["queued"], at["pickup"]),
+            is_shared=not any(layout.keeps_gpus for layout, _ in replays),
+            accepted=dict.fromkeys(gpus, accepted),
         ),
         model=Phases(groups, start, end, with_ranges=False),
     )
-    return trace, np.array(edges_ms)
+    return trace, moments
 
 
-def replayed_causes(layout: Layout, replays: list[Replayed]) -> dict[str, float]:
-    """Each cause's share of the replayed time."""
-    trace, edges_ms = replayed_trace(layout, replays)
-    gpus, start_ms, end_ms = (floats(trace.calls, name) for name in ("gpu", "start_at_ms", "end_at_ms"))
-    worked = [gpu for gpu in trace.setup.gpus if (gpus == gpu).any()][:_MOST_GPUS]
-    windows = {gpu: (start_ms[gpus == gpu].min(), end_ms[gpus == gpu].max()) for gpu in worked}
-    causes_ms = analyse(trace, Evidence(), Window(windows, pl.Series(np.isin(gpus, worked)))).causes_between(
-        edges_ms
-    )
-    weights = [block.weight / block.window_ms(block.at) for block, _, _ in replays]
-    totals = {cause: float(causes_ms[cause][::2] @ weights) for cause in VOCABULARY.causes}
-    return {cause: ms / (sum(totals.values()) or 1.0) for cause, ms in totals.items()}
+def replayed_causes(outcomes: list[tuple[Layout, list[Replayed]]]) -> list[dict[str, float]]:
+    """Each cause's share of each outcome's time. One analysis of them all costs no more than that of one."""
+    replays = [(layout, each) for layout, own in outcomes for each in own]
+    trace, moments = replayed_trace(replays)
+    gpus = trace.setup.gpus[:_MOST_GPUS]
+    chosen = pl.Series(floats(trace.calls, "gpu") < len(gpus))
+    analysis = analyse(trace, Evidence(), Window(dict.fromkeys(gpus, (0.0, trace.end_at_ms)), chosen))
+    blocks = [block for _, (block, _) in replays]
+    causes_ms = np.zeros((len(VOCABULARY.causes), len(replays)))
+    for gpu in gpus:
+        edges_ms = np.concatenate([_window_ms(*each, gpu) for each in zip(blocks, moments, strict=True)])
+        between_ms = analysis.causes_between(edges_ms, gpu)
+        causes_ms += [between_ms[cause][::2] for cause in VOCABULARY.causes]
+    causes_ms *= [block.weight / block.window_ms(block.at) for block in blocks]
+    firsts = np.cumsum([0, *(len(own) for _, own in outcomes[:-1])])
+    return [
+        dict(zip(VOCABULARY.causes, (totals / (totals.sum() or 1.0)).tolist(), strict=True))
+        for totals in np.add.reduceat(causes_ms, firsts, axis=1).T
+    ]
+
+
+def _window_ms(block: Block, at: Columns, gpu: int) -> Floats:
+    """The part of a block's window from a GPU's first call to its last; empty if it has none."""
+    own, (start_ms, end_ms) = at["gpu"] == gpu, block.window(at)
+    edges_ms = [at["start"][own].min(), at["end"][own].max()] if own.any() else [end_ms, end_ms]
+    return np.clip(edges_ms, start_ms, end_ms)
 
 
 def bottleneck(shares: dict[str, float]) -> str:
