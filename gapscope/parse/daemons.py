@@ -5,16 +5,16 @@ They are two if one starts while the other works on, or if they print the same k
 time with offsets or jobs of their own.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from gapscope.parse.grammar import kinds, start_kinds
+from gapscope.parse.grammar import CLOCKS, kinds, start_kinds
 from gapscope.parse.repeats import fingerprints
 from gapscope.parse.segment import OVERLAP_SECONDS, Numbers, Segment, Seqs, numbers
 from gapscope.parse.writers import Writers
@@ -35,6 +35,26 @@ class DaemonLines(NamedTuple):
     segments: list[Segment]
 
 
+@dataclass
+class _Sample:
+    lines: Segment
+
+    @cached_property
+    def marks(self) -> dict[str, set[int]]:
+        """Of the lines with each clock."""
+        found = fingerprints(self.lines)
+        return {clock: set(found.marks[found.have(clock)].tolist()) for clock in CLOCKS}
+
+    @cached_property
+    def steps(self) -> set[object]:
+        return {
+            (name, *step)
+            for name, table in self.lines.tables.items()
+            if "job_id" in table and "partition" in table
+            for step in zip(table["job_id"], table["partition"], strict=True)
+        }
+
+
 @dataclass(eq=False)
 class _Writer:
     """One name in one file."""
@@ -49,6 +69,14 @@ class _Writer:
     start_slot: int | None = None  # of its first start-up line
     slots: tuple[int, int] = (2**32, 0)
     times_us: tuple[int, int] = (2**63, 0)
+    _samples: dict[int, _Sample] = field(default_factory=dict)
+
+    def sample_from(self, slot: int) -> _Sample:
+        """From a little earlier, so that one sample serves all the writers that begin near each other."""
+        slot -= slot % (_SAMPLE_SLOTS // 10)
+        if slot not in self._samples:
+            self._samples[slot] = _Sample(self.lines_from(slot))
+        return self._samples[slot]
 
     def lines_from(self, slot: int) -> Segment:
         """A sample of its lines."""
@@ -180,31 +208,21 @@ def _disagree(ours: _Offsets, theirs: _Offsets) -> bool:
 def _work_apart(a: _Writer, b: _Writer) -> bool:
     """Daemons that started together have like offsets. One daemon's threads share jobs, but not steps."""
     is_interleaved = b.slots[0] < a.slots[1]
-    ours, theirs = a.lines_from((b if is_interleaved else a).slots[0]), b.lines_from(b.slots[0])
-    if not ours.tables:
+    ours, theirs = a.sample_from((b if is_interleaved else a).slots[0]), b.sample_from(b.slots[0])
+    if not ours.lines.tables:
         return True
-    clock = "time" if ours.times and theirs.times else "offset_ms"
-    marks = (set(lines.marks[lines.have(clock)].tolist()) for lines in map(fingerprints, (ours, theirs)))
-    if _shared(*marks) > 0.5:  # the same lines under two names, as from a syslog loop
+    clock = "time" if ours.lines.times and theirs.lines.times else "offset_ms"
+    if _shared(ours.marks[clock], theirs.marks[clock]) > 0.5:  # the same lines, as from a syslog loop
         return False
-    if is_interleaved and b.start_slot == b.slots[0] and a.kinds & b.kinds & set(start_kinds()):
+    if not is_interleaved or (b.start_slot == b.slots[0] and a.kinds & b.kinds & set(start_kinds())):
         return True
-    steps = _steps(ours), _steps(theirs)
-    if is_interleaved and min(map(len, steps)) < _MIN_STEPS:
-        return not ours.jobs and not theirs.jobs and min(ours.count, theirs.count) >= _MIN_STEPS
-    return not is_interleaved or _shared(set(ours.jobs), set(theirs.jobs)) <= 0.5 or _shared(*steps) > 0.2
+    if min(len(ours.steps), len(theirs.steps)) < _MIN_STEPS:
+        has_jobs = ours.lines.jobs or theirs.lines.jobs
+        return not has_jobs and min(ours.lines.count, theirs.lines.count) >= _MIN_STEPS
+    return _shared(ours.lines.jobs, theirs.lines.jobs) <= 0.5 or _shared(ours.steps, theirs.steps) > 0.2
 
 
-def _steps(segment: Segment) -> set[object]:
-    return {
-        (name, *row)
-        for name, table in segment.tables.items()
-        if "job_id" in table and "partition" in table
-        for row in table.select(pl.col("job_id", "partition")).iter_rows()
-    }
-
-
-def _shared(a: set[Any], b: set[Any]) -> float:
+def _shared(a: Set[object], b: Set[object]) -> float:
     return len(a & b) / max(min(len(a), len(b)), 1)
 
 

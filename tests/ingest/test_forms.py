@@ -20,6 +20,8 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, form):
     events = read(tmp_path, FORMS[form])
     assert_same(events, CLEAN)
     assert (events.notes.unreadable, events.notes.warnings) == (0, [])
+    if form.startswith("journal-") and "verbose" not in form:
+        assert events.notes.host == "prover"
 
 
 @pytest.mark.parametrize(
@@ -28,13 +30,6 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, form):
 def test_where_blocks_end_does_not_matter(tmp_path, form):
     blocks = source_at(write(tmp_path / "saved", FORMS[form])).blocks(block_bytes=5003)
     assert_same(content(read(tmp_path, b"".join(block.data for block in blocks))), CLEAN)
-
-
-@pytest.mark.parametrize(
-    "form", [name for name in FORMS if name.startswith("journal-") and "verbose" not in name]
-)
-def test_the_journal_names_the_host(tmp_path, form):
-    assert read(tmp_path, FORMS[form]).notes.host == "prover"
 
 
 def test_two_hosts_one_after_the_other_get_a_warning(tmp_path):

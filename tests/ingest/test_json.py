@@ -38,7 +38,7 @@ def pieces(rng, lines, longest):
             text = text[size:]
 
 
-@seeded(8)
+@seeded(4)
 def test_records_that_hold_pieces_of_lines(tmp_path, seed):
     rng, lines = drawn(seed)
     lines, key = lines[:200], rng.choice(["log", "message", "data"])

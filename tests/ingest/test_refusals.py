@@ -75,9 +75,10 @@ def test_a_named_file_that_is_no_log_is_left_out_with_a_warning(tmp_path):
     assert "notes is not a cuzk log" in warning
 
 
-def test_the_limit_on_a_line(tmp_path):
+def test_the_limit_on_a_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 5 * limits.MIB)  # more than a block
     assert read(tmp_path, joined([*PLAIN, "x" * limits.MAX_LINE_BYTES])).notes.lines_read == len(PLAIN) + 1
-    with pytest.raises(GapscopeError, match="line 698 is longer than 16 MiB"):
+    with pytest.raises(GapscopeError, match="line 698 is longer than 5 MiB"):
         read(tmp_path, joined([*PLAIN, "x" * (limits.MAX_LINE_BYTES + 1)]))
 
 

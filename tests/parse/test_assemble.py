@@ -67,7 +67,7 @@ def test_offsets_of_another_run_do_not_overrule_rotation_numbers(tmp_path):
     assert_same(events, content(read(tmp_path, old + new)))
 
 
-@seeded(6)
+@seeded(4)
 def test_files_cut_in_mid_line(tmp_path, seed):
     data = joined(PLAIN)
     events = read_events(

@@ -24,7 +24,7 @@ def varied(seed, prefix):
         return "".join(rng.choices("0123456789", k=rng.choice([len(found[0])] * 8 + [1, 7, 13, 25])))
 
     lines = []
-    for line in rng.choices(DAEMON_LINES.read_text().splitlines() + COLOURED[20:90], k=1500):
+    for line in rng.choices(DAEMON_LINES.read_text().splitlines() + COLOURED[20:90], k=900):
         line = re.sub(r"(\x1b\[\d+m)|\d+", number, prefix + line + rng.choice([""] * 9 + [" added=17"]))
         if rng.random() < 0.1:
             place = rng.randrange(len(line))

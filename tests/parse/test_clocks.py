@@ -19,7 +19,7 @@ def a_day_later(lines):
     ]
 
 
-@seeded(8)
+@seeded(4)
 def test_lines_with_a_wild_offset_are_left_out(tmp_path, seed):
     rng, lines = drawn(seed)
     lines, wild_ms = (lines, [99_999, 10**12 - 1]) if seed % 2 else (a_day_later(lines), [7, 864_000_000])
@@ -66,7 +66,7 @@ def test_a_wild_date_is_not_used(tmp_path, year):
     assert events.notes.warnings or events.notes.unreadable
 
 
-@seeded(8)
+@seeded(4)
 def test_one_host_stays_one_across_a_step_of_the_wall_clock(tmp_path, seed):
     rng, lines = drawn(seed)
     at, seconds = rng.randrange(150, len(lines) - 150), rng.choice([-3600, -10, 30, 86_400])

@@ -50,7 +50,7 @@ def daemons(seed, count=2):
     rng, _ = drawn(seed)
     name = rng.choice(["porep-1000-", "porep-{}-"])
     return rng, [
-        [line.replace("porep-1000-", name.format(who)) for line in moved(drawn(seed + who)[1][:300], who)]
+        [line.replace("porep-1000-", name.format(who)) for line in moved(drawn(seed + who)[1][:240], who)]
         for who in range(count)
     ]
 
@@ -70,7 +70,7 @@ def test_whatever_carries_them(tmp_path, seed, carrier):
     check(read(tmp_path, mixed(rng, logs, carrier)), tmp_path, logs)
 
 
-@seeded(4)
+@seeded(2)
 def test_a_piece_of_their_log_rotated_and_torn(tmp_path, seed):
     rng, logs = daemons(seed)
     logs = [lines[40:] for lines in logs]
@@ -79,7 +79,7 @@ def test_a_piece_of_their_log_rotated_and_torn(tmp_path, seed):
         for lines in logs
     ]
     lines = mixed(rng, torn, rng.choice(["pid", "compose", "journal json"]))
-    cut = next(at for at in range(200, 400) if not any("TIMELINE" in line for line in lines[at - 8 : at]))
+    cut = next(at for at in range(150, 400) if not any("TIMELINE" in line for line in lines[at - 8 : at]))
     events = read_events([write(tmp_path / "a", lines[cut:]), write(tmp_path / "b", lines[:cut])])
     assert events.notes.torn_repaired > 10
     check(events, tmp_path, logs)

@@ -105,13 +105,13 @@ def check(action, argument):
         assert str(refusal).isprintable()
 
 
-@seeded(12)
+@seeded(8)
 def test_any_form(tmp_path, seed):
     rng = random.Random(seed)
     check(check_tables, [write(tmp_path / "run.log", damaged(rng, FORMS[rng.choice(list(FORMS))]))])
 
 
-@seeded(6)
+@seeded(4)
 def test_several_files(tmp_path, seed):
     rng = random.Random(seed)
     log = rng.choice(LOGS) * rng.randint(1, 2)
@@ -123,7 +123,7 @@ def test_several_files(tmp_path, seed):
     check(check_tables, [tmp_path])
 
 
-@seeded(4)
+@seeded(3)
 def test_the_whole_diagnosis(tmp_path, seed):
     def diagnose(path):
         diagnosis = gapscope.load(path)

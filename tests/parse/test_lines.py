@@ -1,5 +1,6 @@
 from datetime import datetime
 
+import polars as pl
 import pytest
 
 from gapscope.parse import read_events
@@ -64,8 +65,9 @@ def test_values(events, kind, column, values):
 
 @pytest.mark.parametrize("log", sorted(RECORDINGS.glob("*.log")), ids=lambda log: log.stem)
 def test_every_line_of_a_recording_is_an_event(log):
-    frame = read_events([log]).frame()
-    assert frame["line"].to_list() == list(range(1, len(log.read_text().splitlines()) + 1))
+    events = read_events([log])
+    frame = pl.concat(events.table(kind, "line", "extra") for kind in events.kinds if events.count(kind))
+    assert sorted(frame["line"]) == list(range(1, len(log.read_text().splitlines()) + 1))
     assert frame["extra"].null_count() == frame.height
 
 

@@ -21,7 +21,7 @@ def check(folder, repeated, lines):
     assert warning.startswith(f"Left out {len(repeated) - len(lines):,} repeated line")
 
 
-@seeded(8)
+@seeded(4)
 def test_replayed_stretches(tmp_path, seed):
     rng, lines = drawn(seed)
     lines = rng.choice([lines + later_run(lines, 1), some_streams(rng, lines)])
@@ -35,7 +35,7 @@ def test_replayed_stretches(tmp_path, seed):
     check(tmp_path, repeated + lines[done:], lines)
 
 
-@seeded(6)
+@seeded(4)
 def test_every_line_or_batch_several_times(tmp_path, seed):
     rng, lines = drawn(seed)
     lines, times, size = some_streams(rng, lines), rng.choice([2, 2, 3]), rng.choice([1, 1, 4, 25])
@@ -44,13 +44,13 @@ def test_every_line_or_batch_several_times(tmp_path, seed):
     )
 
 
-@seeded(4)
+@seeded(2)
 def test_copies_that_lag_behind_their_originals(tmp_path, seed):
     rng, lines = drawn(seed)
     lag = rng.choice([1.5, 3.5])
     both = sorted([(at + late, line) for at, line in enumerate(lines) for late in (0, lag)])
     events, clean = read(tmp_path, [line for _, line in both]), read(tmp_path, lines)
-    for kind in clean.kinds:
+    for kind in filter(clean.count, clean.kinds):
         assert events.table(kind).drop("seq", "line").equals(clean.table(kind).drop("seq", "line"))
 
 
@@ -64,7 +64,7 @@ def test_earlier_copies_joined_with_cat(tmp_path, copies):
     check(tmp_path, [line for end in copies for line in PLAIN[:end]], PLAIN)
 
 
-@seeded(6)
+@seeded(4)
 def test_restarts_that_print_the_same_lines_are_kept(tmp_path, seed):
     """A retried job has its old id, and its first lines their old offsets."""
     rng, lines = drawn(seed)

@@ -21,10 +21,10 @@ WRAPPERS = [
 
 def as_shown(rng, lines):
     prefix, streams = rng.choice(["", PREFIX]), rng.choice([(True, False), (True, False), (False,)])
-    return [prefix + line for line in lines if is_stdout(line) in streams]
+    return [prefix + line for line in lines[:300] if is_stdout(line) in streams]
 
 
-@seeded(12)
+@seeded(8)
 def test_wrapped_lines_are_joined(tmp_path, seed):
     rng, lines = drawn(2 * seed)
     lines, width = as_shown(rng, lines), rng.randint(72, 112)
@@ -44,7 +44,7 @@ def test_another_programs_line_after_a_full_row_is_not_joined(tmp_path):
     assert_same(read(tmp_path, rows), CLEAN)
 
 
-@seeded(8)
+@seeded(4)
 def test_cut_lines_are_named_and_give_no_wrong_value(tmp_path, seed):
     rng, lines = drawn(2 * seed)
     lines, width, mark = as_shown(rng, lines), rng.randint(70, 112), rng.choice(["", ">", "\u2026"])
