@@ -73,12 +73,17 @@ def attribute_gpu(
     )
     if trace.model and (recorded.total < whole.total or not busy):
         causes |= _with_estimated_ranges(causes, trace.model, gpu, working, gpu in trace.early_uploads)
-    time = GpuTime(gpu, *window, causes, _timeline_busy_ms(trace, gpu, window), len(recorded) > 0)
+    if "locked_work" in causes and not busy:  # kernels may fill any part of it
+        causes["compute"] = causes["compute"]._replace(high_ms=causes["locked_work"].ms)
+    busy_ms = lock.total if trace.has_long_calls else _timeline_busy_ms(trace, gpu, window)
+    time = GpuTime(gpu, *window, causes, busy_ms, len(recorded) > 0)
     return time, _stretches(trace, gpu, parts)
 
 
 def _held_parts(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
     """Each locked span, cut to the window and to the time that no earlier holder has; and all that time."""
+    if trace.has_long_calls:
+        return _held_in_turns(trace, gpu, window)
     lock_ms, unlock_ms = floats(trace.calls, "lock_at_ms"), floats(trace.calls, "unlock_at_ms")
     inside = known(lock_ms) & (unlock_ms > window[0]) & (lock_ms < window[1])
     rows = np.flatnonzero((floats(trace.calls, "gpu") == gpu) & inside)
@@ -95,6 +100,25 @@ def _held_parts(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple[li
                 part = replace(part, guessed_share=(part.end - part.start) / (end_ms - start_ms)[rows[some]])
             parts.append(part)
             lock |= Intervals(part.start, part.end)
+    return parts, lock
+
+
+def _held_in_turns(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
+    """The same where calls free the lock and take it again, so that an earlier span comes first."""
+    spans = [span for span in trace.spans if span.cause]
+    if not spans:
+        return [], Intervals.none()
+    start, end = (np.array([getattr(span, edge) for span in spans]) for edge in ("start_ms", "end_ms"))
+    start, end = np.maximum(start, window[0]), np.minimum(end, window[1])
+    own = np.flatnonzero((end > start) & (floats(trace.calls, "gpu") == gpu))
+    own = own[np.argsort(start.flat[own], kind="stable")]
+    lock = Intervals.covering(start.flat[own], end.flat[own])
+    free_from = np.full(start.shape, np.inf)
+    free_from.flat[own] = np.maximum.accumulate(np.append(window[0], end.flat[own]))[:-1]
+    parts = []
+    for span, first, last in zip(spans, np.maximum(start, free_from), end, strict=True):
+        rows = np.flatnonzero(last > first)
+        parts.append(_Part(span.cause or "", first[rows], last[rows], {}, phase=span.phase, rows=rows))
     return parts, lock
 
 

@@ -12,7 +12,7 @@ def trace_caveats(analysis: Analysis) -> list[str]:
 
 def _doubts(analysis: Analysis) -> Iterator[str]:
     if cut := (analysis.calls["status"] == "cut").sum():
-        yield f"The log lacks the start or the end of {counted(int(cut), 'call')}."
+        yield f"The log lacks the start or the end of {counted(int(cut), *analysis.vocabulary.call_noun)}."
     if analysis.selection.skip_warmup and not analysis.trace.calls["cold"].any():
         yield "The log does not show the daemon's start, so there was no warm-up to skip."
 

@@ -27,7 +27,7 @@ def explain_free_time(trace: Trace, gpu: int, free: Intervals) -> Iterator[tuple
     unknown = Intervals.covering(
         np.where(floats(trace.calls, "is_timed")[own] == 1, np.nan, start_ms), gone_ms
     )
-    unknown |= trace.holes | Intervals.between(trace.end_at_ms, np.inf)
+    unknown |= trace.holes | trace.unexplained | Intervals.between(trace.end_at_ms, np.inf)
     yield "unattributed", None, free & unknown
     free -= unknown
 

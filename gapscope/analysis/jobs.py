@@ -18,7 +18,7 @@ PARTS = {
 
 def job_table(analysis: Analysis) -> pl.DataFrame:
     """The attempts that were under way at some time in the selection, in order of start."""
-    jobs, window = analysis.trace.jobs, analysis.window
+    jobs, window = analysis.trace.jobs.with_columns(*analysis.trace.records.job_stages), analysis.window
     if window.selection != Selection():
         until_ms = pl.col("finished_at_ms").fill_null(analysis.trace.end_at_ms)
         jobs = jobs.filter(until_ms >= window.since_ms, pl.col("accepted_at_ms") <= window.until_ms)

@@ -105,6 +105,11 @@ class Analysis:
         """Each cause's time between consecutive edges, on one GPU or summed over all."""
         return causes_between(self.stretches, self.vocabulary.cause_order, edges_ms, gpu)
 
+    @cached_property
+    def work_cause(self) -> str:
+        """The nearest to work that this run can show: kernels, or else the time under the lock."""
+        return "locked_work" if "locked_work" in self.causes and not self.causes["compute"].ms else "compute"
+
     def share(self, ms: float) -> float:
         return ms / self.window_ms if self.window_ms else 0.0
 
@@ -128,6 +133,8 @@ class Analysis:
 
     @cached_property
     def uploads(self) -> list[summaries.Upload]:
+        if self.vocabulary.upload_phase is None:
+            return []
         return summaries.upload_inventory(self.calls, self.evidence.activity)
 
     @cached_property

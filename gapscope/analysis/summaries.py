@@ -55,10 +55,12 @@ class Upload:
 
 def span_table(trace: Trace, rows: Indices) -> pl.DataFrame:
     """The phases of these calls on the run's clock: call, gpu, worker, phase, start_at_ms and end_at_ms."""
-    phases = list(dict.fromkeys(span.phase for span in trace.spans))
+    phases = [span.phase for span in trace.spans]
+    phases = phases if trace.has_long_calls else list(dict.fromkeys(phases))
     start_ms, end_ms = np.empty((2, len(phases), len(rows)))
     for n, phase in enumerate(phases):
-        start_ms[n], end_ms[n] = (edge_ms[rows] for edge_ms in trace.extent(phase))
+        edges_ms = trace.spans[n][1:3] if trace.has_long_calls else trace.extent(phase)
+        start_ms[n], end_ms[n] = (edge_ms[rows] for edge_ms in edges_ms)
     phase_of, call_of = np.nonzero(some := end_ms > start_ms)
     spans = trace.calls["call", "gpu", "worker"][rows[call_of]].with_columns(
         phase=pl.Series(phases, dtype=trace.vocabulary.types["phase"]).gather(phase_of),

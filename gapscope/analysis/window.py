@@ -81,6 +81,7 @@ def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> W
             "select by. Drop --since, --until, --job and --gpu, or capture the daemon's whole stderr."
         )
     first, last = ("start_at_ms", "end_at_ms") if trace.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
+    last = "free_at_ms" if trace.has_long_calls else last
     since_ms = _on_clock(selection.since, trace, later, -1e300)
     until_ms = _on_clock(selection.until, trace, later, 1e300, None if selection.since is None else since_ms)
     calls = trace.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)

@@ -119,6 +119,7 @@ class Setup:
     has_log: bool = True  # if not, all that is known is a trace of kernels and copies
     has_clock: bool = True  # if not, calls are laid end to end and nothing outside them is known
     epoch: datetime | None = None  # UTC at 0 ms
+    is_local_time: bool = False  # the log has no zone, so `epoch` is the host's local time
     gpus: tuple[int, ...] = ()
     workers_per_gpu: int | None = None
     proves_on_cpu: bool = False
@@ -155,6 +156,7 @@ class CallRecords:
     # Columns of seqs: `all` its lines, and those of `leaving` the GPU, `arriving` and `waiting` for prep.
     lines: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     loose_timings: Mapping[str, Floats] = field(default_factory=dict)  # those that belong to no known call
+    job_stages: pl.DataFrame = field(default_factory=pl.DataFrame)  # more columns for the trace's jobs
 
 
 class CircuitSize(NamedTuple):
@@ -171,6 +173,10 @@ class Trace:
     is_over: bool = False  # the prover stopped or started again, so nothing of this run still goes on
     least_stall_ms: float = 300_000  # no sound step of this prover takes as long
     holes: Intervals = field(default_factory=Intervals.none)  # where the log says that lines were dropped
+    # A call takes minutes, and may free the lock and take it again. So only its spans say when it has the
+    # lock, and one without an end counts until `free_at_ms`.
+    has_long_calls: bool = False
+    unexplained: Intervals = field(default_factory=Intervals.none)  # an unseen holder may have the lock
     jobs: pl.DataFrame = field(default_factory=JOBS.to_frame)
     syntheses: pl.DataFrame = field(default_factory=SYNTHESES.to_frame)
     calls: pl.DataFrame = field(default_factory=CALLS.to_frame)

@@ -36,6 +36,13 @@ CAUSES = {
     ),
     "no_work": Term("no work", "No accepted job has anything left for the GPU."),
 }
+# Takes the place of the estimated causes, for a prover whose log cannot divide the time under the lock.
+LOCKED_WORK = {
+    "locked_work": Term(
+        "held by a proof",
+        "A proof holds the GPU. The log cannot tell its kernels from its CPU work and waits.",
+    )
+}
 DEVICE_CAUSES = ("compute", "h2d_vectors", "h2d_points")  # what a GPU activity file records
 COPY_CAUSES = ("upload", "download", "device_copy")  # what it records of a program that has no log
 ESTIMATED_CAUSES = (*DEVICE_CAUSES, "lock_overhead")
@@ -43,7 +50,7 @@ ESTIMATED_CAUSES = (*DEVICE_CAUSES, "lock_overhead")
 
 def is_lost(cause: str) -> bool:
     """Time is lost when the GPU is known not to compute."""
-    return cause not in ("compute", "unattributed")
+    return cause not in ("compute", "locked_work", "unattributed")
 
 
 class Phase(NamedTuple):
@@ -72,6 +79,14 @@ class Vocabulary:
     link_phase: str | None = None  # the one that mostly waits for PCIe, and so shows a slower link
     busy_source: str = "The log"  # what makes the GPU look busy whenever a call is in flight
     why_estimated: str = ""  # a sentence on the phases with `estimated_if`
+    call_noun: tuple[str, str] = ("call", "calls")
+    row_noun: tuple[str, str] = ("partition", "partitions")  # a call, as a row of a table
+    call_total: str = "gpu_ms"  # the name of a call's whole time
+    gap_meaning: str = "nobody holds the GPU's lock, or the holder waits for its CPU prep"
+    phase_advice: str = (
+        "A circuit's kernels take the same time on every call. A phase that swings is waiting for something "
+        "else: PCIe, the CPU or memory."
+    )
 
     def placed(self, place: str) -> dict[str, Phase]:
         return {name: phase for name, phase in self.phases.items() if phase.place == place}

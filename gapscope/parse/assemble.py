@@ -19,6 +19,7 @@ from gapscope.parse.events import END_SEQ, Daemon, Events, Notes, Origin
 from gapscope.parse.lines import TEARABLE, TIMING_MARKER, last_start, read_line
 from gapscope.parse.notes import Assembly, warnings_about
 from gapscope.parse.parsed_file import ParsedFile
+from gapscope.parse.provers import by_prover
 from gapscope.parse.reader import MAX_EXAMPLES, read_file, source_at, too_many_lines
 from gapscope.parse.refusals import EmptyLogError, no_log_in
 from gapscope.parse.repeats import without_repeats
@@ -48,7 +49,7 @@ def read_events(
         _mend_junctions(parts)
     files = [_segment(source, part) for source, part in enumerate(parts)]
     assembly, logs, daemons, first_seq = Assembly(), list[Segment](), list[Daemon](), 0
-    for name, segments in by_daemon(files, [part.writers for part in parts]):
+    for name, segments in by_prover(by_daemon(files, [part.writers for part in parts])):
         logs.append(_one_daemons_log(segments, assembly))
         daemons.append(Daemon(first_seq, first_seq + logs[-1].end, name))
         first_seq += logs[-1].end

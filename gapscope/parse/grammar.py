@@ -64,6 +64,7 @@ class Grammar:
     headers: list[str] = field(default_factory=list)
     bare_details: list[str] = field(default_factory=list)
     can_be_torn: bool = False
+    runs_apart: bool = False  # in a process, and on a clock, that no other prover's lines share
 
     @property
     def openings(self) -> list[str]:

@@ -11,17 +11,17 @@ from gapscope.parse.parsed_file import ParsedFile
 _OTHER_LOGS = [
     (
         re.compile(rb"bellperson(::|\b.{0,40}(INFO|>))|storage_proofs_|filecoin_proofs::|ec_gpu_gen"),
-        "a bellperson log: those proofs were made without cuzk, and have no phase timings",
+        "a log of rust-fil-proofs, with no line of a proof in a form that gapscope reads",
     ),
     (
         re.compile(rb"\.go:\d+\s.*\bcurio|\bcurio\S*\s.*\.go:\d+|\bharmonytask\b"),
-        "a Curio log, which has none of cuzk's timings",
+        "a Curio log without the prover's own lines",
     ),
     (
         re.compile(
             rb'(INFO|WARN|ERROR|DEBUG)\S*\s+\S+\s+\S+\.go:\d+\s|"caller":"\S+\.go:\d+"|\blotus(-miner|-worker)?\b'
         ),
-        "a Lotus log, which has none of cuzk's timings",
+        "a Lotus log without the prover's own lines",
     ),
 ]
 

@@ -89,10 +89,16 @@ def _is_plain(line: str, record: Record) -> bool:
     if not RECORD_START.match(line, record.start) or record.has_misfits:
         return False
     if record.kind is None:
-        return True
+        return bool(record.values)  # without them even its time would be fixed text
+    if any(value.name == "time" and not _is_stamp(line, value) for value in record.values):
+        return False
     return record.kind.grammar.syntax != "notice" and not any(
         field.type in ("prose", "list") for field in record.kind.fields.values()
     )
+
+
+def _is_stamp(line: str, value: Value) -> bool:
+    return value.end - value.start == STAMP_BYTES and line[value.end - 1] == "Z"
 
 
 def _type_of(record: Record, value: Value) -> str | None:
@@ -113,7 +119,7 @@ def _variables(line: str, record: Record) -> list[tuple[int, int, Variable]]:
     for value in record.values:
         field_type = _type_of(record, value)
         if field_type == "time":
-            if value.end - value.start == STAMP_BYTES and line[value.end - 1] == "Z":
+            if _is_stamp(line, value):
                 variables.append((value.start, value.end, Variable.STAMP))
         elif field_type in ("whole", "index", "decimal"):
             variables += [

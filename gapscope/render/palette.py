@@ -11,6 +11,7 @@ class Colour(NamedTuple):
 # Each is the CSS variable --NAME, and the class .c-NAME sets --c to it.
 CAUSE_COLOURS = {
     "compute": Colour("#1e73be", "#4792e8"),
+    "locked_work": Colour("#365484", "#607eae"),
     "h2d_vectors": Colour("#c84b2b", "#e6684e"),
     "h2d_points": Colour("#f7d039", "#f7d06b"),
     "barrier_wait": Colour("#87193c", "#b33073"),

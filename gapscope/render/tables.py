@@ -93,7 +93,10 @@ def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
         raise GapscopeError(
             f"there is no table {name!r}. The tables are {', '.join([*TABLE_NAMES, *_OF_A_TRACE])}."
         )
-    return pl.concat(_with_run(_OF_A_RUN[name](run), run.analysis.trace) for run in diagnosis.runs)
+    tables = [_with_run(_OF_A_RUN[name](run), run.analysis.trace) for run in diagnosis.runs]
+    if any(table.schema != tables[0].schema for table in tables):  # provers differ in columns and in words
+        tables = [table.with_columns(pl.col(pl.Enum).cast(pl.String)) for table in tables]
+    return pl.concat(tables, how="diagonal_relaxed")
 
 
 def _with_run(table: pl.DataFrame, trace: Trace) -> pl.DataFrame:

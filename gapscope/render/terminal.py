@@ -92,7 +92,7 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
     if detail.lists:
         yield from terminal_incidents.jobs_line(run)
     if run.call_time and (full or run.call_time.is_notable):
-        yield _labelled("Calls", run.call_time.sentence)
+        yield _labelled(analysis.vocabulary.call_noun[1].capitalize(), run.call_time.sentence)
 
     if full:
         yield from (
@@ -118,7 +118,7 @@ def _causes(analysis: Analysis) -> Table:
     for justify in ("left", "left", "right", "right", "left"):
         table.add_column(justify=justify, no_wrap=True)
     for cause, figure in sorted(
-        analysis.causes.items(), key=lambda item: (item[0] != "compute", -item[1].ms)
+        analysis.causes.items(), key=lambda item: (item[0] != analysis.work_cause, -item[1].ms)
     ):
         share = analysis.share(figure.ms)
         if share >= _LEAST_SHARE_SHOWN:
@@ -126,7 +126,7 @@ def _causes(analysis: Analysis) -> Table:
             bar = ("▒" if estimated else "█") * max(round(share * _BAR_CELLS), 1)
             table.add_row(
                 analysis.vocabulary.causes[cause].label,
-                Text(bar, "green" if cause == "compute" else "yellow"),
+                Text(bar, {"compute": "green", "locked_work": "blue"}.get(cause, "yellow")),
                 percent(share),
                 duration(figure.ms),
                 Text(

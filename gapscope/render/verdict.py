@@ -4,6 +4,7 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Finding
 from gapscope.core.estimate import TimeEstimate
 from gapscope.core.text import counted, duration, percent
+from gapscope.core.vocabulary import is_lost
 from gapscope.diagnosis import RunDiagnosis
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.render.labels import resolved_window
@@ -15,6 +16,8 @@ def headline(run: RunDiagnosis) -> str:
     setup, compute = analysis.setup, analysis.causes["compute"]
     if not analysis.window_ms:
         return "No call ran to its end, so there is no GPU time to account for."
+    if analysis.work_cause == "locked_work":
+        return _held_headline(analysis)
     used = len(analysis.used_gpus)
     subject = "The GPU" if used == 1 else f"The {used} GPUs"
     if setup.proves_on_cpu:
@@ -50,8 +53,23 @@ def by_nvidia_smi(analysis: Analysis) -> str:
     return f", and nvidia-smi {percent(seen.share)}{when}, counting copies too"
 
 
+def _held_headline(analysis: Analysis) -> str:
+    """All that a log can say if it cannot divide the time under the lock."""
+    held, unknown = (analysis.share(analysis.causes[cause].ms) for cause in ("locked_work", "unattributed"))
+    missing = f" Another {percent(unknown)} is unknown." if unknown >= 0.01 else ""
+    if not held:
+        return f"No proof is seen to hold the GPU.{missing}"
+    doubt = "but the log cannot say how much of that was computing."
+    if 1 - held - unknown < 0.001:
+        return f"A proof held the GPU for {percent(held)} of the time, {doubt}{missing}"
+    return (
+        f"No proof held the GPU for at least {percent(1 - held - unknown)} of the time. One held it for "
+        f"{percent(held)}, {doubt}{missing}"
+    )
+
+
 def biggest_loss(run: RunDiagnosis) -> str | None:
-    cause = next((f.cause for f in run.findings.found if f.cause not in (None, "unattributed")), None)
+    cause = next((f.cause for f in run.findings.found if f.cause and is_lost(f.cause)), None)
     if cause is None:
         return None
     figure = run.analysis.causes[cause]
@@ -87,7 +105,7 @@ def describe_run(analysis: Analysis) -> list[str]:
     """Short facts: build, size and pace."""
     setup = analysis.setup
     facts = [setup.title] if setup.title else []
-    done = counted(len(analysis.calls), "call")
+    done = counted(len(analysis.calls), *analysis.vocabulary.call_noun)
     if not setup.has_log and analysis.device_work:
         done = counted(analysis.device_work.records, "kernel or copy", "kernels and copies")
     facts.append(f"{done} in {duration(analysis.elapsed_ms)}")

@@ -33,9 +33,9 @@ REFUSED = {
     "is empty.": gzip.compress(b"\n\n"),
     "is a binary file": random.Random(0).randbytes(50_000),
     "is a binary file.": bytes(50_000),
-    "is not a cuzk log": b"Dear diary,\nthe GPU was idle again.\n",
-    "is not a cuzk log:": b"systemd-journald[1]: Suppressed 5 messages from nginx.service\n",
-    "bellperson": b"2022-03-01T10:00:00.000 INFO bellperson::groth16::prover > starting proof timer\n",
+    "is not a cuzk or bellperson log": b"Dear diary,\nthe GPU was idle again.\n",
+    "is not a cuzk or bellperson log:": b"systemd-journald[1]: Suppressed 5 messages from nginx.service\n",
+    "no line of a proof": b"2022-03-01T10:00:00.000 INFO storage_proofs_porep::stacked > layer 1\n",
     "Lotus": b"2022-03-01T10:00:00.000+0100\tINFO\tsectors\tstorage-sealing/fsm.go:77\tsealed\n",
     "Curio": b"2026-03-01T10:00:00.000Z\tINFO\tharmonytask\tharmonytask/task.go:77\tBeginning work\n",
     "none that can be read": b"CUZK_TIMING: prep_msm_ms=\n",
@@ -65,14 +65,14 @@ def test_a_missing_file_with_an_odd_name(tmp_path):
 def test_a_folder_without_a_log(tmp_path):
     write(tmp_path / "a.txt", b"a\n")
     write(tmp_path / "b.txt", b"b\n")
-    with pytest.raises(GapscopeError, match="holds no cuzk log"):
+    with pytest.raises(GapscopeError, match="holds no cuzk or bellperson log"):
         read_events([tmp_path])
 
 
 def test_a_named_file_that_is_no_log_is_left_out_with_a_warning(tmp_path):
     events = read_events([SAMPLE, write(tmp_path / "notes", b"hello\n"), write(tmp_path / "cuzk.log", b"")])
     (warning,) = events.notes.warnings
-    assert "notes is not a cuzk log" in warning
+    assert "notes is not a cuzk or bellperson log" in warning
 
 
 def test_the_limit_on_a_line(tmp_path, monkeypatch):

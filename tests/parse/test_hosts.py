@@ -98,7 +98,7 @@ def test_a_file_named_twice():
 
 
 def test_an_empty_folder(tmp_path):
-    with pytest.raises(GapscopeError, match="holds no cuzk log"):
+    with pytest.raises(GapscopeError, match="holds no cuzk or bellperson log"):
         group_by_host([tmp_path])
 
 

@@ -20,7 +20,7 @@ def events():
 def test_every_kind_is_read_with_its_declared_schema(events):
     assert events.notes.unreadable == 0
     for name in events.kinds:
-        assert events.table(name).height, name
+        assert events.table(name).height or kinds()[name].grammar.runs_apart, name
         assert dict(events.table(name).schema) == kinds()[name].schema
 
 

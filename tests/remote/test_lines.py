@@ -34,6 +34,7 @@ NOTICES = [
     "rig systemd-journald[7]: Suppressed 12 messages from cuzk.service",
     "imuxsock lost 3 messages from pid 42",
     "Missed 9 messages",
+    "Status error code: CL_OUT_OF_RESOURCES (-5)",
     "imjournal: 20 messages lost due to rate-limiting",
     "imuxsock begins to drop messages due to rate-limiting",
 ]

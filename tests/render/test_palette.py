@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gapscope.core.vocabulary import CAUSES
+from gapscope.provers import CAUSES
 from gapscope.provers.cuzk.vocabulary import PHASES
 from gapscope.render.palette import CAUSE_COLOURS, COLOURS
 

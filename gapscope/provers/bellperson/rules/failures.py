@@ -1,0 +1,20 @@
+"""Proofs that returned an error."""
+
+from collections.abc import Iterator
+
+from gapscope.analysis.findings import Outcome, Remedy
+from gapscope.provers.bellperson.context import BellpersonContext
+
+_REMEDY = Remedy("investigation", "Read the error in the lines that Lotus, Curio or damocles printed next.")
+
+
+def failed_proofs(context: BellpersonContext) -> Iterator[Outcome]:
+    if failed := [calls[-1] for calls in context.by_proof if calls[-1].proof.has_failed]:
+        yield context.finding(
+            ("failed-proofs", "Proofs failed"),
+            None,
+            None,
+            [f"The prover returned from {context.some_of(failed)} without its line of success."],
+            [_REMEDY],
+            context.instances([(c.proof.job_id, None, None, c.proof.lines[-1].seq) for c in failed]),
+        )
