@@ -7,37 +7,67 @@ from typing import Any
 import gapscope
 
 RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
-ESTIMATED = {"compute", "h2d_vectors", "h2d_points", "lock_overhead"}
+ESTIMATED = ("compute", "h2d_vectors", "h2d_points", "lock_overhead")
+GROUPS = {  # by how a recording's name starts
+    "PCIe 5, domain 2^24": ("release", "two-gpus", "ntth", "sampled"),
+    "PCIe 5, domain 2^27": ("full-size", "whole-daemon"),
+    "links of 21 and 11 GB/s": ("link",),
+    "a card shared for 12 s": ("neighbour",),
+    "no CUZK_NTT_H": ("prestage", "narrow", "static"),
+}
 
 
-def worst_error_points(gpu: dict[str, Any], true: dict[str, Any], causes: set[str]) -> float:
-    return max(abs(gpu["causes"][c]["ms"] - true["causes"][c]) for c in causes) * 100 / true["window_ms"]
+def figures(name: str, **evidence: Any) -> list[tuple[float, float, float, bool]]:
+    """For each GPU: the worst error of a cause under the lock and of another, the width of computing's
+    range, and whether every estimate's range holds the truth."""
+    log = next(RECORDINGS.glob(f"{name}.log*"))
+    causes = gapscope.load(log, **evidence).to_polars("causes")
+    found = []
+    for true in json.loads((RECORDINGS / f"{name}.truth.json").read_text())["gpus"]:
+        point_ms = true["window_ms"] / 100
+        own = {row["cause"]: row for row in causes.filter(gpu=true["gpu"]).to_dicts()}
+        errors = {cause: abs(own[cause]["ms"] - ms) / point_ms for cause, ms in true["causes"].items()}
+        found.append(
+            (
+                max(errors[cause] for cause in ESTIMATED),
+                max(error for cause, error in errors.items() if cause not in ESTIMATED),
+                (own["compute"]["high_ms"] - own["compute"]["low_ms"]) / point_ms,
+                all(own[c]["low_ms"] <= true["causes"][c] <= own[c]["high_ms"] for c in ESTIMATED),
+            )
+        )
+    return found
+
+
+def row(evidence: str, recordings: str, found: list[list[tuple[float, float, float, bool]]]) -> str:
+    locked, derived, widths, held = zip(*(gpu for each in found for gpu in each), strict=True)
+    ranges = f"{min(widths):.0f} to {max(widths):.0f}" if len(widths) > 1 else f"{widths[0]:.0f}"
+    doubt = "| |" if evidence == "trace" else f"| {ranges} | {sum(held)} of {len(held)}"
+    return f"| {evidence} | {recordings} ({len(found)}) | {max(locked):.1f} | {max(derived):.1f} {doubt} |"
+
+
+def having(suffix: str) -> list[str]:
+    return sorted(path.name.removesuffix(suffix) for path in RECORDINGS.glob(f"*{suffix}"))
 
 
 def main() -> None:
     print(
-        "| Recording | Computing: true | Estimate (range) | Worst estimated | Worst derived | With activity |"
+        "| Evidence | Recordings | Worst of the four | Worst other | Range of computing | Ranges that hold |"
     )
     print("|---|---|---|---|---|---|")
-    for log in sorted(RECORDINGS.glob("*.log")):
-        truths = json.loads(log.with_suffix(".truth.json").read_text())["gpus"]
-        alone, measured = (
-            gapscope.load(log, activity=activity).to_dict()["runs"][0]["gpus"]
-            for activity in (None, log.with_suffix(".gpu.csv.gz"))
-        )
-        for true, guess, fact in zip(truths, alone, measured, strict=True):
-            point, causes = true["window_ms"] / 100, set(true["causes"])
-            ms, low_ms, high_ms = (
-                guess["causes"]["compute"][key] / point for key in ("ms", "low_ms", "high_ms")
-            )
-            name = log.stem + (f", GPU {true['gpu']}" if len(truths) > 1 else "")
-            print(
-                f"| {name} "
-                f"| {true['causes']['compute'] / point:.1f}% | {ms:.1f}% ({low_ms:.0f}-{high_ms:.0f}) "
-                f"| {worst_error_points(guess, true, ESTIMATED):.1f} "
-                f"| {worst_error_points(guess, true, causes - ESTIMATED):.1f} "
-                f"| {worst_error_points(fact, true, causes):.1f} |"
-            )
+    names = having(".truth.json")
+    for title, starts in GROUPS.items():
+        print(row("log", title, [figures(name) for name in names if name.startswith(starts)]))
+    both = having(".dmon.txt.gz")
+    for title, sampled, suffixes in (
+        ("query", both, [".smi.csv.gz"]),
+        ("dmon", both, [".dmon.txt.gz"]),
+        ("query and dmon", both, [".smi.csv.gz", ".dmon.txt.gz"]),
+        ("query, the shared card", ["neighbour"], [".smi.csv.gz"]),
+    ):
+        found = [figures(name, samples=[RECORDINGS / (name + end) for end in suffixes]) for name in sampled]
+        print(row("samples", title, found))
+    traced = [figures(name, activity=RECORDINGS / f"{name}.gpu.csv.gz") for name in having(".gpu.csv.gz")]
+    print(row("trace", "those with activity", traced))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,16 @@
 """Accuracy against hardware truth. A point is one percent of a GPU's window."""
 
 import re
+from functools import cache
 
 import pytest
 
 import gapscope
+from tests.analysis.accuracy import ESTIMATED
 from tests.helpers import NAMES, RECORDINGS, only_run, recording, truth
 
-ESTIMATED = ("compute", "h2d_vectors", "h2d_points", "lock_overhead")
 
-
+@cache
 def diagnosed(name, **options):
     (run,) = gapscope.load(RECORDINGS / f"{name}.log", **options).to_dict()["runs"]
     return run
@@ -28,7 +29,7 @@ def figures(run, name):
 def test_from_the_log_alone(name):
     run, true = diagnosed(name), truth(name)
     assert run["dialect"] == true["dialect"]
-    error_points, range_points = (3, 35) if "CUZK_NTT_H" in recording(name) else (6, 50)
+    error_points, range_points = (2, 20) if "CUZK_NTT_H" in recording(name) else (3, 40)
     idle_points = {}
     for cause, figure, true_ms, point in figures(run, name):
         assert abs(figure["ms"] - true_ms) <= point * (error_points if cause in ESTIMATED else 1), cause

@@ -6,14 +6,17 @@ import re
 from datetime import datetime, timedelta
 from functools import cache
 
+import numpy as np
+import polars as pl
 import pytest
 
 import gapscope
+from gapscope.core.intervals import Intervals
 from gapscope.diagnosis import Request, diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from gapscope.render.verdict import headline
 from tests.analysis.accuracy import check_estimates
-from tests.helpers import RECORDINGS, by_id, grep, run_cli
+from tests.helpers import RECORDINGS, by_id, grep, recording, run_cli
 
 NAME = "sampled-bursty"
 UUIDS = [f"GPU-{n}1111111-2222-3333-4444-555555555555" for n in range(2)]
@@ -186,6 +189,27 @@ def test_cards_that_look_alike_need_the_hosts_facts(diagnose, visible):
     cards = tuple(GpuFacts(index, "RTX", uuid=uuid) for index, uuid in enumerate(UUIDS))
     facts = HostFacts("h", cards, cuda_visible_devices=visible, has_daemon_environment=True)
     assert diagnose(samples, facts=facts).main_run.analysis.utilisation.share == pytest.approx(0.42)
+
+
+def test_two_gpus_whose_numbers_are_swapped(diagnose):
+    """The samples are what nvidia-smi would have read of the recorded kernels and pinned copies."""
+    activity = pl.read_csv(RECORDINGS / "two-gpus.gpu.csv.gz").filter(
+        pl.col("host_memory").ne_missing("pageable")
+    )
+    log = recording("two-gpus")
+    epoch = datetime.fromisoformat(re.search(r"(2026\S+)Z.*starting cuzk engine", log)[1])
+    at_ms, rows = np.arange(0.0, 19_000, 200), []
+    for gpu in (1, 0):
+        own = activity.filter(gpu=gpu)
+        busy = Intervals.covering(own["start_us"].to_numpy() / 1000, own["end_us"].to_numpy() / 1000)
+        rows += zip(at_ms, [1 - gpu] * len(at_ms), busy.overlap(at_ms - 300, at_ms - 100) / 2, strict=True)
+    lines = (
+        f"{epoch + timedelta(milliseconds=ms)}, {index}, {percent:.0f}\n"
+        for ms, index, percent in sorted(rows)
+    )
+    run = diagnose("timestamp, index, utilization.gpu\n" + "".join(lines), log=log).main_run
+    placed = [(s.gpu, s.table["index"][0], s.matched_by) for s in run.analysis.evidence.samples.series]
+    assert placed == [(0, 1, "work"), (1, 0, "work")]
 
 
 def test_what_fetch_saved_is_picked_up_and_a_damaged_file_only_noted(diagnose, tmp_path):

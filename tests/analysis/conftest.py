@@ -1,0 +1,15 @@
+import pytest
+
+from gapscope.diagnosis import RunDiagnosis
+
+
+@pytest.fixture(autouse=True)
+def no_replays(request, monkeypatch):
+    """Ranking the changes costs more than all the rest, so only tests that ask for `replays` do it."""
+    if "replays" not in request.fixturenames:
+        monkeypatch.setattr(RunDiagnosis, "advice", None)
+
+
+@pytest.fixture
+def replays():
+    """See `no_replays`."""
