@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Parameters:
     """cuzk's kernels and host work, as ratios that carry between cards. Pairs are at domains 2^24 and 2^27.
 
-    docs/method.md says where each comes from.
+    All were measured on the recordings in fixtures/recordings, which are of one H100.
     """
 
     h_msm_kernel_share: float = 1.0  # of a phase's time that is neither a wait for points nor host work
