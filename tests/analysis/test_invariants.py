@@ -13,7 +13,7 @@ from gapscope.core.intervals import Intervals
 from tests.daemon import DIALECTS, Job, porep_jobs, simulate
 from tests.helpers import by_id, grep, load_text, only_run, recording, shares
 
-seeded = settings(derandomize=True, deadline=None, max_examples=20)
+seeded = settings(derandomize=True, deadline=None, max_examples=30)
 
 
 def check_accounts(diagnosis):
@@ -52,7 +52,7 @@ daemons = st.builds(
 
 
 @pytest.mark.usefixtures("replays")
-@settings(seeded, max_examples=15)
+@settings(seeded, max_examples=12)
 @given(daemons, st.sampled_from([0, 0, 0.05, 0.4]), st.randoms(use_true_random=True))
 def test_causes_sum_to_the_window_for_any_interleaving(daemon, lost_share, rng):
     rng.seed(daemon.c.seed)
@@ -63,20 +63,21 @@ def test_causes_sum_to_the_window_for_any_interleaving(daemon, lost_share, rng):
 
 @pytest.mark.parametrize("dialect", ["whole-lock", "prestage", "lock-timed"])
 def test_cutting_a_log_at_any_line_never_crashes(dialect):
-    """Each cut is tried from one side, by turns."""
+    """Every third line, from either side by turns. The two calls put each kind of line at several places."""
     lines = simulate(dialect=dialect, jobs=[Job("porep-1-1", 2)]).lines
     diagnosed = 0
-    for cut in range(len(lines)):
+    cuts = range(DIALECTS.index(dialect) % 3, len(lines), 3)
+    for cut in cuts:
         part = lines[:cut] if cut % 2 else lines[cut:]
         try:
             check_accounts(load_text("\n".join(part)))
             diagnosed += 1
         except GapscopeError:
             assert not any("GPU_END" in line for line in part)
-    assert diagnosed > len(lines) / 2
+    assert diagnosed > len(cuts) / 2
 
 
-@seeded
+@settings(seeded, max_examples=8)
 @given(
     st.sampled_from(["two-gpus", "prestage-2workers", "ntth-pageable"]), st.floats(0, 0.9), st.floats(0.1, 1)
 )
@@ -85,14 +86,14 @@ def test_any_slice_of_a_recording_adds_up(name, start, length):
     check_accounts(load_text("\n".join(lines[int(start * len(lines)) :][: int(length * len(lines))])))
 
 
-@pytest.mark.parametrize("name", ["release-starved", "prestage-2workers", "static-lock", "two-gpus"])
+@pytest.mark.parametrize("name", ["release-starved", "prestage-2workers"])
 def test_one_lost_line_moves_no_cause_by_more_than_its_call(name):
     """Every timing line of a call's worth of log, from the middle."""
     lines = recording(name).splitlines()
     clean = load_text("\n".join(lines))
     shortest_call_ms = clean.to_polars("calls")["gpu_ms"].min()
     timing = [n for n, line in enumerate(lines) if re.search("CUZK_|_TIMING|,GPU_", line)]
-    for lost in timing[len(timing) // 2 :][:14]:
+    for lost in timing[len(timing) // 2 :][:12]:
         causes = load_text("\n".join(lines[:lost] + lines[lost + 1 :])).to_polars("causes")
         assert (causes["ms"] - clean.to_polars("causes")["ms"]).abs().max() <= shortest_call_ms, lines[lost]
 

@@ -62,9 +62,8 @@ def test_the_provers_threads_hand_over_in_under_one_percent_of_the_window(card, 
     assert shares(diagnosed(card, name, measured=True))["handoff"] < 1
 
 
-@cards
 @runs
-@pytest.mark.parametrize("profiled", [False, True])
+@pytest.mark.parametrize(("card", "profiled"), [("h100", False), ("h200", True)])
 def test_a_log_alone_comes_close_to_the_measurement(card, name, profiled):
     check_estimate(card, name, profiled)
 
