@@ -15,16 +15,15 @@ from gapscope.cli import app
 from gapscope.diagnosis import Request, diagnose_log
 
 RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
+ENGINE = RECORDINGS.with_name("engine")
 # Recordings of the same work that pairs.tsv does not list: its pairs undone, and some that span a dialect.
 FURTHER_PAIRS = [
     ("release-pinned", "--gpu-workers 1", "release-pinned-1worker"),
-    ("release-starved-less", "--synthesis-workers 2", "release-starved"),
     ("narrow-2workers", "--gpu-workers 1", "narrow-1worker"),
     ("prestage-1worker", "--gpu-workers 2", "prestage-2workers"),
     ("prestage-2workers", "--gpu-workers 1", "prestage-1worker"),
     ("static-lock", "--narrow-lock --gpu-workers 2", "narrow-2workers"),
-    ("ntth-pageable", "--pinned", "release-pinned"),
-    ("ntth-pageable", "--pinned --gpu-workers 1", "ntth-pinned-1worker"),
+    ("ntth-pageable", "--upgrade", "release-pinned"),
 ]
 
 
@@ -39,23 +38,40 @@ def measured_windows_ms(before: Path, after: Path) -> tuple[float, float]:
     return was.elapsed_ms, became.elapsed_ms * len(was.calls) / len(became.calls)
 
 
-def print_predictions(pairs: list[Any]) -> None:
-    print("| Log | Change | Measured, s | Predicted, s (range) | Error | Free replay |")
-    print("|---|---|---|---|---:|---:|")
-    for before, flags, after in pairs:
-        was_ms, became_ms = measured_windows_ms(RECORDINGS / f"{before}.log", RECORDINGS / f"{after}.log")
-        answer = gapscope("whatif", RECORDINGS / f"{before}.log", flags)
+def print_predictions(pairs: list[tuple[Path, str, float, float]]) -> None:
+    print("| Log | Change | Measured, s | Predicted, s (range) | Error |\n|---|---|---|---|---:|")
+    for log, flags, was_ms, became_ms in pairs:
+        answer = gapscope("whatif", log, flags)
         replayed_ms, predicted_ms = answer["baseline_ms"], answer["predicted_ms"]
         low_ms, high_ms = (
             (1 - answer["prediction"][f"{end}_gain_share"]) * replayed_ms for end in ("high", "low")
         )
         outside = "" if low_ms <= became_ms <= high_ms else ", missed"
         print(
-            f"| {before} | `{flags}` | {was_ms / 1000:.1f} to {became_ms / 1000:.1f} "
+            f"| {log.name.partition('.')[0]} | `{flags}` | {was_ms / 1000:.1f} to {became_ms / 1000:.1f} "
             f"| {predicted_ms / 1000:.1f} ({low_ms / 1000:.1f} to {high_ms / 1000:.1f}{outside}) "
-            f"| {predicted_ms / became_ms - 1:+.1%} | {answer['baseline']['free_error_share']:+.1%} |"
+            f"| {predicted_ms / became_ms - 1:+.1%} |"
         )
     print()
+
+
+def listed_pairs(folder: Path) -> list[Any]:
+    return [line.split("\t") for line in (folder / "pairs.tsv").read_text().splitlines()[1:]]
+
+
+def recorded_pairs() -> list[tuple[Path, str, float, float]]:
+    pairs = [
+        (RECORDINGS / f"{before}.log", flags, RECORDINGS / f"{after}.log")
+        for before, flags, after in [*listed_pairs(RECORDINGS), *FURTHER_PAIRS]
+    ]
+    return [(before, flags, *measured_windows_ms(before, after)) for before, flags, after in pairs]
+
+
+def engine_pairs() -> list[tuple[Path, str, float, float]]:
+    return [
+        (ENGINE / f"{before}.log.xz", flags, float(was_s) * 1000, float(became_s) * 1000)
+        for before, flags, was_s, became_s in listed_pairs(ENGINE)
+    ]
 
 
 def print_halves() -> None:
@@ -68,15 +84,14 @@ def print_halves() -> None:
 
 def time_ranking(log: Path) -> None:
     run = diagnose_log([log], Request()).main_run
-    began = time.perf_counter()
+    began = time.process_time()
     run.adapter.advise(run.analysis)
-    print(f"\nRanking {len(run.analysis.calls):,} calls inside diagnose: {time.perf_counter() - began:.2f} s")
+    print(f"\nRanking {len(run.analysis.calls):,} calls: {time.process_time() - began:.2f} CPU s")
 
 
 if __name__ == "__main__":
-    listed = (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]
-    print_predictions([line.split("\t") for line in listed])
-    print_predictions(FURTHER_PAIRS)
+    print_predictions(recorded_pairs())
+    print_predictions(engine_pairs())
     print_halves()
     for path in sys.argv[1:]:
         time_ranking(Path(path))

@@ -15,6 +15,9 @@ from tests.daemon import porep_jobs, simulate
 from tests.helpers import RECORDINGS, ROOT, recording
 
 PAIRS = [line.split("\t") for line in (RECORDINGS / "pairs.tsv").read_text().splitlines()[1:]]
+ENGINE_PAIRS = [
+    line.split("\t") for line in (ROOT / "fixtures/engine/pairs.tsv").read_text().splitlines()[1:]
+]
 # One recording of each build and of each kind of run.
 VARIED = (
     *("release-mixed", "release-pinned-1worker", "release-starved", "release-bursty", "two-gpus"),

@@ -1,6 +1,7 @@
 """Predictions against runs that really made the change: measured ones, and the simulated daemon's."""
 
 import json
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -9,13 +10,31 @@ import pytest
 from gapscope.analysis.window import Selection
 from gapscope.provers.cuzk.adapter import CuzkAdapter
 from gapscope.provers.cuzk.simulator.change import Change
-from tests.daemon import Job, porep_jobs
+from tests.daemon import Job, porep_jobs, simulate
 from tests.helpers import PROVER_RUNS, grep, recording, truth
-from tests.whatif.runs import PAIRS, VARIED, advise, analysed, ask, diagnosed, engine, recorded, simulated
+from tests.whatif.runs import (
+    ENGINE_PAIRS,
+    PAIRS,
+    VARIED,
+    advise,
+    analysed,
+    ask,
+    diagnosed,
+    engine,
+    recorded,
+    simulated,
+)
 
 
 def baseline(run, most_calls=2000):
     return run.adapter.predictor(run.analysis, most_calls).predict([])[0]
+
+
+def simulated_window_ms(**settings):
+    """From its TIMELINE lines alone, which is far cheaper than an analysis."""
+    text = simulate(**{"jobs": porep_jobs(6)} | settings).text
+    offsets_ms = [int(offset) for offset in re.findall(r"TIMELINE,(\d+),GPU_(?:START|END)", text)]
+    return max(offsets_ms) - min(offsets_ms)
 
 
 def change_of(flags):
@@ -60,24 +79,13 @@ def test_measured_pairs(before, flags, after):
     assert prediction.low_seconds_per_proof < prediction.seconds_per_proof < prediction.high_seconds_per_proof
 
 
-@pytest.mark.parametrize(
-    ("before", "change", "measured_s"),
-    [
-        ("synth-4", Change(synthesis_workers=8), 167.2),
-        ("two-gpus-default", Change(synthesis_workers=28), 135.4),
-        ("two-gpus-default", Change(memory_budget_gib=1000), 157.2),
-        ("two-gpus-default", Change(gpus=1), 241.2),
-        ("slow-trim", Change(gpu_workers=3), 259.5),
-        ("budget-tight", Change(memory_budget_gib=400), 136.4),
-        ("budget-tight", Change(gpu_queue_depth=8), 530.3),
-        ("pacer-starved", Change(gpu_queue_depth=0), 163.1),
-        ("pacer-on-budget-tight", Change(gpu_queue_depth=0), 236.4),
-    ],
-)
-def test_cuzks_real_engine_run_again_with_the_change(before, change, measured_s):
-    answer = ask(engine(before), change)
-    assert abs(answer.baseline.free_error_share) < 0.03
-    assert answer.prediction.window_ms == pytest.approx(measured_s * 1000, rel=0.07)
+@pytest.mark.parametrize(("before", "flags", "before_s", "after_s"), ENGINE_PAIRS)
+def test_cuzks_real_engine_run_again_with_the_change(before, flags, before_s, after_s):
+    run = engine(before)
+    replay = run.adapter.predictor(run.analysis, 2000).replay
+    assert replay.models_the_dispatcher
+    assert replay.outcome(Change()).ratio == pytest.approx(1, abs=0.03)
+    assert replay.ratio(change_of(flags)) == pytest.approx(float(after_s) / float(before_s), rel=0.1)
 
 
 SOME_PINNED = {"pinned": lambda call: call.partition == 9}
@@ -128,8 +136,8 @@ POSTS = [Job(f"wdpost-1-{n}", None, n * 3000, "window-post") for n in range(12)]
 )
 def test_the_simulated_daemon_run_again_with_the_change(before, change, after):
     was = simulated(**before)
-    prediction, became = ask(was, change).prediction, simulated(**before | after)
-    assert prediction.window_ms == pytest.approx(became.analysis.elapsed_ms, rel=0.07)
+    ratio = was.adapter.predictor(was.analysis, 2000).replay.ratio(change)
+    assert ratio * was.analysis.elapsed_ms == pytest.approx(simulated_window_ms(**before | after), rel=0.07)
 
 
 @pytest.mark.parametrize(

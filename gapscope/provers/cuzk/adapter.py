@@ -20,7 +20,8 @@ from gapscope.provers.cuzk.model.phases import Phases, cut_phases
 from gapscope.provers.cuzk.records import call_time
 from gapscope.provers.cuzk.rules import RULES, health
 from gapscope.provers.cuzk.rules.context import CuzkContext
-from gapscope.provers.cuzk.simulator.actions import Action, action_for
+from gapscope.provers.cuzk.simulator.action import Action
+from gapscope.provers.cuzk.simulator.actions import action_for
 from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.predict import Predictor
 from gapscope.provers.cuzk.simulator.ranking import rank_changes

@@ -12,11 +12,8 @@ RELEASE = "Curio v1.28.0-rc1 or later"
 POOL_FOR_WHOLE_JOBS = Remedy(
     "code change",
     "cuzk would have to use its pinned pool for whole-job proofs (PoSt and batches) too.",
-    "pinned",
 )
-NO_BATCHES = Remedy(
-    "setting", "Set scheduler.max_batch_size = 1, because batches bypass the pinned pool.", "pinned"
-)
+NO_BATCHES = Remedy("setting", "Set scheduler.max_batch_size = 1, because batches bypass the pinned pool.")
 RESIDENT_SRS = Remedy(
     "code change",
     "cuzk would have to keep the SRS on the card between calls. No version does.",
@@ -59,7 +56,7 @@ def upgrade(run: Run) -> Remedy:
         *["finishes b_g2 without holding up a worker"] * setup.b_g2_joined,
         *["uses every GPU"] * (len(setup.gpus) > 1 and not setup.is_at_least("ntt-detail")),
     ]
-    text = f"Upgrade to {RELEASE}, which {listed(brings)}."
+    text = f"Move to {RELEASE}, which {listed(brings)}."
     if slots := run.log.last("dispatcher_start", "partition_workers"):
         text += (
             f" It ignores synthesis.partition_workers = {slots}, and reads pipeline.max_parallel_synthesis."
@@ -124,7 +121,9 @@ def faster_link(host: Host) -> tuple[Link | None, Remedy] | None:
         )
         return full, Remedy("hardware", text, "h2d-gbps")
     if link is None:
-        text = "Check with `nvidia-smi -q` that the card has all its PCIe lanes, and its newest generation."
+        text = (
+            "Use a faster link if there is one: `nvidia-smi -q` shows the card's PCIe lanes and generation."
+        )
         return None, Remedy("hardware", text, "h2d-gbps")
     if link.generation >= (newest or NEWEST_GENERATION):
         return None

@@ -13,7 +13,7 @@ from gapscope.provers.cuzk import remedies
 from gapscope.provers.cuzk.adapter import CuzkAdapter
 from gapscope.provers.cuzk.host import read_host
 from gapscope.provers.cuzk.model.hardware import Hardware
-from gapscope.provers.cuzk.simulator.actions import Action, AlreadySoError
+from gapscope.provers.cuzk.simulator.action import Action, AlreadySoError
 from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.replay import Replay
 from gapscope.provers.cuzk.stitch.setup import DaemonSetup

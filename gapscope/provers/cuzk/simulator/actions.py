@@ -1,10 +1,7 @@
 """Each change as it applies to one log: whether it makes sense, what it takes and where it extrapolates."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import or_
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -13,35 +10,15 @@ from gapscope.analysis.findings import Remedy
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted
 from gapscope.provers.cuzk import remedies
-from gapscope.provers.cuzk.host import NEWEST_GENERATION, PARTITION_GIB, SAFETY_MARGIN_GIB, Link
+from gapscope.provers.cuzk.host import NEWEST_GENERATION, PARTITION_GIB, Link
 from gapscope.provers.cuzk.model import srs
 from gapscope.provers.cuzk.model.phases import Group
+from gapscope.provers.cuzk.simulator import supply_actions
+from gapscope.provers.cuzk.simulator.action import Action, AlreadySoError, RuledOutError, as_setting, combined
 from gapscope.provers.cuzk.simulator.change import Change
-from gapscope.provers.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.provers.cuzk.simulator.replay import Replay
 
 _PINNING_ANSWERS = ("pageable-upload", "pool-fallback", "memory-contention", "pinning-every-call")
-_STARVED = ("starved-synthesis", "starved-memory-budget")
-
-
-class RuledOutError(GapscopeError):
-    """The log or the host's facts show that it cannot be done, or cannot help."""
-
-
-class AlreadySoError(RuledOutError):
-    """The log already runs that way."""
-
-
-@dataclass(frozen=True)
-class Action:
-    change: Change
-    label: str
-    remedy: Remedy
-    answers: tuple[str, ...] = ()  # ids of findings
-    extrapolations: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    price_factor: float | None = 1.0  # on the host's price an hour; None if there is no telling
-    setting: str | None = None  # the line for the daemon's configuration
 
 
 def action_for(replay: Replay, change: Change) -> Action:
@@ -81,7 +58,7 @@ def together(replay: Replay, actions: Sequence[Action]) -> list[Action]:
     for action in actions:
         if count := action.change.synthesis_workers:
             if change.upgrade:
-                action = _set(action, "pipeline.max_parallel_synthesis", count)
+                action = as_setting(action, "pipeline.max_parallel_synthesis", count)
             if count > running:
                 clamp = (
                     f"The daemon would run only {running}: one for each {PARTITION_GIB} GiB of its budget."
@@ -92,15 +69,6 @@ def together(replay: Replay, actions: Sequence[Action]) -> list[Action]:
                 action = replace(action, notes=(*action.notes, f"They would share {counted(cores, 'core')}."))
         adjusted.append(action)
     return adjusted
-
-
-def combined(actions: Sequence[Action]) -> Change:
-    return reduce(or_, (action.change for action in actions), Change())
-
-
-def _set(action: Action, key: str, value: object, why: str = "") -> Action:
-    setting = f"{key} = {value}"
-    return replace(action, remedy=Remedy("setting", f"Set {setting}{why}."), setting=setting)
 
 
 def _upgrade(replay: Replay, change: Change) -> Action:
@@ -172,132 +140,7 @@ def _gpu_workers(replay: Replay, change: Change) -> Action:
     notes = ("This build has no such setting, so it needs an upgrade.",) * replay.run.setup.enters_under_lock
     beyond = "cuzk's authors measured no gain from more than 2 workers a GPU, on a host that 2 kept busy."
     action = replace(action, notes=notes, extrapolations=(beyond,) * (count > max(was, 2)))
-    return _set(action, "gpus.gpu_workers_per_device", count)
-
-
-def _synthesis_workers(replay: Replay, change: Change) -> Action:
-    count, was = change.synthesis_workers or 0, replay.layout.synthesis_workers
-    _check_synthesis_is_logged(replay)
-    if count == was:
-        raise AlreadySoError(f"synthesis already has {counted(was, 'worker')}")
-    label, key = f"Run {counted(count, 'synthesis worker')}", remedies.synthesis_setting(replay.run)
-    by_budget = Remedy("setting", f"Set {key} so that it holds {counted(count, 'partition')} beside the SRS.")
-    action = Action(change, label, by_budget, ("memory-contention", "barrier-wait", "pageable-upload"))
-    if count > was:
-        beyond = (
-            f"The log never shows more than {counted(was, 'synthesis', 'syntheses')} at once, and they "
-            "compete for cores and memory. Raise it in steps: cuzk's authors measured 44 s a proof with 10 "
-            "and 60 s with 30."
-        )
-        memory = f"It assumes RAM for {counted(count - was, 'more partition')}, at {PARTITION_GIB} GiB each."
-        notes = (memory,) * (not replay.host.budget_gib)
-        action = replace(action, answers=_STARVED[:1], extrapolations=(beyond,), notes=notes)
-    return action if key == "memory.total_budget" else _set(action, key, count)
-
-
-def _memory_budget(replay: Replay, change: Change) -> Action:
-    host, size_gib = replay.host, change.memory_budget_gib or 0
-    if not host.budget_gib:
-        raise GapscopeError(
-            "no line gives the present budget. Include the daemon's start, with `memory budget initialized`"
-        )
-    if size_gib == host.budget_gib:
-        raise AlreadySoError(f"the budget is already {size_gib:g} GiB")
-    if size_gib < (least_gib := replay.srs_gib + replay.partition_gib):
-        raise GapscopeError(f"the SRS and one partition need about {least_gib:.0f} GiB, so nothing would run")
-    action = Action(change, f"Budget {size_gib:g} GiB of memory", remedies.MORE_RAM)
-    action = _set(action, "memory.total_budget", f'"{size_gib:g}GiB"')
-    if size_gib < host.budget_gib:
-        return action
-    ram_gib, action = (
-        math.ceil(size_gib + SAFETY_MARGIN_GIB),
-        replace(action, label="Raise the memory budget", answers=_STARVED),
-    )
-    if host.most_budget_gib is None:
-        how = f"If the host has {ram_gib} GiB of RAM to give the daemon, set {action.setting}."
-        return replace(action, remedy=Remedy("setting", how))
-    if size_gib <= host.most_budget_gib:
-        return action
-    then = "The budget is automatic, and will follow." if host.has_automatic_budget else action.remedy.text
-    how = f"Bring the host's RAM from {host.ram_gib:.0f} GiB to {ram_gib} GiB or more. {then}"
-    setting = None if host.has_automatic_budget else action.setting
-    return Action(
-        change,
-        f"Get {ram_gib} GiB of RAM",
-        Remedy("hardware", how),
-        _STARVED,
-        setting=setting,
-        price_factor=None,
-    )
-
-
-def _gpu_queue_depth(replay: Replay, change: Change) -> Action:
-    depth, was = change.gpu_queue_depth or 0, replay.host.pacer_target
-    _check_synthesis_is_logged(replay)
-    if depth == was and bool(was) == replay.is_paced:
-        raise AlreadySoError(f"the pacer already aims at {was}" if was else "the pacer is already off")
-    label = f"Let the pacer queue {counted(depth, 'partition')}" if depth else "Turn the pacer off"
-    action = Action(change, label, remedies.LOOSER_PACER, ("starved-pacer",) * (not depth or depth > was))
-    if depth:
-        beyond = "The pacer's course turns on small differences in timing, so runs with it vary more."
-        return _set(replace(action, extrapolations=(beyond,)), "pipeline.max_gpu_queue_depth", depth)
-    return _set(action, "pipeline.max_gpu_queue_depth", 0, ", which turns the pacer off")
-
-
-def _keep_queued(replay: Replay, change: Change) -> Action:
-    if not any(demand.waits_for_jobs for demand in replay.demands):
-        raise AlreadySoError("the next job was always queued")
-    note = "This is what the host could do, if there are jobs enough."
-    answers = ("no-work", "starved-synthesis", "starved-srs-load")
-    return Action(change, "Keep the next job queued", remedies.MORE_JOBS, answers, notes=(note,))
-
-
-def _cores(replay: Replay, change: Change) -> Action:
-    host, count = replay.host, change.cores or 0
-    if not host.cores:
-        raise GapscopeError(
-            "neither the log nor the host's facts give its cores. `gapscope fetch` saves them beside the log"
-        )
-    if count == host.cores:
-        raise AlreadySoError(f"synthesis already has {counted(count, 'core')}")
-    beyond = (
-        f"A synthesis is taken to need one core, and each GPU {CORES_PER_GPU}. The cores are taken to be as "
-        "fast as the present ones, with no more memory bandwidth."
-    )
-    how = Remedy("hardware", f"Move to a host with {counted(count, 'core')} instead of {host.cores}.")
-    answers = ("starved-synthesis", "memory-contention", "b-g2-critical-path") * (count > host.cores)
-    action = Action(change, f"Use {counted(count, 'core')}", how, answers, (beyond,))
-    if count <= (host.installed_cores or 0):
-        return _set(action, "synthesis.threads", count)
-    return replace(action, label=f"Get {counted(count, 'core')}", price_factor=None)
-
-
-def _gpus(replay: Replay, change: Change) -> Action:
-    was, count, configured = replay.layout.gpus, change.gpus or 0, replay.run.setup.gpus or tuple(replay.gpus)
-    if count == was:
-        raise AlreadySoError(f"{counted(was, 'GPU')} already took calls")
-    cards = [*replay.gpus, *sorted(set(configured) - set(replay.gpus)), *replay.host.other_cards]
-    beyond = (
-        "The added GPUs are taken to be like the others, each on a link of its own, fed by the same CPUs."
-    )
-    how = Remedy("hardware", f"Add {counted(count - len(cards), 'card')} like the present one to this host.")
-    action = Action(change, f"Use {counted(count, 'GPU')}", how, (), (beyond,) * (count > was))
-    if count > len(cards):
-        label = f"Add {'a GPU' if count == len(cards) + 1 else counted(count - len(cards), 'GPU')}"
-        return replace(action, label=label, price_factor=count / len(cards))
-    if count < was:
-        return _set(replace(action, price_factor=count / len(cards)), "gpus.devices", cards[:count])
-    if count > len(configured):
-        return _set(action, "gpus.devices", sorted(cards[:count]), ", unless other work needs those cards")
-    text = "Find out why a configured GPU takes no calls: check it with nvidia-smi, and CUDA_VISIBLE_DEVICES."
-    return replace(action, remedy=Remedy("investigation", text), answers=("unused-gpu",))
-
-
-def _check_synthesis_is_logged(replay: Replay) -> None:
-    if not any(demand.gates for demand in replay.demands):
-        raise GapscopeError(
-            "no partition's SYNTH_START is in the log, so nothing says how long synthesis takes"
-        )
+    return as_setting(action, "gpus.gpu_workers_per_device", count)
 
 
 def _resident_srs(replay: Replay, change: Change) -> Action:
@@ -347,12 +190,19 @@ def _h2d_gbps(replay: Replay, change: Change) -> Action:
     action = Action(change, f"Upload at {rate_gbps:g} GB/s", how, (), (beyond, *_size_doubt(replay)))
     if rate_gbps <= link_gbps(replay):
         return action
-    action = replace(action, answers=("narrow-link", "srs-streaming", "exposed-upload"), price_factor=None)
+    action = replace(
+        action,
+        answers=("narrow-link", "srs-streaming", "exposed-upload", "unhidden-upload"),
+        price_factor=None,
+    )
     if step and step[0] and rate_gbps <= step[0].gbps:
         if replay.host.full_link:
             label = f"Get the card's link up to {step[0]}"
             return replace(action, label=label, remedy=step[1], price_factor=1.0)
         return replace(action, label=f"Get {step[0]} slots", remedy=step[1])
+    if step and not step[0]:
+        how = Remedy("hardware", f"{step[1].text} This takes one that carries {rate_gbps:g} GB/s.")
+        action = replace(action, label=f"Get a link of {rate_gbps:g} GB/s", remedy=how)
     best = Link(replay.host.card_generation or NEWEST_GENERATION, 16)
     subject = "This card's best link" if replay.host.card_generation else "The best link of today's cards"
     note = f"{subject}, {best}, carries about {best.gbps:g} GB/s."
@@ -402,12 +252,12 @@ _ACTIONS: dict[str, Callable[[Replay, Change], Action]] = {
     "narrow_lock": _narrow_lock,
     "split_finalize": _split_finalize,
     "gpu_workers": _gpu_workers,
-    "synthesis_workers": _synthesis_workers,
-    "memory_budget_gib": _memory_budget,
-    "gpu_queue_depth": _gpu_queue_depth,
-    "keep_queued": _keep_queued,
-    "cores": _cores,
-    "gpus": _gpus,
+    "synthesis_workers": supply_actions.synthesis_workers,
+    "memory_budget_gib": supply_actions.memory_budget,
+    "gpu_queue_depth": supply_actions.gpu_queue_depth,
+    "keep_queued": supply_actions.keep_queued,
+    "cores": supply_actions.cores,
+    "gpus": supply_actions.gpus,
     "resident_srs": _resident_srs,
     "prefetch_srs": _prefetch_srs,
     "h2d_gbps": _h2d_gbps,

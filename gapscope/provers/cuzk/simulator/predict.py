@@ -11,7 +11,8 @@ from gapscope.analysis.advice import Answer, Baseline, Prediction
 from gapscope.analysis.findings import Remedy, Takes
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import listed, percent
-from gapscope.provers.cuzk.simulator.actions import Action, AlreadySoError, combined, together
+from gapscope.provers.cuzk.simulator.action import Action, AlreadySoError, combined
+from gapscope.provers.cuzk.simulator.actions import together
 from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.replay import Replay
 from gapscope.provers.cuzk.simulator.tracing import bottleneck

@@ -8,7 +8,8 @@ from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted
 from gapscope.provers.cuzk import remedies
 from gapscope.provers.cuzk.simulator import search
-from gapscope.provers.cuzk.simulator.actions import RuledOutError, link_gbps
+from gapscope.provers.cuzk.simulator.action import RuledOutError
+from gapscope.provers.cuzk.simulator.actions import link_gbps
 from gapscope.provers.cuzk.simulator.change import MAX_WORKERS, Change
 from gapscope.provers.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.provers.cuzk.simulator.predict import LEAST_GAIN_SHARE

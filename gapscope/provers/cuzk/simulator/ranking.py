@@ -12,14 +12,8 @@ from gapscope.core.text import counted, percent
 from gapscope.provers.cuzk import remedies
 from gapscope.provers.cuzk.host import SAFETY_MARGIN_GIB
 from gapscope.provers.cuzk.simulator import search
-from gapscope.provers.cuzk.simulator.actions import (
-    Action,
-    AlreadySoError,
-    RuledOutError,
-    card_memory_bytes,
-    combined,
-    srs_memory_bytes,
-)
+from gapscope.provers.cuzk.simulator.action import Action, AlreadySoError, RuledOutError, combined
+from gapscope.provers.cuzk.simulator.actions import card_memory_bytes, srs_memory_bytes
 from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.provers.cuzk.simulator.predict import LEAST_GAIN_SHARE, Predictor, described
