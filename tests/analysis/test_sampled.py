@@ -99,6 +99,10 @@ def test_local_time_in_any_zone(diagnose, hours, zone):
     assert f"taken as {zone}." in diagnosis.main_run.caveats[0]
 
 
+def test_a_sample_given_twice_counts_once(diagnose):
+    assert compute_of(diagnose(text(NAME, "smi.csv") * 2)) == compute("smi.csv")
+
+
 def test_times_with_no_date(diagnose):
     undated = re.sub(r"(?m)^(#?)(Date|YYYYMMDD| \d{8}) +", r"\1", text(NAME, "dmon.txt"))
     diagnosis = diagnose(re.sub(r"(?m)^11:", "14:", undated))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gapscope.analysis.samples.fit import LEAST_SAMPLES
 from gapscope.core.arrays import floats
 from gapscope.core.intervals import Intervals
 from gapscope.evidence.sampling import Readings
@@ -98,6 +99,7 @@ def next_step(analysis: "Analysis") -> str | None:
         return "keep the prover's whole log, which samples and traces build on."
     if analysis.evidence.activity:
         return "record for longer, to measure the rest of the run."
-    if any(analysis.evidence.samples.sure.of(gpu.gpu) for gpu in analysis.sampled):
+    sure = analysis.evidence.samples.sure
+    if any(len(sure.readings(gpu.gpu, "utilisation_share")) >= LEAST_SAMPLES for gpu in analysis.sampled):
         return "to measure it, trace the prover: `gapscope record -- COMMAND`."
     return "to be surer, sample the GPU: `gapscope fetch HOST --sample 60s`."

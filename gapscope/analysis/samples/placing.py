@@ -54,7 +54,10 @@ class _File:
     @cached_property
     def cards(self) -> list[pl.DataFrame]:
         """Each card's samples in time order, with `file_ms`."""
-        cards = self.samples.table.sort("card", "local_time", "tick").partition_by("card")
+        table = self.samples.table
+        if not self.is_coarse:  # copies that overlap repeat a sample
+            table = table.unique(["card", "local_time"], keep="first", maintain_order=True)
+        cards = table.sort("card", "local_time", "tick").partition_by("card")
         return [card.with_columns(file_ms=clocks.file_times_ms(card, self.is_coarse)) for card in cards]
 
     @cached_property
