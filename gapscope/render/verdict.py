@@ -17,7 +17,7 @@ def headline(run: RunDiagnosis) -> str:
     if not analysis.window_ms:
         return "No call ran to its end, so there is no GPU time to account for."
     if analysis.work_cause == "locked_work":
-        return _held_headline(analysis)
+        return _held_headline(analysis) + _bound_by_samples(analysis)
     used = len(analysis.used_gpus)
     subject = "The GPU" if used == 1 else f"The {used} GPUs"
     if setup.proves_on_cpu:
@@ -51,6 +51,14 @@ def by_nvidia_smi(analysis: Analysis) -> str:
         return ""
     when = f" in the {duration(seen.sampled_ms)} sampled" if seen.sampled_ms else ""
     return f", and nvidia-smi {percent(seen.share)}{when}, counting copies too"
+
+
+def _bound_by_samples(analysis: Analysis) -> str:
+    if (seen := analysis.utilisation) is None:
+        return ""
+    when = f" in the {duration(seen.sampled_ms)} sampled" if seen.sampled_ms else ""
+    bound = ", so the card computed no more than that" if seen.is_sure else ""
+    return f" nvidia-smi shows {percent(seen.share)} busy{when}, counting copies too{bound}."
 
 
 def _held_headline(analysis: Analysis) -> str:

@@ -17,6 +17,7 @@ from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from gapscope.render.verdict import headline
 from tests.analysis.accuracy import check_estimates
 from tests.helpers import RECORDINGS, by_id, grep, recording, run_cli
+from tests.provers.bellperson.host import START, Host, Proof
 
 NAME = "sampled-bursty"
 UUIDS = [f"GPU-{n}1111111-2222-3333-4444-555555555555" for n in range(2)]
@@ -306,3 +307,12 @@ def test_compare_gives_each_log_the_samples_that_fit_it():
     assert done.returncode == 0
     assert notes.count("were taken as UTC") == 2
     assert set(re.findall(r"Set aside ([\w-]+)", notes)) == {NAME}
+
+
+def test_samples_bound_a_prover_that_has_no_model(diagnose):
+    """Its lock is held for 210 s after 100 s of synthesis, and the card is half busy meanwhile."""
+    rows = (f"{START + timedelta(seconds=s)}, 0, {50 * (100 < s <= 310)}\n" for s in range(320))
+    samples = "timestamp, index, utilization.gpu\n" + "".join(rows)
+    run = diagnose(samples, log=Host([Proof()]).log()).main_run
+    assert run.analysis.sampled[0].locked_utilisation_share == pytest.approx(0.5, abs=0.01)
+    assert "33% busy, counting copies too, so the card computed no more than that" in headline(run)

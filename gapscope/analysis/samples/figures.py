@@ -38,6 +38,7 @@ class SampledGpu:
 class Utilisation:
     share: float
     sampled_ms: float | None  # None where the samples cover the whole window
+    is_sure: bool  # that they are of these GPUs and this time
 
 
 def sampled_gpus(analysis: "Analysis") -> list[SampledGpu]:
@@ -84,8 +85,11 @@ def utilisation(analysis: "Analysis") -> Utilisation | None:
     if not read:
         return None
     shares, covered_ms = zip(*read, strict=True)
+    is_sure = all(each.is_sure for each in analysis.evidence.samples.series)
     is_whole = sum(covered_ms) >= _WHOLE_SHARE * analysis.window_ms
-    return Utilisation(float(np.average(shares, weights=covered_ms)), None if is_whole else max(covered_ms))
+    return Utilisation(
+        float(np.average(shares, weights=covered_ms)), None if is_whole else max(covered_ms), is_sure
+    )
 
 
 def next_step(analysis: "Analysis") -> str | None:
