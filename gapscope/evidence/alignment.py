@@ -9,6 +9,7 @@ import polars as pl
 
 from gapscope.core.arrays import floats
 from gapscope.core.errors import GapscopeError
+from gapscope.core.intervals import Intervals
 from gapscope.core.text import clock as written
 from gapscope.core.text import counted, duration
 from gapscope.core.trace import Trace
@@ -22,6 +23,7 @@ _QUARTER_HOUR_MS = 900_000
 _ZONES_MS = sorted(range(-56 * _QUARTER_HOUR_MS, 57 * _QUARTER_HOUR_MS, _QUARTER_HOUR_MS), key=abs)
 _LEAST_CALLS = {"wall clock": 1, "log's clock": 5, "phases": 8}  # fewer could agree by chance
 _MOST_CHANCE = 0.01
+_LEAST_INSIDE_SHARE = 0.97
 _RIVAL_SHARE = 0.9  # of the best offset's agreeing calls
 _ALONE = "Give the trace and the log of one run, or diagnose either alone."
 
@@ -46,7 +48,7 @@ def align_to_runs(activity: Activity, traces: Sequence[Trace]) -> list[Activity 
         except MisfitError as misfit:
             aligned.append(None)
             misfits.append(str(misfit))
-    methods = [each.alignment.method for each in aligned if each and each.alignment]
+    methods = [each.alignment and each.alignment.method for each in aligned if each]
     if not methods and len(traces) == 1:
         raise MisfitError(misfits[0])
     if not methods:
@@ -69,6 +71,8 @@ def align(activity: Activity, trace: Trace) -> Activity:
             f"this log has no {trace.vocabulary.busy_source} lines, so its calls have no times to match "
             f"{activity.path} to. Give the whole log, or diagnose either alone."
         )
+    if activity.clock == "log" and not trace.calls["lock_at_ms"].count():
+        return _checked_by_calls(activity, trace)
     pairing = _Pairing(activity, trace)
     placing = pairing.place()
     fits = pairing.match_gpus(placing.clock)
@@ -99,6 +103,25 @@ def align(activity: Activity, trace: Trace) -> Activity:
         notes=(*activity.notes, *notes),
         alignment=alignment,
     )
+
+
+def _checked_by_calls(activity: Activity, trace: Trace) -> Activity:
+    """With no phases to go by, all that can be asked is that kernels run while a call is in flight."""
+    inside_ms = total_ms = 0.0
+    for (gpu,), calls in trace.calls.drop_nulls("gpu").group_by("gpu"):
+        in_flight = Intervals.covering(floats(calls, "start_at_ms"), floats(calls, "end_at_ms"))
+        if len(in_flight):
+            kernels = activity.busy(gpu)["compute"] & Intervals.between(in_flight.start[0], in_flight.end[-1])
+            inside_ms, total_ms = inside_ms + (kernels & in_flight).total, total_ms + kernels.total
+    if not inside_ms > _LEAST_INSIDE_SHARE * total_ms:
+        raise MisfitError(
+            f"{activity.path} does not fit this log: its kernels run outside the calls. {_ALONE}"
+        )
+    note = (
+        f"This log times no phase, so {activity.path} was checked only against its calls' starts and ends. "
+        "Another busy run's file could pass that check."
+    )
+    return replace(activity, notes=(*activity.notes, note))
 
 
 class _Pairing:
