@@ -1,13 +1,14 @@
 """Swapped lines, damaged numbers, daemons side by side and crash loops, through the whole diagnosis."""
 
 import itertools
+import random
 import re
 from datetime import datetime
 
 import pytest
 
 from gapscope.diagnosis import Request, diagnose_log
-from tests.helpers import grep, load_text, only_run, recording
+from tests.helpers import grep, load_text, only_run, recording, shares, truth
 from tests.parse.logs import PLAIN, drawn, moved, seeded, write
 
 
@@ -81,3 +82,17 @@ def test_a_verdict_leaves_out_most_runs_of_a_crash_loop(tmp_path):
     assert diagnosis.main_run.analysis.trace.run == 8
     assert "Left out 25 of the 30 runs" in diagnosis.caveats[0]
     assert [incident.finding for incident in diagnosis.incidents] == ["crash-loop"]
+
+
+@pytest.mark.parametrize("name", ["release-pinned", "prestage-2workers", "two-gpus"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_lines_with_no_clock_may_swap_within_a_millisecond_too(name, seed):
+    timed = zip(recording(name).splitlines(keepends=True), truth(name)["line_times_us"], strict=True)
+    groups = [
+        [line for line, _ in group] for _, group in itertools.groupby(timed, lambda each: each[1] // 1000)
+    ]
+    rng = random.Random(seed)
+    swapped = "".join(
+        line for group in groups for line in (rng.sample(group, len(group)) if seed else group[::-1])
+    )
+    assert shares(only_run(swapped)) == pytest.approx(shares(only_run(recording(name))), abs=0.1)

@@ -2,7 +2,9 @@
 
 from collections import Counter
 
-from gapscope.core.arrays import Columns, Floats, Mask, first_known, neighbour_in_group, take, unknown
+import numpy as np
+
+from gapscope.core.arrays import Columns, Floats, Mask, first_known, known, neighbour_in_group, take, unknown
 from gapscope.provers.cuzk.stitch.runs import RunLog
 from gapscope.provers.cuzk.stitch.sections import seq_range
 
@@ -53,6 +55,10 @@ def logged_gpu(log: RunLog, calls: Columns) -> Floats:
 def overlaps_under_one_lock(calls: Columns, lock: Floats) -> Mask:
     """Calls whose section overlaps a neighbour's under the same lock, which cannot really happen."""
     first_seq, last_seq = seq_range(calls)
+    # A hand-over's lines share a millisecond, so their order shows no overlap.
+    first_seq = np.where(
+        known(calls["lock_taken_seq"]), first_known(calls["ntt_msm_h_seq"], first_seq), first_seq
+    )
     previous = neighbour_in_group(lock, last_seq, -1)
     overlaps = first_seq < take(last_seq, previous)
     overlaps[previous[overlaps]] = True

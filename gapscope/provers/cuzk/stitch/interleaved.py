@@ -8,7 +8,7 @@ import numpy as np
 
 from gapscope.core.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, take, unknown
 from gapscope.provers.cuzk.stitch.matching import Misfit, Owners, match_lines
-from gapscope.provers.cuzk.stitch.sections import FIELDS, line_offsets_ms, pick, sum_misfit_ms
+from gapscope.provers.cuzk.stitch.sections import FIELDS, SWAP_LINES, line_offsets_ms, pick, sum_misfit_ms
 from gapscope.provers.cuzk.stitch.timeline import Clock
 
 _REACH_SECTIONS = 24  # how many other sections may end while one is open: eight GPUs, unevenly fast
@@ -34,7 +34,7 @@ def found_sections(lines: dict[str, Columns], clock: Clock) -> Columns:
         late_ms = outside(released_low_ms[line] - teardown_ms, -np.inf, tail_high_ms[section] + _SLACK_MS)
         return 10 * outside(teardown_ms, 0, np.inf) + 0.1 * or_zero(abs(teardown_ms)) + late_ms
 
-    owners = Owners(tail_seq, _other_tail_seq(tail_seq, _REACH_SECTIONS // 3), tail_seq)
+    owners = Owners(tail_seq - SWAP_LINES, _other_tail_seq(tail_seq, _REACH_SECTIONS // 3), tail_seq)
     _attach(sections, released, owners, released["total_start_fn_ms"], released_misfit)
 
     earliest_ms = tail_low_ms - first_known(sections["mutex_held_ms"], total_ms)
@@ -101,7 +101,7 @@ def fill_sections(
         if not sum_misfit_ms(sections).any():
             break
     batch_add_seq = first_known(sections["batch_add_seq"], tail_seq)
-    attach("barrier_wait", batch_add_seq, True, first_known(sections["ntt_msm_h_seq"], after_seq))
+    attach("barrier_wait", batch_add_seq, True, first_known(sections["ntt_msm_h_seq"] - 2, after_seq))
     attach("prestage_setup", before_seq, with_sum=False)
     _attach_ntt_detail(sections, lines["ntt_h"], after_seq)
 
@@ -111,10 +111,10 @@ def _attach_ntt_detail(sections: Columns, ntt_h: Columns, after_seq: Floats) -> 
 
     def misfit(section: Indices, line: Indices) -> Floats:
         allocation_ms = phase_ms[section] - ntt_h["ntt_h_total_ms"][line]
-        lines_between = phase_seq[section] - ntt_h["ntt_h_seq"][line] - 1
+        lines_between = abs(phase_seq[section] - ntt_h["ntt_h_seq"][line] - 1)
         return 10 * outside(allocation_ms, -2, np.inf) + 0.02 * or_zero(abs(allocation_ms)) + lines_between
 
-    owners = Owners(after_seq, phase_seq, phase_seq)
+    owners = Owners(after_seq, phase_seq + SWAP_LINES, phase_seq)
     _attach(sections, ntt_h, owners, ntt_h["ntt_kernels_ms"], misfit, trusted=True)
     sections["ntt_h_lines"] = np.where(known(sections["ntt_h_seq"]), 1.0, np.nan)
 

@@ -18,7 +18,7 @@ from gapscope.core.arrays import (
 from gapscope.core.intervals import Intervals
 from gapscope.provers.cuzk.stitch.matching import Match, Owners, match_lines
 from gapscope.provers.cuzk.stitch.runs import RunLog
-from gapscope.provers.cuzk.stitch.sections import ROUNDING_MS, pick, residual_ms, seq_range
+from gapscope.provers.cuzk.stitch.sections import ROUNDING_MS, SWAP_LINES, pick, residual_ms, seq_range
 from gapscope.provers.cuzk.stitch.timeline import Clock
 
 Brackets = dict[str, tuple[Floats, Floats]]
@@ -51,7 +51,9 @@ def barrier_end_offset_ms(sections: Columns) -> Floats:
 def match_sections(
     calls: Columns, sections: Columns, earliest_ms: Floats, latest_ms: Floats, unlocks: Unlocks | None = None
 ) -> Match:
+    # Its first and last lines may share a millisecond with its call's, and so stand on either side of them.
     first_seq, last_seq = seq_range(sections)
+    first_seq = first_known(sections["ntt_msm_h_seq"], first_seq)
     entry_ms, free_ms = calls["entry_at_ms"], calls["free_at_ms"] + 1
     length_ms = first_known(sections["mutex_held_ms"], sections["gpu_total_ms"], 0.0)
     before_lock_ms = first_known(
@@ -88,7 +90,9 @@ def match_sections(
             total += np.minimum(0.05 * lag_ms, _HINT_MS / 4)
         return total
 
-    owners = Owners(calls["open_seq"], calls["close_seq"], np.minimum(calls["close_seq"], 2.0**32))
+    owners = Owners(
+        calls["open_seq"], calls["close_seq"] + SWAP_LINES, np.minimum(calls["close_seq"], 2.0**32)
+    )
     return match_lines(owners, last_seq, sections["gpu_total_ms"], misfit)
 
 

@@ -37,6 +37,9 @@ FIELDS = {
     "tail_msm": {"tail_msm_ms": "tail_msm_ms", "gpu_total_ms": "gpu_total_ms"},
     "lock_released": {"mutex_held_ms": "mutex_held_ms", "total_start_fn_ms": "total_start_fn_ms"},
 }
+# For each of those kinds: the moment at which it is printed, and its place among that moment's lines.
+_GROUPS, _PLACES = np.array([(2, 2), (2, 3), (0, 0), (0, 1), (0, 2), (1, 0), (2, 0), (2, 1)], dtype=np.int8).T
+SWAP_LINES = 16  # how far a line may stand from its place, among others of its millisecond
 ROUNDING_MS = 4  # each of four phases is rounded down
 
 
@@ -66,6 +69,7 @@ def sections_in_order(lines: dict[str, Columns]) -> Columns:
     seqs = [lines[kind][f"{kind}_seq"] for kind in kinds]
     step = np.repeat(np.arange(len(kinds)), [len(seq) for seq in seqs])
     order = np.argsort(np.concatenate(seqs), kind="stable")
+    order = order[_untangle_simultaneous(np.array([list(FIELDS).index(kind) for kind in kinds])[step[order]])]
     step = step[order]
     section = np.cumsum(np.diff(step, prepend=len(kinds)) <= 0) - 1
     count = int(section[-1]) + 1 if len(section) else 0
@@ -79,10 +83,28 @@ def sections_in_order(lines: dict[str, Columns]) -> Columns:
     return sections
 
 
+def _untangle_simultaneous(kinds: Indices) -> Indices:
+    """An order for a lock's lines in which those that share a millisecond stand as they were printed.
+
+    `kinds` index FIELDS. A log store may swap the lines of a hand-over, and those around a barrier.
+    """
+    group, place = _GROUPS[kinds], _PLACES[kinds]
+    swapped = np.flatnonzero((group[1:] == group[:-1]) & (place[1:] < place[:-1]))
+    order = np.arange(len(kinds))
+    if not len(swapped):
+        return order
+    firsts = np.flatnonzero(np.diff(group, prepend=-1))
+    spell = np.cumsum(np.diff(group, prepend=-1) != 0) - 1
+    # Where a kind repeats, or the phase before is not there, lines are missing rather than swapped.
+    is_whole = np.add.reduceat(1 << place, firsts) == np.bitwise_or.reduceat(1 << place, firsts)
+    is_whole &= np.append(False, (group[firsts[1:]] - group[firsts[:-1]]) % 3 == 1)
+    return np.lexsort((np.where(is_whole[spell], place, 0), spell))
+
+
 def _sum_circuits(ntt_h: Columns, sections: Columns) -> Columns:
-    """A batch prints a CUZK_NTT_H line per circuit, all before its ntt_msm_h line."""
+    """A batch prints a CUZK_NTT_H line per circuit, all before its batch_add line."""
     count = len(sections["ntt_msm_h_seq"])
-    past_ntt = np.fmin.reduce([sections[f"{kind}_seq"] for kind in list(FIELDS)[3:]])
+    past_ntt = first_known(*(sections[f"{kind}_seq"] for kind in ("batch_add", *list(FIELDS)[3:])))
     rows = np.flatnonzero(known(past_ntt))
     section = np.append(rows, count)[np.searchsorted(past_ntt[rows], ntt_h["ntt_h_seq"])]
     if not len(section):
