@@ -72,7 +72,7 @@ def load(
 
     paths = _paths(path)
     if not paths:
-        raise GapscopeError("no log was given. Pass the path of a cuzk log.")
+        raise GapscopeError("no log was given. Pass the path of a prover's log.")
     request = Request(
         Selection.parse(since, until, job, gpus, skip_warmup),
         run,

@@ -77,7 +77,8 @@ class RunDiagnosis:
                 else (now.replace(tzinfo=None) - (now.utcoffset() or timedelta()) - epoch).total_seconds()
                 * 1000
             )
-        found = find_incidents(self.analysis, self.adapter.findings, self.adapter.crash_loops(), now)
+        own = self.adapter.own_incidents(self.analysis)
+        found = find_incidents(self.analysis, self.adapter.findings, self.adapter.crash_loops(), now, own)
         return [replace(incident, shows_date=self.spans_days) for incident in found]
 
     @cached_property

@@ -20,6 +20,10 @@ _TROUBLES = {
     "lost-jobs": "failing",
     "failed-proofs": "failing",
     "unreadable": "not diagnosed",
+    "no-gpu": "no GPU",
+    "late-winning-post": "late PoSt",
+    "late-window-post": "late PoSt",
+    "cpu-fallback": "on the CPU",
     "unused-gpu": "unused GPU",
     "slow-kernels": "slow kernels",
 }
@@ -53,6 +57,7 @@ class HostSummary:
     trouble_text: str | None
     rank: int = 0  # from 1, for the host to look at first
     differs: tuple[str, ...] = ()  # sentences on what sets it apart from the other hosts
+    prover: str | None = None
 
     def share(self, cause: str) -> float:
         return self.causes_ms[cause] / self.window_ms if self.window_ms else 0.0
@@ -117,6 +122,7 @@ def summarise_host(diagnosis: LogDiagnosis, report: str | None) -> HostSummary:
         build=diagnosis.main_run.analysis.setup.title,
         findings={finding.id: finding.title for finding in found},
         trouble=trouble,
+        prover=diagnosis.main_run.analysis.setup.prover,
         trouble_text=trouble and troubles[trouble],
     )
 
@@ -157,6 +163,7 @@ def _lost_ms(causes_ms: dict[str, float]) -> float:
 
 
 def _differences(host: HostSummary, others: list[HostSummary]) -> tuple[str, ...]:
+    others = [other for other in others if other.prover == host.prover]  # the rest have other causes
     shares = []
     for cause, term in CAUSES.items():
         share, usual = host.share(cause), [other.share(cause) for other in others]

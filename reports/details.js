@@ -123,7 +123,7 @@ function callDetails(call) {
     data.timeline && `at ${clock(call.start)} on GPU ${call.gpu}`,
     call.worker !== null && `worker ${call.worker}`,
     call.pinned !== null && (call.pinned ? "pinned" : "pageable"),
-    call.gpu_ms !== null && `gpu_ms ${call.gpu_ms}`,
+    call.gpu_ms !== null && `${data.call_total} ${call.gpu_ms}`,
   ];
   const marks = call.marks.map(([word, meaning]) => element("p", {}, element("span", { className: `tag ${word}` }, word), ` ${meaning}`));
   return [detailsHead(call.label, facts), ...marks, partsAndLines(groups, call.lines)];

@@ -46,7 +46,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find out where a GPU prover's time went, from the cuzk daemon's log."""
+    """Find out where a GPU prover's time went, from the log of cuzk, bellperson or SupraSeal."""
 
 
 def main() -> None:

@@ -91,7 +91,8 @@ def _judge(paths: list[Path], now: datetime | timedelta | None, limits: "Limits"
         diagnosis = diagnose_log(paths, Request(keeps_idle_runs=True))
     except GapscopeError as problem:
         return Health.unknown(str(paths[0]), str(problem))
-    if now is None and diagnosis.runs[-1].analysis.setup.epoch is None:
+    setup = diagnosis.runs[-1].analysis.setup
+    if now is None and (setup.epoch is None or setup.is_local_time):
         # With no timestamps, only the file's age tells for how long the daemon has been silent.
         written_s = max((path.stat().st_mtime for path in paths if path.is_file()), default=math.inf)
         now = timedelta(seconds=max(datetime.now().timestamp() - written_s, 0))

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import Floats
+from gapscope.core.arrays import Floats, floats
 from gapscope.core.estimate import PhaseModel
 from gapscope.core.intervals import Intervals
 from gapscope.core.vocabulary import Vocabulary
@@ -201,6 +202,15 @@ class Trace:
         ):
             if wrong := getattr(self, name).schema.items() ^ schema.items():
                 raise TypeError(f"a trace's {name} differ from their schema in {sorted(map(str, wrong))}")
+
+    def held(self, gpu: int) -> Intervals:
+        """While some call has that GPU's lock."""
+        own = floats(self.calls, "gpu") == gpu
+        edges = [(floats(self.calls, "lock_at_ms"), floats(self.calls, "unlock_at_ms"))]
+        if self.has_long_calls:
+            edges = [(span.start_ms, span.end_ms) for span in self.spans if span.cause] or edges
+        start_ms, end_ms = (np.concatenate([ms[own] for ms in side]) for side in zip(*edges, strict=True))
+        return Intervals.covering(start_ms, end_ms)
 
     def extent(self, phase: str) -> tuple[Floats, Floats]:
         """When each call began and ended a phase."""

@@ -40,7 +40,8 @@ CAUSES = {
 LOCKED_WORK = {
     "locked_work": Term(
         "held by a proof",
-        "A proof holds the GPU. The log cannot tell its kernels from its CPU work and waits.",
+        "A proof holds the GPU. The log cannot tell its kernels from its CPU work and waits; those in a "
+        "recording count as computing instead.",
     )
 }
 DEVICE_CAUSES = ("compute", "h2d_vectors", "h2d_points")  # what a GPU activity file records

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Advice, Answer
 from gapscope.analysis.findings import Findings
+from gapscope.analysis.incidents import Incident
 from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.core.trace import Trace
@@ -38,6 +39,10 @@ class Adapter(ABC):
     def logged_calls(self) -> int | None:
         """Roughly how many calls the run has, if that is known without building its trace."""
         return None
+
+    def own_incidents(self, analysis: Analysis) -> list[Incident]:
+        """Of the whole run: those that only this prover's lines show."""
+        return []
 
     def crash_loops(self) -> list[CrashLoop]:
         """Those that end with a start of this run's."""

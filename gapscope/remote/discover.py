@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gapscope.core.errors import GapscopeError
 from gapscope.remote import lines
@@ -23,6 +23,10 @@ USUAL_FILES = (
 )
 USUAL_UNIT = "cuzk"
 PROCESS_NAMES = "cuzk|cuzk-daemon"
+# Programs that prove with bellperson, unless they hand their proofs to cuzk. Linux cuts a name at 15 bytes.
+OTHER_UNITS = ("lotus-worker", "lotus-miner", "curio", "damocles-worker", "damocles-manager")
+OTHER_PROCESS_NAMES = "|".join(name[:15] for name in OTHER_UNITS)
+_OF_BELLPERSON = b"(bellperson|filecoin_proofs|storage_proofs_core|filcrypto|ec_gpu_gen)::"
 # A supervisor's own log names the daemon too, so a bare `cuzk_` is not enough there.
 _PRINTED_BY_THE_DAEMON = b"CUZK_TIMING|TIMELINE,[0-9]|(INFO|WARN|ERROR)[^ ]* +[^ ]*cuzk_[a-z]+[:\x1b]"
 # What tells a program's two files apart: cuzk-out.log, cuzk.err, cuzk-stderr---supervisor-k2x_9f.log
@@ -35,6 +39,7 @@ class _Candidate:
     source: Source
     written_s: int
     is_live: bool = False  # a running daemon writes there
+    is_cuzk: bool = True
 
 
 @dataclass(frozen=True)
@@ -61,19 +66,24 @@ def discover(shell: Shell, note: Callable[[str], None]) -> Source:
     """Where a running daemon writes, or else the log with daemon lines that was written last."""
     search = _Search(shell)
     found = [
-        *search.running_daemons(),
+        *search.running_daemons(PROCESS_NAMES, _PRINTED_BY_THE_DAEMON),
         *search.usual_files(),
         *search.journal(USUAL_UNIT),
         *search.containers(),
     ]
+    cuzk_runs = search.processes > 0
+    others_found = [*search.running_daemons(OTHER_PROCESS_NAMES, _OF_BELLPERSON)]
+    others_found = others_found or [each for unit in OTHER_UNITS for each in search.journal(unit)]
+    found += [replace(candidate, is_cuzk=False) for candidate in others_found]
     if not found:
         obstacles = "".join(f" {obstacle[0].upper()}{obstacle[1:]}." for obstacle in search.obstacles)
         raise GapscopeError(
-            f"found no cuzk log in {', '.join(USUAL_FILES)}, the journal of {USUAL_UNIT}, a running "
-            f"daemon or a container.{obstacles} Name it with HOST:/path, --unit or --container, "
-            "or add --sudo."
+            f"found no prover's log in {', '.join(USUAL_FILES)}, the journals of "
+            f"{', '.join((USUAL_UNIT, *OTHER_UNITS))}, a running daemon or a container.{obstacles} Name it "
+            "with HOST:/path, --unit or --container, or add --sudo. Lotus logs its proofs only with "
+            "RUST_LOG=info."
         )
-    best = max(found, key=lambda candidate: (candidate.is_live, candidate.written_s)).source
+    best = max(found, key=lambda c: (cuzk_runs and c.is_cuzk, c.is_live, c.written_s)).source
     taken = best.patterns if isinstance(best, Files) else ()
     others = dict.fromkeys(c.source.label for c in found if c.source.label not in (best.label, *taken))
     if others:
@@ -95,15 +105,18 @@ class _Search:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self.obstacles: list[str] = []
+        self.processes = 0
 
-    def running_daemons(self) -> Iterator[_Candidate]:
-        outputs = self._outputs("outputs", PROCESS_NAMES)
+    def running_daemons(self, names: str, sign: bytes) -> Iterator[_Candidate]:
+        """`sign` tells their lines from a supervisor's."""
+        outputs = self._outputs("outputs", names)
+        self.processes += len(outputs) // 2
         for stdout, stderr in zip(outputs[::2], outputs[1::2], strict=True):
             in_files = [output for output in (stdout, stderr) if output.is_file]
             unit = re.search(r"/system\.slice/(?:.*/)?([^/\n]+)\.service$", stderr.cgroup, re.MULTILINE)
             if in_files:
                 yield from self._files(_files_of(in_files), is_live=True)
-            elif supervised := self._behind_supervisor(stdout, stderr, is_alone=len(outputs) == 2):
+            elif supervised := self._behind_supervisor(stdout, stderr, sign, is_alone=len(outputs) == 2):
                 yield from supervised
             elif unit and not stderr.target.startswith(("pipe:", "/dev/")):
                 yield from self.journal(unit[1], is_live=True)
@@ -132,13 +145,16 @@ class _Search:
         for entry in listed.split(b"\n"):
             name, _, line = entry.partition(b" ")
             if written_s := time_s_of(line):
-                yield _Candidate(Container(os.fsdecode(name)), written_s)
+                is_others = lines.matches(_OF_BELLPERSON, line)
+                yield _Candidate(Container(os.fsdecode(name)), written_s, is_cuzk=not is_others)
 
     def _outputs(self, function: str, argument: str) -> list[_Output]:
         fields = os.fsdecode(self._shell.ask(function, argument)).split("\0")[:-1]
         return [_Output(fields[i] == "file", *fields[i + 1 : i + 4]) for i in range(0, len(fields), 4)]
 
-    def _behind_supervisor(self, stdout: _Output, stderr: _Output, is_alone: bool) -> list[_Candidate]:
+    def _behind_supervisor(
+        self, stdout: _Output, stderr: _Output, sign: bytes, is_alone: bool
+    ) -> list[_Candidate]:
         """supervisord and pm2 read the daemon's pipes, and write each to a file that they keep open."""
         if not stderr.target.startswith(("pipe:", "socket:")):
             return []
@@ -157,7 +173,7 @@ class _Search:
         found = {
             candidate: outputs
             for outputs in programs.values()
-            for candidate in self._files(_files_of(outputs), True, _PRINTED_BY_THE_DAEMON)
+            for candidate in self._files(_files_of(outputs), True, sign)
         }
         if is_alone and has_two_pipes and [len(outputs) for outputs in found.values()] == [1, 1]:
             both = _files_of([outputs[0] for outputs in found.values()])

@@ -317,7 +317,9 @@ class _Pass:
         moment = datetime.fromtimestamp(since_s, UTC).strftime("%Y-%m-%dT%H:%M:%S")
         offset = int(self._shell.ask("offset_of_time", file.path, size_bytes, moment))
         if offset < 0:
-            self._transfer.note(f"{file.path} has no timestamps for --since to go by, so all of it was taken")
+            self._transfer.note(
+                f"{file.path} has no timestamps that --since can go by, so all of it was taken"
+            )
         return max(0, offset)
 
     def _sum(self, file: RemoteFile, end: int) -> str:

@@ -120,7 +120,7 @@ def _named_source(target: Target, request: Request) -> Source | None:
 
 def _why_empty(source: Source, request: Request) -> str:
     if request.since:
-        return f"{source.label} has no cuzk line since {request.since}. Give an earlier --since."
+        return f"{source.label} has no prover's line since {request.since}. Give an earlier --since."
     if isinstance(source, Journal):
-        return f"{source.label} has no cuzk line that this user may see. Check the unit, or add --sudo."
-    return f"{source.label} has no cuzk line. Name another log, or add --all to take it anyway."
+        return f"{source.label} has no prover's line that this user may see. Check the unit, or add --sudo."
+    return f"{source.label} has no prover's line. Name another log, or add --all to take it anyway."

@@ -54,6 +54,7 @@ def client(tmp_path, monkeypatch, capsys):
     for name in ("SSH_AUTH_SOCK", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(discover, "USUAL_FILES", ("usual/cuzk-daemon.log", "usual/entrypoint.log"))
+    monkeypatch.setattr(discover, "OTHER_PROCESS_NAMES", f"lotus-{secrets.token_hex(4)}")
     monkeypatch.setattr(discover, "PROCESS_NAMES", f"cuzk-{secrets.token_hex(4)}")
     monkeypatch.setattr(listing, "LOGROTATE_CONFIGS", ("logrotate.conf", "logrotate.d/*"))
     return Client(tmp_path / "ssh", capsys)

@@ -9,6 +9,7 @@ import pytest
 
 from gapscope.evidence.hostfacts import facts_beside
 from gapscope.remote import discover
+from tests.provers.bellperson.host import Host, Proof
 from tests.remote.logs import NOISE, daemon_lines, saved
 from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 from tests.remote.stand_ins import START_S, add_to_container, add_to_journal
@@ -20,9 +21,10 @@ SHARES_A_LOGIN = True
 def run_daemon(rig, cleanup):
     """Starts an idle process under the daemon's name, with these redirections, as the server's account."""
 
-    def run_daemon(redirections, **environment):
-        shutil.copy("/bin/sh", rig.bin / discover.PROCESS_NAMES)
-        command = f"{rig.bin / discover.PROCESS_NAMES} -c ': >started; read never' {redirections}"
+    def run_daemon(redirections, name=None, **environment):
+        (rig.home / "started").unlink(missing_ok=True)
+        shutil.copy("/bin/sh", program := rig.bin / (name or discover.PROCESS_NAMES))
+        command = f"{program} -c ': >started; read never' {redirections}"
         for log in rig.home.glob("*.log"):
             os.chown(log, UID, GID)
         process = subprocess.Popen(
@@ -62,6 +64,25 @@ def test_the_log_written_last_wins_and_the_others_are_named(rig, client):
     add_to_container(rig, NOISE, START_S + 120, name="database")
     assert "took the container prover" in client.fetches("rig").out
     assert (saved("rig.log.gz"), saved("rig-2.log.gz")) == (in_journal, in_container)
+
+
+def test_a_running_lotus_is_taken_unless_cuzk_runs_too(rig, client, run_daemon):
+    proof = Host([Proof()]).log().encode()
+    rig.write("worker.log", NOISE + proof)
+    rig.write("cuzk.log", daemon_lines(0, 9))
+    rig.write("usual/cuzk-daemon.log", daemon_lines(0, 9))
+    run_daemon(">>worker.log 2>&1", discover.OTHER_PROCESS_NAMES)
+    assert f"took {rig.home}/worker.log\n" in client.fetches("rig").out
+    assert saved("rig.log.gz") == proof
+    run_daemon(">>cuzk.log 2>&1")
+    os.utime(rig.home / "cuzk.log", (START_S, START_S))
+    assert f"took {rig.home}/cuzk.log\n" in client.fetches("rig").out
+
+
+def test_the_journal_of_another_provers_unit(rig, client):
+    in_journal = add_to_journal(rig, Host([Proof()], supraseal=True).log("curio").encode(), unit="curio")
+    assert "took the journal of curio" in client.fetches("rig").out
+    assert saved("rig.log.gz") == in_journal
 
 
 @pytest.mark.parametrize("redirections", [">>cuzk.log 2>&1", "2>&1 | tee -a cuzk.log"])

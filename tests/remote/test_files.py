@@ -278,7 +278,7 @@ def test_odd_paths_stay_text(rig, client, name):
         ("fifo", "not a plain file"),
         ("secret.log", "--sudo"),
         ("shut/cuzk.log", "--sudo"),
-        ("folder/other.log", "has no cuzk line"),
+        ("folder/other.log", "has no prover's line"),
     ],
 )
 def test_a_bad_path_is_explained_and_leaves_no_file(rig, client, path, message):

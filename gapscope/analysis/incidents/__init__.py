@@ -30,16 +30,19 @@ def find_incidents(
     diagnose: Callable[[Analysis], Findings],
     loops: Iterable[CrashLoop] = (),
     now_ms: float | None = None,
+    own: Iterable[Incident] = (),
 ) -> list[Incident]:
     """In time order. `diagnose` applies the prover's rules to any stretch of the run.
 
     `now_ms` is a moment on the run's clock after the log's end, up to which the prover has been silent.
+    `own` are those that the prover's adapter found.
     """
     context = RuleContext(analysis)
     found = [
         *find_stalls(context, now_ms),
         *find_failures(context),
         *(crash_loop_incident(context, loop) for loop in loops),
+        *own,
     ]
     found += find_slowdowns(context, diagnose, tuple(found))
     return sorted(_selected(found, analysis), key=lambda incident: incident.start_at_ms)

@@ -43,8 +43,8 @@ def expected_busy(trace: Trace, gpu: int) -> Busy:
     """By the prover's model. With no model it is the whole time under the lock, which is only a bound."""
     own = (floats(trace.calls, "gpu") == gpu) & known(floats(trace.calls, "lock_at_ms"))
     if trace.model is None:
-        lock_ms, unlock_ms = (floats(trace.calls, f"{name}_at_ms")[own] for name in ("lock", "unlock"))
-        return Busy.of_phases([(lock_ms, unlock_ms, unlock_ms - lock_ms)])
+        held = trace.held(gpu)
+        return Busy.of_phases([(held.start, held.end, held.end - held.start)])
     pinned = first_known(floats(trace.calls, "pinned")[own], 0.5)
     counted = pinned + (1 - pinned) * _PAGEABLE_COUNTED_SHARE
     return Busy.of_phases(

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gapscope.analysis.samples.fit import LEAST_SAMPLES
-from gapscope.core.arrays import floats
 from gapscope.core.intervals import Intervals
 from gapscope.evidence.sampling import Readings
 
@@ -48,11 +47,8 @@ def sampled_gpus(analysis: "Analysis") -> list[SampledGpu]:
 
 def _sampled(analysis: "Analysis", gpu: "GpuTime") -> SampledGpu:
     samples, window = analysis.evidence.samples, Intervals.between(gpu.start_at_ms, gpu.end_at_ms)
-    covered, calls = samples.covered(gpu.gpu) & window, analysis.trace.calls
-    own = floats(calls, "gpu") == gpu.gpu
-    locked = (
-        Intervals.covering(floats(calls, "lock_at_ms")[own], floats(calls, "unlock_at_ms")[own]) & covered
-    )
+    covered = samples.covered(gpu.gpu) & window
+    locked = analysis.trace.held(gpu.gpu) & covered
 
     def under_load(column: str) -> float | None:
         values = samples.readings(gpu.gpu, column, under_load=True).during(window).values

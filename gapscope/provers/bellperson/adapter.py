@@ -6,12 +6,14 @@ from typing import NoReturn
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Findings
+from gapscope.analysis.incidents import Incident
 from gapscope.analysis.summaries import CallTime
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted, duration
 from gapscope.core.trace import Trace
 from gapscope.provers.adapter import Adapter
 from gapscope.provers.bellperson.context import BellpersonContext, more_lines, stages_in_words
+from gapscope.provers.bellperson.incidents import incidents_of
 from gapscope.provers.bellperson.lines import RunLog
 from gapscope.provers.bellperson.rules import RULES
 from gapscope.provers.bellperson.stages import Run, stitch_run
@@ -41,6 +43,9 @@ class BellpersonAdapter(Adapter):
     def findings(self, analysis: Analysis) -> Findings:
         context = BellpersonContext(analysis, self.run)
         return context.conclude(outcome for rule in RULES for outcome in rule(context))
+
+    def own_incidents(self, analysis: Analysis) -> list[Incident]:
+        return list(incidents_of(analysis, self.run))
 
     def caveats(self, analysis: Analysis) -> list[str]:
         return list(_caveats(BellpersonContext(analysis, self.run)))

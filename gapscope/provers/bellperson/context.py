@@ -35,10 +35,13 @@ def stages_in_words(calls: list[Call], proofs: int = 1) -> str:
 
 
 class BellpersonContext(RuleContext):
-    def __init__(self, analysis: Analysis, run: Run) -> None:
+    def __init__(self, analysis: Analysis, run: Run, calls: list[Call] | None = None) -> None:
+        """`calls` takes the place of those in the window."""
         super().__init__(analysis)
         self.run, self.log = run, run.log
-        self.calls = [call for call, is_chosen in zip(run.calls, self.chosen, strict=True) if is_chosen]
+        self.calls = calls or [
+            call for call, is_chosen in zip(run.calls, self.chosen, strict=True) if is_chosen
+        ]
 
     @cached_property
     def _numbers(self) -> dict[Call, int]:

@@ -33,6 +33,7 @@ class Proof:
     parameters: Stage | None = None  # only if they had to be loaded
     vanilla: Stage | None = None
     has_failed: bool = False
+    has_died: bool = False  # it has no end, and the prover has restarted or finished later proofs since
     job_id: str = ""
 
     @property

@@ -13,7 +13,6 @@ from gapscope.provers.bellperson.batches import (
     Batch,
     Hold,
     find_restarts,
-    may_be_alive,
     outline_batches,
 )
 from gapscope.provers.bellperson.holds import add_holds
@@ -85,16 +84,16 @@ def stitch_run(log: RunLog) -> Run:
     name_proofs(proofs)
     divider = _Divider(log, batches)
     calls, silences = list[Call](), []
-    latest_end_ms = max((p.first_ms for p in proofs if p.has_ended), default=-1.0)
+    latest_start_ms = {proof.kind: proof.first_ms for proof in proofs if proof.has_ended}
     for attempt, proof in enumerate(proofs):
         until_ms = proof.last_ms
         if not proof.has_ended:
-            # One that later proofs have passed on the GPU, or that precedes a restart, has died.
-            is_passed = until_ms < latest_end_ms and (not proof.batches or proof.batches[-1].holds != [])
-            if may_be_alive(until_ms, log.end_at_ms, restarts_ms) and not is_passed:
+            is_passed = until_ms < latest_start_ms.get(proof.kind, -1)
+            next_ms = restarts_ms[bisect_right(restarts_ms, until_ms) :][:1]
+            proof.has_died = is_passed or bool(next_ms)
+            if not proof.has_died and log.end_at_ms - until_ms <= LONGEST_SILENCE_MS:
                 until_ms = log.end_at_ms
             elif proof.batches and not proof.batches[-1].end:
-                next_ms = restarts_ms[bisect_right(restarts_ms, until_ms) :][:1]
                 silences.append((until_ms, min([until_ms + LONGEST_SILENCE_MS, *next_ms])))
         calls += divider.calls(proof, attempt, until_ms)
     return Run(log, proofs, sorted(calls, key=lambda call: call.start_ms), silences)

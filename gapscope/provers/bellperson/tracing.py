@@ -53,7 +53,7 @@ def trace_of(run: Run, number: int) -> Trace:
             Piece("unknown", a.at_ms, b.at_ms) for a, b in pairwise(log.lines) if a.kind == DROPPED
         ),
         has_long_calls=True,
-        unexplained=silences | _during(run, "unknown", "lock_wait"),
+        unexplained=silences | _during(run, "unknown") | (_during(run, "lock_wait") - _with_priority(run)),
         jobs=_frame(JOBS, jobs),
         syntheses=_frame(SYNTHESES, _syntheses(run.calls)),
         calls=calls,
@@ -164,7 +164,7 @@ def _job(proof: Proof, calls: list[Call], status: str) -> Row:
         "accepted_at_ms": proof.first_ms,
         "synthesised_at_ms": proof.batches[-1].timer_ms if proof.batches else None,
         "last_at_ms": proof.last_ms,
-        "finished_at_ms": proof.last_ms if proof.has_ended else None,
+        "finished_at_ms": proof.last_ms if proof.has_ended or proof.has_died else None,
         "total_ms": proof.total_ms,
         "synthesis_ms": _total((batch.synthesis_ms for batch in proof.batches), of_all=True),
         "prover_ms": _total(map(_prover_ms, calls), of_all=True),
@@ -226,6 +226,17 @@ def _covering(pieces: Iterable[Piece]) -> Intervals:
 
 def _during(run: Run, *phases: str) -> Intervals:
     return _covering(piece for call in run.calls for piece in call.pieces if piece.phase in phases)
+
+
+def _with_priority(run: Run) -> Intervals:
+    """While a PoSt of this log makes the others wait, though it does not hold the GPU."""
+    return _covering(
+        piece
+        for call in run.calls
+        if call.batch and call.batch.is_post and call.batch.holds
+        for piece in call.pieces
+        if piece.phase in ("cpu_steps", "kernel_setup") and piece.start_ms >= (call.batch.timer_ms or 0)
+    )
 
 
 def _queue(run: Run) -> QueueState:

@@ -53,7 +53,7 @@ VOCABULARY = Vocabulary(
     busy_source="The lock",
     call_noun=("batch", "batches"),
     row_noun=("batch", "batches"),
-    call_total="total",
+    call_total="total_ms",
     gap_meaning="no proof of this log holds the GPU",
     phase_advice="Proofs of one kind and size do the same work. A phase that swings shares the CPU, the "
     "storage or the card with something else.",

@@ -15,6 +15,7 @@ from gapscope.analysis.samples.lanes import sample_bars
 from gapscope.analysis.slices import Slices
 from gapscope.analysis.stretches import cause_ms
 from gapscope.core.arrays import floats
+from gapscope.core.intervals import Intervals
 from gapscope.core.text import duration, job_label
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.tables import GapList, PartitionTable, Row, call_labels
@@ -46,6 +47,7 @@ def explorer_data(
             }
             for name, each in words.phases.items()
         },
+        "call_total": words.call_total,
         "calls": calls,
         "gaps": gaps,
         "lines": quote_lines(analysis.trace.lines, [seq for each in calls + gaps for seq in each["lines"]]),
@@ -68,6 +70,7 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
             "start": start_ms,
             "end": end_ms,
             "lock": None if lock_ms is None or unlock_ms is None else [lock_ms, unlock_ms],
+            **({"holds": _holds(analysis, row["call"])} if analysis.trace.has_long_calls else {}),
             "estimated": row["estimated"],
             "ms": {phase: ms for phase in analysis.vocabulary.phases if (ms := row.get(f"{phase}_ms"))},
             "spans": spans[row["call"]],
@@ -77,6 +80,14 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
             table.rows, edges.rows(), _lines(analysis, numbers, "all"), strict=True
         )
     ]
+
+
+def _holds(analysis: Analysis, call: int) -> list[list[float]]:
+    """Each stretch for which a call has the lock."""
+    spans = [(span.start_ms[call], span.end_ms[call]) for span in analysis.trace.spans if span.cause]
+    edges_ms = np.array(spans).reshape(-1, 2)
+    held = Intervals.covering(edges_ms[:, 0], edges_ms[:, 1])
+    return np.column_stack([held.start, held.end]).round(1).tolist()  # type: ignore[no-any-return]
 
 
 def _lines(analysis: Analysis, numbers: pl.Series, role: str) -> list[list[int]]:

@@ -29,21 +29,29 @@ def _errors(context: BellpersonContext, *kinds: str) -> list[str]:
     return [shown(error.strip(" :."), _LONGEST_ERROR) for error, _ in errors.most_common() if error][:1]
 
 
-def _never_had_a_kernel(call: Call) -> bool:
+def never_had_a_kernel(call: Call) -> bool:
     holds = call.batch.holds if call.batch else []
     has_failed = any(hold.has_failed for hold in holds) or (not holds and "cpu_proving" in call.phases_ms)
     return has_failed and not any(hold.ready for hold in holds)
 
 
+def _failed_setups(call: Call) -> int:
+    return sum(hold.has_failed for hold in call.batch.holds) if call.batch else 0
+
+
+def fell_back(call: Call) -> bool:
+    return bool(call.count("cpu_fallback") or _failed_setups(call)) and not never_had_a_kernel(call)
+
+
 def no_gpu(context: BellpersonContext) -> Iterator[Outcome]:
-    calls = [call for call in context.calls if _never_had_a_kernel(call)]
+    calls = [call for call in context.calls if never_had_a_kernel(call)]
     if not calls:
         if ready := context.lines("kernel_ready"):
             yield RuledOut(
                 "no-gpu", "proving with no GPU", f"Kernels were set up {counted(len(ready), 'time')}."
             )
         return
-    if failures := sum(hold.has_failed for call in calls if call.batch for hold in call.batch.holds):
+    if failures := sum(map(_failed_setups, calls)):
         why = "".join(f" ({error})" for error in _errors(context, "kernel_failed"))
         evidence = [
             f"Kernel set-up failed {counted(failures, 'time')}{why}, so {context.some_of(calls)} ran on the "
@@ -65,11 +73,10 @@ def no_gpu(context: BellpersonContext) -> Iterator[Outcome]:
             Remedy("upgrade", "Use a build that was made without `FFI_USE_GPU=0`."),
         ]
     costs = [(call, call.phases_ms.get("cpu_proving")) for call in calls]
-    is_costly = context.matters("handoff")
     yield context.finding(
         ("no-gpu", "Proofs ran on the CPU, with no GPU"),
-        "handoff" if is_costly else None,
-        sum(ms or 0 for _, ms in costs) if is_costly else None,
+        None,
+        None,
         evidence,
         remedies,
         context.cases(costs, "kernel_failed", "batch_proved"),
@@ -77,12 +84,9 @@ def no_gpu(context: BellpersonContext) -> Iterator[Outcome]:
 
 
 def cpu_fallback(context: BellpersonContext) -> Iterator[Outcome]:
-    calls, locked, unlocked = [], Counter[str](), 0
-    for call in context.calls:
-        if call.batch and not _never_had_a_kernel(call):
-            own, failures = call.count("cpu_fallback"), sum(hold.has_failed for hold in call.batch.holds)
-            calls += [call] * bool(own or failures)
-            locked, unlocked = locked + own, unlocked + failures
+    calls = [call for call in context.calls if fell_back(call)]
+    locked = sum((call.count("cpu_fallback") for call in calls), Counter[str]())
+    unlocked = sum(map(_failed_setups, calls))
     if not calls:
         if context.has_a_whole_batch:
             yield RuledOut("cpu-fallback", "a fallback to the CPU", "No line says that an operation failed.")
@@ -110,7 +114,7 @@ def cpu_fallback(context: BellpersonContext) -> Iterator[Outcome]:
         remedies = [Remedy("investigation", look), _FREE_MEMORY]
     yield context.finding(
         ("cpu-fallback", "GPU operations failed and ran on the CPU"),
-        "locked_work" if locked and context.matters("locked_work") else None,
+        None,
         None,
         evidence,
         remedies,

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from gapscope.analysis.findings import Outcome, Remedy
+from gapscope.analysis.findings import Outcome
+from gapscope.analysis.incidents.failures import READ_THE_ERRORS
 from gapscope.provers.bellperson.context import BellpersonContext
-
-_REMEDY = Remedy("investigation", "Read the error in the lines that Lotus, Curio or damocles printed next.")
 
 
 def failed_proofs(context: BellpersonContext) -> Iterator[Outcome]:
@@ -14,7 +13,10 @@ def failed_proofs(context: BellpersonContext) -> Iterator[Outcome]:
             ("failed-proofs", "Proofs failed"),
             None,
             None,
-            [f"The prover returned from {context.some_of(failed)} without its line of success."],
-            [_REMEDY],
+            [
+                f"The prover returned from {context.some_of(failed)} without its line of success.",
+                "The error is in the lines that Lotus, Curio or damocles printed next.",
+            ],
+            [READ_THE_ERRORS],
             context.instances([(c.proof.job_id, None, None, c.proof.lines[-1].seq) for c in failed]),
         )

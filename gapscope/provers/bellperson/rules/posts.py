@@ -40,6 +40,10 @@ def _took_ms(calls: list[Call]) -> float:
     return proof.total_ms or proof.last_ms - proof.first_ms
 
 
+def is_late(call: Call) -> bool:
+    return call.proof.kind in _LIMITS and _took_ms([call]) >= _NEAR_SHARE * _LIMITS[call.proof.kind][0]
+
+
 def _phase_ms(calls: list[Call], phase: str) -> float:
     return sum(call.phases_ms.get(phase, 0) for call in calls)
 
@@ -50,7 +54,7 @@ def late_posts(context: BellpersonContext) -> Iterator[Outcome]:
         if not posts:
             continue
         worst = max(posts, key=_took_ms)
-        late = [calls for calls in posts if _took_ms(calls) >= _NEAR_SHARE * limit_ms]
+        late = [calls for calls in posts if is_late(calls[0])]
         span = f"{duration(limit_ms).replace('.0', '')} {limit}"
         if not late:
             if all(calls[0].proof.total_ms is not None for calls in posts):
