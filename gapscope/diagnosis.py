@@ -179,6 +179,15 @@ def diagnose_log(
     return LogDiagnosis(name, events, evidence.facts, diagnosed, caveats, unused)
 
 
+def diagnose_events(events: Events, evidence: Evidence, name: str) -> LogDiagnosis:
+    """Of every run, whole, whether or not it has had work yet."""
+    runs = [
+        RunDiagnosis(each, _analyse(each.trace, evidence, Selection(), ()), is_replayed=False)
+        for each in adapt(events, evidence)
+    ]
+    return LogDiagnosis(name, events, evidence.facts, runs, _log_caveats(events))
+
+
 def _analyse(trace: Trace, evidence: Evidence, selection: Selection, later: Sequence[Trace]) -> Analysis:
     """A recorder may have run for only part of the log. With our CSV, the rest is estimated instead."""
     activity = evidence.activity

@@ -9,7 +9,7 @@ from tests.helpers import ROOT
 NEUTRAL = [
     *(
         f"gapscope/{name}"
-        for name in ("core", "analysis", "evidence", "ingest", "parse", "compare", "render")
+        for name in ("core", "analysis", "evidence", "ingest", "parse", "compare", "render", "watch")
     ),
     "reports",
 ]

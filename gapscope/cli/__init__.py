@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from gapscope import __version__
-from gapscope.cli import calibrate, check, compare, diagnose, fetch, parse, prove, record, whatif
+from gapscope.cli import calibrate, check, compare, diagnose, fetch, parse, prove, record, watch, whatif
 from gapscope.cli.command import Command, Group, guarded
 from gapscope.cli.hosts import with_ssh_flags
 from gapscope.core.errors import GapscopeError
@@ -22,6 +22,7 @@ app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_
 for command in (
     diagnose.diagnose,
     fetch.fetch,
+    watch.watch,
     parse.parse,
     whatif.whatif,
     compare.compare,

@@ -25,41 +25,35 @@ def _limit(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Thresholds", show_default=False)
 
 
+Last = Annotated[str, typer.Option(metavar="TIME", help="How far back to look, such as 30m.")]
+MaxSecondsPerProof = Annotated[float | None, _limit("S", "Warn above this, while there is work.")]
+MinComputing = Annotated[float | None, _limit("PERCENT", "Warn below this, while there is work.")]
+Deadline = Annotated[
+    list[str] | None, _limit("KIND=TIME", "Critical if a job takes longer: window-post=25m. May be repeated.")
+]
+
+
 def check(
     reach: Reach,
     logs: Annotated[
         list[str] | None,
         typer.Argument(metavar="LOG...", help="Files, folders, - for stdin, or user@host[:path]."),
     ] = None,
-    last: Annotated[str, typer.Option(metavar="TIME", help="How far back to look, such as 30m.")] = "1h",
+    last: Last = "1h",
     now: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Judge as of this time (-2h, 18:00, a date; UTC), or `end`."),
     ] = None,
-    max_seconds_per_proof: Annotated[
-        float | None, _limit("S", "Warn above this, while there is work.")
-    ] = None,
-    min_computing: Annotated[float | None, _limit("PERCENT", "Warn below this, while there is work.")] = None,
-    deadline: Annotated[
-        list[str] | None,
-        _limit("KIND=TIME", "Critical if a job takes longer: window-post=25m. May be repeated."),
-    ] = None,
+    max_seconds_per_proof: MaxSecondsPerProof = None,
+    min_computing: MinComputing = None,
+    deadline: Deadline = None,
     as_json: options.Json = False,
 ) -> None:
     """Say whether each host is well, and exit with 0 (OK), 1 (warning), 2 (critical) or 3 (unknown)."""
-    from gapscope.health import Health, Limits
+    from gapscope.health import Health
     from gapscope.render.check import check_data, check_line
 
-    if max_seconds_per_proof is not None and not 0 < max_seconds_per_proof < math.inf:
-        raise GapscopeError("--max-seconds-per-proof takes seconds above 0, such as 40.")
-    if min_computing is not None and not 0 < min_computing <= 100:
-        raise GapscopeError("--min-computing takes a percentage from 0 to 100, such as 35.")
-    limits = Limits(
-        _length_ms("--last", last.removeprefix("-")),
-        max_seconds_per_proof,
-        min_computing and min_computing / 100,
-        dict(map(_deadline, deadline or ())),
-    )
+    limits = limits_of(last, max_seconds_per_proof, min_computing, deadline)
     moment = (
         None if now is None else timedelta() if now.strip().lower() == "end" else past_moment(now, utc_now())
     )
@@ -81,6 +75,23 @@ def check(
             sep="\n",
         )
     raise typer.Exit(results[0].state.value)
+
+
+def limits_of(
+    last: str, max_seconds_per_proof: float | None, min_computing: float | None, deadline: list[str] | None
+) -> "Limits":
+    from gapscope.health import Limits
+
+    if max_seconds_per_proof is not None and not 0 < max_seconds_per_proof < math.inf:
+        raise GapscopeError("--max-seconds-per-proof takes seconds above 0, such as 40.")
+    if min_computing is not None and not 0 < min_computing <= 100:
+        raise GapscopeError("--min-computing takes a percentage from 0 to 100, such as 35.")
+    return Limits(
+        _length_ms("--last", last.removeprefix("-")),
+        max_seconds_per_proof,
+        min_computing and min_computing / 100,
+        dict(map(_deadline, deadline or ())),
+    )
 
 
 def _judge(paths: list[Path], now: datetime | timedelta | None, limits: "Limits") -> "Health":

@@ -69,7 +69,10 @@ class Source:
 
     def blocks(self, block_bytes: int = BLOCK_BYTES, skip_bytes: int = 0) -> Iterator[Block]:
         """`skip_bytes` needs `can_skip`, and makes line numbers meaningless."""
-        chunks = self._decoded(self._unpacked(self._raw(block_bytes, skip_bytes), block_bytes))
+        return self.blocks_of(self._raw(block_bytes, skip_bytes), block_bytes)
+
+    def blocks_of(self, raw: Iterator[bytes], block_bytes: int = BLOCK_BYTES) -> Iterator[Block]:
+        chunks = self._decoded(self._unpacked(raw, block_bytes))
         return self._unwrapper.blocks(self._whole_lines(self._without_holes(chunks)))
 
     def _raw(self, size: int, skip_bytes: int) -> Iterator[bytes]:

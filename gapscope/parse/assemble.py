@@ -1,6 +1,6 @@
 """Make one host's log from its files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -42,7 +42,25 @@ def read_events(
     Repeated lines are read once. Where daemons share a file, each one's lines come after the other's.
     `on_progress` gets the bytes read and their total, which is None for a pipe.
     """
-    parts, left_out = _read_files(paths, keep_text, on_progress)
+    return _assembled(*_read_files(paths, keep_text, on_progress))
+
+
+def read_texts(texts: Mapping[str, Iterable[bytes]]) -> Events:
+    """The same for files that are in memory, by name. One that holds no line of a prover is left out."""
+    parts, refusals = list[ParsedFile](), list[NotALogError]()
+    for name, pieces in texts.items():
+        source = source_at(Path(name))
+        source.name = name
+        try:
+            parts.append(read_file(source, source.blocks_of(iter(pieces))))
+        except NotALogError as refusal:
+            refusals.append(refusal)
+    if not parts:
+        raise refusals[0] if refusals else EmptyLogError("The log is empty.")
+    return _assembled(parts, [])
+
+
+def _assembled(parts: list[ParsedFile], left_out: list[str]) -> Events:
     if sum(part.lines_read for part in parts) > MAX_LINES:
         raise too_many_lines()
     if len(parts) > 1 and any(part.loose_end for part in parts):

@@ -34,7 +34,7 @@ class Status:
 
 
 def fetch_host(target: Target, request: Request, user: User, status: Status) -> Fetched:
-    source = _named_source(target, request)
+    source = named_source(target, request)
     status.step = "connecting"
     config = resolve(target, request.ssh)
     with Connector(request.ssh, user, status.notes.append).connect(config) as transport:
@@ -108,7 +108,7 @@ def _saved_facts(log: Path) -> HostFacts | None:
         return None  # damaged, and about to be replaced
 
 
-def _named_source(target: Target, request: Request) -> Source | None:
+def named_source(target: Target, request: Request) -> Source | None:
     if target.path and (request.unit or request.container):
         raise GapscopeError("a path and --unit or --container name two different logs. Give one of them.")
     if target.path:

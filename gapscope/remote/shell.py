@@ -95,9 +95,7 @@ class Shell:
         except _Ended:
             raise GapscopeError("the shell on the host ended or hung. Fetch again to resume.") from None
         *said, status = trailer.decode(errors="replace").split("\n")
-        if status != "0" or _STAGE_FAILED in said:
-            complaint = _last_words("\n".join(said).replace(_STAGE_FAILED, ""))
-            raise CommandFailed(int(status) if status.isdecimal() else 1, complaint)
+        raise_if_failed(said, status)
 
     def _start(self, command: str, first_line: bytes = b"") -> None:
         self._started_with = command, first_line
@@ -230,6 +228,13 @@ class Shell:
             self._transport.global_request("keepalive@openssh.com", wait=True)
         except (paramiko.SSHException, EOFError, OSError):
             self._transport.close()
+
+
+def raise_if_failed(said: list[str], status: str) -> None:
+    """`said` is the last lines of a function's stderr."""
+    if status != "0" or _STAGE_FAILED in said:
+        complaint = _last_words("\n".join(said).replace(_STAGE_FAILED, ""))
+        raise CommandFailed(int(status) if status.isdecimal() else 1, complaint)
 
 
 def _last_words(said: str) -> str:

@@ -1,17 +1,39 @@
 """What every kind of log on a host offers, and what it is given to work with."""
 
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
-from gapscope.remote.local_copy import LocalCopy
+from gapscope.remote.local_copy import Position
 from gapscope.remote.shell import Shell
+
+
+class Copy(Protocol):
+    """Where the lines go: a LocalCopy, which says what each of these does, or a watch."""
+
+    path: Path
+    lines: int
+
+    def position_as(self, kind: type[Position]) -> Position | None: ...
+
+    def add_text(self, text: bytes) -> None: ...
+
+    def add_packed(self, packed: Iterable[bytes]) -> None: ...
+
+    def checkpoint(self, position: dict[str, Any]) -> None: ...
+
+    def rewind(self) -> None: ...
+
+    def text(self) -> AbstractContextManager[io.BufferedIOBase]: ...
 
 
 @dataclass(frozen=True)
 class Transfer:
     shell: Shell
-    copy: LocalCopy
+    copy: Copy
     pattern: bytes
     since_s: int | None
     note: Callable[[str], None]

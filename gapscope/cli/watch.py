@@ -1,0 +1,51 @@
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gapscope.cli import check
+from gapscope.cli.hosts import Reach
+from gapscope.remote.request import Request, SshOptions
+from gapscope.remote.target import read_hosts_file
+
+
+def watch(
+    reach: Reach,
+    logs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="LOG...", help="Files, folders, - for stdin, or user@host[:path]."),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[HOST:]PORT", help="Serve Prometheus metrics, on loopback unless HOST is given."
+        ),
+    ] = None,
+    textfile: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Keep the metrics in this file, for node_exporter.")
+    ] = None,
+    new_only: Annotated[
+        bool, typer.Option("--new-only", help="Start the counters at 0, not with what the logs already hold.")
+    ] = False,
+    last: check.Last = "1h",
+    max_seconds_per_proof: check.MaxSecondsPerProof = None,
+    min_computing: check.MinComputing = None,
+    deadline: check.Deadline = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each change as a line of JSON.")] = False,
+) -> None:
+    """Follow logs as they grow: a live table, a line when a host's state changes, and Prometheus metrics."""
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # on tables this small, more threads only cost CPU time
+    from gapscope.remote.user import User
+    from gapscope.watch.session import Outputs, Session
+    from gapscope.watch.sources import readers_of
+    from gapscope.watch.watcher import Watcher
+
+    limits = check.limits_of(last, max_seconds_per_proof, min_computing, deadline)
+    ssh = SshOptions(reach.port, tuple(reach.identity or ()), reach.jump, reach.ssh_config, reach.accept_new)
+    request = Request(ssh, sudo=reach.sudo, unit=reach.unit, container=reach.container)
+    session = Session(Outputs(listen, textfile, as_json))
+    user = User(session.ask if sys.stdin and sys.stdin.isatty() else None)
+    readers = readers_of(logs or [], read_hosts_file(reach.hosts) if reach.hosts else [], request, user)
+    session.run(Watcher(readers, limits, counts_backlog=not new_only))

@@ -1,0 +1,106 @@
+"""A watch whose clock the test sets, and logs to feed it."""
+
+import lzma
+import time
+from collections import Counter
+from datetime import UTC
+
+from gapscope.diagnosis import Request, diagnose_log
+from gapscope.health import Limits
+from gapscope.watch.inbox import Inbox
+from gapscope.watch.log import WatchedLog
+from tests.daemon import EPOCH, Config, Daemon
+from tests.helpers import ROOT
+
+START_S = EPOCH.replace(tzinfo=UTC).timestamp()
+
+
+def fixture(name):
+    return lzma.decompress((ROOT / "fixtures" / f"{name}.log.xz").read_bytes())
+
+
+def pieces(text, count, rng):
+    """Cut at any byte, so most end inside a line."""
+    cuts = [0, *sorted(rng.sample(range(len(text)), count - 1)), len(text)]
+    return [text[cuts[n] : cuts[n + 1]] for n in range(count)]
+
+
+class Clock:
+    now_s = START_S
+
+    def __call__(self):
+        return self.now_s
+
+
+def watched(name="rig", **settings):
+    """A log that was empty when the watch began."""
+    inbox = Inbox(name, Clock())
+    inbox.caught_up()
+    return WatchedLog(inbox, settings.pop("limits", Limits()), **settings)
+
+
+def update(log, text=b"", after_s=1):
+    log.inbox.clock.now_s += after_s
+    log.inbox.add(text)
+    log.update()
+    return log.health
+
+
+def taken(inbox):
+    batch = inbox.take()
+    return b"".join(packed.text() for packed in batch.streams.values()) if batch else b""
+
+
+class TimedDaemon(Daemon):
+    """Knows when it wrote each line."""
+
+    def __init__(self, **settings):
+        self.times_s = []
+        super().__init__(Config(**settings))
+
+    def start(self):
+        daemon = self
+
+        class Lines(list):
+            def append(self, line):
+                daemon.times_s.append(daemon.now / 1000)
+                super().append(line)
+
+            def __iadd__(self, lines):
+                for line in lines:
+                    self.append(line)
+                return self
+
+        self.lines = Lines()
+        super().start()
+
+    def between(self, first_s, last_s):
+        timed = zip(self.times_s, self.lines, strict=True)
+        return "".join(f"{line}\n" for at_s, line in timed if first_s <= at_s < last_s).encode()
+
+
+def assert_as_diagnosed(totals, text, folder):
+    """Counts exactly, and each cause within a point of its GPU's time."""
+    (path := folder / "whole.log").write_bytes(text)
+    seconds, jobs, calls, latency_s = Counter(), Counter(), Counter(), 0
+    for run in diagnose_log([path], Request()).runs:
+        for gpu in run.analysis.used_gpus:
+            seconds.update({(gpu.gpu, cause): each.ms / 1000 for cause, each in gpu.causes.items()})
+        jobs.update(row for row in run.jobs["proof_kind", "status"].rows() if row[1] != "cut")
+        calls.update(run.analysis.calls.drop_nulls("end_at_ms")["gpu"])
+        latency_s += run.jobs.filter(status="complete")["total_ms"].sum() / 1000
+    assert jobs and calls
+    assert (+totals.jobs, +totals.calls) == (jobs, calls)
+    assert abs(sum(each.sum_s for each in totals.latency.values()) - latency_s) < 0.1
+    assert {key for key, each in totals.gpu_seconds.items() if each} <= seconds.keys()
+    for (gpu, cause), wanted_s in seconds.items():
+        window_s = sum(each for key, each in seconds.items() if key[0] == gpu)
+        assert abs(totals.gpu_seconds[gpu, cause] - wanted_s) < window_s / 100, (gpu, cause)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found

@@ -1,0 +1,118 @@
+import os
+import random
+import socket
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from gapscope.health import Limits, State
+from gapscope.remote.request import Request, SshOptions
+from gapscope.remote.user import User
+from gapscope.watch import hosts
+from gapscope.watch.log import WatchedLog
+from gapscope.watch.sources import readers_of
+from tests.remote import sshd, stand_ins
+from tests.remote.conftest import cleanup, client, has_sshd, new_server, relay, rig, start  # noqa: F401
+from tests.remote.logs import daemon_lines
+from tests.watch.following import assert_as_diagnosed, fixture, pieces, taken
+
+# ruff: noqa: F811 (fixtures)
+
+
+class Stepped:
+    """A reader's thread, which asks its host once for each `step`. It stands in for the reader's `stop`."""
+
+    def __init__(self, reader):
+        self.inbox, self.waits_s, self._is_stopped = reader.inbox, [], False
+        self._go, self._done = threading.Semaphore(0), threading.Semaphore(0)
+        self._thread = threading.Thread(target=reader.run, args=(self,), daemon=True)
+        self._thread.start()
+        self._done.acquire()
+
+    def wait(self, seconds):
+        self.waits_s.append(seconds)
+        if not self._is_stopped:
+            self._done.release()
+            self._go.acquire()
+        return self._is_stopped
+
+    def step(self):
+        self._go.release()
+        assert self._done.acquire(timeout=90)
+        return self.inbox
+
+    def close(self):
+        self._is_stopped = True
+        self._go.release()
+        self._thread.join()
+
+
+@pytest.fixture
+def follow(client, cleanup):
+    def follow(*targets, **request):
+        (reader,) = readers_of([], targets, Request(SshOptions(config=client.config), **request), User())
+        return cleanup.enter_context(closing(Stepped(reader)))
+
+    return follow
+
+
+def test_random_pieces_with_a_rotation_and_a_dropped_link_give_the_totals_of_a_diagnosis(
+    rig, relay, follow, tmp_path
+):
+    text, path = fixture("engine/slow-trim-3workers"), rig.write("cuzk.log", b"")
+    reader = follow("rig:cuzk.log")
+    log = WatchedLog(reader.inbox, Limits())
+    for number, piece in enumerate(pieces(text, 6, random.Random(3))):
+        rig.append("cuzk.log", piece)
+        if number == 3:  # the link drops in the middle of these lines, and the log is rotated meanwhile
+            relay.limit_bytes = relay.downloaded_bytes + 5000
+            assert "dropped" in reader.step().problem and "Fetch" not in reader.inbox.problem
+            assert log.health.state is State.UNKNOWN and not log.is_up
+            relay.limit_bytes = None
+            path.rename(path.with_name("cuzk.log.1"))
+            rig.write("cuzk.log", b"")
+        assert reader.step().problem is None
+        log.update()
+    reader.inbox.has_ended = True
+    log.update()
+    assert rig.log.count("Accepted publickey") == 2
+    assert log._recent.size_bytes <= len(text) and not reader.inbox.notes
+    assert_as_diagnosed(log.snapshot.totals, text, tmp_path)
+
+
+def test_a_log_is_found_and_read_however_old(rig, follow):
+    path = rig.write("usual/cuzk-daemon.log", daemon_lines(0, 50))
+    os.utime(path, (stand_ins.START_S, stand_ins.START_S))
+    assert taken(follow("rig").step()) == daemon_lines(0, 50)
+
+
+def test_a_dead_host_is_tried_ever_less_often(follow, cleanup):
+    unheard = cleanup.enter_context(socket.socket())
+    unheard.bind(("127.0.0.1", 0))
+    reader = follow(f"ssh://miner@127.0.0.1:{unheard.getsockname()[1]}/cuzk.log")
+    for _ in range(8):
+        assert "Cannot connect" in reader.step().problem
+    assert reader.waits_s[1] <= hosts.FIRST_RETRY_S
+    assert reader.waits_s[:7] == sorted(reader.waits_s[:7]) and 45 <= reader.waits_s[-1] <= 60
+
+
+@pytest.mark.parametrize("is_here", [False, True], ids=["over SSH", "on this machine"])
+@pytest.mark.parametrize(
+    ("add", "flag"),
+    [(stand_ins.add_to_journal, {"unit": "cuzk"}), (stand_ins.add_to_container, {"container": "prover"})],
+    ids=["journal", "container"],
+)
+def test_a_stream_gives_each_line_once(request, follow, cleanup, monkeypatch, add, flag, is_here):
+    if is_here:
+        server = cleanup.enter_context(closing(sshd.Server()))
+        monkeypatch.setenv("PATH", f"{server.bin}:{os.defpath}")
+        monkeypatch.setenv("HOME", str(server.home))
+    else:
+        server = request.getfixturevalue("rig")
+    now_s, reader = int(time.time()), follow(*["rig"] * (not is_here), **flag)
+    for first in (0, 20):
+        lines = add(server, daemon_lines(first, first + 20), now_s)
+        assert taken(reader.step()) == lines
+    assert taken(reader.step()) == b"" and reader.inbox.problem is None

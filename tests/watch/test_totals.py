@@ -1,0 +1,79 @@
+import random
+import re
+from datetime import timedelta
+
+import pytest
+
+from gapscope.health import Limits, State
+from gapscope.watch.files import FileReader
+from gapscope.watch.inbox import Inbox
+from gapscope.watch.log import WatchedLog
+from tests.daemon import EPOCH, Job, porep_jobs
+from tests.watch.following import Clock, TimedDaemon, assert_as_diagnosed, fixture, pieces, update, watched
+
+
+def amounts(totals):
+    buckets = {
+        (name, n): c for name, h in (totals.phases | totals.latency).items() for n, c in enumerate(h.counts)
+    }
+    return {**totals.gpu_seconds, **totals.calls, **totals.jobs, **buckets}
+
+
+@pytest.mark.parametrize("name", ["post-overwrite", "eight-gpus"])
+def test_random_pieces_and_a_rotation_give_the_totals_of_a_diagnosis(name, tmp_path):
+    text, path, before = fixture(f"engine/{name}"), tmp_path / "rig.log", {}
+    path.touch()
+    reader = FileReader([path], Inbox("rig", Clock()))
+    log = WatchedLog(reader.inbox, Limits())
+    reader.poll()
+    for number, piece in enumerate(pieces(text, 7, random.Random(name))):
+        with path.open("ab") as file:
+            file.write(piece)
+        if number == 3:
+            path.rename(tmp_path / "rig.log.1")
+        reader.poll()
+        update(log)
+        after = amounts(log.snapshot.totals)
+        assert all(after[key] >= amount for key, amount in before.items())
+        before = after
+    update(log, after_s=40)
+    reader.close()
+    assert_as_diagnosed(log.snapshot.totals, text, tmp_path)
+
+
+def test_dropping_old_lines_loses_no_waiting_job_no_setting_and_no_restart(tmp_path):
+    # Forty jobs at once: the last waits longer than the lines are kept. GPU 1 is named only at the start.
+    jobs = [*porep_jobs(40), Job("porep-1000-late", arrive_ms=2_400_000, fails_at=3)]
+    daemon = TimedDaemon(jobs=jobs, gpus=2, idle_gpus=(1,), dialect="ntt-detail")
+    again = TimedDaemon(jobs=porep_jobs(2)).between(0, 1e9)
+    again = again.replace(f"{EPOCH:%dT%H}".encode(), f"{EPOCH + timedelta(hours=1):%dT%H}".encode())
+    log = watched(limits=Limits(last_ms=120_000))
+    for at_s in range(0, 1400, 350):
+        health = update(log, daemon.between(at_s, at_s + 350), 350)
+    assert [problem.id for problem in health.problems] == ["unused-gpu"]
+    assert log._recent.size_bytes < 0.8 * len(daemon.between(0, 1400))
+    update(log, daemon.between(1400, 3000), 1600)
+    update(log, again, 800)
+    assert update(log, after_s=200).state is State.OK
+    assert_as_diagnosed(log.snapshot.totals, daemon.between(0, 3000) + again, tmp_path)
+
+
+def test_a_log_without_timestamps_is_counted_too(tmp_path):
+    text = re.sub(rb"(?m)^2026.*\n", b"", TimedDaemon(jobs=porep_jobs(3)).between(0, 1e9))
+    log = watched()
+    for piece in pieces(text, 2, random.Random(1)):
+        update(log, piece)
+    assert update(log, after_s=40).state is State.OK
+    assert_as_diagnosed(log.snapshot.totals, text, tmp_path)
+
+
+def test_new_only_judges_what_the_log_held_and_counts_what_follows():
+    daemon, inbox = TimedDaemon(jobs=porep_jobs(3, every_ms=100_000)), Inbox("rig", Clock())
+    inbox.clock.now_s += 190
+    inbox.add(daemon.between(0, 190))
+    inbox.caught_up()
+    log = WatchedLog(inbox, Limits(), counts_backlog=False)
+    assert update(log).complete_jobs == 2
+    assert not any(amounts(log.snapshot.totals).values())
+    update(log, daemon.between(190, 300), 110)
+    assert (log.snapshot.totals.jobs.total(), log.snapshot.totals.calls.total()) == (1, 10)
