@@ -17,7 +17,7 @@ from gapscope.watch.log import LAST_MINUTES, Share, WatchedLog
 
 _STYLES = {State.OK: "green", State.WARNING: "yellow", State.CRITICAL: "bold red", State.UNKNOWN: "magenta"}
 _BAR_CELLS = 12
-_WIDE = 100  # columns; a narrower terminal gets no bar
+_ROOM_FOR_BAR = 56  # columns; with fewer, words come first
 _MOST_SENTENCE_LINES = 2
 
 
@@ -57,15 +57,16 @@ def _row(widths: Sequence[int], *cells: Text) -> Text:
 
 
 def _host_lines(log: WatchedLog, health: Health | None, widths: Sequence[int], width: int) -> Iterator[Text]:
-    name = shown(log.inbox.name)
+    name, half = shown(log.inbox.name), widths[0] // 2
+    room = width - sum(widths) - 2 * len(widths)
     is_known = health is not None and health.state is not State.UNKNOWN
     yield _row(
         widths,
-        Text(name if len(name) <= widths[0] else "…" + name[1 - widths[0] :]),
+        Text(name if len(name) <= widths[0] else f"{name[:half]}…{name[half + 1 - widths[0] :]}"),
         Text(health.state.name.lower(), _STYLES[health.state]) if health else Text("starting", "dim"),
         Text(f"{health.seconds_per_proof:.1f}" if health and health.seconds_per_proof else "-"),
         Text(_age(log.last_line_age_s())),
-        _causes(log.snapshot.shares, width >= _WIDE) if log.snapshot and is_known else Text(),
+        _causes(log.snapshot.shares, room) if log.snapshot and is_known else Text(),
     )
     if health and health.problems:
         text = shown(health.sentence)
@@ -76,23 +77,27 @@ def _host_lines(log: WatchedLog, health: Health | None, widths: Sequence[int], w
 def _age(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    size, unit = next(
-        (s, u) for s, u in ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s")) if seconds >= 2 * s or s == 1
-    )
-    return f"{seconds // size:.0f} {unit}"
+    for size_s, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size_s:
+            return f"{seconds // size_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
-def _causes(shares: Sequence[Share], has_bar: bool) -> Text:
+def _causes(shares: Sequence[Share], room: int) -> Text:
+    """Computing, then the largest losses that fit."""
     if not shares:
         return Text("no call finished", "dim")
-    text, reached = Text(), 0.0
-    for each in shares if has_bar else ():
+    bar, reached = Text(), 0.0
+    for each in shares if room >= _ROOM_FOR_BAR else ():
         cells = round((reached + each.share) * _BAR_CELLS) - round(reached * _BAR_CELLS)
         colour = CAUSE_COLOURS.get(each.cause, CAUSE_COLOURS["unattributed"]).dark
-        text.append(("▒" if is_lost(each.cause) else "█") * cells, colour)
+        bar.append(("▒" if is_lost(each.cause) else "█") * cells, colour)
         reached += each.share
-    named = sorted(shares, key=lambda each: (each.cause != "compute", -each.share))[:3]
-    return text + " " * has_bar + ", ".join(f"{percent(e.share)} {e.label}" for e in named if e.share >= 0.01)
+    ranked = sorted(shares, key=lambda each: (each.cause != "compute", -each.share))
+    words = [f"{percent(each.share)} {each.label}" for each in ranked if each.share >= 0.01]
+    while len(words) > 2 and len(", ".join(words)) >= room - len(bar):
+        words.pop()
+    return bar + " " * bool(bar) + ", ".join(words)
 
 
 class Changes:
