@@ -113,6 +113,7 @@ def by_daemon(files: list[Segment], writers: list[Writers]) -> list[DaemonLines]
         [] if own is None else _writers_in(file, own, each.names)
         for file, each, own in zip(files, writers, codes, strict=True)
     ]
+    files = [_without_strangers_panics(file, own) for file, own in zip(files, found, strict=True)]
     rivals = _rivals([pair for own in found for pair in _side_by_side(own)])
     if not rivals:
         return [DaemonLines("", files)]
@@ -129,6 +130,15 @@ def by_daemon(files: list[Segment], writers: list[Writers]) -> list[DaemonLines]
             if tables := {name: table for name, table in tables.items() if table.height}:
                 daemon.segments.append(replace(file, tables=tables))
     return [daemon for daemon in daemons if daemon.segments]
+
+
+def _without_strangers_panics(file: Segment, provers: list[_Writer]) -> Segment:
+    """A panic names no program, so only its prefix can show that it is another's."""
+    if "panic" not in file.tables or not any(writer.lines >= _MIN_LINES for writer in provers):
+        return file
+    panics = file.tables["panic"]
+    is_own = np.isin(provers[0].codes[panics["slot"].to_numpy() // 2], [writer.code for writer in provers])
+    return file.without(panics["seq"].to_numpy()[~is_own])
 
 
 def _writers_in(file: Segment, codes: np.ndarray, names: list[str]) -> list[_Writer]:

@@ -47,6 +47,13 @@ def test_a_warning_and_another_programs_error_are_none():
     assert "failed-proofs" in by_id(run["ruled_out"])
 
 
+@pytest.mark.parametrize(("writer", "count"), [("cuzk[5]", 1), ("lotus[9]", 0)])
+def test_a_panic_in_a_shared_journal_is_its_writers(writer, count):
+    text = "".join(f"Mar 13 10:00:00 rig cuzk[5]: {line}\n" for line in healthy().splitlines())
+    panic = f"Mar 13 10:01:00 rig {writer}: thread 'main' panicked at src/main.rs:4:5:\n"
+    assert len(incidents_in(text + panic)) == count
+
+
 def test_a_panic_alone_is_no_provers_log():
     with pytest.raises(gapscope.GapscopeError):
         load_text("thread 'main' panicked at src/main.rs:4:5:\n")

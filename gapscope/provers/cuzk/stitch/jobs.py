@@ -80,36 +80,55 @@ def list_jobs(
     )
 
 
+class _ByAttempt:
+    """Sums up a frame's rows for each attempt."""
+
+    def __init__(self, frame: pl.DataFrame, count: int) -> None:
+        attempt = floats(frame, "attempt")
+        self.frame, self.count = frame, count
+        self.order = np.argsort(attempt, kind="stable")[: np.count_nonzero(known(attempt))]
+        self.firsts = np.flatnonzero(np.diff(attempt[self.order], prepend=-1))
+        self.attempts = attempt[self.order[self.firsts]].astype(np.int64)
+
+    def _each(self, how: np.ufunc, values: Floats, otherwise: float = np.nan) -> Floats:
+        found = np.full(self.count, otherwise)
+        found[self.attempts] = how.reduceat(values[self.order], self.firsts)
+        return found
+
+    def least(self, name: str) -> Floats:
+        return self._each(np.fmin, floats(self.frame, name))
+
+    def most(self, name: str) -> Floats:
+        return self._each(np.fmax, floats(self.frame, name))
+
+    def rows(self, where: Mask) -> Floats:
+        return self._each(np.add, where.astype(np.float64), 0.0)
+
+    def job(self, timeline: Timeline) -> Floats:
+        found = np.full(self.count, np.nan)
+        found[self.attempts] = _job_numbers(self.frame[["job_id"]][self.order[self.firsts]], timeline)
+        return found
+
+
 def _begun(timeline: Timeline, syntheses: pl.DataFrame, calls: pl.DataFrame) -> Columns:
     """What its syntheses and calls say of each attempt."""
     count = int(max(np.nanmax(floats(frame, "attempt"), initial=-1) for frame in (syntheses, calls))) + 1
-
-    def each(frame: pl.DataFrame, values: Floats | Mask, how: np.ufunc, initial: float = np.nan) -> Floats:
-        totals, attempt = np.full(count + 1, initial), first_known(floats(frame, "attempt"), -1)
-        how.at(totals, attempt.astype(np.int64), values.astype(np.float64, copy=False))
-        return totals[:-1]
-
-    def both(name: str, how: np.ufunc) -> Floats:
-        return np.asarray(how(*(each(frame, floats(frame, name), how) for frame in (syntheses, calls))))
-
-    def job(frame: pl.DataFrame) -> Floats:
-        return each(frame, _job_numbers(frame, timeline), np.fmax)
-
-    unfinished = np.isnan(floats(syntheses, "end_at_ms"))
+    made, called = _ByAttempt(syntheses, count), _ByAttempt(calls, count)
+    has_failed = np.isnan(floats(syntheses, "end_at_ms")) & known(floats(syntheses, "failed_at_ms"))
+    moments_ms = [each.most(name) for each in (made, called) for name in ("start_at_ms", "end_at_ms")]
     return {
-        "job": first_known(job(syntheses), job(calls)),
-        "begun_at_ms": both("start_at_ms", np.fmin),
-        "start_seq": both("start_seq", np.fmin),
-        "last_at_ms": np.fmax(both("start_at_ms", np.fmax), both("end_at_ms", np.fmax)),
-        "synthesised_at_ms": each(syntheses, floats(syntheses, "stopped_at_ms"), np.fmax),
-        "queued_at_ms": each(syntheses, floats(syntheses, "end_at_ms"), np.fmax),
-        "pickup_at_ms": each(syntheses, floats(syntheses, "pickup_at_ms"), np.fmin),
-        "last_partition": both("partition", np.fmax),
-        "started": each(syntheses, known(floats(syntheses, "start_seq")), np.add, 0),
-        "called": each(calls, np.ones(len(calls)), np.add, 0),
-        "ended": each(calls, known(floats(calls, "end_at_ms")), np.add, 0),
-        "failed": each(syntheses, unfinished & known(floats(syntheses, "failed_at_ms")), np.add, 0)
-        + each(calls, (calls["status"] == "failed").to_numpy(), np.add, 0),
+        "job": first_known(made.job(timeline), called.job(timeline)),
+        "begun_at_ms": np.fmin(made.least("start_at_ms"), called.least("start_at_ms")),
+        "start_seq": np.fmin(made.least("start_seq"), called.least("start_seq")),
+        "last_at_ms": np.fmax.reduce(moments_ms),
+        "synthesised_at_ms": made.most("stopped_at_ms"),
+        "queued_at_ms": made.most("end_at_ms"),
+        "pickup_at_ms": made.least("pickup_at_ms"),
+        "last_partition": np.fmax(made.most("partition"), called.most("partition")),
+        "started": made.rows(known(floats(syntheses, "start_seq"))),
+        "called": called.rows(np.ones(len(calls), dtype=bool)),
+        "ended": called.rows(known(floats(calls, "end_at_ms"))),
+        "failed": made.rows(has_failed) + called.rows((calls["status"] == "failed").to_numpy()),
     }
 
 
