@@ -2,6 +2,7 @@
 
 import html
 import io
+import lzma
 import re
 from dataclasses import replace
 
@@ -16,7 +17,8 @@ from gapscope.render.html import render_report
 from gapscope.render.json_report import diagnosis_data
 from gapscope.render.markdown import render_markdown
 from gapscope.render.terminal import print_verdict
-from tests.whatif.runs import ask, case, engine
+from tests.helpers import ROOT
+from tests.whatif.runs import analysed, ask, case, engine
 
 
 def advised(run):
@@ -89,6 +91,12 @@ def test_a_tight_budget_is_raised_only_as_far_as_the_ram_goes():
     assert full.advice.first_fix is None
     assert "The budget is automatic" in remedies_of(full, "starved-memory-budget")[0].text
     assert hardware(full)["ram"].further_gain_share > 0.3
+
+
+def test_a_tight_budget_is_still_blamed_in_a_log_that_lacks_the_daemons_start():
+    lines = lzma.decompress((ROOT / "fixtures/engine/budget-tight.log.xz").read_bytes()).decode().splitlines()
+    run = analysed("\n".join(lines[len(lines) // 3 :]))
+    assert run.advice.first_fix.startswith("Fix first: raise the memory budget by")
 
 
 def test_more_synthesis_workers_than_the_budget_holds_gain_nothing():

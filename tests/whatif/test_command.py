@@ -1,12 +1,24 @@
 import json
+from functools import cache
 
 import pytest
 
+from gapscope.diagnosis import diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from tests.daemon import Job, simulate
-from tests.helpers import grep, recording, run_cli
+from tests.helpers import RECORDINGS, grep, recording, run_cli
 from tests.whatif.command import gapscope
 from tests.whatif.runs import log
+
+_read_once = cache(lambda path, request: diagnose_log([path], request))
+
+
+@pytest.fixture(autouse=True)
+def read_each_recording_once(monkeypatch):
+    def diagnosed(paths, request, on_progress=None):
+        return _read_once(*paths, request) if paths[0].parent == RECORDINGS else diagnose_log(paths, request)
+
+    monkeypatch.setattr("gapscope.diagnosis.diagnose_log", diagnosed)
 
 
 def answer(name, *flags):
@@ -33,7 +45,7 @@ def test_a_prediction_gives_its_range_the_next_bottleneck_and_the_match():
 def test_with_no_change_it_ranks_and_names_what_gains_nothing():
     words = gapscope("whatif", log("narrow-1worker")).words
     assert words.startswith("Fix first: run 2 workers a GPU")
-    assert "All together: Upgrade to Curio" in words
+    assert "All together: Move to Curio" in words
     assert "RAM, cores or another GPU?" in words
     assert "synthesis workers" in words.partition("Would gain nothing:")[2]
 

@@ -28,16 +28,21 @@ _LEADING_SHARE = 0.5  # a single action that gains less of what all do together 
 def rank_changes(predictor: Predictor) -> Advice:
     replay = predictor.replay
     fixes, unranked = _plans(predictor, _fixes(replay))
+    singles = [combined(plan) for plan in fixes.values() if _needs_no_code(plan)]
+    single = min(singles, key=replay.ratio, default=Change())
+    single = single if replay.ratio(single) <= 1 - LEAST_GAIN_SHARE else Change()
     together = _best_together(replay, fixes)
+    beats_each = replay.ratio(together) < replay.ratio(single) - LEAST_GAIN_SHARE
+    combination = [predictor.actions(together)] if beats_each else []
+
     # Hardware is judged by the jobs that there are, and without RAM that the host may not have.
-    fixed = hoped = together.without("keep_queued")
+    fixed = hoped = (together if beats_each else single).without("keep_queued")
     if fixed.memory_budget_gib and not replay.host.ram_gib:
-        fixed = search.well_fed(replay, fixed.without("memory_budget_gib").without("synthesis_workers"), 0)
+        workers = combined(fixes.get("synthesis-workers", []))
+        fixed = fixed.without("memory_budget_gib").without("synthesis_workers")
+        fixed |= workers if replay.ratio(workers) <= 1 - LEAST_GAIN_SHARE else Change()
     bought, unbought = _plans(predictor, purchases(replay, fixed, hoped))
 
-    single_shares = [replay.ratio(combined(plan)) for plan in fixes.values() if _needs_no_code(plan)]
-    beats_each = replay.ratio(together) < min([1, *single_shares]) - LEAST_GAIN_SHARE
-    combination = [predictor.actions(together)] if beats_each else []
     baseline, predictions = predictor.predict([*fixes.values(), *bought.values(), *combination])
     best = predictions.pop() if combination else None
     ranking = [

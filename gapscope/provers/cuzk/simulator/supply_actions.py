@@ -33,7 +33,22 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
         memory = f"It assumes RAM for {counted(count - was, 'more partition')}, at {PARTITION_GIB} GiB each."
         notes = (memory,) * (not replay.host.budget_gib)
         action = replace(action, answers=_STARVED[:1], extrapolations=(beyond,), notes=notes)
+        if _has_an_unlogged_budget(replay):
+            added_gib = math.ceil((count - was) * replay.partition_gib)
+            how = (
+                "Syntheses start only as calls give memory back, so the budget is the limit. If the host has "
+                f"the RAM, raise memory.total_budget by {added_gib} GiB, with {key} at {count} or more."
+            )
+            label = f"Raise the memory budget by {added_gib} GiB"
+            return Action(change, label, Remedy("setting", how), _STARVED, (beyond,))
     return action if key == "memory.total_budget" else as_setting(action, key, count)
+
+
+def _has_an_unlogged_budget(replay: Replay) -> bool:
+    """As in a log that begins after the daemon's start."""
+    setup = replay.run.setup
+    is_unlogged = setup.has_pool and not replay.host.budget_gib and not setup.synthesis_workers
+    return is_unlogged and all(demand.refilled_at for demand in replay.demands)
 
 
 def memory_budget(replay: Replay, change: Change) -> Action:
@@ -76,7 +91,9 @@ def gpu_queue_depth(replay: Replay, change: Change) -> Action:
     depth, was = change.gpu_queue_depth or 0, replay.host.pacer_target
     _check_synthesis_is_logged(replay)
     if depth == was and bool(was) == replay.is_paced:
-        raise AlreadySoError(f"the pacer already aims at {was}" if was else "the pacer is already off")
+        raise AlreadySoError(
+            f"the pacer already aims at {was}" if was else "no line shows a pacer, so it is already off"
+        )
     label = f"Let the pacer queue {counted(depth, 'partition')}" if depth else "Turn the pacer off"
     action = Action(change, label, remedies.LOOSER_PACER, ("starved-pacer",) * (not depth or depth > was))
     if depth:
