@@ -58,6 +58,8 @@ def gpu_workers(replay: Replay) -> Change | None:
 def gpu_queue_depth(replay: Replay) -> Change:
     """The pacer smooths the pinned pool's growth, so it stays on unless that costs time."""
     off, was = Change(gpu_queue_depth=0), replay.host.pacer_target
+    if time_share(replay, off) > 1 - LEAST_GAIN_SHARE:
+        return off
     deeper = (Change(gpu_queue_depth=min(was * factor, MAX_WORKERS)) for factor in (2, 4) if was)
     return next(
         (each for each in deeper if time_share(replay, each) < time_share(replay, off) + _CLOSE_SHARE), off
