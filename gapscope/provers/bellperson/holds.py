@@ -334,5 +334,6 @@ def _take_turns(log: RunLog, batches: list[Batch]) -> None:
     for _, batch, hold, ready_ms in sorted(turns, key=lambda turn: turn[0]):
         if holder is not batch and hold.first.at_ms < left_ms < (inf if hold.end_ms is None else hold.end_ms):
             hold.turn_ms = left_ms if log.locks_after_setup else min(left_ms, ready_ms)
+            _mark_rivals([batch, holder] if holder and log.locks_after_setup else [])
         if hold.end_ms is not None:
             holder, left_ms = batch, hold.end_ms
