@@ -126,6 +126,8 @@ def _proof_shares(*analyses: Analysis) -> list[Floats]:
 
 
 def _cause_rows(analyses: tuple[Analysis, Analysis], before: Pace, after: Pace) -> list[Row]:
+    if before.causes.keys() != after.causes.keys():  # of two provers; the shared ones would not add up
+        return []
     least = _LEAST_CAUSE_SHARE * max(before.total.value, after.total.value)
     return [
         _row(
@@ -135,7 +137,6 @@ def _cause_rows(analyses: tuple[Analysis, Analysis], before: Pace, after: Pace) 
             least,
         )
         for cause in analyses[1].vocabulary.causes
-        if cause in before.causes
     ]
 
 

@@ -37,7 +37,7 @@ def doubts(side: str, analysis: Analysis) -> Iterator[str]:
     """Reasons to trust one side's pace less."""
     if len(analysis.calls) < LEAST_CALLS:
         yield (
-            f"The {side} run has too few partitions to judge: {len(analysis.calls)}. "
+            f"The {side} run has too few {analysis.vocabulary.row_noun[1]} to judge: {len(analysis.calls)}. "
             f"Capture at least {LEAST_CALLS}, and better 30."
         )
     idle, unknown = (analysis.share(analysis.causes[cause].ms) for cause in ("no_work", "unattributed"))
@@ -49,7 +49,8 @@ def doubts(side: str, analysis: Analysis) -> Iterator[str]:
     if unknown >= _NOTABLE_SHARE:
         yield f"Lines are missing for {percent(unknown)} of the {side} run, so its causes are incomplete."
     if failed := int((analysis.calls["status"] == "failed").sum()):
-        yield f"{counted(failed, 'call')} failed in the {side} run. They took time and made no proof."
+        calls = counted(failed, *analysis.vocabulary.call_noun)
+        yield f"{calls} failed in the {side} run. They took time and made no proof."
 
 
 def changed_settings(before: Analysis, after: Analysis) -> list[Setting]:

@@ -249,7 +249,6 @@ def _grouped(rows: Indexes, keys: NDArray[np.int64]) -> list[Indexes]:
 
 def _hinted(lines: list[bytes]) -> list[bool]:
     """Which lines are worth reading: other programs may have written nearly all of them."""
-    series, found = pl.Series(lines, dtype=pl.Binary), np.zeros(len(lines), bool)
-    for hint in (*hints(), b"\0") if lines else ():
-        found |= series.bin.contains(hint).to_numpy()
-    return list(found.tolist())
+    # One pass for all the hints. They are ASCII, so any reading of the other bytes will do.
+    texts = pl.Series([line.decode("latin-1") for line in lines], dtype=pl.String)
+    return texts.str.contains_any([hint.decode("latin-1") for hint in (*hints(), b"\0")]).to_list()

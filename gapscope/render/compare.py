@@ -70,7 +70,9 @@ def summary(comparison: Comparison) -> str:
 
 def describe_side(side: Side) -> str:
     analysis, selected = side.analysis, narrowing(side.analysis.selection)
-    size = f"{counted(len(analysis.calls), 'call')} in {duration(analysis.elapsed_ms)}"
+    size = (
+        f"{counted(len(analysis.calls), *analysis.vocabulary.call_noun)} in {duration(analysis.elapsed_ms)}"
+    )
     return (
         f"{side.name} {selected}".strip() + f" ({', '.join(filter(None, [size, resolved_window(analysis)]))})"
     )
@@ -90,16 +92,17 @@ def sections(comparison: Comparison) -> list[Section]:
     longest = max(comparison.total.before, comparison.total.after)
     causes = sorted(comparison.causes, key=lambda row: -abs(row.difference.change))
     words = comparison.after.analysis.vocabulary
+    call = words.call_noun[0]
     found = [
         Section(
             "Causes",
             "s a proof",
             _lines(causes, words.causes, decimal_places(longest), _LEAST_SHARE_SHOWN * longest),
         ),
-        Section("Phases of a call", "ms a call", _lines(comparison.phases, words.placed("call"), 0, 1)),
+        Section(f"Phases of a {call}", f"ms a {call}", _lines(comparison.phases, words.placed("call"), 0, 1)),
         Section(
             "On the CPU, and queued",
-            "ms a call",
+            f"ms a {call}",
             _lines(comparison.phases, words.placed("before") | words.placed("beside"), 0, 1),
         ),
     ]

@@ -143,7 +143,8 @@ class WatchedLog:
             if self._end:
                 at_s = self._end[1] + logged_s - self._end[0] if logged_s > self._end[0] else inf
             else:
-                at_s = logged_s - self.inbox.clock_ahead_s if epoch and batch.earliest_s == -inf else inf
+                is_dated = epoch and not trace.setup.is_local_time and batch.earliest_s == -inf
+                at_s = logged_s - self.inbox.clock_ahead_s if is_dated else inf
             at_s = min(max(at_s, batch.earliest_s), batch.latest_s)
         self._end = logged_s, at_s
         return at_s

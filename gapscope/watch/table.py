@@ -93,7 +93,7 @@ def _causes(shares: Sequence[Share], room: int) -> Text:
         colour = CAUSE_COLOURS.get(each.cause, CAUSE_COLOURS["unattributed"]).dark
         bar.append(("▒" if is_lost(each.cause) else "█") * cells, colour)
         reached += each.share
-    ranked = sorted(shares, key=lambda each: (each.cause != "compute", -each.share))
+    ranked = sorted(shares, key=lambda each: (each.cause not in ("compute", "locked_work"), -each.share))
     words = [f"{percent(each.share)} {each.label}" for each in ranked if each.share >= 0.01]
     while len(words) > 2 and len(", ".join(words)) >= room - len(bar):
         words.pop()

@@ -16,6 +16,7 @@ from gapscope.render.html.report import render_report
 from gapscope.render.tables import TABLE_NAMES, build_table
 from tests.helpers import load_text, only_run, recording
 from tests.provers.bellperson.host import FORMS, START, Host, Proof, window, winning
+from tests.watch.following import assert_as_diagnosed, update, watched
 
 STEADY = Host([Proof(n * 330) for n in range(3)])
 LATE = Host([Proof(0), Proof(31), winning(200), window(700)], "0.22.0")
@@ -133,6 +134,25 @@ def test_samples_bound_the_kernels_and_a_trace_measures_them(diagnose, tmp_path)
     assert (causes["compute"].ms, causes["locked_work"].ms) == pytest.approx(
         [STEADY.held_s * 500] * 2, rel=0.01
     )
+
+
+@pytest.mark.parametrize("debug", [True, False])
+def test_a_watch_of_several_hours_adds_up_to_the_diagnosis(debug, tmp_path):
+    host = Host([*(Proof(n * 290) for n in range(36)), winning(200), window(5000)])
+    text, log = host.log(debug=debug).encode(), watched()
+    size = len(text) // 9 + 1
+    for start in range(0, len(text), size):
+        assert update(log, text[start : start + size], after_s=host.now / 9).state != State.UNKNOWN
+    assert update(log, after_s=60).state == State.OK
+    assert_as_diagnosed(log.snapshot.totals, text, tmp_path)
+
+
+def test_time_in_which_lines_were_dropped_is_unknown():
+    text = STEADY.log()
+    first, last = text.index("2026-03-13T10:05:30"), text.index("2026-03-13T10:11:00")
+    run = only_run(text[:first] + "systemd-journald[1]: Suppressed 40 messages from lotus\n" + text[last:])
+    assert run["gpus"][0]["causes"]["unattributed"]["ms"] > 330_000
+    assert run["gpus"][0]["causes"]["no_work"]["ms"] == 0
 
 
 def test_whatif_says_that_it_has_no_model(diagnose):
