@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from gapscope.analysis.idle import explain_free_time
 from gapscope.analysis.stretches import stretch_schema
-from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, known, or_zero
+from gapscope.core.arrays import Columns, Floats, first_known, floats, known, or_zero
 from gapscope.core.estimate import DeviceTime, PhaseModel, TimeEstimate
 from gapscope.core.intervals import Intervals
 from gapscope.core.trace import Trace
@@ -46,7 +47,7 @@ class _Part:
     device_ms: Columns  # a device cause that is absent takes none of it
     reason: str | None = None
     phase: str | None = None
-    rows: Indices | None = None  # the calls that hold the lock
+    rows: NDArray[np.uint32] | None = None  # the calls that hold the lock
     # For a phase with kernels: of each call's, the share that is in the window and not recorded.
     guessed_share: Floats = field(default_factory=lambda: np.empty(0))
 
@@ -87,7 +88,7 @@ def _held_parts(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple[li
     lock_ms, unlock_ms = floats(trace.calls, "lock_at_ms"), floats(trace.calls, "unlock_at_ms")
     inside = known(lock_ms) & (unlock_ms > window[0]) & (lock_ms < window[1])
     rows = np.flatnonzero((floats(trace.calls, "gpu") == gpu) & inside)
-    rows = rows[np.argsort(lock_ms[rows], kind="stable")]
+    rows = rows[np.argsort(lock_ms[rows], kind="stable")].astype(np.uint32)
     # Holders overlap where several locks guard one device.
     free_from_ms = np.maximum.accumulate(np.append(window[0], unlock_ms[rows]))[:-1]
     parts, lock = [], Intervals.none()
@@ -164,7 +165,7 @@ def _stretches(trace: Trace, gpu: int, parts: list[_Part]) -> pl.DataFrame:
                 "end_at_ms": part.end,
                 "call": pl.Series(part.rows, dtype=pl.UInt32).clear(count)
                 if part.rows is None
-                else part.rows.astype(np.uint32),
+                else part.rows,
                 **{f"{cause}_ms": part.device_ms.get(cause, zeros[:count]) for cause in DEVICE_CAUSES},
             }
         )
@@ -206,11 +207,13 @@ def _with_estimated_ranges(
     causes: dict[str, TimeEstimate], model: PhaseModel, gpu: int, working: list[_Part], uploads_early: bool
 ) -> dict[str, TimeEstimate]:
     def totals_ms(estimate: DeviceTime) -> Floats:
-        guesses = [_guesses_ms(part, estimate) for part in working]
-        sums = np.array([sum(ms[c].sum() for ms in guesses if c in ms) for c in DEVICE_CAUSES], dtype=float)
+        sums = np.zeros(len(DEVICE_CAUSES))
+        for part in working:
+            for cause, each_ms in estimate.get(part.phase or "", {}).items():
+                sums[DEVICE_CAUSES.index(cause)] += each_ms[part.rows] @ part.guessed_share
         return np.append(sums, -sums.sum())  # host work is what the device causes leave
 
-    extremes_ms = [totals_ms(estimate) for estimate in model.extremes(gpu)]
+    extremes_ms = list(map(totals_ms, model.extremes(gpu)))
     central_ms = totals_ms(model.estimate(gpu) if extremes_ms else {})
     shifts_ms = np.array([central_ms, *extremes_ms]) - central_ms
     times = {

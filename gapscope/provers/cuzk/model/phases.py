@@ -56,7 +56,7 @@ class Phases:
 
     def estimate(self, gpu: int, corner: int | None = None) -> DeviceTime:
         count = len(self.start["lock_rest"])
-        device_ms = {phase: {cause: np.zeros(count) for cause in DEVICE_CAUSES} for phase in SPLIT_PHASES}
+        device_ms: dict[str, Columns] = {phase: {} for phase in SPLIT_PHASES}
         for group in self._groups_on(gpu):
             assumed = (
                 group.hardware.parameters if corner is None else group.hardware.extreme_parameters()[corner]
@@ -66,7 +66,12 @@ class Phases:
                 group.inputs, durations, group.kernels(assumed), assumed
             ).items():
                 for cause, values_ms in zip(DEVICE_CAUSES, split, strict=True):
-                    device_ms[phase][cause][group.rows] = values_ms
+                    if not values_ms.any():
+                        continue
+                    if len(group.rows) == count:  # memory: no copy
+                        device_ms[phase][cause] = values_ms
+                    else:
+                        device_ms[phase].setdefault(cause, np.zeros(count))[group.rows] = values_ms
         return device_ms
 
     def extremes(self, gpu: int) -> Iterator[DeviceTime]:
