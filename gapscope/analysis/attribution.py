@@ -166,7 +166,7 @@ def _stretches(trace: Trace, gpu: int, parts: list[_Part]) -> pl.DataFrame:
                 "call": pl.Series(part.rows, dtype=pl.UInt32).clear(count)
                 if part.rows is None
                 else part.rows,
-                **{f"{cause}_ms": part.device_ms.get(cause, zeros[:count]) for cause in DEVICE_CAUSES},
+                **{f"{cause}_ms": part.device_ms.pop(cause, zeros[:count]) for cause in DEVICE_CAUSES},
             }
         )
         for part in parts

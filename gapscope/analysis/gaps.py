@@ -1,7 +1,11 @@
 """The gaps: stretches in which a GPU has no lock holder, or its holder waits at the barrier."""
 
+from typing import Literal
+
+import numpy as np
 import polars as pl
 
+from gapscope.core.arrays import floats, known, take
 from gapscope.core.trace import Trace
 
 _COLUMNS = (
@@ -18,49 +22,57 @@ def gap_table(trace: Trace, stretches: pl.DataFrame) -> pl.DataFrame:
     at_barrier = pl.col("cause") == "barrier_wait"
     pieces = stretches.select("gpu", "start_at_ms", "end_at_ms", "call", "cause", "phase")
     pieces = pieces.filter(pl.col("phase").is_null() | at_barrier).sort("gpu", "start_at_ms")
-    continues = (pl.col("start_at_ms") == pl.col("end_at_ms").shift()) & (
-        pl.col("gpu") == pl.col("gpu").shift()
-    )
-    continues &= pl.col("call").is_null() & pl.col("call").shift().is_null()
-    gaps = (
-        pieces.with_columns(
-            gap=(~continues.fill_null(False)).cum_sum(), ms=pl.col("end_at_ms") - pl.col("start_at_ms")
-        )
-        .with_columns(cause_ms=pl.col("ms").sum().over("gap", "cause"))
-        .sort("gap", "cause_ms")
-        .group_by("gap")
-        .agg(pl.first("gpu", "call"), pl.min("start_at_ms"), pl.max("end_at_ms"), pl.last("cause"))
-        .with_columns(duration_ms=pl.col("end_at_ms") - pl.col("start_at_ms"))
-        .filter(pl.col("duration_ms") >= SHORTEST_GAP_MS)
-        .sort("start_at_ms", "gpu")
-    )
+    gaps = _joined(pieces).filter(pl.col("duration_ms") >= SHORTEST_GAP_MS)
+    del pieces  # memory
     left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")
-    before = trace.calls.select(
-        "gpu", at_ms=left_ms - 1, call_before="call", job_ends=left_ms == left_ms.max().over("attempt")
+    calls = trace.calls.select(
+        "gpu",
+        left_ms=left_ms - 1,
+        came_ms=pl.coalesce("lock_at_ms", "start_at_ms") + 1,
+        job_ends=left_ms == left_ms.max().over("attempt"),
     )
-    after = trace.calls.select("gpu", at_ms=pl.coalesce("lock_at_ms", "start_at_ms") + 1, call_after="call")
-    for calls, edge, direction in ((before, "start_at_ms", "backward"), (after, "end_at_ms", "forward")):
-        gaps = (
-            gaps.sort(edge)
-            .join_asof(
-                calls.drop_nulls("at_ms").sort("at_ms"),
-                left_on=edge,
-                right_on="at_ms",
-                by="gpu",
-                strategy=direction,  # type: ignore[arg-type]
-                check_sortedness=False,
-            )
-            .drop("at_ms")
+    before = _nearest_calls(calls, "left_ms", gaps, "start_at_ms", "right")
+    after = _nearest_calls(calls, "came_ms", gaps, "end_at_ms", "left")
+    return gaps.with_columns(
+        call_before=pl.coalesce("call", before),
+        call_after=pl.coalesce("call", after),
+        job_ends=calls["job_ends"].gather(before).fill_null(False) & gaps["call"].is_null(),
+    ).select(_COLUMNS)
+
+
+def _nearest_calls(
+    calls: pl.DataFrame, moment: str, gaps: pl.DataFrame, edge: str, side: Literal["left", "right"]
+) -> pl.Series:
+    """For each gap, the call on its GPU whose moment is last before that edge (right) or first after it."""
+    at_ms, edge_ms, found = floats(calls, moment), floats(gaps, edge), np.full(len(gaps), np.nan)
+    for gpu in gaps["gpu"].unique():
+        rows, own = (
+            np.flatnonzero((floats(calls, "gpu") == gpu) & known(at_ms)),
+            (gaps["gpu"] == gpu).to_numpy(),
         )
-    return (
-        gaps.with_columns(
-            call_before=pl.coalesce("call", "call_before"),
-            call_after=pl.coalesce("call", "call_after"),
-            job_ends=pl.col("job_ends").fill_null(False) & pl.col("call").is_null(),
+        rows = rows[np.argsort(at_ms[rows], kind="stable")]
+        found[own] = take(
+            rows.astype(np.float64), np.searchsorted(at_ms[rows], edge_ms[own], side) - (side == "right")
         )
-        .select(_COLUMNS)
-        .sort("gpu", "start_at_ms")
-    )
+    return pl.Series(found, nan_to_null=True).cast(pl.UInt32)
+
+
+def _joined(pieces: pl.DataFrame) -> pl.DataFrame:
+    """Pieces of free lock that touch become one gap, with the cause that takes most of it."""
+    start, call = pl.col("start_at_ms"), pl.col("call")
+    touches = (start == pl.col("end_at_ms").shift()) & (pl.col("gpu") == pl.col("gpu").shift())
+    begins = pieces.select(~(touches & call.is_null() & call.shift().is_null()).fill_null(False)).to_series()
+    gap, firsts = np.cumsum(begins.to_numpy()) - 1, np.flatnonzero(begins)
+    length_ms, causes = floats(pieces, "end_at_ms") - floats(pieces, "start_at_ms"), pieces["cause"]
+    most_ms, main = np.zeros(len(firsts)), firsts.copy()
+    for cause in causes.unique().sort():
+        rows = np.flatnonzero(causes == cause)
+        ms = np.bincount(gap[rows], length_ms[rows], len(firsts))
+        main[ms > most_ms], most_ms = rows[0], np.maximum(ms, most_ms)
+    lasts = np.append(firsts[1:], len(pieces))[: len(firsts)] - 1
+    gaps = pieces["gpu", "call", "start_at_ms"][firsts]
+    gaps = gaps.with_columns(pieces["end_at_ms"].gather(lasts), causes.gather(main))
+    return gaps.with_columns(duration_ms=pl.col("end_at_ms") - start)
 
 
 def longest(gaps: pl.DataFrame, count: int) -> pl.DataFrame:

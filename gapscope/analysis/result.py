@@ -17,6 +17,7 @@ from gapscope.analysis.window import Selection, Window
 from gapscope.core.arrays import Columns, Floats, Indices, floats
 from gapscope.core.estimate import TimeEstimate
 from gapscope.core.intervals import concurrency
+from gapscope.core.memory import release_freed_memory
 from gapscope.core.trace import Setup, Trace
 from gapscope.core.vocabulary import Vocabulary
 from gapscope.evidence.sources import Evidence
@@ -72,6 +73,7 @@ class Analysis:
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
+        release_freed_memory(len(self.trace.calls))
         return gap_table(self.trace, self.stretches)
 
     @property
@@ -166,5 +168,6 @@ class Analysis:
 def analyse(trace: Trace, evidence: Evidence, window: Window) -> Analysis:
     attribute = attribute_gpu if trace.setup.has_log else attribute_program
     attributed = [attribute(trace, evidence.activity, gpu, edges) for gpu, edges in window.gpus.items()]
+    release_freed_memory(len(trace.calls))
     frames = [frame for _, frame in attributed] or [stretch_schema(trace.vocabulary).to_frame()]
     return Analysis(trace, evidence, window, [gpu for gpu, _ in attributed], pl.concat(frames))

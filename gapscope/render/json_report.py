@@ -8,7 +8,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import GpuTime
 from gapscope.analysis.findings import Finding
-from gapscope.analysis.gaps import gap_histogram
+from gapscope.analysis.gaps import gap_histogram, longest
 from gapscope.analysis.incidents import Incident
 from gapscope.analysis.jobs import latency_by_kind
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
@@ -154,7 +154,7 @@ def _activity(analysis: Analysis) -> dict[str, Any] | None:
 
 def _gaps(analysis: Analysis) -> dict[str, Any]:
     def summary(gaps: pl.DataFrame) -> dict[str, Any]:
-        worst = gaps.sort("duration_ms", descending=True, maintain_order=True).head(_WORST_GAPS)
+        worst = longest(gaps, _WORST_GAPS)
         return {"count": len(gaps), "total_ms": gaps["duration_ms"].sum(), "worst": worst.to_dicts()}
 
     gaps = analysis.gaps

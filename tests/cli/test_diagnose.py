@@ -79,8 +79,7 @@ def test_bad_input_gets_one_line(tmp_path, content, options, message):
     if content is not None:
         (tmp_path / "run.log").write_bytes(content)
     done = run_cli("diagnose", "run.log", *options, cwd=tmp_path)
-    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
-    assert bool(done.stdout) == (message == "cannot write")  # the verdict comes before the report
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert message in done.stderr
     assert [path.read_bytes() for path in tmp_path.iterdir()] == ([] if content is None else [content])
 

@@ -9,6 +9,7 @@ from gapscope.analysis.findings import Findings
 from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.core.errors import GapscopeError
+from gapscope.core.memory import release_freed_memory
 from gapscope.core.trace import Trace
 from gapscope.evidence.sampling import Sampling
 from gapscope.evidence.sources import Evidence
@@ -69,7 +70,9 @@ class CuzkAdapter(Adapter):
 
     @cached_property
     def trace(self) -> Trace:
-        return trace_of(self.run, self.phases, self.evidence.facts)
+        phases = self.phases
+        release_freed_memory(len(self.run.calls))
+        return trace_of(self.run, phases, self.evidence.facts)
 
     def with_samples(self, samples: Sampling) -> tuple[Adapter, list[str]]:
         fitted = type(self)(self.log, self.number, replace(self.evidence, samples=samples))

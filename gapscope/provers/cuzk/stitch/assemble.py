@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.core.arrays import Columns, Floats, first_known, invert, known, take, unknown
+from gapscope.core.memory import release_freed_memory
 from gapscope.core.tables import as_column
 from gapscope.core.trace import STATUS, SYNTHESES
 from gapscope.provers.cuzk.stitch import anchors, circuits, devices, interleaved, owners, placement
@@ -68,8 +69,10 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     inner_lines = lines if tangled else None
     del lines  # memory: the sections hold their own copy
 
+    release_freed_memory(len(calls["job"]))
     syntheses = anchors.anchor_syntheses(timeline, calls)
     anchors.number_attempts(syntheses, calls)
+    release_freed_memory(len(calls["job"]))
     timeline.marks.clear()  # memory: the calls and syntheses hold what they need
     if setup.has_clock:
         setup = _stitch_on_clock(calls, sections, inner_lines, timeline, setup)
@@ -78,6 +81,7 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     del sections, inner_lines
     _drop_foreign_ntt_detail(calls)
 
+    release_freed_memory(len(calls["job"]))
     call_frame = _call_frame(calls, timeline, setup)
     syntheses["stopped_at_ms"] = unknown(len(syntheses["job"]))
     synthesis_frame = _as_frame(SYNTHESES, syntheses, job_id=_ids(syntheses, timeline))
