@@ -47,7 +47,7 @@ class _Part:
     device_ms: Columns  # a device cause that is absent takes none of it
     reason: str | None = None
     phase: str | None = None
-    rows: NDArray[np.uint32] | None = None  # the calls that hold the lock
+    rows: NDArray[np.integer] | None = None  # the calls that hold the lock
     # For a phase with kernels: of each call's, the share that is in the window and not recorded.
     guessed_share: Floats = field(default_factory=lambda: np.empty(0))
 
