@@ -1,10 +1,13 @@
 """The program's entry. It imports little, so that Ctrl-C is handled from the start."""
 
+import os
 import signal
 import sys
 
 
 def main() -> None:
+    # Or polars holds on to freed memory for over a second, which on a long log adds to the peak.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     was_interrupted = False
 
     def interrupt(*_: object) -> None:

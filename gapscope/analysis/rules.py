@@ -10,6 +10,7 @@ from gapscope.analysis.findings import Finding, Findings, Instance, NotChecked, 
 from gapscope.analysis.stretches import ROWS_AT_ONCE, cause_ms
 from gapscope.core.arrays import Columns, Floats, Mask, floats, or_zero
 from gapscope.core.intervals import Intervals
+from gapscope.core.memory import release_freed_memory
 from gapscope.core.text import clock, duration, percent
 
 LEAST_SHARE = 0.01  # of a GPU's window; a smaller cause is no finding
@@ -26,6 +27,8 @@ class RuleContext:
 
     def conclude(self, outcomes: Iterable[Outcome]) -> Findings:
         outcomes = list(outcomes)
+        self._per_call_ms.clear()
+        release_freed_memory(len(self.chosen))
         found = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
         # The sort is stable, so findings about no cause keep the order of the rules.
         found.sort(key=lambda f: (-self.total_ms(f.cause), -(f.lost_ms or 0)) if f.cause else (0, 0))

@@ -13,6 +13,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from gapscope.parse.grammar import CLOCKS, kinds, start_kinds
 from gapscope.parse.repeats import fingerprints
@@ -134,9 +135,10 @@ def by_daemon(files: list[Segment], writers: list[Writers]) -> list[DaemonLines]
 
 def _without_strangers_panics(file: Segment, provers: list[_Writer]) -> Segment:
     """A panic names no program, so only its prefix can show that it is another's."""
-    if "panic" not in file.tables or not any(writer.lines >= _MIN_LINES for writer in provers):
+    unsigned = [table["seq", "slot"] for name, table in file.tables.items() if kinds()[name].is_anyones]
+    if not unsigned or not any(writer.lines >= _MIN_LINES for writer in provers):
         return file
-    panics = file.tables["panic"]
+    panics = pl.concat(unsigned, how="vertical_relaxed")
     is_own = np.isin(provers[0].codes[panics["slot"].to_numpy() // 2], [writer.code for writer in provers])
     return file.without(panics["seq"].to_numpy()[~is_own])
 

@@ -97,6 +97,7 @@ class Kind:
     at_level: str | None = None  # every `tracing` line of this level is of this kind
     starts_run: int | None = None  # its place among the lines that a start prints
     zeroes_offset: bool = False
+    is_anyones: bool = False  # another program may print it too
     lasts: bool = False  # it holds for the rest of its run
 
     @property

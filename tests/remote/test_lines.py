@@ -120,10 +120,12 @@ def without_places(entry):
 
 def test_diagnose_of_a_host_says_what_diagnose_of_the_file_says(rig, client):
     log = rig.write("cuzk.log", with_noise((RECORDINGS / "release-pageable.log").read_bytes()))
-    local = client.run("diagnose", log, "--json")
     remote = client.run("diagnose", "rig:~/cuzk.log", "-F", client.config, "--json")
+    # Advice depends on the host's facts, so the file gets them too.
+    Path(f"{log}.host.json").write_bytes(Path("rig-cuzk.log.gz.host.json").read_bytes())
+    local = client.run("diagnose", log, "--json")
     assert (local.code, remote.code) == (0, 0), remote.err
     before, after = (json.loads(outcome.out, object_hook=without_places) for outcome in (local, remote))
     assert before["runs"][0]["findings"]
     assert after["runs"] == before["runs"]
-    assert (before["host"], after["host"]["host"]) == (None, "rig")
+    assert after["host"]["host"] == "rig"

@@ -13,6 +13,7 @@ from gapscope.analysis.incidents.restarts import CrashLoop, crash_loop_incident
 from gapscope.analysis.incidents.slowdowns import find_slowdowns
 from gapscope.analysis.incidents.stalls import find_stalls, stall_after_ms
 from gapscope.analysis.rules import RuleContext
+from gapscope.core.memory import release_freed_memory
 
 __all__ = ["Incident", "find_incidents", "stall_after_ms", "with_incidents"]
 
@@ -45,6 +46,7 @@ def find_incidents(
         *own,
     ]
     found += find_slowdowns(context, diagnose, tuple(found))
+    release_freed_memory(len(analysis.trace.calls))
     return sorted(_selected(found, analysis), key=lambda incident: incident.start_at_ms)
 
 
