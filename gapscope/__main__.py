@@ -7,7 +7,8 @@ import sys
 
 def main() -> None:
     # Or polars holds on to freed memory for over a second, which on a long log adds to the peak.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
+    if "record" not in sys.argv[1:2]:  # whose program must get the environment as it was
+        os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     was_interrupted = False
 
     def interrupt(*_: object) -> None:
