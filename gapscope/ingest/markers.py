@@ -1,6 +1,6 @@
 """The grammar files, and the texts by which a prover's lines can be picked out before they are parsed.
 
-This module imports no large library, since `fetch` needs it too. docs/grammars.md explains the keys.
+This module imports no large library, since `fetch` needs it too. docs/development.md explains the keys.
 """
 
 import tomllib

@@ -1,4 +1,4 @@
-"""The kinds of line and their columns, from the TOML files in `gapscope.parsers`. See docs/grammars.md."""
+"""The kinds of line and their columns, from the TOML files in `gapscope.parsers`. See docs/development.md."""
 
 import re
 from collections.abc import Iterable
