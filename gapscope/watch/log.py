@@ -19,6 +19,7 @@ from gapscope.evidence.sources import Evidence
 from gapscope.health import Health, Limits, judge
 from gapscope.ingest.limits import MIB
 from gapscope.watch.inbox import Batch, Inbox
+from gapscope.watch.memory import release_memory
 from gapscope.watch.recent import PlacedRun, RecentLines
 from gapscope.watch.totals import Tally, Totals
 
@@ -87,6 +88,7 @@ class WatchedLog:
             self.snapshot = Snapshot(Health.unknown(self.inbox.name, why), now_s, totals)
             self._recent.forget(None, (), -inf)
         self.is_finished = has_ended
+        release_memory()
 
     def _analyse(self, batch: Batch | None, now_s: float, has_ended: bool) -> Snapshot:
         events, name = self._recent.events(), self.inbox.name
