@@ -33,6 +33,8 @@ class BusyLog:
 
     def __init__(self, name, start):
         self._lines = lzma.decompress((ENGINE / f"{name}.log.xz").read_bytes()).splitlines(keepends=True)
+        stops = [row for row, line in enumerate(self._lines) if b"shutting down" in line]
+        self._lines = self._lines[: min(stops, default=None)]  # this daemon never stops
         stamps = [re.search(rb"\d{4}-\d\d-\d\dT[\d:.]+", line[:40]) for line in self._lines]
         self._stamps = [stamp and (stamp[0], datetime.fromisoformat(stamp[0].decode())) for stamp in stamps]
         self._zero, self._start = self._stamps[0][1], start
@@ -95,7 +97,7 @@ def fleet(options, folder):
         threading.Thread(target=listen, daemon=True).start()
         written_s, steady, scraped_s, oldest_s = HISTORY_S, None, 0, 0
         # Five daemons hang, one after the other, in the middle of their calls. Jobs go on arriving at two.
-        while not steady or time.time() - steady[0] < STALL_S + 150:
+        while not steady or time.time() - steady[0] < STALL_S + 120:
             time.sleep(1)
             now_s = time.time()
             text, written_s = log.between(written_s, now_s - start_s), now_s - start_s

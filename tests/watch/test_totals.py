@@ -77,3 +77,15 @@ def test_new_only_judges_what_the_log_held_and_counts_what_follows():
     assert not any(amounts(log.snapshot.totals).values())
     update(log, daemon.between(190, 300), 110)
     assert (log.snapshot.totals.jobs.total(), log.snapshot.totals.calls.total()) == (1, 10)
+
+
+def test_two_streams_that_outgrow_the_room_for_them_are_still_counted_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("gapscope.watch.log._MOST_BYTES_AN_HOUR", 250_000)
+    daemon, log = TimedDaemon(jobs=porep_jobs(30)), watched()
+    for at_s in range(0, 1000, 250):
+        lines = daemon.between(at_s, at_s + 250).splitlines(keepends=True)
+        for stream in ("out", "err"):
+            log.inbox.add(b"".join(e for e in lines if e.startswith(b"2026") == (stream == "out")), stream)
+        assert update(log, after_s=250).state is State.OK
+        assert log._recent.size_bytes < 250_000 < len(daemon.between(0, 500))
+    assert_as_diagnosed(log.snapshot.totals, daemon.between(0, 1000), tmp_path)
