@@ -26,10 +26,10 @@ def test_random_pieces_and_a_rotation_give_the_totals_of_a_diagnosis(name, tmp_p
     reader = FileReader([path], Inbox("rig", Clock()))
     log = WatchedLog(reader.inbox, Limits())
     reader.poll()
-    for number, piece in enumerate(pieces(text, 7, random.Random(name))):
+    for number, piece in enumerate(pieces(text, 5, random.Random(name))):
         with path.open("ab") as file:
             file.write(piece)
-        if number == 3:
+        if number == 2:
             path.rename(tmp_path / "rig.log.1")
         reader.poll()
         update(log)
