@@ -118,7 +118,7 @@ def _held_in_turns(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple
     free_from.flat[own] = np.maximum.accumulate(np.append(window[0], end.flat[own]))[:-1]
     parts = []
     for span, first, last in zip(spans, np.maximum(start, free_from), end, strict=True):
-        rows = np.flatnonzero(last > first)
+        rows = np.flatnonzero(last > first).astype(np.uint32)
         parts.append(_Part(span.cause or "", first[rows], last[rows], {}, phase=span.phase, rows=rows))
     return parts, lock
 

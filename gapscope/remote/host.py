@@ -57,10 +57,8 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
                 samples = take_samples(shell, sample_seconds(request.sample), copy.path, status.notes.append)
             status.step = f"reading {source.label}"
             since_s = since_epoch_s(request.since, shell.now_s) if request.since else None
-            if since_s is not None and not copy.lines:
-                status.notes.append(
-                    f"--since {request.since} is {datetime.fromtimestamp(since_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
-                )
+            is_cut = since_s is not None and not copy.lines
+            since = f" since {datetime.fromtimestamp(since_s or 0, UTC):%Y-%m-%d %H:%M:%S} UTC" * is_cut
             transfer = Transfer(
                 shell=shell,
                 copy=copy,
@@ -84,7 +82,9 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
             facts = None
             status.notes.append(f"the log is saved, but not the facts about its host: {problem}")
     new_lines = copy.lines - copy.lines_at_start
-    return Fetched(copy.path, source.label, new_lines, copy.lines, shell.received_bytes, facts, samples)
+    return Fetched(
+        copy.path, source.label + since, new_lines, copy.lines, shell.received_bytes, facts, samples
+    )
 
 
 def default_name(target: Target, request: Request) -> str:

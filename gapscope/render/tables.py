@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from io import BytesIO
 from pathlib import Path
 
 import polars as pl
@@ -139,7 +140,9 @@ def write_tables(folder: Path, suffix: str, diagnosis: LogDiagnosis) -> dict[str
                 if suffix == "csv":
                     _for_spreadsheets(table).write_csv(output)
                 else:
-                    table.write_parquet(output, metadata={"format": FORMAT, "version": str(VERSION)})
+                    packed = BytesIO()  # polars would report a full disk as a fault of its own
+                    table.write_parquet(packed, metadata={"format": FORMAT, "version": str(VERSION)})
+                    output.write(packed.getbuffer())
             rows[file] = len(table)
         write_versioned(folder / MANIFEST, FORMAT, VERSION, {"files": sorted({*ours, *rows})})
     return rows

@@ -1,5 +1,6 @@
 """calls -> spans: each call cut into consecutive phases, and the model fitted to them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -56,7 +57,8 @@ class Phases:
 
     def estimate(self, gpu: int, corner: int | None = None) -> DeviceTime:
         count = len(self.start["lock_rest"])
-        device_ms: dict[str, Columns] = {phase: {} for phase in SPLIT_PHASES}
+        # Reading a cause that a phase lacks gives zeros.
+        device_ms = {phase: defaultdict[str, Floats](lambda: np.zeros(count)) for phase in SPLIT_PHASES}
         for group in self._groups_on(gpu):
             assumed = (
                 group.hardware.parameters if corner is None else group.hardware.extreme_parameters()[corner]
@@ -71,7 +73,7 @@ class Phases:
                     if len(group.rows) == count:  # memory: no copy
                         device_ms[phase][cause] = values_ms
                     else:
-                        device_ms[phase].setdefault(cause, np.zeros(count))[group.rows] = values_ms
+                        device_ms[phase][cause][group.rows] = values_ms
         return device_ms
 
     def extremes(self, gpu: int) -> Iterator[DeviceTime]:

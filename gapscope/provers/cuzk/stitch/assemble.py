@@ -62,7 +62,7 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     timeline = Timeline(log)
     calls = anchors.anchor_calls(timeline)
     lines = locked_lines(log)
-    sections = sections_in_order(lines)
+    sections = sections_in_order(lines, log.numbers("dropped", "seq"))
     setup = adjust(read_setup(timeline, has_clock=len(calls["job"]) > 0))
     if tangled := _is_tangled(sections, setup):
         sections = interleaved.found_sections(lines, timeline.clock)

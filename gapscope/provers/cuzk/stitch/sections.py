@@ -62,8 +62,8 @@ def pick(lines: Columns, rows: Indices) -> Columns:
     return {name: take(values, rows) for name, values in lines.items()}
 
 
-def sections_in_order(lines: dict[str, Columns]) -> Columns:
-    """Under one lock, calls print one after another: a section ends where the order starts over."""
+def sections_in_order(lines: dict[str, Columns], holes_seq: Floats) -> Columns:
+    """Under one lock, calls print one after another: a section ends with that order, or at a hole."""
     per_circuit = len(lines["ntt_msm_h"]["ntt_msm_h_seq"]) > 0
     kinds = [kind for kind in FIELDS if kind != "ntt_h" or not per_circuit]
     seqs = [lines[kind][f"{kind}_seq"] for kind in kinds]
@@ -71,7 +71,10 @@ def sections_in_order(lines: dict[str, Columns]) -> Columns:
     order = np.argsort(np.concatenate(seqs), kind="stable")
     order = order[_untangle_simultaneous(np.array([list(FIELDS).index(kind) for kind in kinds])[step[order]])]
     step = step[order]
-    section = np.cumsum(np.diff(step, prepend=len(kinds)) <= 0) - 1
+    begins = np.diff(step, prepend=len(kinds)) <= 0
+    if len(holes_seq):
+        begins |= np.diff(np.searchsorted(holes_seq, np.concatenate(seqs)[order]), prepend=0) > 0
+    section = np.cumsum(begins) - 1
     count = int(section[-1]) + 1 if len(section) else 0
     sections: Columns = {}
     for number, kind in enumerate(kinds):

@@ -1,0 +1,11 @@
+"""Settings that make the suite cheaper where a worker runs on every core."""
+
+import compileall
+import os
+from pathlib import Path
+
+# Thread pools of their own would only compete with the other workers.
+for name in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
+# Where Python writes no bytecode by itself, each command that a test starts would compile the package again.
+compileall.compile_dir(Path(__file__).parent.parent / "gapscope", quiet=2)
