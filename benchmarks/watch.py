@@ -156,6 +156,10 @@ def week(options, folder):
             resident_mb.append(usage("self")[1])
         sizes_mb.append(sorted(resident_mb)[len(resident_mb) // 2])
         print(f"day {day}: {sizes_mb[-1]:.0f} MB", flush=True)
+    # Finish the round, or the week may end between a proof's last call and the line that announces it.
+    text, now_s = log.between(now_s, now_s + -now_s % log.period_s), now_s + -now_s % log.period_s
+    proofs += text.count(b"all partitions complete")
+    reader.inbox.add(text, str(path))
     now_s += 10
     watched.update()
     totals = watched.snapshot.totals
