@@ -1,6 +1,7 @@
-"""Only a prover's own package knows that prover."""
+"""Only a prover's own package knows that prover, and the wheel holds every package."""
 
 import re
+import tomllib
 
 import pytest
 
@@ -24,3 +25,12 @@ def test_no_prover_is_named_outside_its_package(folder):
     assert sources
     pattern = re.compile(f"{CUZK}|{DIALECT}|{IMPORT}")
     assert {str(path): found[0] for path in sources if (found := pattern.search(path.read_text()))} == {}
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {
+        path.parent for top in ("gapscope", "parsers", "reports") for path in (ROOT / top).rglob("*.py")
+    }
+    names = {".".join(folder.relative_to(ROOT).parts).removeprefix("gapscope.") for folder in folders}
+    assert {name.removeprefix("gapscope.") for name in listed} == names
