@@ -42,6 +42,12 @@ def test_a_prediction_gives_its_range_the_next_bottleneck_and_the_match():
     assert "30 calls replay to 17.6 s against the log's 17.6 s" in words
 
 
+def test_where_most_jobs_fail_every_command_says_to_fix_that_first():
+    oom = RECORDINGS.parent / "cases" / "oom.log.xz"
+    assert gapscope("whatif", oom).words.startswith("Fix first: the failures.")
+    assert "Fix first: the failures." in gapscope("diagnose", oom, "--no-report").words
+
+
 def test_with_no_change_it_ranks_and_names_what_gains_nothing():
     words = gapscope("whatif", log("narrow-1worker")).words
     assert words.startswith("Fix first: run 2 workers a GPU")
