@@ -60,7 +60,7 @@ def measure(*command: object) -> tuple[float, float, bytes]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command[0]} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024, output
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, output
 
 
 def main() -> None:
