@@ -9,3 +9,12 @@ for name in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 # Where Python writes no bytecode by itself, each command that a test starts would compile the package again.
 compileall.compile_dir(Path(__file__).parent.parent / "gapscope", quiet=2)
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, because many tests wait for a server or a child process."""
+    return int(os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS") or min(_cores(), 8) + 1)
+
+
+def _cores():
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
