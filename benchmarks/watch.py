@@ -1,7 +1,10 @@
-"""`gapscope watch` on many busy logs, and on one for a simulated week.
+"""`gapscope watch` on many busy logs: in real time, and through a simulated week.
 
-    python benchmarks/watch.py fleet [--logs 100]    about ten minutes, and a gigabyte in the temporary folder
-    python benchmarks/watch.py week [--days 7]
+    python benchmarks/watch.py fleet    about ten minutes, and a gigabyte in the temporary folder
+    python benchmarks/watch.py week     about 90 minutes, and five gigabytes
+
+The week gives each log its turn every four simulated hours. `--logs 1 --step-s 180` gives it the turns that
+it has in real time.
 
 The log is a recording of the real engine, repeated with its clocks and job ids moved on.
 """
@@ -22,6 +25,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
 
 ENGINE = Path(__file__).parent.parent / "fixtures" / "engine"
 STALL_S = 300  # the threshold for this log
@@ -65,7 +69,7 @@ class BusyLog:
         text = re.sub(
             rb"TIMELINE,(\d+)", lambda m: b"TIMELINE,%d" % (int(m[1]) + number * self.period_s * 1000), text
         )
-        return text.replace(b"-1000-", b"-%d-" % (1000 + number)).splitlines(keepends=True)
+        return text.replace(b"-1000-", b"-%d-rig-" % (1000 + number)).splitlines(keepends=True)
 
 
 def usage(pid):
@@ -130,42 +134,56 @@ def fleet(options, folder):
 
 
 def week(options, folder):
-    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # as the command does
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # both as the command does
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     from gapscope.health import Limits
     from gapscope.watch.files import FileReader
     from gapscope.watch.inbox import Inbox
-    from gapscope.watch.log import WatchedLog
+    from gapscope.watch.metrics import Metrics
+    from gapscope.watch.watcher import Watcher
 
-    log, path, now_s, step_s = BusyLog(options.log, datetime(2026, 3, 2)), folder / "rig.log", 0, 3600
-    path.touch()
-    reader = FileReader([path], Inbox("rig", lambda: now_s))
-    watched, sizes_mb, proofs, states = WatchedLog(reader.inbox, Limits()), [], 0, set()
-    reader.poll()
-    for day in range(1, options.days + 1):
-        resident_mb = []
-        for step in range(86_400 // step_s):
-            if step % 6 == 5:
-                path.replace(folder / "rig.log.1")
-            text, now_s = log.between(now_s, now_s + step_s), now_s + step_s
-            proofs += text.count(b"all partitions complete")
-            with path.open("ab") as file:
-                file.write(text)
+    class LargeInbox(Inbox):
+        is_full = False  # hours of lines come at once, and no other thread would make room for them
+
+    log, now_s, proofs, states, sizes_mb = BusyLog(options.log, datetime(2026, 3, 2)), 0, 0, set(), []
+    paths = [folder / f"rig-{n}.log" for n in range(options.logs)]
+    readers = [FileReader([path], LargeInbox(path.name, lambda: now_s)) for path in paths]
+    watched = Watcher(readers, Limits()).logs
+    metrics = Metrics(watched)
+    for path, reader in zip(paths, readers, strict=True):
+        path.touch()
+        reader.poll()
+
+    def advance(until_s):
+        """Rotate each log, write on with job ids of its own, and give it a turn. Returns the resident MB."""
+        nonlocal now_s, proofs
+        starts_s = range(now_s, until_s, log.period_s)
+        pieces, now_s = [log.between(at_s, min(at_s + log.period_s, until_s)) for at_s in starts_s], until_s
+        proofs += sum(piece.count(b"all partitions complete") for piece in pieces)
+        for number, (path, reader, each) in enumerate(zip(paths, readers, watched, strict=True)):
+            path.replace(path.with_suffix(".log.1"))
+            with path.open("wb") as file:
+                file.writelines(piece.replace(b"-rig-", b"-rig%d-" % number) for piece in pieces)
             reader.poll()
-            watched.update()
-            states.add(watched.health.state.name)
-            resident_mb.append(usage("self")[1])
-        sizes_mb.append(sorted(resident_mb)[len(resident_mb) // 2])
-        print(f"day {day}: {sizes_mb[-1]:.0f} MB", flush=True)
+            each.update()
+            states.add(each.health.state.name)
+        metrics.text()
+        return usage("self")[1]
+
+    for day in range(1, options.days + 1):
+        sizes_mb.append(median(advance(now_s + options.step_s) for _ in range(86_400 // options.step_s)))
+        print(f"day {day}: {sizes_mb[-1]:.0f} MB, and at most {usage('self')[2]:.0f} MB so far", flush=True)
     # Finish the round, or the week may end between a proof's last call and the line that announces it.
-    text, now_s = log.between(now_s, now_s + -now_s % log.period_s), now_s + -now_s % log.period_s
-    proofs += text.count(b"all partitions complete")
-    reader.inbox.add(text, str(path))
-    now_s += 10
-    watched.update()
-    totals = watched.snapshot.totals
-    print(f"counted {totals.jobs.total():,} of {proofs:,} proofs; states: {', '.join(sorted(states))}")
-    print(f"counted {sum(totals.gpu_seconds.values()) / len(totals.calls):,.0f} of {now_s:,} seconds a GPU")
-    return sizes_mb[-1] < 1.05 * sizes_mb[0] and totals.jobs.total() == proofs
+    advance(now_s + -now_s % log.period_s)
+    now_s += 10  # for the last proof to settle
+    advance(now_s)
+    totals = [each.snapshot.totals for each in watched]
+    counted = {each.jobs.total() for each in totals}
+    least_s = min(sum(each.gpu_seconds.values()) / len(each.calls) for each in totals)
+    print(f"{len(paths)} logs counted {sorted(counted)} of {proofs} proofs each; states: {sorted(states)}")
+    print(f"each counted at least {least_s:,.0f} of {now_s:,} seconds a GPU")
+    is_flat = max(sizes_mb) < 1.05 * sizes_mb[0]
+    return is_flat and usage("self")[2] < 500 and counted == {proofs} and states == {"OK"}
 
 
 if __name__ == "__main__":
@@ -173,6 +191,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["fleet", "week"])
     parser.add_argument("--logs", type=int, default=100)
     parser.add_argument("--days", type=int, default=7)
+    parser.add_argument("--step-s", type=int, default=14_400)
     parser.add_argument("--log", default="slow-trim-3workers", help="a log in fixtures/engine")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -17,6 +17,7 @@ BACKLOG_BYTES = 16 * MIB  # of what a log already holds, only so much of its end
 PIECE_BYTES = 1 << 17
 _FULL_BYTES = 8 * MIB
 _LONGEST_LINE_BYTES = MIB
+_TAIL_BYTES = 4096  # searched first, since each text that is not there costs a pass over all the lines
 _MOST_NOTES = 20
 
 Clock = Callable[[], float]
@@ -112,7 +113,7 @@ class Inbox:
             batch = self._batch = self._batch or Batch({}, self._read_s, at_s)
             packed = batch.streams.setdefault(stream, Packed())
             packed.add(lines + newline)
-            if has_hint(lines):
+            if has_hint(lines[-_TAIL_BYTES:]) or has_hint(lines):
                 batch.latest_s = max(batch.latest_s, at_s)
                 self.last_line_s = at_s if self.has_started else None
             if not self.has_started:

@@ -1,9 +1,11 @@
 """One followed log. A pass takes its recent lines through the stages of `diagnose`, and leaves a snapshot."""
 
 import copy
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, timedelta
+from functools import cache
 from math import inf
 
 import numpy as np
@@ -13,13 +15,13 @@ from gapscope.analysis.incidents.stalls import find_stalls
 from gapscope.analysis.rules import RuleContext
 from gapscope.core.arrays import floats
 from gapscope.core.errors import GapscopeError
+from gapscope.core.memory import trim_heap
 from gapscope.core.trace import Trace
 from gapscope.diagnosis import diagnose_events
 from gapscope.evidence.sources import Evidence
 from gapscope.health import Health, Limits, judge
 from gapscope.ingest.limits import MIB
 from gapscope.watch.inbox import Batch, Inbox
-from gapscope.watch.memory import release_memory
 from gapscope.watch.recent import PlacedRun, RecentLines
 from gapscope.watch.totals import Tally, Totals
 
@@ -29,6 +31,8 @@ _NORMAL_MS = 1_800_000  # kept before a slowdown that goes on, or it would becom
 _MOST_BYTES_AN_HOUR = 32 * MIB
 _HOUR_MS = 3_600_000
 _RECHECK_S = 20
+
+_freeze_once = cache(gc.freeze)  # the libraries' own objects would make every collection twenty times as slow
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,9 @@ class WatchedLog:
             self.snapshot = Snapshot(Health.unknown(self.inbox.name, why), now_s, totals)
             self._recent.forget(None, (), -inf)
         self.is_finished = has_ended
-        release_memory()
+        gc.collect()  # a pass's tables refer to each other, and polars keeps every job id while one lives
+        _freeze_once()
+        trim_heap()
 
     def _analyse(self, batch: Batch | None, now_s: float, has_ended: bool) -> Snapshot:
         events, name = self._recent.events(), self.inbox.name
