@@ -10,6 +10,7 @@ import polars as pl
 
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.incidents import stall_after_ms
+from gapscope.analysis.jobs import most_failed
 from gapscope.analysis.window import Window
 from gapscope.core.text import counted, duration, listed, percent, shown
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
@@ -105,11 +106,11 @@ def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) ->
     if not recent:
         return Health.unknown(diagnosis.name, "The log begins after that time. Give a later --now.")
 
-    status = [status for each in recent for status in each.jobs["status"]]
-    complete, failed, lost = map(status.count, ("complete", "failed", "lost"))
+    jobs = pl.concat(each.jobs.select("status") for each in recent)
+    complete, failed, lost = map(jobs["status"].to_list().count, ("complete", "failed", "lost"))
     seconds, computing = _pace([each.analysis for each in recent])
     problems = [
-        *(problem for each in recent for problem in _incidents(each, is_failing=failed > max(complete, 1))),
+        *(problem for each in recent for problem in _incidents(each, is_failing=most_failed(jobs))),
         *_idle_hardware(recent[-1]),
         *_beyond_limits(recent, seconds, computing, limits),
     ]

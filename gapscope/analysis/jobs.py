@@ -31,6 +31,11 @@ def job_table(analysis: Analysis) -> pl.DataFrame:
     )
 
 
+def most_failed(jobs: pl.DataFrame) -> bool:
+    """Whether failed attempts outnumber complete ones. A single failure never does."""
+    return (jobs["status"] == "failed").sum() > max((jobs["status"] == "complete").sum(), 1)
+
+
 def with_other_ms(jobs: pl.DataFrame) -> pl.DataFrame:
     other_ms = pl.col("total_ms") - pl.sum_horizontal(name for name in PARTS if name != "other_ms")
     return jobs.with_columns(other_ms=other_ms.clip(lower_bound=0).round(3))

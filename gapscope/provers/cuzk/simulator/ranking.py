@@ -6,9 +6,8 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Advice, Prediction, Unranked
-from gapscope.analysis.jobs import job_table
+from gapscope.analysis.jobs import job_table, most_failed
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted, percent
 from gapscope.provers.cuzk import remedies
@@ -60,19 +59,12 @@ def rank_changes(predictor: Predictor) -> Advice:
         first_fix=None,
         notes=tuple(predictor.notes(baseline)),
     )
-    if _most_jobs_failed(replay.analysis):
+    if len(replay.analysis.trace.failures) and most_failed(job_table(replay.analysis)):
         return replace(advice, first_fix=_FAILURES_FIRST)
     first = next((each for each in advice.fixes if each.takes != "code change"), None)
     if best and (first is None or first.gain_share < _LEADING_SHARE * best.gain_share):
         return replace(advice, first_fix=_first_fix(replay, best, together), best_is_first=True)
     return replace(advice, first_fix=_first_fix(replay, first, combined(fixes[first.id])) if first else None)
-
-
-def _most_jobs_failed(analysis: Analysis) -> bool:
-    if not len(analysis.trace.failures):
-        return False
-    status = job_table(analysis)["status"]
-    return (status == "failed").sum() > max((status == "complete").sum(), 1)
 
 
 def _plans(predictor: Predictor, candidates: Iterator[Candidate]) -> tuple[Plans, list[Unranked]]:
