@@ -12,6 +12,9 @@ from gapscope.prover.session import open_session
 from gapscope.prover.settings import Recorder, Settings
 
 PROBE = Path(__file__).with_name("probe.cu")
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+# For large cases that test indexing. The small ones test the GPU's limbs, which are slow on the host.
+with_native_limbs = pytest.mark.parametrize("device", ["cpu", CUDA], indirect=True)
 
 
 def pytest_runtest_setup(item):
@@ -64,7 +67,7 @@ def proofs(session, tmp_path_factory):
     return prove(session, tmp_path_factory.mktemp("run"), Settings())
 
 
-@pytest.fixture(params=["cpu", "cpu-with-gpu-limbs", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "cpu-with-gpu-limbs", CUDA])
 def device(request):
     return compiled(request.param)
 

@@ -9,6 +9,7 @@ from gapscope.prover.bls import FR_BYTES, G1, G2, R, plain
 from gapscope.prover.keys import GeneratorTable
 from gapscope.prover.msm import OnesSum, Pippenger, Windows, combine, host_msm_g2
 from gapscope.prover.multiples import MAX_POINTS, Multiples
+from tests.prover.conftest import with_native_limbs
 
 EDGE_SCALARS = [0, 1, 2, R - 1, R - 2, R // 2, 2**254, 2**254 - 1, *(2**bit for bit in range(1, 24))]
 on_the_host = pytest.mark.parametrize("device", ["cpu"], indirect=True)
@@ -94,7 +95,8 @@ def test_g1_msm_matches_the_library(scratch, name, chunk):
 
 @cases
 def test_g1_msm_over_precomputed_multiples_matches_the_library(scratch, name):
-    points, scalars = case(G1, name)
+    # Making the multiples is slow on the host, so there are just enough points for a second chunk.
+    points, scalars = (column[:132] for column in case(G1, name))
     msm = Pippenger(scratch.memory, scratch.device, len(points), 128, share_buckets=True)
     multiples = Multiples(scratch.memory, len(points), msm.windows)
     multiples.load(scratch.stream, on_host(scratch, encoded(G1, points)))
@@ -107,6 +109,7 @@ def test_every_multiple_has_an_index_that_fits_a_sorted_entry():
     assert Windows.best_for(MAX_POINTS, 32, share_buckets=True).count * MAX_POINTS <= 2**31
 
 
+@with_native_limbs
 def test_g1_msm_with_the_wide_windows_of_a_large_domain(scratch):
     points, scalars = case(G1, "edge scalars")
     msm = Pippenger(scratch.memory, scratch.device, 1 << 20, 1 << 18)

@@ -4,6 +4,7 @@ import pytest
 
 from gapscope.prover.bls import FR_BYTES, R, from_montgomery, from_plain, montgomery, root_of_unity
 from gapscope.prover.ntt import Ntt
+from tests.prover.conftest import with_native_limbs
 
 
 def evaluate(coefficients, x):
@@ -42,6 +43,7 @@ def test_forward_evaluates_and_inverse_undoes_it(scratch, log_size, table_bits, 
     assert restored == [coefficient * ntt.size % R for coefficient in coefficients]
 
 
+@with_native_limbs
 def test_three_passes(scratch):
     log_size = 19
     rng, ntt = random.Random(0), loaded(scratch, log_size)

@@ -21,6 +21,11 @@ from gapscope.prover.recorder.library import cupti_libraries
 from tests.helpers import RECORDINGS
 
 HERE = Path(__file__).parent
+# What `gapscope record -o out --no-report` calls, without the time that the command line takes to load.
+SESSION = """
+import pathlib, sys
+from gapscope.prover.recorder.session import record
+sys.exit(record(sys.argv[1:], pathlib.Path("out"), 0, None, None))"""
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="record runs on Linux only")
 
 
@@ -42,7 +47,9 @@ class Recorder:
         self.folder, self.environment, self.started = folder, environment, []
 
     def start(self, command, flags=("--no-report",), env=(), launcher=(), **options):
-        words = [*launcher, sys.executable, "-m", "gapscope", "record", "-o", "out", *flags, "--", *command]
+        """With `flags` None, only the recording session runs."""
+        entry = ["-c", SESSION] if flags is None else ["-m", "gapscope", "record", "-o", "out", *flags, "--"]
+        words = [*launcher, sys.executable, *entry, *command]
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         env = {**self.environment, **dict(env)}
         process = subprocess.Popen(
@@ -56,6 +63,10 @@ class Recorder:
         process = self.start(command, **options)
         printed = "".join(filter(None, process.communicate(timeout=100)))
         return process.returncode, printed
+
+    def record(self, command, env=()):
+        """For tests of the library and the files, in which the command line has no part."""
+        return self.run(command, flags=None, env=env)
 
     @property
     def log(self):
@@ -107,13 +118,13 @@ os.write(2, b"on stderr\\n"); print("on stdout"); os.chdir("/"); raise SystemExi
 
 
 def test_dropped_and_unfinished_records_are_reported(recorder):
-    _, printed = recorder.run(program("gpu.launch(b'a', 0); gpu.drop(11); gpu.launch(b'unfinished', 0)"))
+    _, printed = recorder.record(program("gpu.launch(b'a', 0); gpu.drop(11); gpu.launch(b'unfinished', 0)"))
     assert "12 records dropped" in printed
     assert (recorder.activity.dropped, len(recorder.activity.records)) == (12, 1)
 
 
 def test_sigkill_loses_under_a_second_of_a_card_that_is_never_idle(recorder):
-    code, printed = recorder.run(
+    code, printed = recorder.record(
         program("work(2, each_s=0.05); print(time.time_ns()); os.kill(os.getpid(), 9)")
     )
     activity = recorder.activity
@@ -123,14 +134,14 @@ def test_sigkill_loses_under_a_second_of_a_card_that_is_never_idle(recorder):
 
 def test_child_processes_are_followed_and_their_cards_told_apart(recorder):
     first, second = (shlex.join(program(f"gpu.launch(b'{name}', 0); gpu.synchronize()")) for name in "ab")
-    recorder.run(["sh", "-c", f"(sleep 0.3; FIRST_CARD=1 {second}) & {first}"])
+    recorder.record(["sh", "-c", f"(sleep 0.3; FIRST_CARD=1 {second}) & {first}"])
     activity = recorder.activity
     assert sorted(activity.records.select("name", "gpu").rows()) == [("a", 0), ("b", 1)]
     assert activity.is_renumbered and activity.gpus[1].bus == "0000:4b:00.0"
 
 
 def test_a_forked_child_does_not_repeat_its_parents_records(recorder):
-    recorder.run(program("gpu.launch(b'a', 0); gpu.synchronize(); os.fork() and os.wait()"))
+    recorder.record(program("gpu.launch(b'a', 0); gpu.synchronize(); os.fork() and os.wait()"))
     assert len(recorder.activity.records) == 1
 
 
@@ -194,18 +205,20 @@ def test_the_program_and_its_recording_outlive_gapscope(recorder):
     ],
 )
 def test_the_program_runs_on_when_it_cannot_be_recorded(recorder, env, message):
-    code, printed = recorder.run(program("work(0.02); print('done'); raise SystemExit(4)"), env=env)
+    code, printed = recorder.record(program("work(0.02); print('done'); raise SystemExit(4)"), env=env)
     assert code == 4 and recorder.log.endswith("done\n")
     assert printed.count(message) == 1 and "The program runs on" in printed
 
 
 def test_another_profilers_library_is_left_in_place(recorder):
-    code, printed = recorder.run(["printenv", "CUDA_INJECTION64_PATH"], env={"CUDA_INJECTION64_PATH": "x.so"})
+    code, printed = recorder.record(
+        ["printenv", "CUDA_INJECTION64_PATH"], env={"CUDA_INJECTION64_PATH": "x.so"}
+    )
     assert (code, recorder.log) == (0, "x.so\n") and "already in use, by x.so" in printed
 
 
 def test_a_program_that_takes_cupti_for_itself_is_reported(recorder):
-    code, printed = recorder.run(
+    code, printed = recorder.record(
         program("work(0.1); gpu.synchronize(); time.sleep(0.5); work(0.02); gpu.take_over()")
     )
     assert code == 0 and "took CUPTI for itself" in printed
@@ -213,7 +226,7 @@ def test_a_program_that_takes_cupti_for_itself_is_reported(recorder):
 
 
 def test_a_full_disk_ends_the_files_and_not_the_program(recorder):
-    recorder.run(["true"])  # builds the library while there is room
+    recorder.record(["true"])  # builds the library while there is room
     code, printed = recorder.run(
         program(
             "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); work(0.6, each_s=0); print('x' * 9000, 'done')"

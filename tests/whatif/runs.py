@@ -1,6 +1,7 @@
 """Diagnosed runs of the recordings and of the simulated daemon, for the what-if and comparison tests."""
 
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -31,12 +32,19 @@ def diagnosed(adapter, selection=None):
     )
 
 
-def analysed(text, evidence=None, selection=None):
+def adapted(text, evidence=None):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "run.log")
         path.write_text(text)
         (adapter,) = adapt(read_events([path]), evidence or Evidence())
-    return diagnosed(adapter, selection)
+    return adapter
+
+
+def analysed(text, evidence=None, selection=None):
+    return diagnosed(adapted(text, evidence), selection)
+
+
+_analysed_once = cache(analysed)
 
 
 @cache
@@ -46,8 +54,10 @@ def recorded(name):
 
 @cache
 def engine(name, **facts):
-    evidence = Evidence(facts=HostFacts("host", **facts) if facts else None)
-    (adapter,) = adapt(read_events([ROOT / "fixtures" / "engine" / f"{name}.log.xz"]), evidence)
+    if not facts:
+        (adapter,) = adapt(read_events([ROOT / "fixtures" / "engine" / f"{name}.log.xz"]), Evidence())
+    else:
+        (adapter,) = adapt(engine(name).adapter.log.events, Evidence(facts=HostFacts("host", **facts)))
     return diagnosed(adapter)
 
 
@@ -57,7 +67,19 @@ def case(name):
 
 
 def simulated(evidence=None, **settings):
-    return analysed(simulate(**{"jobs": porep_jobs(6)} | settings).text, evidence)
+    text = simulate(**{"jobs": porep_jobs(6)} | settings).text
+    return analysed(text, evidence) if evidence else _analysed_once(text)
+
+
+def cause_shares(run):
+    """Each cause's percentage of the first GPU's window."""
+    gpu = run.analysis.gpus[0]
+    return {cause: 100 * gpu.share(cause) for cause in gpu.causes}
+
+
+def unranked(run):
+    """Its findings with the rules' own remedies, which spares the replays."""
+    return replace(run, is_replayed=False).findings
 
 
 def advise(run):

@@ -7,7 +7,7 @@ import pytest
 from gapscope.core.errors import GapscopeError
 from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.provers.cuzk.simulator.prefetch import hidden_ms
-from tests.helpers import PROVER_RUNS, by_id, only_run, recording
+from tests.helpers import PROVER_RUNS, recording
 from tests.whatif.runs import advise, analysed, ask, recorded
 
 PREFETCH = Change(prefetch_srs=True)
@@ -20,6 +20,10 @@ def text(name):
 @cache
 def run(name):
     return analysed(text(name))
+
+
+def first_remedy(diagnosed):
+    return next(each for each in diagnosed.findings.found if each.id == "srs-streaming").remedies[0].text
 
 
 @pytest.mark.parametrize(
@@ -81,11 +85,12 @@ def test_it_is_refused_where_no_points_wait_for_their_phase(name, state):
     ids=["large card", "small card", "limited card", "unknown card"],
 )
 def test_the_finding_offers_it_unless_the_card_holds_the_points(log, remedy, change):
-    assert remedy in by_id(only_run(log())["findings"])["srs-streaming"]["remedies"][0]["text"]
-    answering = [each.id for each in advise(analysed(log())).ranking if "srs-streaming" in each.answers]
+    diagnosed = analysed(log())
+    assert remedy in first_remedy(diagnosed)
+    answering = [each.id for each in advise(diagnosed).ranking if "srs-streaming" in each.answers]
     assert answering == [change]
 
 
 def test_a_run_that_prefetches_is_not_told_to():
     log = text("prefetched-27").replace("=81079", "=24564")
-    assert "--pack-threads" in by_id(only_run(log)["findings"])["srs-streaming"]["remedies"][0]["text"]
+    assert "--pack-threads" in first_remedy(analysed(log))

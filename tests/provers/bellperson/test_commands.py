@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import timedelta
+from functools import cache
 
 import pytest
 
@@ -50,6 +51,11 @@ def test_a_file_with_both_provers_gives_both(diagnose):
         assert set(build_table(name, mixed)["run"]) == {1, 2}
 
 
+@cache
+def jobs_in(text):
+    return only_run(text)["jobs"]
+
+
 @pytest.mark.parametrize("form", ["text", "broken-json", "curio"])
 @pytest.mark.parametrize(
     "wrap",
@@ -63,9 +69,7 @@ def test_a_file_with_both_provers_gives_both(diagnose):
 )
 def test_wrapped_lines_read_alike(form, wrap):
     text = STEADY.log(form)
-    assert (
-        only_run("".join(wrap(line) + "\n" for line in text.splitlines()))["jobs"] == only_run(text)["jobs"]
-    )
+    assert jobs_in("".join(wrap(line) + "\n" for line in text.splitlines())) == jobs_in(text)
 
 
 def test_two_processes_in_a_journal_are_two_runs():

@@ -1,5 +1,7 @@
 """Each finding, with the fault and without it."""
 
+from functools import cache
+
 import pytest
 
 from tests.helpers import by_id, only_run
@@ -40,14 +42,19 @@ CASES = {
 }
 
 
+@cache
+def found_in(text):
+    return by_id(only_run(text)["findings"])
+
+
 @pytest.mark.parametrize("debug", [True, False])
 @pytest.mark.parametrize("case", CASES)
 def test_a_finding_needs_its_fault(case, debug):
     (name, *_), (sick, sound, words) = case.split(), CASES[case]
-    finding = by_id(only_run(sick.log(debug=debug))["findings"])[name]
+    finding = found_in(sick.log(debug=debug))[name]
     assert words in " ".join([*finding["evidence"], *(remedy["text"] for remedy in finding["remedies"])])
     assert finding["remedies"] and finding["instances"][0]["line"]
-    assert name not in by_id(only_run(sound.log(debug=debug))["findings"])
+    assert name not in found_in(sound.log(debug=debug))
 
 
 def test_under_curio_the_remedies_are_curios():

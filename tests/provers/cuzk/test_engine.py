@@ -2,26 +2,13 @@
 
 import json
 import lzma
-from functools import cache
 
 import pytest
 
-import gapscope
-from gapscope.evidence.hostfacts import HostFacts, save_facts
-from tests.helpers import ROOT, by_id, only_run, recording
+from tests.helpers import ROOT
+from tests.whatif.runs import engine, recorded, unranked
 
 ENGINE = ROOT / "fixtures" / "engine"
-
-
-@cache
-def loaded(name):
-    return gapscope.load(ENGINE / f"{name}.log.xz")
-
-
-@cache
-def diagnosed(name):
-    (run,) = loaded(name).to_dict()["runs"]
-    return run
 
 
 def truth(name):
@@ -29,7 +16,7 @@ def truth(name):
 
 
 def starvation(run):
-    return sorted((f for f in run["findings"] if f["cause"] == "starved"), key=lambda f: -f["lost_ms"])
+    return sorted((f for f in unranked(run).found if f.cause == "starved"), key=lambda f: -f.lost_ms)
 
 
 @pytest.mark.parametrize(
@@ -45,47 +32,40 @@ def starvation(run):
     ],
 )
 def test_starvation_gets_its_true_reason(name, finding, reason):
-    first, *others = starvation(diagnosed(name))
-    assert (first["id"], first["reason"]) == (finding, reason)
-    assert all(other["reason"] == "last_jobs" for other in others)
+    first, *others = starvation(engine(name))
+    assert (first.id, first.reason) == (finding, reason)
+    assert all(other.reason == "last_jobs" for other in others)
 
 
 def test_info_tells_as_much_of_the_budget_as_debug():
-    info, debug = (
-        starvation(diagnosed(name))[0]["lost_ms"] for name in ("budget-tight", "budget-tight-debug")
-    )
+    info, debug = (starvation(engine(name))[0].lost_ms for name in ("budget-tight", "budget-tight-debug"))
     assert info == pytest.approx(debug, rel=0.01)
     assert info == pytest.approx(
         truth("budget-tight")["gpus"][0]["starved_by_engine_state_ms"]["memory_budget"], rel=0.1
     )
 
 
-def test_workers_that_outnumber_the_cores_are_not_too_few(tmp_path):
-    log = tmp_path / "cuzk.log.xz"
-    log.write_bytes((ENGINE / "synth-4.log.xz").read_bytes())
-    save_facts(log, HostFacts("rig", cpu_count=3))
-    (finding,) = starvation(gapscope.load(log).to_dict()["runs"][0])
-    assert finding["reason"] == "cores" and "on 3 cores" in finding["evidence"][0]
+def test_workers_that_outnumber_the_cores_are_not_too_few():
+    (finding,) = starvation(engine("synth-4", cpu_count=3))
+    assert finding.reason == "cores" and "on 3 cores" in finding.evidence[0]
 
 
 def test_workers_that_wait_together_cost_the_gpu_once():
-    run = diagnosed("slow-trim-3workers")
+    (finding,) = (each for each in unranked(engine("slow-trim-3workers")).found if each.id == "tracker-lock")
     handoff_ms = truth("slow-trim-3workers")["gpus"][0]["causes"]["handoff"]
-    assert by_id(run["findings"])["tracker-lock"]["lost_ms"] == pytest.approx(handoff_ms, rel=0.02)
-    assert sum(each["ms"] for each in by_id(run["findings"])["tracker-lock"]["instances"]) <= handoff_ms
+    assert finding.lost_ms == pytest.approx(handoff_ms, rel=0.02)
+    assert sum(each.ms for each in finding.instances) <= handoff_ms
 
 
 def test_a_batch_has_its_circuits_and_counts_its_sectors_as_proofs():
-    run, true = diagnosed("batch"), truth("batch")
-    assert sorted(p["circuits"] for p in run["partitions"]) == sorted(
-        p["circuits"] for p in true["partitions"]
-    )
-    assert run["proofs"] == pytest.approx(true["proofs"])
+    analysis, true = engine("batch").analysis, truth("batch")
+    assert sorted(analysis.calls["circuits"]) == sorted(p["circuits"] for p in true["partitions"])
+    assert analysis.proofs == pytest.approx(true["proofs"])
 
 
 def test_eight_gpus_stitch_without_missing_lines():
-    run = diagnosed("eight-gpus")
-    rows = {(p["job_id"], p["partition"]): p for p in run["partitions"]}
+    analysis = engine("eight-gpus").analysis
+    rows = {(p["job_id"], p["partition"]): p for p in analysis.logged.to_dicts()}
     for fields, least in ((("gpu_total_ms", "ntt_msm_h_ms"), 0.98), (("prep_msm_ms", "b_g2_msm_ms"), 0.85)):
         right = [
             rows[p["job_id"], p["partition"]][f] == p[f]
@@ -93,17 +73,17 @@ def test_eight_gpus_stitch_without_missing_lines():
             for f in fields
         ]
         assert sum(right) >= least * len(right)
-    assert not any(gpu["causes"]["unattributed"]["ms"] for gpu in run["gpus"])
+    assert not any(gpu.causes["unattributed"].ms for gpu in analysis.gpus)
 
 
 def test_an_overwritten_job_is_no_longer_queued():
-    (gpu,), (true,) = diagnosed("post-overwrite")["gpus"], truth("post-overwrite")["gpus"]
+    (gpu,), (true,) = engine("post-overwrite").analysis.gpus, truth("post-overwrite")["gpus"]
     for cause in ("handoff", "starved", "no_work"):
-        assert gpu["causes"][cause]["ms"] == pytest.approx(true["causes"][cause], abs=true["window_ms"] / 500)
+        assert gpu.causes[cause].ms == pytest.approx(true["causes"][cause], abs=true["window_ms"] / 500)
 
 
 def test_the_last_calls_tail_is_no_lack_of_jobs():
-    run = only_run(recording("prestage-2workers"))
-    (tail,) = (finding for finding in run["findings"] if finding["cause"] == "no_work")
-    assert (tail["id"], tail["remedies"]) == ("last-call-tail", [])
-    assert "no-work" in by_id(run["ruled_out"])
+    outcomes = recorded("prestage-2workers").findings
+    (tail,) = (finding for finding in outcomes.found if finding.cause == "no_work")
+    assert (tail.id, tail.remedies) == ("last-call-tail", ())
+    assert "no-work" in [check.id for check in outcomes.ruled_out]

@@ -1,26 +1,30 @@
-"""Swapped lines, damaged numbers, daemons side by side and crash loops, through the whole diagnosis."""
+"""Swapped lines, damaged numbers, daemons side by side and crash loops."""
 
 import itertools
 import random
 import re
 from datetime import datetime
+from functools import cache
 
 import pytest
 
 from gapscope.diagnosis import Request, diagnose_log
-from tests.helpers import grep, load_text, only_run, recording, shares, truth
+from tests.helpers import grep, load_text, recording, truth
 from tests.parse.logs import PLAIN, drawn, moved, seeded, write
+from tests.whatif.runs import analysed, cause_shares, recorded
 
 
 def text_of(lines):
     return "".join(f"{line}\n" for line in lines)
 
 
-def outline(run):
+@cache
+def outline(text):
+    analysis = analysed(text).analysis
     keys = ("job_id", "partition", "gpu", "worker", "gpu_total_ms", "synth_ms", "pickup_at_ms")
-    rows = sorted(str([row.get(key) for key in keys]) for row in run["partitions"])
-    causes = [{name: round(each["ms"]) for name, each in gpu["causes"].items()} for gpu in run["gpus"]]
-    return rows, causes, run["proofs"]
+    rows = sorted(map(str, analysis.logged.select(keys).rows()))
+    causes = [{name: round(each.ms) for name, each in gpu.causes.items()} for gpu in analysis.gpus]
+    return rows, causes, analysis.proofs
 
 
 def millisecond(line):
@@ -38,7 +42,7 @@ def test_the_order_within_a_millisecond_does_not_matter(seed):
     swapped = [
         line for group in groups for line in (rng.sample(group, len(group)) if seed % 2 else group[::-1])
     ]
-    assert outline(only_run(text_of(swapped))) == outline(only_run(text_of(lines)))
+    assert outline(text_of(swapped)) == outline(text_of(lines))
 
 
 @pytest.mark.parametrize(
@@ -53,26 +57,24 @@ def test_the_order_within_a_millisecond_does_not_matter(seed):
 )
 def test_a_damaged_number_makes_no_worker_and_no_gpu(keep, field):
     text = grep(recording("release-pinned"), keep)
-    assert outline(only_run(re.sub(f"({field})", r"\g<1>7", text, count=1))) == outline(only_run(text))
+    assert outline(re.sub(f"({field})", r"\g<1>7", text, count=1)) == outline(text)
 
 
 @pytest.mark.parametrize("name", ["release-starved", "narrow-2workers"])
 def test_lines_cut_by_a_pager_make_no_gpu(name):
     lines = [f"Mar 13 10:00:01 rig cuzk[4100]: {line}" for line in recording(name).splitlines()]
-    run, whole = (
-        only_run(text_of(line[:119] + ">" * (len(line) > 119) for line in lines)),
-        only_run(text_of(lines)),
-    )
-    assert (len(run["gpus"]), run["dialect"]) == (1, whole["dialect"])
+    cut = analysed(text_of(line[:119] + ">" * (len(line) > 119) for line in lines)).analysis
+    assert (len(cut.gpus), cut.setup.dialect) == (1, recorded(name).analysis.setup.dialect)
 
 
 def test_daemons_side_by_side_are_runs_of_their_own_and_no_crash_loop():
     logs = [moved(PLAIN[first:], who) for who, first in enumerate((0, 0, 0, 0, 300))]
     logs = [[f"cuzk-{who} | {line}" for line in lines] for who, lines in enumerate(logs)]
     lines = [line for turn in itertools.zip_longest(*logs) for line in turn if line]
-    runs = load_text(text_of(lines)).to_dict()["runs"]
-    assert [run["calls"] for run in runs] == [30] * 4 + [only_run(text_of(PLAIN[300:]))["calls"]]
-    assert [run["incidents"] for run in runs] == [[]] * 5
+    runs = load_text(text_of(lines))._diagnosis.runs
+    late_calls = len(analysed(text_of(PLAIN[300:])).analysis.calls)
+    assert [len(run.analysis.calls) for run in runs] == [30] * 4 + [late_calls]
+    assert [run.incidents for run in runs] == [[]] * 5
 
 
 def test_a_verdict_leaves_out_most_runs_of_a_crash_loop(tmp_path):
@@ -95,4 +97,4 @@ def test_lines_with_no_clock_may_swap_within_a_millisecond_too(name, seed):
     swapped = "".join(
         line for group in groups for line in (rng.sample(group, len(group)) if seed else group[::-1])
     )
-    assert shares(only_run(swapped)) == pytest.approx(shares(only_run(recording(name))), abs=0.1)
+    assert cause_shares(analysed(swapped)) == pytest.approx(cause_shares(recorded(name)), abs=0.1)

@@ -1,13 +1,21 @@
 """Each rule fires on its fault, and stays quiet without it."""
 
+from functools import cache
+
 import pytest
 
+from gapscope.analysis.window import Selection
 from tests.daemon import DIALECTS, Job, porep_jobs, simulate
-from tests.helpers import NAMES, PROVER_RUNS, by_id, only_run, recording
-from tests.whatif.runs import simulated
+from tests.helpers import NAMES, PROVER_RUNS, by_id, only_run
+from tests.whatif.runs import analysed, recorded, simulated, unranked
 
-WARM = {"skip_warmup": True}
+WARM = Selection(skip_warmup=True)
 LONG = {"jobs": porep_jobs(6)}
+
+
+@cache
+def found_in(text, selection=None):
+    return {finding.id: finding for finding in unranked(analysed(text, selection=selection)).found}
 
 
 def some_unpinned(call):
@@ -53,18 +61,18 @@ def some_unpinned(call):
 )
 def test_a_fault_is_found_and_its_fix_clears_it(rule, cause, fault, fix):
     daemon = simulate(**LONG | fault)
-    finding = by_id(only_run(daemon.text, **WARM)["findings"])[rule]
-    assert finding["cause"] == cause
-    assert finding["evidence"]
-    assert finding["remedies"]
-    assert finding["instances"] or rule == "unused-gpu"
-    for instance in finding["instances"]:
+    finding = found_in(daemon.text, WARM)[rule]
+    assert finding.cause == cause
+    assert finding.evidence
+    assert finding.remedies
+    assert finding.instances or rule == "unused-gpu"
+    for instance in finding.instances:
         assert any(
-            mark in daemon.lines[instance["line"] - 1]
+            mark in daemon.lines[instance.line - 1]
             for mark in ("CUZK_", "TIMING", "TIMELINE", "ERROR", "panicked")
         )
     if fix:
-        assert rule not in by_id(only_run(simulate(**LONG | fault | fix).text, **WARM)["findings"])
+        assert rule not in found_in(simulate(**LONG | fault | fix).text, WARM)
 
 
 def test_starvation_has_one_reason_at_a_time():
@@ -73,7 +81,7 @@ def test_starvation_has_one_reason_at_a_time():
         ("pacer", {"dispatch_gap": 5000}),
         ("memory-budget", {"budget": 2}),
     ):
-        found = [f["id"] for f in only_run(simulate(**fault).text)["findings"] if f["cause"] == "starved"]
+        found = [f.id for f in found_in(simulate(**fault).text).values() if f.cause == "starved"]
         assert found[0] == f"starved-{reason}"
 
 
@@ -90,10 +98,9 @@ def test_an_upload_that_swings_with_synthesis(contended):
         return 1900 + (500 * call.daemon.synthesising if contended else rng.uniform(0, 3000))
 
     jobs = porep_jobs(8, every_ms=45_000)
-    run = only_run(
-        simulate(dialect="ntt-detail", pageable_upload=upload_ms, synth=20_000, jitter=0.6, jobs=jobs).text
-    )
-    assert "memory-contention" in by_id(run["findings" if contended else "ruled_out"])
+    run = simulated(dialect="ntt-detail", pageable_upload=upload_ms, synth=20_000, jitter=0.6, jobs=jobs)
+    findings = unranked(run)
+    assert "memory-contention" in [each.id for each in (findings.found if contended else findings.ruled_out)]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -109,13 +116,11 @@ def test_remedies_name_only_settings_that_the_dialect_has(dialect):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_findings_go_by_the_time_that_their_cause_loses(name):
-    run = only_run(recording(name))
-    lost_ms = [
-        sum(gpu["causes"][finding["cause"]]["ms"] for gpu in run["gpus"]) if finding["cause"] else 0
-        for finding in run["findings"]
-    ]
+    run = recorded(name)
+    findings = unranked(run)
+    lost_ms = [run.analysis.causes[finding.cause].ms if finding.cause else 0 for finding in findings.found]
     assert lost_ms == sorted(lost_ms, reverse=True)
-    assert not by_id(run["findings"]).keys() & by_id(run["ruled_out"]).keys()
+    assert not {finding.id for finding in findings.found} & {check.id for check in findings.ruled_out}
 
 
 def test_the_reference_prover_is_told_its_own_switches():

@@ -4,15 +4,20 @@ import pytest
 
 from tests.daemon import DIALECTS, Job, porep_jobs, simulate
 from tests.helpers import by_id, grep, load_text, only_run, recording, shares
+from tests.whatif.runs import adapted, analysed, cause_shares, recorded
 
 LOCKED = ("ntt_msm_h_ms", "batch_add_ms", "tail_msm_ms", "gpu_total_ms")
 UNLOCKED = ("prep_msm_ms", "b_g2_msm_ms")
 
 
-def wrong_calls(daemon, run, fields):
+def calls_in(text):
+    return adapted(text).run.calls.to_dicts()
+
+
+def wrong_calls(daemon, calls, fields):
     """Rows whose fields are not the ones that their call printed."""
-    assert len(run["partitions"]) == len(daemon.proved)
-    rows = {(row["job_id"], row["partition"], row["start_at_ms"]): row for row in run["partitions"]}
+    assert len(calls) == len(daemon.proved)
+    rows = {(row["job_id"], row["partition"], row["start_at_ms"]): row for row in calls}
     pairs = [(call, rows[call.job.id, call.partition, int(call.start)]) for call in daemon.proved]
     assert all(row["worker"] == call.worker for call, row in pairs)
     return [row for call, row in pairs if any(row[name] != call.logged[name] for name in fields)]
@@ -22,10 +27,11 @@ def wrong_calls(daemon, run, fields):
 @pytest.mark.parametrize("workers", [1, 2, 3, 4])
 def test_one_gpu_gets_every_locked_line_right(dialect, workers):
     daemon = simulate(dialect=dialect, workers=workers, seed=workers)
-    run = only_run(daemon.text)
-    assert (run["dialect"], run["dialect_is_certain"]) == (dialect, True)
-    assert wrong_calls(daemon, run, LOCKED) == []
-    assert all(row["doubt"] for row in wrong_calls(daemon, run, UNLOCKED))
+    run = adapted(daemon.text).run
+    calls = run.calls.to_dicts()
+    assert (run.setup.dialect, run.setup.dialect_is_certain) == (dialect, True)
+    assert wrong_calls(daemon, calls, LOCKED) == []
+    assert all(row["doubt"] for row in wrong_calls(daemon, calls, UNLOCKED))
 
 
 @pytest.mark.parametrize("dialect", ["ntt-detail", "lock-timed"])
@@ -35,12 +41,10 @@ def test_several_gpus_interleave(dialect, gpus, workers):
     daemon = simulate(
         dialect=dialect, gpus=gpus, workers=workers, jobs=jobs, slots=12 * gpus, budget=24 * gpus
     )
-    run = only_run(daemon.text)
-    assert len(wrong_calls(daemon, run, LOCKED)) <= 0.05 * len(daemon.proved)
-    assert [row["gpu"] for row in run["partitions"]] == [
-        row["worker"] // workers for row in run["partitions"]
-    ]
-    unmarked = [row for row in wrong_calls(daemon, run, LOCKED + UNLOCKED) if not row["doubt"]]
+    calls = calls_in(daemon.text)
+    assert len(wrong_calls(daemon, calls, LOCKED)) <= 0.05 * len(daemon.proved)
+    assert [row["gpu"] for row in calls] == [row["worker"] // workers for row in calls]
+    unmarked = [row for row in wrong_calls(daemon, calls, LOCKED + UNLOCKED) if not row["doubt"]]
     assert len(unmarked) <= 0.02 * len(daemon.proved)
 
 
@@ -56,7 +60,7 @@ def test_several_gpus_interleave(dialect, gpus, workers):
 )
 def test_derived_causes_follow_their_definitions(dialect, load):
     daemon = simulate(dialect=dialect, **load)
-    true_ms, found = daemon.true_causes(0), shares(only_run(daemon.text))
+    true_ms, found = daemon.true_causes(0), cause_shares(analysed(daemon.text))
     found["locked"] = sum(found[cause] for cause in ("compute", "h2d_vectors", "h2d_points", "lock_overhead"))
     for cause, ms in true_ms.items():
         assert found[cause] == pytest.approx(100 * ms / sum(true_ms.values()), abs=1), cause
@@ -71,7 +75,7 @@ def test_kinds_batches_and_whole_jobs_share_a_log():
     ]
     daemon = simulate(jobs=jobs)
     run = only_run(daemon.text)
-    assert wrong_calls(daemon, run, LOCKED) == []
+    assert wrong_calls(daemon, run["partitions"], LOCKED) == []
     whole = {row["job_id"]: row for row in run["partitions"] if row["partition"] is None}
     assert whole[jobs[1].id]["proof_kind"] == "window-post"
     batch = whole["porep-1000-2"]
@@ -95,8 +99,8 @@ def test_a_retried_id_is_a_new_attempt_and_the_pause_is_no_starvation():
 @pytest.mark.parametrize("only_stderr", [False, True])
 def test_each_restart_is_a_run(only_stderr):
     text = recording("narrow-2workers") + recording("release-pinned") + recording("static-lock")
-    runs = load_text(grep(text, "^2026", invert=True) if only_stderr else text).to_dict()["runs"]
-    assert [(run["dialect"], run["calls"]) for run in runs] == [
+    runs = load_text(grep(text, "^2026", invert=True) if only_stderr else text)._diagnosis.runs
+    assert [(run.analysis.setup.dialect, len(run.analysis.calls)) for run in runs] == [
         ("narrow-lock", 20),
         ("lock-timed", 30),
         ("whole-lock", 20),
@@ -106,12 +110,14 @@ def test_each_restart_is_a_run(only_stderr):
 def test_a_crash_loop_makes_no_empty_runs():
     text = recording("release-pinned")
     startup = "".join(text.splitlines(keepends=True)[:6])
-    assert [run["calls"] for run in load_text(startup * 50 + text + startup).to_dict()["runs"]] == [30]
+    runs = load_text(startup * 50 + text + startup)._diagnosis.runs
+    assert [len(run.analysis.calls) for run in runs] == [30]
 
 
 def test_a_log_that_begins_and_ends_mid_call():
     lines = recording("release-pageable").splitlines(keepends=True)
-    whole = {(p["job_id"], p["partition"]): p for p in only_run("".join(lines))["partitions"]}
+    logged = recorded("release-pageable").analysis.logged
+    whole = {(p["job_id"], p["partition"]): p for p in logged.to_dicts()}
     run = only_run("".join(lines[200:-150]))
     assert run["partitions"][0]["status"] == run["partitions"][-1]["status"] == "cut"
     complete = [row for row in run["partitions"] if row["status"] == "complete"]
@@ -122,10 +128,9 @@ def test_a_log_that_begins_and_ends_mid_call():
 
 
 def test_gpus_are_inferred_from_stderr_alone():
-    text = recording("two-gpus")
-    run, clean = only_run(grep(text, "^2026", invert=True)), only_run(text)
-    assert [row["gpu"] for row in run["partitions"]] == [row["gpu"] for row in clean["partitions"]]
-    assert any("GPU numbers are assumed" in caveat for caveat in run["caveats"])
+    run = analysed(grep(recording("two-gpus"), "^2026", invert=True))
+    assert run.analysis.calls["gpu"].to_list() == recorded("two-gpus").analysis.calls["gpu"].to_list()
+    assert any("GPU numbers are assumed" in caveat for caveat in run.caveats)
 
 
 def test_old_dialects_run_everything_on_device_0():
@@ -138,13 +143,13 @@ def test_calls_that_start_together_have_doubtful_prep_lines():
     def synthesis_ms(rng, call):
         return 9000
 
-    run = only_run(simulate(synth=synthesis_ms, jobs=[Job("porep-1-1", 2)], prep=800, jitter=0.05).text)
-    assert [row["doubt"] for row in run["partitions"]] == ["prep or b_g2"] * 2
+    calls = calls_in(simulate(synth=synthesis_ms, jobs=[Job("porep-1-1", 2)], prep=800, jitter=0.05).text)
+    assert [row["doubt"] for row in calls] == ["prep or b_g2"] * 2
 
 
 def test_phases_that_do_not_add_up_are_marked():
-    run = only_run(recording("release-pageable").replace("batch_add_ms=107", "batch_add_ms=307", 1))
-    assert [row["batch_add_ms"] for row in run["partitions"] if row["doubt"] == "locked lines"] == [307]
+    calls = calls_in(recording("release-pageable").replace("batch_add_ms=107", "batch_add_ms=307", 1))
+    assert [row["batch_add_ms"] for row in calls if row["doubt"] == "locked lines"] == [307]
 
 
 def test_the_prover_line_overrides_the_dialect():
@@ -155,5 +160,5 @@ def test_the_prover_line_overrides_the_dialect():
     assert "whole-call-lock" in by_id(run["findings"])
     assert shares(run)["h2d_points"] == 0
     # An overlapped upload can cost only time in which the lock is free.
-    as_cuzk = shares(only_run(text))
+    as_cuzk = cause_shares(recorded("release-pinned-1worker"))
     assert shares(run)["h2d_vectors"] <= as_cuzk["handoff"] < as_cuzk["h2d_vectors"]
