@@ -45,7 +45,9 @@ class RunLog:
 
     def last(self, kind: str, name: str) -> Any:
         """The last value logged for a field, or None."""
-        values = self.column(kind, name).drop_nulls()
+        values = self.column(kind, name)
+        if values.has_nulls():  # dropping none costs far more than asking
+            values = values.drop_nulls()
         return values[-1] if len(values) else None
 
 
