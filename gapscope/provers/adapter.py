@@ -1,6 +1,7 @@
 """What a prover's package gives for one run."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from gapscope.analysis import Analysis
@@ -29,7 +30,7 @@ class Adapter(ABC):
     def findings(self, analysis: Analysis) -> Findings: ...
 
     @abstractmethod
-    def caveats(self, analysis: Analysis) -> list[str]:
+    def caveats(self, analysis: Analysis) -> Iterable[str]:
         """Which of the prover's lines are doubtful or missing, and how to capture them."""
 
     def with_samples(self, samples: Sampling) -> tuple["Adapter", list[str]]:

@@ -12,7 +12,7 @@ from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted, duration
 from gapscope.core.trace import Trace
 from gapscope.provers.adapter import Adapter
-from gapscope.provers.bellperson.context import BellpersonContext, more_lines, stages_in_words
+from gapscope.provers.bellperson.context import BellpersonContext, more_lines, phase_ms, stages_in_words
 from gapscope.provers.bellperson.incidents import incidents_of
 from gapscope.provers.bellperson.lines import RunLog
 from gapscope.provers.bellperson.rules import RULES
@@ -68,9 +68,7 @@ class BellpersonAdapter(Adapter):
             return None
         if not whole:
             sentences.append(f"Of {calls[0].proof.job_id}, the log shows {stages_in_words(calls)}.")
-        means_ms = {
-            f"{name}_ms": sum(c.phases_ms.get(name, 0) for c in calls) / len(calls) for name in PHASES
-        }
+        means_ms = {f"{name}_ms": phase_ms(calls, name) / len(calls) for name in PHASES}
         return CallTime(means_ms, " ".join(sentences), is_notable=True)
 
     def predict(self, analysis: Analysis, change: object, cost_per_hour: float | None = None) -> NoReturn:

@@ -26,9 +26,13 @@ def more_lines(log: RunLog) -> str:
     return "`RUST_LOG=info,bellperson=debug`"
 
 
+def phase_ms(calls: list[Call], phase: str) -> float:
+    return sum(call.phases_ms.get(phase, 0) for call in calls)
+
+
 def stages_in_words(calls: list[Call], proofs: int = 1) -> str:
     """Such as `multiexp 13.0 min, FFT 3.6 min and synthesis 2.5 min`, for the mean proof."""
-    means_ms = {name: sum(call.phases_ms.get(name, 0) for call in calls) / proofs for name in PHASES}
+    means_ms = {name: phase_ms(calls, name) / proofs for name in PHASES}
     least_ms = _NAMED_SHARE * sum(means_ms.values())
     longest = sorted((name for name in PHASES if means_ms[name] > least_ms), key=lambda n: -means_ms[n])
     return listed([f"{PHASES[name].label} {duration(means_ms[name])}" for name in longest], most=len(PHASES))

@@ -18,7 +18,7 @@ from gapscope.provers.bellperson.proofs import Proof
 from gapscope.provers.bellperson.stages import Call, Piece, Run
 from gapscope.provers.bellperson.vocabulary import PHASES, VOCABULARY
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # of a frame, which has null for what the row lacks
 
 _JOB_STAGES = ("vanilla", "parameters", "kernel_setup", "wait_or_setup", "fft", "multiexp", "cpu_proving")
 _MOST_PIECES = 24  # of one phase in one call; a prover with no GPU tries again for each operation
@@ -32,13 +32,11 @@ def trace_of(run: Run, number: int) -> Trace:
     for call in run.calls:
         by_proof[call.attempt].append(call)
     statuses = [_status(proof, log) for proof in run.proofs]
-    calls = _frame(
-        CALLS,
-        (
-            _call(call, by_proof[call.attempt], statuses[call.attempt]) | {"call": n, "worker": workers[n]}
-            for n, call in enumerate(run.calls)
-        ),
+    rows = (
+        _call(call, by_proof[call.attempt], statuses[call.attempt]) | {"call": n, "worker": workers[n]}
+        for n, call in enumerate(run.calls)
     )
+    calls = pl.from_dicts(rows, CALLS)
     jobs = [_job(proof, by_proof[n], statuses[n]) | {"attempt": n} for n, proof in enumerate(run.proofs)]
     silences = _covering(Piece("unknown", *edges_ms) for edges_ms in run.silences)
     cards = log.values("card_named", "card")
@@ -54,22 +52,16 @@ def trace_of(run: Run, number: int) -> Trace:
         ),
         has_long_calls=True,
         unexplained=silences | _during(run, "unknown") | (_during(run, "lock_wait") - _with_priority(run)),
-        jobs=_frame(JOBS, jobs),
-        syntheses=_frame(SYNTHESES, _syntheses(run.calls)),
+        jobs=pl.from_dicts(jobs, JOBS),
+        syntheses=pl.from_dicts(_syntheses(run.calls), SYNTHESES),
         calls=calls,
-        failures=_frame(FAILURES, (_failure(proof) for proof in run.proofs if proof.has_failed)),
+        failures=pl.from_dicts((_failure(proof) for proof in run.proofs if proof.has_failed), FAILURES),
         spans=_spans(run.calls),
         queue=_queue(run),
         settings={"prover": _title(log)} | ({"card": cards[0]} if cards else {}),
         records=_records(run.calls, calls, jobs),
         lines=log.events,
     )
-
-
-def _frame(schema: pl.Schema, rows: Iterable[Row]) -> pl.DataFrame:
-    """What a row lacks is null."""
-    rows = list(rows)
-    return pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema=schema)
 
 
 def _title(log: RunLog) -> str:
@@ -256,14 +248,12 @@ def _records(calls: Sequence[Call], keys: pl.DataFrame, jobs: list[Row]) -> Call
     def times(names: Iterable[str]) -> pl.Schema:
         return pl.Schema({f"{name}_ms": pl.Float64() for name in names})
 
-    timings = _frame(
-        times(["prover", "lock_held", *PHASES]),
-        (
-            {"prover_ms": _prover_ms(call), "lock_held_ms": _held_ms(call)}
-            | {f"{phase}_ms": round(ms, 3) for phase, ms in call.phases_ms.items()}
-            for call in calls
-        ),
+    rows = (
+        {"prover_ms": _prover_ms(call), "lock_held_ms": _held_ms(call)}
+        | {f"{phase}_ms": round(ms, 3) for phase, ms in call.phases_ms.items()}
+        for call in calls
     )
+    timings = pl.from_dicts(rows, times(["prover", "lock_held", *PHASES]))
     named = (
         "call",
         "job_id",
@@ -282,7 +272,7 @@ def _records(calls: Sequence[Call], keys: pl.DataFrame, jobs: list[Row]) -> Call
         logged=keys[[*named, *moments]].hstack(timings),
         breakdown=keys[["call"]].hstack(phases),
         lines=_lines(calls, keys),
-        job_stages=_frame(times(_JOB_STAGES), jobs),
+        job_stages=pl.from_dicts(jobs, times(_JOB_STAGES)),
     )
 
 

@@ -5,10 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gapscope.evidence.hostfacts import GpuFacts
+from gapscope.evidence.hostfacts import GpuFacts, HostFacts
 from gapscope.evidence.numbering import card_of
 from gapscope.evidence.sources import Evidence
-from gapscope.provers.cuzk.limits import read_limits
 from gapscope.provers.cuzk.model.hardware import line_rate_gbps
 from gapscope.provers.cuzk.model.phases import Group, Phases
 from gapscope.provers.cuzk.stitch import Run
@@ -77,9 +76,15 @@ def most_synthesis_workers(budget_gib: float) -> int:
     return max(int(budget_gib // PARTITION_GIB), 2)
 
 
+def synthesis_cores(run: Run, facts: HostFacts | None) -> int | None:
+    """Those that synthesis may use, as the daemon's log and the host's facts give them."""
+    cores = (run.log.last("synthesis_threads", "rayon_threads"), facts.cpu_count if facts else None)
+    return min(filter(None, cores), default=None)
+
+
 def read_host(run: Run, phases: Phases, evidence: Evidence) -> Host:
-    setup, facts, limits = run.setup, evidence.facts, read_limits(run, evidence.facts)
-    budget_gib = limits.budget_gib or run.log.last("budget_wait", "total_gib")
+    setup, log, facts = run.setup, run.log, evidence.facts
+    budget_gib = log.last("memory_budget", "total_budget_gib") or log.last("budget_wait", "total_gib")
     if not budget_gib and setup.partitions_in_budget and setup.prover == "cuzk":
         budget_gib = setup.partitions_in_budget * PARTITION_GIB
     groups = {group.gpu or 0: group for group in sorted(phases.groups, key=lambda each: len(each.rows))}
@@ -90,8 +95,8 @@ def read_host(run: Run, phases: Phases, evidence: Evidence) -> Host:
     visible = [gpu for gpu in range(len(facts.gpus) if facts else 0) if card_of(facts, gpu).card]
     return Host(
         budget_gib=budget_gib,
-        pacer_target=limits.pacer_target or 0,
-        cores=limits.cores or said_cores,
+        pacer_target=log.last("pacer_enabled", "gpu_queue_target") or 0,
+        cores=synthesis_cores(run, facts) or said_cores,
         installed_cores=facts.cpu_count if facts else None,
         ram_gib=facts.ram_gib if facts else None,
         link=link,

@@ -26,7 +26,7 @@ def starved_by(run: Run) -> Iterator[tuple[str, Intervals]]:
     yield "srs_load", Intervals.covering(loaded_ms - floats(loads, "elapsed_ms"), loaded_ms)
 
     start_ms, end_ms = floats(run.syntheses, "start_at_ms"), floats(run.syntheses, "stopped_at_ms")
-    accepted_ms = _accepted_ms(run)
+    accepted_ms = run.accepted_ms(run.syntheses)
     waiting = Intervals.covering(accepted_ms, start_ms)
     slots = run.setup.synthesis_workers
     full = Intervals.covering(start_ms, end_ms + _AT_ONCE_MS, depth=slots or most_at_once(start_ms, end_ms))
@@ -49,12 +49,6 @@ def starved_by(run: Run) -> Iterator[tuple[str, Intervals]]:
         yield "late_jobs", _too_few_jobs(run, waiting) - waiting
         yield "last_jobs", Intervals.between(-np.inf, np.inf) - waiting
     yield "synthesis", Intervals.between(-np.inf, np.inf)
-
-
-def _accepted_ms(run: Run) -> Floats:
-    """Of each synthesis's job."""
-    jobs = run.syntheses.select("attempt").join(run.jobs, on="attempt", how="left", maintain_order="left")
-    return floats(jobs, "accepted_at_ms")
 
 
 def _dispatched_ms(run: Run, accepted_ms: Floats) -> Floats:

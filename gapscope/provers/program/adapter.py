@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import polars as pl
 
@@ -20,9 +20,6 @@ from gapscope.evidence.recognise import Form
 from gapscope.evidence.records import Activity
 from gapscope.provers.adapter import Adapter
 from gapscope.provers.program.rules import outcomes
-
-if TYPE_CHECKING:
-    from gapscope.provers.cuzk.simulator.change import Change
 
 VOCABULARY = Vocabulary(
     causes={
@@ -79,10 +76,7 @@ class ProgramAdapter(Adapter):
         context = RuleContext(analysis)
         return context.conclude(outcomes(context))
 
-    def caveats(self, analysis: Analysis) -> list[str]:
-        return list(self._caveats(analysis))
-
-    def _caveats(self, analysis: Analysis) -> Iterator[str]:
+    def caveats(self, analysis: Analysis) -> Iterator[str]:
         last_ms, covered_ms = self.trace.end_at_ms, self.activity.covered_ms
         silent_ms = covered_ms[1] - last_ms if covered_ms else 0
         if silent_ms > max(_LEAST_SILENCE_MS, _LEAST_SILENT_SHARE * analysis.elapsed_ms):
@@ -102,5 +96,5 @@ class ProgramAdapter(Adapter):
             "`gapscope diagnose LOG --activity TRACE`."
         )
 
-    def predict(self, analysis: Analysis, change: "Change", cost_per_hour: float | None = None) -> NoReturn:
+    def predict(self, analysis: Analysis, change: object, cost_per_hour: float | None = None) -> NoReturn:
         raise GapscopeError("a trace alone cannot be replayed. Give the prover's log.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.core.text import counted, duration, listed, percent, shown
-from gapscope.provers.bellperson.context import BUSY_HOST, BellpersonContext, more_lines
+from gapscope.provers.bellperson.context import BUSY_HOST, BellpersonContext, more_lines, phase_ms
 from gapscope.provers.bellperson.stages import Call, Piece
 
 _SLOW_SETUP_MS = 5000  # 0.02 to 1.8 s is usual
@@ -252,10 +252,7 @@ def unused_cards(context: BellpersonContext) -> Iterator[Outcome]:
             Remedy("investigation", "Unless the others serve other processes, check `CUDA_VISIBLE_DEVICES`.")
         )
     if 0 < most["FFT"] < most["Multiexp"]:
-        fft_ms, held_ms = (
-            sum(c.phases_ms.get("fft", 0) for c in context.calls),
-            context.total_ms("locked_work"),
-        )
+        fft_ms, held_ms = phase_ms(context.calls, "fft"), context.total_ms("locked_work")
         evidence.append(
             f"The FFTs ran on {most['FFT']} of {used} cards with all of them locked, for {duration(fft_ms)} "
             f"({percent(min(fft_ms / (held_ms or 1), 1))} of the time under the lock)."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gapscope.analysis.findings import NotChecked, Outcome, Remedy, RuledOut
 from gapscope.core.text import counted, duration, listed, percent
-from gapscope.provers.bellperson.context import BellpersonContext, more_lines, stages_in_words
+from gapscope.provers.bellperson.context import BellpersonContext, more_lines, phase_ms, stages_in_words
 from gapscope.provers.bellperson.stages import Call
 from gapscope.provers.bellperson.vocabulary import KINDS, PHASES
 
@@ -44,10 +44,6 @@ def is_late(call: Call) -> bool:
     return call.proof.kind in _LIMITS and _took_ms([call]) >= _NEAR_SHARE * _LIMITS[call.proof.kind][0]
 
 
-def _phase_ms(calls: list[Call], phase: str) -> float:
-    return sum(call.phases_ms.get(phase, 0) for call in calls)
-
-
 def late_posts(context: BellpersonContext) -> Iterator[Outcome]:
     for kind, (limit_ms, limit) in _LIMITS.items():
         posts, name = _posts(context, kind), KINDS[kind]
@@ -66,7 +62,7 @@ def late_posts(context: BellpersonContext) -> Iterator[Outcome]:
         evidence = [f"{proof.job_id} took {at_least}{duration(_took_ms(worst))}: {stages_in_words(worst)}."]
         if len(posts) > 1:
             evidence.append(f"{len(late):,} of {counted(len(posts), name)} took half of the {span} or more.")
-        phase = max((name for name in PHASES if name != "unknown"), key=lambda name: _phase_ms(worst, name))
+        phase = max((name for name in PHASES if name != "unknown"), key=lambda name: phase_ms(worst, name))
         yield context.finding(
             (
                 f"late-{kind}",
@@ -154,7 +150,7 @@ def preempted(context: BellpersonContext) -> Iterator[Outcome]:
 
 def slow_storage(context: BellpersonContext) -> Iterator[Outcome]:
     reads = [
-        (calls[0], _phase_ms(calls, "vanilla"), limit_ms)
+        (calls[0], phase_ms(calls, "vanilla"), limit_ms)
         for kind, (limit_ms, _) in _LIMITS.items()
         for calls in _posts(context, kind)
         if calls[0].proof.vanilla

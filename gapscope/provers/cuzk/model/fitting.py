@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gapscope.analysis.samples.busy import Busy
-from gapscope.core.arrays import Floats, Mask, or_zero
+from gapscope.core.arrays import Floats, or_zero
 from gapscope.core.intervals import Intervals
 from gapscope.core.text import duration, percent
 from gapscope.evidence.sampling import Readings, Sampling
-from gapscope.provers.cuzk.model.kernels import Split, split_phases
+from gapscope.provers.cuzk.model.kernels import Split
 from gapscope.provers.cuzk.model.parameters import Fitting, Parameters
 from gapscope.provers.cuzk.model.phases import SPLIT_PHASES, Group, Phases
 
@@ -84,9 +84,7 @@ class _Model:
                 p: (self.phases.start[p][group.rows], self.phases.end[p][group.rows]) for p in SPLIT_PHASES
             }
             durations = {phase: or_zero(end - start) for phase, (start, end) in edges.items()}
-            for phase, split in split_phases(
-                group.inputs, durations, group.kernels(assumed), assumed
-            ).items():
+            for phase, split in group.split(durations, assumed).items():
                 busy.append((*edges[phase], _counted_ms(phase, split, durations[phase], group)))
                 kernels.append((*edges[phase], split.compute))
                 causes_ms += np.nansum(split, axis=1)
@@ -112,7 +110,7 @@ def _fit(groups: list[Group], phases: Phases, sampling: Sampling, gpu: int) -> t
     covered = sampling.covered(gpu)
     model = _Model([_during(group, phases, covered) for group in groups], phases)
     whole = _Model(
-        [_only(g, slice(None, None, len(g.rows) // _FITTING.most_calls + 1)) for g in groups], phases
+        [g.only(slice(None, None, len(g.rows) // _FITTING.most_calls + 1)) for g in groups], phases
     )
     steady = _steady_time(groups, phases)
     sampled = covered & steady
@@ -171,11 +169,7 @@ def _fit(groups: list[Group], phases: Phases, sampling: Sampling, gpu: int) -> t
 def _during(group: Group, phases: Phases, covered: Intervals) -> Group:
     margin_ms = _FITTING.margin_ms
     start_ms, end_ms = phases.start["upload_ntt"][group.rows], phases.end["tail_msm"][group.rows]
-    return _only(group, covered.overlap(start_ms - margin_ms, end_ms + margin_ms) > 0)
-
-
-def _only(group: Group, kept: Mask | slice) -> Group:
-    return replace(group, rows=group.rows[kept], inputs={name: v[kept] for name, v in group.inputs.items()})
+    return group.only(covered.overlap(start_ms - margin_ms, end_ms + margin_ms) > 0)
 
 
 def _steady_time(groups: list[Group], phases: Phases) -> Intervals:

@@ -59,18 +59,16 @@ class Floors:
         return self.domain * G1_BYTES + self.constraints * BATCH_ADD_BYTES_PER_CONSTRAINT
 
 
-def find_floors(calls: Columns, hardware: Hardware, model: Parameters) -> Floors:
+def find_floors(calls: Columns, hardware: Hardware) -> Floors:
     """`calls` are of one circuit on one GPU, and have `b_g2_overlap`: the share of the tail beside a b_g2."""
+    model = hardware.parameters
 
     def floor(values_ms: Floats, share: float = model.floor_quantile) -> float:
         return quantile(values_ms / calls["circuits"], share)
 
+    batch_add_ms = floor(calls["batch_add_ms"])
     constraints, link_gbps = _size_and_link(
-        quantile(calls["constraints"], 0.5),
-        floor(calls["batch_add_ms"]),
-        floor(calls["msm_invoke_ms"]),
-        hardware,
-        model,
+        quantile(calls["constraints"], 0.5), batch_add_ms, floor(calls["msm_invoke_ms"]), hardware
     )
     pinned, pageable = (np.where(calls["pinned"] == state, 0, np.nan) for state in (1, 0))
     overlap = or_zero(calls["b_g2_overlap"])
@@ -87,16 +85,17 @@ def find_floors(calls: Columns, hardware: Hardware, model: Parameters) -> Floors
         pageable_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pageable),
         ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"]),
         pinned_ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"] + pinned),
-        batch_add=floor(calls["batch_add_ms"]),
+        batch_add=batch_add_ms,
         tail_msm=tail_ms,
         logged_tail_msm=floor(calls["tail_msm_ms"]),
     )
 
 
 def _size_and_link(
-    constraints: float, batch_add_ms: float, msm_invoke_ms: float, hardware: Hardware, model: Parameters
+    constraints: float, batch_add_ms: float, msm_invoke_ms: float, hardware: Hardware
 ) -> tuple[float, float]:
     """The batch additions wait for their points on any card, so with the size they give the link's rate."""
+    model = hardware.parameters
     link_gbps = hardware.link_gbps or model.link_gbps
     streams = hardware.streamed_share == 1 and not hardware.prefetches and batch_add_ms > 0
     stream_ms = (
@@ -128,8 +127,9 @@ def pageable_upload_ms(floors: Floors, hardware: Hardware, model: Parameters) ->
     return size_bytes / model.staging_gbps / 1e6 + floors.pinned_vectors_ms
 
 
-def assume_pinning(calls: Columns, floors: Floors, hardware: Hardware, model: Parameters) -> Floats:
+def assume_pinning(calls: Columns, hardware: Hardware) -> Floats:
     """Where no line says, a phase too short to hold a pageable upload and its kernels must be pinned."""
+    floors, model = find_floors(calls, hardware), hardware.parameters
     kernels_ms = model.fastest_card_share * floors.h_msm_by_card_rate_ms(model)
     least_ms = pageable_upload_ms(floors, hardware, model) + kernels_ms
     return first_known(

@@ -1,6 +1,7 @@
 """What is known of the card, its link and its host, and how far that leaves the parameters open."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,18 +59,12 @@ class Hardware:
         """The corners of what is left open, from the least computing to the most. A range spans them."""
         if self.fitted_corners:
             return list(self.fitted_corners)
-        factors = self.open_factors()
+        factors: dict[str, Any] = self.open_factors()
+        host_scales = factors.pop("host_scale")
         return [
-            replace(
-                self.parameters,
-                h_msm_scale=factors["h_msm_scale"][end],
-                hidden_h_msm_scale=factors["hidden_h_msm_scale"][end],
-                small_kernels_scale=factors["small_kernels_scale"][end],
-                slowdown_scale=factors["slowdown_scale"][end],
-                host_scale=host,
-            )
+            replace(self.parameters, host_scale=host, **{name: ends[end] for name, ends in factors.items()})
             for end in (0, 1)
-            for host in factors["host_scale"]
+            for host in host_scales
         ]
 
 

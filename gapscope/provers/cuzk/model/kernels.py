@@ -37,9 +37,7 @@ class Kernels:
     tail_msm: float
     stream: Stream
     h_msm_is_link_bound: bool
-    wait_for_vectors: bool
-    wait_for_points: bool
-    fill_their_phases: bool  # on the CPU, a phase is nothing but its computation
+    hardware: Hardware
 
 
 def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kernels:
@@ -61,9 +59,7 @@ def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kerne
         tail_msm=tail_ms * model.small_kernels_scale,
         stream=stream,
         h_msm_is_link_bound=stream.ms > model.link_bound_share * h_msm_ms,
-        fill_their_phases=hardware.is_cpu,
-        wait_for_vectors=hardware.uploads_under_lock,
-        wait_for_points=hardware.streamed_share > 0,
+        hardware=hardware,
     )
 
 
@@ -104,7 +100,7 @@ def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Para
 def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Parameters) -> dict[str, Split]:
     """`phases` holds the durations of upload_ntt, h_msm, batch_add and tail_msm."""
     circuits, nothing = calls["circuits"], np.zeros(len(calls["circuits"]))
-    if kernels.fill_their_phases:
+    if kernels.hardware.is_cpu:  # there a phase is nothing but its computation
         return {phase: Split(duration_ms, nothing, nothing) for phase, duration_ms in phases.items()}
     ntt_phase_ms, msm_phase_ms = phases["upload_ntt"], phases["h_msm"]
     slowdown, pinned = 1 + (calls["slowdown"] - 1) * model.slowdown_scale, calls["pinned"] == 1
@@ -142,7 +138,7 @@ def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Param
     )
     batch_points_ms = np.maximum(waiting_ms - batch_host_ms * model.host_scale, 0)
 
-    uploads, streams = kernels.wait_for_vectors, kernels.wait_for_points
+    uploads, streams = kernels.hardware.uploads_under_lock, kernels.hardware.streamed_share > 0
     return {
         "upload_ntt": Split(ntt_ms, vectors_ms * uploads, nothing),
         "h_msm": Split(msm_ms, hidden_upload_ms * uploads, points_ms * streams),

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import Columns, Floats, Indices, first_known, floats, or_zero, take, unknown
+from gapscope.core.arrays import Columns, Floats, Indices, Mask, first_known, floats, or_zero, take, unknown
 from gapscope.core.estimate import DeviceTime
 from gapscope.core.intervals import Intervals
 from gapscope.core.trace import Span
@@ -42,6 +42,12 @@ class Group:
     def kernels(self, parameters: Parameters | None = None) -> model.Kernels:
         return model.find_kernels(self.floors, self.hardware, parameters or self.hardware.parameters)
 
+    def split(self, durations_ms: Columns, parameters: Parameters) -> dict[str, model.Split]:
+        return model.split_phases(self.inputs, durations_ms, self.kernels(parameters), parameters)
+
+    def only(self, kept: Indices | Mask | slice) -> "Group":
+        return replace(self, rows=self.rows[kept], inputs={name: v[kept] for name, v in self.inputs.items()})
+
 
 @dataclass(frozen=True)
 class Phases:
@@ -64,9 +70,7 @@ class Phases:
                 group.hardware.parameters if corner is None else group.hardware.extreme_parameters()[corner]
             )
             durations = {name: or_zero(self.duration_ms(name)[group.rows]) for name in SPLIT_PHASES}
-            for phase, split in model.split_phases(
-                group.inputs, durations, group.kernels(assumed), assumed
-            ).items():
+            for phase, split in group.split(durations, assumed).items():
                 for cause, values_ms in zip(DEVICE_CAUSES, split, strict=True):
                     if not values_ms.any():
                         continue
@@ -173,13 +177,10 @@ def _groups(run: Run, hardware_of: Callable[[int], Hardware]) -> Iterator[Group]
             rows = np.flatnonzero(of_kind & (gpus == gpu))
             own = {name: take(values, rows) for name, values in inputs.items()}
             hardware = hardware_of(int(gpu))
-            parameters = hardware.parameters
             if np.isnan(own["pinned"]).any():
-                own["pinned"] = assume_pinning(
-                    own, find_floors(own, hardware, parameters), hardware, parameters
-                )
-            group = Group(int(gpu), kind, rows, own, hardware, find_floors(own, hardware, parameters))
-            own["slowdown"] = find_slowdown(own, group.floors, group.kernels(), parameters)
+                own["pinned"] = assume_pinning(own, hardware)
+            group = Group(int(gpu), kind, rows, own, hardware, find_floors(own, hardware))
+            own["slowdown"] = find_slowdown(own, group.floors, group.kernels(), hardware.parameters)
             yield group
 
 

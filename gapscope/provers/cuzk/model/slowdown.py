@@ -15,7 +15,7 @@ def find_slowdown(calls: Columns, floors: Floors, kernels: Kernels, model: Param
     for one call at a time, and a slower link shows in the batch additions as well.
     """
     circuits, stream = calls["circuits"], kernels.stream
-    if not kernels.h_msm > 0 or kernels.fill_their_phases:
+    if not kernels.h_msm > 0 or kernels.hardware.is_cpu:
         return np.ones(len(circuits))
     # A slower card lengthens the batch additions too, so this overstates the link's part a little.
     slower_link = np.fmax(_lasting(calls["batch_add_ms"] / circuits, model) / max(floors.batch_add, 1), 1)

@@ -30,8 +30,9 @@ class _Slowdown(NamedTuple):
 
 def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("memory-contention", "Synthesis takes memory bandwidth from the GPU's feed")
+    suspect = "memory-bandwidth contention"
     if not (context.setup.has_queue and context.setup.has_clock):
-        yield NotChecked(rule[0], "memory-bandwidth contention", "TIMELINE lines (stderr)")
+        yield NotChecked(rule[0], suspect, "TIMELINE lines (stderr)")
         return
     slowdowns = list(_slowdowns(context))
     real = sorted(
@@ -39,13 +40,11 @@ def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
     )
     if not slowdowns:
         needs = f"{_LEAST_CALLS} or more timed calls, with a varying number of partitions in synthesis"
-        yield NotChecked(rule[0], "memory-bandwidth contention", needs)
+        yield NotChecked(rule[0], suspect, needs)
     elif not real:
         checked = ", ".join(slowdown.what.lower() for slowdown in slowdowns)
         yield RuledOut(
-            rule[0],
-            "memory-bandwidth contention",
-            f"Not clearly slower while more partitions are synthesised: {checked}.",
+            rule[0], suspect, f"Not clearly slower while more partitions are synthesised: {checked}."
         )
     else:
         worst = real[0]

@@ -7,8 +7,7 @@ import numpy as np
 from gapscope.analysis import Analysis
 from gapscope.analysis.rules import RuleContext
 from gapscope.core.arrays import Floats, floats
-from gapscope.provers.cuzk.host import Host, read_host
-from gapscope.provers.cuzk.limits import read_limits
+from gapscope.provers.cuzk.host import Host, read_host, synthesis_cores
 from gapscope.provers.cuzk.model.phases import Phases
 from gapscope.provers.cuzk.stitch import Run
 
@@ -17,7 +16,7 @@ class CuzkContext(RuleContext):
     def __init__(self, analysis: Analysis, run: Run, phases: Phases) -> None:
         super().__init__(analysis)
         self.run, self.setup, self.log, self.phases = run, run.setup, run.log, phases
-        self.limits = read_limits(run, analysis.evidence.facts)
+        self.cores = synthesis_cores(run, analysis.evidence.facts)
 
     @cached_property
     def host(self) -> Host:

@@ -33,20 +33,17 @@ def _tracker_ms(context: CuzkContext) -> Floats:
 
 def pinning_every_call(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("pinning-every-call", "Every call pins a/b/c afresh before it takes the lock")
+    suspect = "pinning on every call"
     if context.setup.dialect not in ("prestage", "split"):
         if context.setup.dialect:
-            yield RuledOut(rule[0], "pinning on every call", "This build does not pin a/b/c call by call.")
+            yield RuledOut(rule[0], suspect, "This build does not pin a/b/c call by call.")
         return
     if not context.setup.has_clock:
-        yield NotChecked(rule[0], "pinning on every call", "TIMELINE lines (stderr)")
+        yield NotChecked(rule[0], suspect, "TIMELINE lines (stderr)")
         return
     lost_ms = _pinning_ms(context)
     if not context.is_costly("handoff", lost_ms.sum()):
-        yield RuledOut(
-            rule[0],
-            "pinning on every call",
-            f"Other work hides all but {context.amount(lost_ms.sum())} of it.",
-        )
+        yield RuledOut(rule[0], suspect, f"Other work hides all but {context.amount(lost_ms.sum())} of it.")
         return
     typical_ms = quantile(
         (context.column("lock_request_at_ms") - context.column("entry_at_ms"))[context.chosen], 0.5
@@ -96,17 +93,14 @@ def tracker_lock(context: CuzkContext) -> Iterator[Outcome]:
 
 def slow_handoff(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("handoff", "The lock is free while work is queued")
+    suspect = "hand-off between calls"
     if not (context.setup.has_clock and context.logs("lock_at_ms")):
-        yield NotChecked(
-            rule[0], "hand-off between calls", "CUZK_TIMING and TIMELINE lines together (stderr)"
-        )
+        yield NotChecked(rule[0], suspect, "CUZK_TIMING and TIMELINE lines together (stderr)")
         return
     total_ms = context.total_ms("handoff")
     if not context.matters("handoff"):
         yield RuledOut(
-            rule[0],
-            "hand-off between calls",
-            f"The lock is free with work at hand only {context.amount(total_ms)}.",
+            rule[0], suspect, f"The lock is free with work at hand only {context.amount(total_ms)}."
         )
         return
     lost_ms = total_ms - _pinning_ms(context).sum() - _tracker_ms(context).sum()

@@ -64,13 +64,11 @@ def barrier_wait(context: CuzkContext) -> Iterator[Outcome]:
         yield NotChecked(rule[0], "barrier wait", "CUZK_TIMING gpu_tid lines (stderr)")
         return
     if not context.matters("barrier_wait"):
-        why = f"It costs only {context.amount(total_ms)}."
+        why = f"It costs only {context.amount(total_ms)}." if total_ms else "No call waited for its prep."
         if not context.log.has("barrier_wait"):
             most_ms = np.nanmax(residual_ms({name: context.column(name) for name in _SUMMED})[context.chosen])
             why = f"gpu_total_ms exceeds its three phases by at most {most_ms:.0f} ms."
-        yield RuledOut(
-            rule[0], "barrier wait", why if total_ms or "exceeds" in why else "No call waited for its prep."
-        )
+        yield RuledOut(rule[0], "barrier wait", why)
         return
     waits_ms = context.per_call_ms("barrier_wait")
     waited = waits_ms >= 1

@@ -45,11 +45,8 @@ def starvation(context: CuzkContext) -> Iterator[Outcome]:
         total_ms = sum(lost_ms.get(reason, 0) for reason in reasons)
         if context.is_costly("starved", total_ms):
             main, *others = sorted(reasons, key=lambda reason: -lost_ms.get(reason, 0))
-            if (
-                main == "last_jobs"
-                and lost_ms.get("slots")
-                and _pace(context)[1] > (context.limits.slots or 0)
-            ):
+            slots = context.setup.synthesis_workers or 0
+            if main == "last_jobs" and lost_ms.get("slots") and _pace(context)[1] > slots:
                 # With more workers, the last jobs would have begun sooner too.
                 main, others = "slots", ["last_jobs", "late_jobs"]
             running = _running(context, starved.filter(pl.col("reason") == main))
@@ -79,7 +76,7 @@ def _running(context: CuzkContext, stretches: pl.DataFrame) -> float:
 
 def _is_short_of_cores(context: CuzkContext, running: float) -> bool:
     """A synthesis takes a core at least, so another worker would only share one."""
-    return context.limits.cores is not None and running >= context.limits.cores
+    return context.cores is not None and running >= context.cores
 
 
 def _at_once(running: float) -> str:
@@ -104,7 +101,7 @@ def _pace(context: CuzkContext) -> tuple[list[str], float]:
 
 
 def _by_slots(context: CuzkContext, running: float) -> _Advice:
-    slots, (pace, needed) = context.limits.slots, _pace(context)
+    slots, (pace, needed) = context.setup.synthesis_workers, _pace(context)
     allowed = f", of {slots} allowed" if slots else ""
     evidence = [f"While the GPU waited, {_at_once(running)}{allowed}.", *pace]
     if slots and slots >= needed:
@@ -127,11 +124,11 @@ def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
     unknown = (
         "No line says when jobs arrived, so the log cannot tell late jobs from too few synthesis workers."
     )
-    return [*evidence, unknown], [MORE_JOBS, *([] if context.limits.slots else remedies)]
+    return [*evidence, unknown], [MORE_JOBS, *([] if context.setup.synthesis_workers else remedies)]
 
 
 def _by_cores(context: CuzkContext, running: float) -> _Advice:
-    cores = counted(context.limits.cores or 0, "core")
+    cores = counted(context.cores or 0, "core")
     evidence = [
         f"While the GPU waited, {_at_once(running)} on {cores}, so more workers would only share them."
     ]
@@ -152,7 +149,7 @@ def _by_last_jobs(context: CuzkContext, running: float) -> _Advice:
 
 def _by_pacer(context: CuzkContext, running: float) -> _Advice:
     evidence = [f"Partitions waited to be dispatched while {_at_once(running)}."]
-    if target := context.limits.pacer_target:
+    if target := context.host.pacer_target:
         evidence.append(f"The pacer aims at {counted(target, 'queued partition')}.")
     if drained := len(context.log.table("pacer_drained")):
         evidence.append(f"It found the pipeline drained {counted(drained, 'time')}.")
@@ -161,9 +158,9 @@ def _by_pacer(context: CuzkContext, running: float) -> _Advice:
 
 def _by_budget(context: CuzkContext, running: float) -> _Advice:
     evidence = [f"Partitions waited for memory while {_at_once(running)}."]
-    if budget_gib := context.limits.budget_gib:
+    if budget_gib := context.log.last("memory_budget", "total_budget_gib"):
         evidence.append(f"The budget is {budget_gib:.0f} GiB, for the SRS and all the partitions in flight.")
-    slots, room = context.limits.slots, context.limits.partitions_in_budget
+    slots, room = context.setup.synthesis_workers, context.setup.partitions_in_budget
     if slots and room and slots >= room:
         evidence.append(f"It also limits the daemon to {counted(slots, 'synthesis worker')}.")
     if waits := len(context.log.table("budget_wait")) + len(context.log.table("budget_exceeded")):

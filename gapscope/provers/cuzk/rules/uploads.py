@@ -56,10 +56,6 @@ def unpinned_calls(context: CuzkContext) -> Unpinned:
     return Unpinned(excused, fallback, unpinned & ~excused & ~fallback)
 
 
-def _has_upload_phase(context: CuzkContext) -> bool:
-    return context.logs("ntt_msm_h_ms") or context.logs("ntt_kernels_ms")
-
-
 def _describe_upload(context: CuzkContext, calls: Mask) -> str:
     calls = calls & context.chosen
     took_ms = floats(context.trace.calls, "upload_ms")[calls]
@@ -73,7 +69,7 @@ def _describe_upload(context: CuzkContext, calls: Mask) -> str:
 
 def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("pageable-upload", "a/b/c are uploaded from pageable memory, under the lock")
-    if not _has_upload_phase(context):
+    if not (context.logs("ntt_msm_h_ms") or context.logs("ntt_kernels_ms")):
         yield NotChecked(rule[0], "pageable upload", "CUZK_TIMING or CUZK_NTT_H lines (stderr)")
         return
     always = unpinned_calls(context).always

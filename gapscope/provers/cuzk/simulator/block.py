@@ -89,7 +89,7 @@ class Block:
 def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: float) -> Block:
     calls = run.calls[rows]
     at = {name.removesuffix("_at_ms"): floats(calls, name) for name in calls.columns if "_at_" in name}
-    at["accepted"] = _accepted_ms(calls, run.jobs)
+    at["accepted"] = run.accepted_ms(calls)
     _put_in_order(at)
     at["dispatched"] = _dispatched_ms(run, calls, at)
     start, end = ({k: v[rows] for k, v in edge.items()} for edge in (phases.start, phases.end))
@@ -179,12 +179,6 @@ def _unwaited_ms(start: Columns, end: Columns, waited: Mask) -> Floats:
     return np.where(waited, 0, end["barrier"] - start["barrier"])
 
 
-def _accepted_ms(calls: pl.DataFrame, jobs: pl.DataFrame) -> Floats:
-    own = jobs.filter(pl.col("attempt").is_between(calls["attempt"].min(), calls["attempt"].max()))
-    joined = calls.select("attempt").join(own, on="attempt", how="left", maintain_order="left")
-    return floats(joined, "accepted_at_ms")
-
-
 def _dispatched_ms(run: Run, calls: pl.DataFrame, at: Columns) -> Floats:
     """When each call's job was ready for synthesis: its input parsed and its SRS loaded."""
     if not run.log.has("job_dispatched"):
@@ -243,5 +237,4 @@ def _narrowed(group: Group, rows: Indices) -> Group:
     """Its floors stay those of the whole run."""
     place = np.minimum(np.searchsorted(group.rows, rows), len(group.rows) - 1)
     member = group.rows[place] == rows
-    inputs = {name: values[place[member]] for name, values in group.inputs.items()}
-    return replace(group, rows=np.flatnonzero(member), inputs=inputs)
+    return replace(group.only(place[member]), rows=np.flatnonzero(member))

@@ -153,7 +153,7 @@ def _refilled_at(at: Columns, start_ms: Floats, refills: Mask) -> int:
 
 
 def _nth_earliest(moments_ms: Floats, n: Indices) -> Floats:
-    return first_known(take(np.sort(moments_ms), np.maximum(n, -1)), -np.inf)
+    return first_known(take(np.sort(moments_ms), n), -np.inf)
 
 
 def _follows_a_job(at: Columns, jobs: Floats, accepted_ms: Floats) -> np.ndarray:

@@ -9,7 +9,6 @@ from gapscope.provers.cuzk.model.phases import SPLIT_PHASES, Group
 from gapscope.provers.cuzk.simulator.block import Block
 from gapscope.provers.cuzk.simulator.change import PHASE_STEPS, Change
 from gapscope.provers.cuzk.simulator.prefetch import prefetch_columns, undo_logged_prefetch
-from gapscope.provers.cuzk.stitch.circuits import G1_BYTES
 
 _ENOUGH_PINNED_CALLS = 3
 
@@ -88,7 +87,7 @@ def _pin(work_ms: Columns, group: Group, pinning: Mask, assumed: Parameters) -> 
 
 def _stream_points(work_ms: Columns, splits: dict[str, model.Split], group: Group, slower: float) -> None:
     """A phase that streams points takes the longer of its kernels and its stream, plus the host's part."""
-    h_points_ms = group.floors.pinned_upload_ms(group.floors.domain * G1_BYTES) * group.inputs["circuits"]
+    h_points_ms = group.floors.h_points_ms * group.inputs["circuits"]
     for phase in ("h_msm", "batch_add"):
         compute_ms, _, waiting_ms = splits[phase]
         device_ms: Floats = compute_ms + waiting_ms

@@ -1,6 +1,6 @@
 """The memory budget as the daemon keeps it: what partitions take, and what else comes out of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -47,9 +47,6 @@ class Memory:
     def extracting_gib(self) -> float:
         """What a cold start's extractions take, once the circuit is kept and one more is at work."""
         return max((each.kept_gib + each.working_gib for each in self.extractions), default=0.0)
-
-    def grown(self, by: float) -> "Memory":
-        return replace(self, free=self.free + by)
 
 
 def partition_gib(block: Block) -> list[float]:

@@ -18,6 +18,7 @@ from gapscope.provers.cuzk.simulator.dispatch import Dispatcher, Supply
 from gapscope.provers.cuzk.simulator.engine import Engine, Process
 from gapscope.provers.cuzk.simulator.prefetch import hidden_ms
 
+# Those from lock to unlock are in order, and are the edges of the locked phases.
 MOMENTS = (
     *("synth_start", "queued", "pickup", "start", "lock_request", "lock", "upload_start", "h_msm_start"),
     *("barrier_start", "batch_add_start", "tail_start", "phases_end", "unlock", "b_g2_end", "free", "end"),

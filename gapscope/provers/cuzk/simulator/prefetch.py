@@ -9,7 +9,6 @@ The replay gets the batch additions at their full length, and takes off what eac
 import numpy as np
 
 from gapscope.core.arrays import Columns, Floats, or_zero
-from gapscope.provers.cuzk.model import kernels as model
 from gapscope.provers.cuzk.model.parameters import Parameters
 from gapscope.provers.cuzk.model.phases import SPLIT_PHASES, Group
 from gapscope.provers.cuzk.simulator.block import Block
@@ -51,7 +50,7 @@ def prefetch_columns(
             columns["most_hidden"][rows] = work_ms["batch_add"][rows]
         else:
             own_ms = {phase: work_ms[phase][rows] for phase in SPLIT_PHASES}
-            splits = model.split_phases(group.inputs, own_ms, group.kernels(assumed), assumed)
+            splits = group.split(own_ms, assumed)
             columns["most_hidden"][rows] = splits["batch_add"].h2d_points
             # The first points of H arrive during the NTTs, but a link that cannot keep up stays the limit.
             floor_ms = np.minimum(own_ms["h_msm"], _stream_ms(group)[0] * slower)

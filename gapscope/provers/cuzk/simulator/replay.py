@@ -268,7 +268,8 @@ class Replay:
         target = change.gpu_queue_depth
         if self._memories and outlook != "logged":
             target = host.pacer_target if target is None else target
-            supply = Supply(demand.job_gates, self._memories[n].grown(added_gib))
+            memory = self._memories[n]
+            supply = Supply(demand.job_gates, replace(memory, free=memory.free + added_gib))
         else:
             extra_room = int(added_gib // self.partition_gib)
             if not host.budget_gib:  # a synthesis worker is no use without memory for its partition

@@ -19,16 +19,7 @@ from gapscope.provers.cuzk.simulator.pipeline import MOMENTS, Layout
 from gapscope.provers.cuzk.vocabulary import VOCABULARY
 
 _LOCKED_PHASES = ("lock_setup", "upload_ntt", "h_msm", "barrier", "batch_add", "tail_msm", "lock_rest")
-_LOCKED_EDGES = (
-    "lock",
-    "upload_start",
-    "h_msm_start",
-    "barrier_start",
-    "batch_add_start",
-    "tail_start",
-    "phases_end",
-    "unlock",
-)
+_LOCKED_EDGES = MOMENTS[MOMENTS.index("lock") : MOMENTS.index("unlock") + 1]
 _MOST_GPUS = 2  # GPUs that share a queue fare alike, so a few speak for all
 _NEGLIGIBLE_SHARE = 0.05
 

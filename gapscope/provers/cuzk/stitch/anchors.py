@@ -24,33 +24,35 @@ _SLOT = ("worker", "partition")
 
 def anchor_calls(timeline: Timeline) -> Columns:
     """A row per GPU_START, and per GPU_END whose start the log lacks, in order of starting."""
-    starts, ends = timeline.marks["gpu_start"], timeline.marks["gpu_end"]
-    start_of_end = nearest(ends, starts, _CALL, "backward")
-    orphans = np.flatnonzero(start_of_end < 0)
-    end_row = np.concatenate([invert(start_of_end, len(starts)), orphans])
-    start_row = np.concatenate([np.arange(len(starts)), np.full(len(orphans), -1)])
-
-    calls = {
-        key: first_known(take(floats(starts, key), start_row), take(floats(ends, key), end_row))
-        for key in _CALL
-    }
-    calls |= _gather(starts, start_row, start_seq="seq", start_at_ms="at_ms")
-    calls |= _gather(ends, end_row, end_seq="seq", end_at_ms="at_ms", gpu_ms="gpu_ms")
-    calls["start_at_ms"] = first_known(calls["start_at_ms"], calls["end_at_ms"] - or_zero(calls["gpu_ms"]))
+    calls = _join_ends(timeline.marks["gpu_start"], timeline.marks["gpu_end"], _CALL, "gpu_ms")
     calls["end_at_ms"] = np.maximum(calls["end_at_ms"], calls["start_at_ms"])
     calls["open_seq"] = first_known(calls["start_seq"], timeline.clock.seq_at(calls["start_at_ms"] - 2))
     order = np.lexsort((calls["open_seq"], calls["start_at_ms"]))
     calls = {name: values[order] for name, values in calls.items()}
 
-    keys = _begun(calls, timeline)
-    pickups = timeline.marks["gpu_pickup"]
-    calls |= _gather(
-        pickups, nearest(keys, pickups, _CALL, "backward"), pickup_seq="seq", pickup_at_ms="at_ms"
-    )
+    keys, pickups = _begun(calls, timeline), timeline.marks["gpu_pickup"]
+    pickup = nearest(keys, pickups, _CALL, "backward")
+    calls |= _gather(pickups, pickup, pickup_seq="seq", pickup_at_ms="at_ms")
     calls["pickup_at_ms"] = np.fmin(calls["pickup_at_ms"], calls["start_at_ms"])
     _add_tracing_fields(calls, _keys(calls, calls["open_seq"]), timeline)
     _add_deadlines(calls, timeline)
     return calls
+
+
+def _join_ends(starts: pl.DataFrame, ends: pl.DataFrame, keys: tuple[str, ...], took: str) -> Columns:
+    """A row for each end, then for each start that has none. The field `took` dates a missing start."""
+    start_of_end = nearest(ends, starts, keys, "backward")
+    unfinished = np.flatnonzero(invert(start_of_end, len(starts)) < 0)
+    start_row = np.concatenate([start_of_end, unfinished])
+    end_row = np.concatenate([np.arange(len(ends)), np.full(len(unfinished), -1)])
+    rows = {
+        key: first_known(take(floats(ends, key), end_row), take(floats(starts, key), start_row))
+        for key in keys
+    }
+    rows |= _gather(starts, start_row, start_seq="seq", start_at_ms="at_ms")
+    rows |= _gather(ends, end_row, end_seq="seq", end_at_ms="at_ms", **{took: took})
+    rows["start_at_ms"] = first_known(rows["start_at_ms"], rows["end_at_ms"] - or_zero(rows[took]))
+    return rows
 
 
 def _gather(table: pl.DataFrame, rows: Indices, **names: str) -> Columns:
@@ -74,7 +76,7 @@ def _add_tracing_fields(calls: Columns, keys: pl.DataFrame, timeline: Timeline) 
     )
     rows = nearest(keys, hot, _CALL, "nearest")
     calls |= _gather(
-        hot, rows, hot_path_seq="seq", gpu="gpu", batch_size="batch_size", tracker_wait_ms="tracker_wait_ms"
+        hot, rows, hot_path_seq="seq", batch_size="batch_size", tracker_wait_ms="tracker_wait_ms"
     )
     spawned = timeline.keyed("prove_start")
     rows = nearest(keys, spawned, _SLOT, "forward")
@@ -118,18 +120,7 @@ def anchor_syntheses(timeline: Timeline, calls: Columns) -> Columns:
     unended = queued.filter(pl.Series(nearest(queued, ends, _PARTITION, "nearest") < 0))
     shared = ("seq", "at_ms", *_PARTITION)
     ends = pl.concat([ends.select(*shared, "synth_ms"), unended.select(shared)], how="diagonal").sort("seq")
-    start_of_end = nearest(ends, starts, _PARTITION, "backward")
-    unfinished = np.flatnonzero(invert(start_of_end, len(starts)) < 0)
-    start_row = np.concatenate([start_of_end, unfinished])
-    end_row = np.concatenate([np.arange(len(ends)), np.full(len(unfinished), -1)])
-
-    rows = {
-        key: first_known(take(floats(ends, key), end_row), take(floats(starts, key), start_row))
-        for key in _PARTITION
-    }
-    rows |= _gather(starts, start_row, start_seq="seq", start_at_ms="at_ms")
-    rows |= _gather(ends, end_row, end_seq="seq", end_at_ms="at_ms", synth_ms="synth_ms")
-    rows["start_at_ms"] = first_known(rows["start_at_ms"], rows["end_at_ms"] - or_zero(rows["synth_ms"]))
+    rows = _join_ends(starts, ends, _PARTITION, "synth_ms")
     order = np.argsort(rows["start_at_ms"], kind="stable")
     rows = {name: values[order] for name, values in rows.items()}
 

@@ -57,6 +57,10 @@ class Run:
         since_epoch = pl.col("time") - pl.lit(self.setup.epoch, pl.Datetime("us"))
         return self.log.table(kind).with_columns(at_ms=since_epoch.dt.total_microseconds() / 1000)
 
+    def accepted_ms(self, rows: pl.DataFrame) -> Floats:
+        """Of the job of each of these calls or syntheses."""
+        return self.jobs["accepted_at_ms"].gather(rows["attempt"]).to_numpy()
+
 
 def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonSetup]) -> Run:
     timeline = Timeline(log)
@@ -84,7 +88,7 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     release_freed_memory(len(calls["job"]))
     call_frame = _call_frame(calls, timeline, setup)
     syntheses["stopped_at_ms"] = unknown(len(syntheses["job"]))
-    synthesis_frame = _as_frame(SYNTHESES, syntheses, job_id=_ids(syntheses, timeline))
+    synthesis_frame = _as_frame(SYNTHESES, syntheses, job_id=_per_job(timeline.job_ids, syntheses))
     synthesis_frame = synthesis_frame.with_columns(
         stopped_at_ms=synthesis_end(synthesis_frame, timeline.end_ms)
     )
@@ -223,7 +227,7 @@ def _stitch_without_clock(
         interleaved.fill_sections(sections, inner_lines, timeline.clock, undated, undated)
     calls = pick(sections, np.flatnonzero(known(placement.phases_length_ms(sections))))
     count = len(calls["gpu_total_ms"])
-    calls = dict.fromkeys((*CALLS, *anchor_names, "b_g2_circuits"), np.broadcast_to(np.nan, count)) | calls
+    calls = dict.fromkeys((*CALLS, *anchor_names, "num_circuits"), np.broadcast_to(np.nan, count)) | calls
     calls["lock"], calls["gpu"] = np.zeros(count), np.zeros(count)
     placement.lay_end_to_end(calls)
     return calls
@@ -232,7 +236,7 @@ def _stitch_without_clock(
 def _drop_foreign_ntt_detail(calls: Columns) -> None:
     """Keep CUZK_NTT_H only where it covers the call's circuits: no more, and no fewer."""
     # A partition is one circuit, whichever b_g2 line it was given. batch_size counts sectors, not circuits.
-    by_lines = first_known(calls["b_g2_circuits"], calls.get("ntt_h_lines", np.nan), calls["batch_size"], 1.0)
+    by_lines = first_known(calls["num_circuits"], calls.get("ntt_h_lines", np.nan), calls["batch_size"], 1.0)
     calls["circuits"] = np.where(calls["partition"] >= 0, 1, np.maximum(by_lines, 1))
     foreign = calls["ntt_h_total_ms"] > calls["ntt_msm_h_ms"] + ROUNDING_MS * calls["circuits"]
     foreign |= calls.get("ntt_h_lines", np.nan) < calls["circuits"]
@@ -263,7 +267,7 @@ def _call_frame(calls: Columns, timeline: Timeline, setup: DaemonSetup) -> pl.Da
     return _as_frame(
         CALLS,
         calls,
-        job_id=_ids(calls, timeline),
+        job_id=_per_job(timeline.job_ids, calls),
         proof_kind=kinds,
         status=pl.Series(STATUS.categories, dtype=STATUS).gather(np.select([failed, cut], [1, 2], 0)),
         doubt=pl.Series([*DOUBT.categories, None], dtype=DOUBT).gather(doubt),
@@ -287,10 +291,6 @@ def _pinned(calls: Columns, setup: DaemonSetup) -> Floats:
 
 def _per_job(values: pl.Series, rows: Columns) -> pl.Series:
     return values.gather(pl.Series(rows["job"], nan_to_null=True).cast(pl.UInt32))
-
-
-def _ids(rows: Columns, timeline: Timeline) -> pl.Series:
-    return _per_job(timeline.job_ids, rows)
 
 
 def _as_frame(schema: pl.Schema, rows: Columns, **others: pl.Series) -> pl.DataFrame:

@@ -121,7 +121,6 @@ def _attach_ntt_detail(sections: Columns, ntt_h: Columns, after_seq: Floats) -> 
 
 def _other_tail_seq(tail_seq: Floats, sections_away: int) -> Floats:
     rows = np.arange(len(tail_seq)) + sections_away
-    rows[(rows < 0) | (rows >= len(tail_seq))] = -1
     return first_known(take(tail_seq, rows), np.inf if sections_away > 0 else -1)
 
 

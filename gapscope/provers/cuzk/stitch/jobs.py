@@ -133,8 +133,7 @@ def _begun(timeline: Timeline, syntheses: pl.DataFrame, calls: pl.DataFrame) -> 
 
 
 def _job_numbers(lines: pl.DataFrame, timeline: Timeline) -> Floats:
-    numbers = lines["job_id"].cast(pl.String).cast(pl.Enum(timeline.job_ids), strict=False).to_physical()
-    return numbers.cast(pl.Float64).to_numpy()
+    return floats(lines.select(job=timeline.job_number), "job")
 
 
 def _lines(stamps: Stamps, kind: str) -> Columns:

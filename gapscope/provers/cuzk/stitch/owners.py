@@ -24,6 +24,7 @@ from gapscope.provers.cuzk.stitch.timeline import Clock
 Brackets = dict[str, tuple[Floats, Floats]]
 _SLACK_MS = 2
 _HINT_MS = 8  # the most that evidence built on another uncertain match may weigh
+_AFTER_PREP = ("barrier_wait_seq", "batch_add_seq", "tail_msm_seq")
 
 
 class Unlocks:
@@ -98,9 +99,7 @@ def match_sections(
 
 def match_epilogues(calls: Columns, log: RunLog) -> None:
     """The epilogue line comes directly before its GPU_END and repeats nearly the same duration."""
-    lines = {"epilogue_seq": log.numbers("epilogue", "seq")} | {
-        name: log.numbers("epilogue", name) for name in ("epilogue_ms", "pre_destructor_ms")
-    }
+    lines = _lines(log, "epilogue", "epilogue_ms", "pre_destructor_ms")
 
     def misfit(call: Indices, line: Indices) -> Floats:
         rest_ms = calls["gpu_ms"][call] - lines["pre_destructor_ms"][line]
@@ -130,9 +129,9 @@ def match_cpu_lines(
     entry_ms, end_ms = calls["entry_at_ms"], calls["end_at_ms"]
     last_seq = first_known(calls["end_seq"], calls["failure_seq"], np.inf)
 
-    preps = {name: log.numbers("prep_msm", field) for name, field in _PREP_FIELDS.items()}
+    preps = _lines(log, "prep_msm", "prep_msm_ms")
     prep_low_ms, prep_high_ms = brackets["prep_msm"]
-    g2 = {name: log.numbers("b_g2_msm", field) for name, field in _B_G2_FIELDS.items()}
+    g2 = _lines(log, "b_g2_msm", "b_g2_msm_ms", "num_circuits")
     g2_low_ms, g2_high_ms = brackets["b_g2_msm"]
     g2_start_ms = (
         first_known(g2_low_ms, -np.inf) - g2["b_g2_msm_ms"],
@@ -147,8 +146,7 @@ def match_cpu_lines(
         # b_g2 follows at once, so a prep that ends where no b_g2 line can have begun is another call's.
         return outside(done_ms, low_ms, high_ms) + ~g2_starts.holds(done_ms) * _SLACK_MS
 
-    unplaced = np.full(len(entry_ms), np.nan)
-    before_seq = first_known(*(calls.get(f"{kind}_seq", unplaced) for kind in _AFTER_PREP), last_seq)
+    before_seq = first_known(*(calls[name] for name in _AFTER_PREP if name in calls), last_seq)
     owners = Owners(calls["open_seq"], before_seq, calls["open_seq"])
     prep = match_lines(owners, preps["prep_msm_seq"], preps["prep_msm_ms"], prep_misfit)
     calls |= pick(preps, prep.line)
@@ -169,6 +167,5 @@ def match_cpu_lines(
     calls["cpu_doubtful"] = (prep.doubtful | b_g2.doubtful).astype(np.float64)
 
 
-_AFTER_PREP = ("barrier_wait", "batch_add", "tail_msm")
-_PREP_FIELDS = {"prep_msm_seq": "seq", "prep_msm_ms": "prep_msm_ms"}
-_B_G2_FIELDS = {"b_g2_msm_seq": "seq", "b_g2_msm_ms": "b_g2_msm_ms", "b_g2_circuits": "num_circuits"}
+def _lines(log: RunLog, kind: str, *fields: str) -> Columns:
+    return {f"{kind}_seq": log.numbers(kind, "seq")} | {name: log.numbers(kind, name) for name in fields}

@@ -36,7 +36,7 @@ class DaemonSetup(Setup):
     b_g2_joined: bool  # the worker waits for b_g2; otherwise a finalizer does
     has_queue: bool  # whether the log shows synthesis, which tells the idle causes apart
     synthesis_workers: int | None = None
-    partitions_in_budget: int | None = None
+    partitions_in_budget: int | None = None  # the whole budget over 14 GiB; fewer fit beside the SRS
     enters_under_lock: bool  # one lock for the process, taken before the call prints anything
     pins: bool | None  # whether a/b/c are pinned where no line says
     has_pool: bool  # of pinned buffers, which a cold daemon cannot use yet

@@ -67,7 +67,8 @@ class Timeline:
         self.log = log
         ids = pl.concat([log.column(kind, "job_id").unique().cast(pl.String) for kind in _KINDS_WITH_JOBS])
         self.job_ids = ids.drop_nulls().unique().sort()
-        self._job_type = pl.Enum(self.job_ids)
+        known_id = pl.col("job_id").cast(pl.String).cast(pl.Enum(self.job_ids), strict=False)
+        self.job_number = known_id.to_physical().cast(pl.Int64)
         self.from_tracing = not log.has(*TIMELINE_KINDS)
         self.epoch = self._find_epoch()
         self.marks = self._traced() if self.from_tracing else {k: self.keyed(k) for k in TIMELINE_KINDS}
@@ -88,13 +89,7 @@ class Timeline:
             at_ms = (pl.col("time") - pl.lit(self.epoch, pl.Datetime("us"))).dt.total_microseconds() / 1000
         keys = {"seq": pl.col("seq").cast(pl.Float64), "at_ms": at_ms.cast(pl.Float64)}
         if "job_id" in table.columns:
-            keys["job"] = (
-                pl.col("job_id")
-                .cast(pl.String)
-                .cast(self._job_type, strict=False)
-                .to_physical()
-                .cast(pl.Int64)
-            )
+            keys["job"] = self.job_number
         if "partition" in table.columns:
             keys["partition"] = pl.col("partition").cast(pl.Int64).fill_null(WHOLE_JOB)
         for name in {"worker", "worker_id"}.intersection(table.columns):
