@@ -1,13 +1,20 @@
 """Short cuts for tests: from a log's text to its diagnosis, and the command line as a user runs it."""
 
+import io
 import json
 import re
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import lru_cache
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 import gapscope
+from gapscope import cli, diagnosis, parse, provers
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "fixtures" / "recordings"
@@ -59,3 +66,43 @@ def by_id(entries):
 def run_cli(*arguments, cwd=None, stdin=None):
     command = [sys.executable, "-m", "gapscope", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, text=True, check=False)
+
+
+def run_main(*arguments, cwd=".", stdin=""):
+    """As `run_cli`, without the seconds that a new process takes to load its libraries."""
+    command, out, err = ["gapscope", *map(str, arguments)], io.StringIO(), io.StringIO()
+    with (
+        mock.patch.multiple(sys, argv=command, stdin=io.TextIOWrapper(io.BytesIO(stdin.encode()))),
+        chdir(cwd),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as ended,
+    ):
+        cli.main()
+    return subprocess.CompletedProcess(command, ended.value.code, out.getvalue(), err.getvalue())
+
+
+@lru_cache(maxsize=64)
+def _read_fixture(path, keep_text):
+    events = parse.read_events([path], keep_text=keep_text)
+    events.adapters = {}  # by evidence
+    return events
+
+
+@pytest.fixture(autouse=True)
+def shared_logs(monkeypatch):
+    """A file in fixtures/ is parsed and stitched once. Every test still gets an analysis of its own."""
+
+    def read_events(paths, keep_text, on_progress):
+        if len(paths) == 1 and paths[0].is_relative_to(ROOT / "fixtures"):
+            return _read_fixture(paths[0], keep_text)
+        return parse.read_events(paths, keep_text=keep_text, on_progress=on_progress)
+
+    def adapt(events, evidence):
+        known = getattr(events, "adapters", {})
+        if repr(evidence) not in known:
+            known[repr(evidence)] = provers.adapt(events, evidence)
+        return known[repr(evidence)]
+
+    monkeypatch.setattr(diagnosis, "read_events", read_events)
+    monkeypatch.setattr(diagnosis, "adapt", adapt)

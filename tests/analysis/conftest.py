@@ -1,6 +1,7 @@
 import pytest
 
 from gapscope.diagnosis import RunDiagnosis
+from tests.helpers import shared_logs  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

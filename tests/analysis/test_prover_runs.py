@@ -16,7 +16,8 @@ def diagnosed(card, name, *, measured=False, profiled=False):
     folder = PROVER_RUNS / card
     activity = folder / f"{name}.gpu.csv.gz" if measured else None
     profile = folder / "profile.json" if profiled else None
-    (run,) = gapscope.load(folder / f"{name}.log", activity=activity, profile=profile).to_dict()["runs"]
+    diagnosis = gapscope.load(folder / f"{name}.log", activity=activity, profile=profile)
+    (run,) = diagnosis.to_dict(partitions=False)["runs"]
     return run
 
 

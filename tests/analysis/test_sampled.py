@@ -16,7 +16,7 @@ from gapscope.diagnosis import Request, diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from gapscope.render.verdict import headline
 from tests.analysis.accuracy import check_estimates
-from tests.helpers import RECORDINGS, by_id, grep, recording, run_cli
+from tests.helpers import RECORDINGS, by_id, grep, recording, run_main
 from tests.provers.bellperson.host import START, Host, Proof
 
 NAME = "sampled-bursty"
@@ -52,7 +52,9 @@ def with_cells(cells, changes):
 @pytest.fixture
 def diagnose(tmp_path):
     def diagnose(*samples, log=None, facts=None):
-        (path := tmp_path / "run.log").write_text(log or text(NAME, "log"))
+        path = RECORDINGS / f"{NAME}.log.xz"
+        if log or facts:
+            (path := tmp_path / "run.log").write_text(log or text(NAME, "log"))
         if facts:
             save_facts(path, facts)
         files = [tmp_path / f"samples{number}.txt" for number in range(len(samples))]
@@ -221,7 +223,7 @@ def test_what_fetch_saved_is_picked_up_and_a_damaged_file_only_noted(diagnose, t
     (folder := tmp_path / "run.log.samples").mkdir()
     (folder / "20261225T114000Z-2.smi.csv").write_text(text(NAME, "smi.csv"))
     (folder / "20261225T114000Z.dmon.txt").write_text("garbage\n")
-    diagnosis = diagnose()
+    diagnosis = diagnose(log=text(NAME, "log"))
     assert compute_of(diagnosis) == compute("smi.csv")
     assert "Set aside the samples in 20261225T114000Z.dmon.txt" in diagnosis.caveats[0]
 
@@ -302,7 +304,7 @@ def test_the_json_and_the_report_hold_the_samples():
 def test_compare_gives_each_log_the_samples_that_fit_it():
     names = ("sampled-pageable", "sampled-pinned")
     flags = [word for name in (*names, NAME) for word in ("--samples", RECORDINGS / f"{name}.smi.csv.gz")]
-    done = run_cli("compare", *(RECORDINGS / f"{name}.log.xz" for name in names), *flags, "--json")
+    done = run_main("compare", *(RECORDINGS / f"{name}.log.xz" for name in names), *flags, "--json")
     notes = " ".join(done.stderr.split())
     assert done.returncode == 0
     assert notes.count("were taken as UTC") == 2

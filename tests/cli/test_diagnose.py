@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.daemon import Job, simulate
-from tests.helpers import NAMES, RECORDINGS, ROOT, recording, run_cli
+from tests.helpers import NAMES, RECORDINGS, ROOT, recording, run_cli, run_main
 
 PAGEABLE = RECORDINGS / "release-pageable.log"
 
@@ -21,30 +21,31 @@ def test_the_verdict_comes_first_and_a_report_is_written(tmp_path):
     assert "pageable memory" in (tmp_path / "release-pageable.html").read_text()
 
 
-@pytest.mark.parametrize("width", [80, 110])
-def test_every_verdict_fits_one_screen(width):
+def test_every_verdict_fits_one_screen():
     from rich.console import Console
 
     from gapscope.diagnosis import Request, diagnose_log
     from gapscope.render.terminal import print_verdict
 
     for log in [ROOT / "fixtures" / "published-excerpt.log", *(RECORDINGS / f"{name}.log" for name in NAMES)]:
-        screen = Console(width=width)
-        with screen.capture() as captured:
-            print_verdict(screen, diagnose_log([log], Request()), lines_after=1)
-        assert len(captured.get().splitlines()) <= 23, log.name
+        diagnosis = diagnose_log([log], Request())
+        for width in (80, 110):
+            screen = Console(width=width)
+            with screen.capture() as captured:
+                print_verdict(screen, diagnosis, lines_after=1)
+            assert len(captured.get().splitlines()) <= 23, (log.name, width)
 
 
 def test_verbose_gives_line_numbers_and_figures():
-    text = run_cli("diagnose", RECORDINGS / "release-bursty.log", "--no-report", "-v").stdout
+    text = run_main("diagnose", RECORDINGS / "release-bursty.log", "--no-report", "-v").stdout
     for expected in ("release-bursty.log:", "Ruled out: pageable upload.", "p95", "between jobs", "GB/s"):
         assert expected in text
 
 
 def test_json_prints_the_diagnosis_alone_and_writes_nothing(tmp_path):
-    full = json.loads(run_cli("diagnose", PAGEABLE, "--json", cwd=tmp_path).stdout)
+    full = json.loads(run_main("diagnose", PAGEABLE, "--json", cwd=tmp_path).stdout)
     brief = json.loads(
-        run_cli("diagnose", "-", "--json", "--no-partitions", stdin=PAGEABLE.read_text()).stdout
+        run_main("diagnose", "-", "--json", "--no-partitions", stdin=PAGEABLE.read_text()).stdout
     )
     assert (full["schema"], len(full["runs"][0]["partitions"])) == (1, 30)
     assert "partitions" not in brief["runs"][0]
@@ -55,7 +56,7 @@ def test_json_prints_the_diagnosis_alone_and_writes_nothing(tmp_path):
 def test_a_default_name_never_overwrites_a_strangers_file(tmp_path):
     (mine := tmp_path / "release-pageable.html").write_text("my notes")
     for _ in range(2):
-        assert run_cli("diagnose", PAGEABLE, cwd=tmp_path).stdout.endswith("release-pageable-2.html\n")
+        assert run_main("diagnose", PAGEABLE, cwd=tmp_path).stdout.endswith("release-pageable-2.html\n")
     assert mine.read_text() == "my notes"
     assert len(list(tmp_path.iterdir())) == 2
 
@@ -78,7 +79,7 @@ def test_a_default_name_never_overwrites_a_strangers_file(tmp_path):
 def test_bad_input_gets_one_line(tmp_path, content, options, message):
     if content is not None:
         (tmp_path / "run.log").write_bytes(content)
-    done = run_cli("diagnose", "run.log", *options, cwd=tmp_path)
+    done = run_main("diagnose", "run.log", *options, cwd=tmp_path)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert message in done.stderr
     assert [path.read_bytes() for path in tmp_path.iterdir()] == ([] if content is None else [content])
@@ -86,12 +87,12 @@ def test_bad_input_gets_one_line(tmp_path, content, options, message):
 
 def test_unreadable_lines_are_counted_and_shown():
     text = recording("release-pinned").replace("batch_add_ms=", "batch_add_ms=oops", 2)
-    assert "2 timing lines could not be read" in run_cli("diagnose", "-", "--no-report", stdin=text).stdout
+    assert "2 timing lines could not be read" in run_main("diagnose", "-", "--no-report", stdin=text).stdout
 
 
 def test_log_text_cannot_drive_the_terminal():
     job = Job("[bold red]x[/nope]\x9b31m\x07", fails_at=3)
-    done = run_cli("diagnose", "-", "--no-report", "-v", stdin=simulate(jobs=[job]).text)
+    done = run_main("diagnose", "-", "--no-report", "-v", stdin=simulate(jobs=[job]).text)
     assert "[bold red]x[/nope]" in done.stdout
     assert not {"\x1b", "\x9b", "\x07"} & set(done.stdout)
 

@@ -9,7 +9,7 @@ import pytest
 from gapscope.fleet import rank_fleet, summarise_host
 from gapscope.render.fleet import render_fleet_markdown
 from tests.daemon import porep_jobs, simulate
-from tests.helpers import ROOT, recording, run_cli
+from tests.helpers import ROOT, recording, run_main
 from tests.render.samples import sample
 from tests.whatif.command import gapscope
 
@@ -26,7 +26,7 @@ def fleet(tmp_path):
 
 
 def test_hosts_are_ranked_and_each_gets_a_report(fleet):
-    done = run_cli("diagnose", "logs", cwd=fleet)
+    done = run_main("diagnose", "logs", cwd=fleet)
     assert done.returncode == 0
     assert "b is the slowest" in done.stdout
     assert re.search(
@@ -42,7 +42,7 @@ def test_hosts_are_ranked_and_each_gets_a_report(fleet):
 
 def test_one_bad_log_does_not_stop_the_rest(fleet):
     (fleet / "early.log").write_text("TIMELINE,0,SYNTH_START,porep-1-1,partition=1\n")
-    done = run_cli("diagnose", "logs", "early.log", "--json", "--no-partitions", cwd=fleet)
+    done = run_main("diagnose", "logs", "early.log", "--json", "--no-partitions", cwd=fleet)
     data = json.loads(done.stdout)
     assert done.returncode == 1
     assert sorted(run["name"] for run in data["runs"]) == list(HOSTS)

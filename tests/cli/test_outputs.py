@@ -16,7 +16,7 @@ from gapscope.cli.command import guarded
 from gapscope.core.errors import GapscopeError
 from gapscope.core.files import write_text
 from gapscope.core.text import json_text
-from tests.helpers import RECORDINGS
+from tests.helpers import RECORDINGS, run_main
 
 LOG = RECORDINGS / "release-pinned.log"
 GAPSCOPE = [sys.executable, "-m", "gapscope"]
@@ -128,14 +128,8 @@ def test_a_terminal_without_utf_8_gets_ascii_bars(log):
         "fetch rig -F none -i {}",
     ],
 )
-def test_a_name_too_long_is_one_line(line, monkeypatch, capsys):
-    from gapscope.cli import main
-
-    monkeypatch.setattr(sys, "argv", ["gapscope", *line.format("n" * 300).split()])
-    with pytest.raises(SystemExit, match="1"):
-        main()
-    (said,) = capsys.readouterr().err.splitlines()
-    assert "name too long" in said
+def test_a_name_too_long_is_one_line(line):
+    assert_one_line(run_main(*line.format("n" * 300).split()), "name too long")
 
 
 @pytest.mark.parametrize("module", ["typer", "polars"])

@@ -5,14 +5,14 @@ from polars.testing import assert_frame_equal
 
 import gapscope
 from tests.daemon import Job, simulate
-from tests.helpers import RECORDINGS, load_text, recording, run_cli
+from tests.helpers import RECORDINGS, load_text, recording, run_main
 
 LOG = RECORDINGS / "two-gpus.log"
 TABLES = ("events", "calls", "breakdown", "spans", "gaps", "causes", "jobs")
 
 
 def test_parquet_files_are_the_tables_that_load_gives(tmp_path):
-    assert run_cli("parse", LOG, cwd=tmp_path).returncode == 0
+    assert run_main("parse", LOG, cwd=tmp_path).returncode == 0
     diagnosis = gapscope.load(LOG)
     for name in TABLES:
         stored = pl.read_parquet(tmp_path / "two-gpus-tables" / f"{name}.parquet")
@@ -24,7 +24,7 @@ def test_parquet_files_are_the_tables_that_load_gives(tmp_path):
 
 def test_csv_holds_no_formula(tmp_path):
     (tmp_path / "run.log").write_text(simulate(jobs=[Job("=cmd|calc", 2)]).text)
-    assert run_cli("parse", "run.log", "--format", "csv", "-o", "out", cwd=tmp_path).returncode == 0
+    assert run_main("parse", "run.log", "--format", "csv", "-o", "out", cwd=tmp_path).returncode == 0
     for name in ("calls", "events"):
         assert set(pd.read_csv(tmp_path / "out" / f"{name}.csv")["job_id"].dropna()) == {"'=cmd|calc"}
 
@@ -32,8 +32,8 @@ def test_csv_holds_no_formula(tmp_path):
 def test_a_strangers_table_is_kept_and_ours_is_replaced(tmp_path):
     (tmp_path / "calls.csv").write_text("mine")
     for _ in range(2):
-        assert run_cli("parse", LOG, "-o", tmp_path).returncode == 0
-    done = run_cli("parse", LOG, "-o", tmp_path, "--format", "csv")
+        assert run_main("parse", LOG, "-o", tmp_path).returncode == 0
+    done = run_main("parse", LOG, "-o", tmp_path, "--format", "csv")
     assert (done.returncode, (tmp_path / "calls.csv").read_text()) == (1, "mine")
     assert "did not write it" in done.stderr
     assert not (tmp_path / "events.csv").exists()

@@ -12,7 +12,7 @@ from gapscope.cli.record import _diagnose
 from gapscope.render.html import render_report
 from gapscope.render.markdown import render_markdown
 from gapscope.render.trace import write_trace
-from tests.helpers import ROOT, by_id, run_cli, shares
+from tests.helpers import ROOT, by_id, run_main, shares
 
 EVIDENCE = ROOT / "fixtures" / "evidence"
 SQLITE, PLAIN = EVIDENCE / "nsys-pageable.sqlite.gz", EVIDENCE / "plain.activity.gz"
@@ -81,7 +81,7 @@ def test_a_long_trace_is_cut_coarsely_with_the_same_totals(monkeypatch):
 def test_no_output_speaks_of_a_prover(tmp_path):
     diagnosis = gapscope.load(PLAIN)._diagnosis
     page = re.sub(r"<(script|style)\b.*?</\1>|<[^>]*>", " ", render_report(diagnosis), flags=re.DOTALL)
-    printed = run_cli("diagnose", PLAIN, "-v", "--no-report").stdout
+    printed = run_main("diagnose", PLAIN, "-v", "--no-report").stdout
     for text in (page, printed, render_markdown(diagnosis)):
         assert "Top kernels" in text and not re.findall(PROVERS_WORDS, text)
     write_trace(diagnosis, tmp_path / "trace.json")
@@ -90,7 +90,7 @@ def test_no_output_speaks_of_a_prover(tmp_path):
 
 
 def test_parse_writes_the_tables_that_a_trace_has(small, tmp_path):
-    assert run_cli("parse", small, "-o", tmp_path / "out").returncode == 0
+    assert run_main("parse", small, "-o", tmp_path / "out").returncode == 0
     tables = {path.stem: pl.read_parquet(path) for path in (tmp_path / "out").glob("*.parquet")}
     assert {name: len(table) for name, table in tables.items()} == {
         "causes": 5, "gaps": 1, "transfers": 3, "kernels": 1,
@@ -132,7 +132,7 @@ def test_evidence_given_as_a_log_is_named(paths, message):
     [(["fetch", PLAIN], "not a host"), (["whatif", SQLITE], "Nsight Systems exports")],
 )
 def test_other_commands_name_a_trace(arguments, message):
-    done = run_cli(*arguments)
+    done = run_main(*arguments)
     assert done.returncode == 1 and message in " ".join(done.stderr.split())
 
 

@@ -4,7 +4,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.daemon import Job, simulate
-from tests.helpers import ROOT, grep, recording, run_cli
+from tests.helpers import ROOT, grep, recording, run_main, shared_logs  # noqa: F401
 from tests.render.html.conftest import browser, tabs, visit  # noqa: F401
 from tests.whatif.command import gapscope
 from tests.whatif.runs import log
@@ -18,7 +18,7 @@ def data(*arguments):
 
 
 def test_the_terminal_opens_with_the_verdict_and_writes_no_file(tmp_path):
-    done = run_cli("compare", PAGEABLE, PINNED, cwd=tmp_path)
+    done = run_main("compare", PAGEABLE, PINNED, cwd=tmp_path)
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
     assert done.stdout.startswith("Better: 5.84 to 4.01 s a proof.")
     assert "The largest part is uploading a/b/c" in " ".join(done.stdout.split())
