@@ -78,7 +78,7 @@ def load(
         run,
         activity=None if activity is None else Path(activity),
         profile=None if profile is None else Path(profile),
-        samples=tuple(_paths(samples or ())),
+        samples=_paths(samples or ()),
     )
     return Diagnosis(diagnose_input(paths, request))
 

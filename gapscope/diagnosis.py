@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 
@@ -43,7 +43,7 @@ class Request:
     activity: Path | None = None
     profile: Path | None = None
     keep_text: bool = False  # so that a report can quote lines
-    samples: tuple[Path, ...] = ()
+    samples: Sequence[Path] = ()
     every_run: bool = True  # otherwise most of a crash loop's short runs are left out
     keeps_idle_runs: bool = False  # a start that has had no work yet is a run too
 
@@ -67,18 +67,10 @@ class RunDiagnosis:
         """In time order, as of the log's end."""
         return self.incidents_at(None)
 
-    def incidents_at(self, now: datetime | float | None) -> list[Incident]:
-        """As of a later moment (UTC, or ms on the run's clock), up to which the log has stayed silent."""
-        if isinstance(now, datetime):
-            epoch = self.analysis.setup.epoch
-            now = (
-                None
-                if epoch is None
-                else (now.replace(tzinfo=None) - (now.utcoffset() or timedelta()) - epoch).total_seconds()
-                * 1000
-            )
+    def incidents_at(self, now_ms: float | None) -> list[Incident]:
+        """As of a later moment on the run's clock, up to which the log has stayed silent."""
         own = self.adapter.own_incidents(self.analysis)
-        found = find_incidents(self.analysis, self.adapter.findings, self.adapter.crash_loops(), now, own)
+        found = find_incidents(self.analysis, self.adapter.findings, self.adapter.crash_loops(), now_ms, own)
         return [replace(incident, shows_date=self.spans_days) for incident in found]
 
     @cached_property

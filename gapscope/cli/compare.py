@@ -62,6 +62,8 @@ def compare(
 ) -> None:
     """Measure what a change did: better, worse or within noise, and where."""
     from gapscope import compare as comparing
+    from gapscope.analysis.window import Selection
+    from gapscope.diagnosis import Request
     from gapscope.render.compare import comparison_data, print_comparison
     from gapscope.render.console import console
 
@@ -75,9 +77,7 @@ def compare(
         raise GapscopeError("--split divides one run of one log. Leave out the second log and --after-run.")
     if before == after == "-":
         raise GapscopeError("standard input can be read only once. Save one of the two logs to a file.")
-    request = options.build_request(
-        since=since, until=until, gpu=gpu, skip_warmup=skip_warmup, samples=samples
-    )
+    request = Request(Selection.parse(since, until, None, gpu or (), skip_warmup), samples=samples or ())
     logs = [Reach().paths([log]) for log in (before, after) if log is not None]
 
     comparison = comparing.compare(*_read_sides(logs, request, split, (before_run, after_run)))
@@ -108,10 +108,8 @@ def _read_sides(
     if len(logs) == 1 and split is None:
         diagnosis = read_host(logs[0], request)
         by_number = {run.analysis.trace.run: run for run in diagnosis.runs}
-        pair = pick_runs([run.analysis for run in diagnosis.runs], *runs)
-        sides = [
-            Side(f"{name}, run {each.trace.run}", each, by_number[each.trace.run].incidents) for each in pair
-        ]
+        pair = {number: by_number[number] for number in pick_runs(list(by_number), *runs)}
+        sides = [Side(f"{name}, run {number}", run.analysis, run.incidents) for number, run in pair.items()]
         return _noting_samples(sides, [diagnosis.unused_samples])
     at = None if split is None else parse_split(split)
     sides, unused = [], []

@@ -54,7 +54,9 @@ def diagnose(
     run: options.RunNumber = None,
 ) -> None:
     """Say where the GPU's time went and what to change, and write an HTML report."""
+    from gapscope.analysis.window import Selection
     from gapscope.cli.presenting import Wanted, present_fleet, present_host
+    from gapscope.diagnosis import Request
 
     if as_json and markdown:
         raise GapscopeError("--json and --markdown both print to standard output. Choose one.")
@@ -65,10 +67,8 @@ def diagnose(
         trace=trace,
         partitions=not no_partitions,
     )
-    request = options.build_request(
-        since=since, until=until, job=job, gpu=gpu, skip_warmup=skip_warmup, run=run,
-        activity=activity, profile=profile, samples=samples, keep_text=wanted.report,
-    )  # fmt: skip
+    selection = Selection.parse(since, until, job, gpu or (), skip_warmup)
+    request = Request(selection, run, activity, profile, samples=samples or ())
     hosts, failures = reach.logs_by_host(logs or [])
     if len(hosts) == 1:
         present_host(hosts[0], request, wanted)
@@ -76,10 +76,3 @@ def diagnose(
         failures = present_fleet(hosts, request, wanted, failures).failures
     if failures:
         raise typer.Exit(1)
-
-
-def report_on(log: Path, activity: Path | None, output: Path) -> None:
-    """Print the verdict on one log and write its report."""
-    from gapscope.cli.presenting import Wanted, present_host
-
-    present_host([log], options.build_request(activity=activity, keep_text=True), Wanted(output=output))

@@ -5,22 +5,20 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
-from gapscope.cli import ssh_options
+from gapscope.cli.ssh_options import SshFlags
 from gapscope.core.errors import GapscopeError
 from gapscope.core.guard import protect
 from gapscope.core.text import counted, printable
 from gapscope.evidence.recognise import recognise
-from gapscope.remote.request import FetchResult, Request, SshOptions
-from gapscope.remote.target import is_remote, read_hosts_file
-
-__all__ = ["fetch", "fetch_for_diagnosis", "is_remote"]
+from gapscope.remote.request import FetchResult, Request
 
 
 def fetch(
+    reach: SshFlags,
     targets: Annotated[
         list[str] | None,
         typer.Argument(
@@ -29,7 +27,6 @@ def fetch(
             show_default=False,
         ),
     ] = None,
-    hosts: ssh_options.HostsFile = None,
     output: Annotated[
         str | None,
         typer.Option(
@@ -54,17 +51,9 @@ def fetch(
             metavar="TIME", help="First sample the GPUs with nvidia-smi for this long, such as 60s."
         ),
     ] = None,
-    unit: ssh_options.Unit = None,
-    container: ssh_options.Container = None,
-    sudo: ssh_options.Sudo = False,
-    port: ssh_options.Port = None,
-    identity: ssh_options.Identity = None,
-    jump: ssh_options.Jump = None,
-    ssh_config: ssh_options.SshConfig = None,
-    accept_new: ssh_options.AcceptNew = False,
 ) -> None:
     """Pull the daemon's log from hosts over SSH. Run it again to add only what is new."""
-    wanted = list(dict.fromkeys([*(targets or []), *(read_hosts_file(hosts) if hosts else [])]))
+    wanted = list(dict.fromkeys([*(targets or []), *reach.listed_hosts()]))
     if not wanted:
         raise GapscopeError("no host was named. Run gapscope fetch user@host, or give --hosts FILE.")
     for target in wanted:
@@ -73,14 +62,10 @@ def fetch(
                 f"{target} is {form.value}, not a host. Give it to diagnose with {form.flag}."
             )
     place = Path(output or "")
-    is_folder = place.is_dir() or hosts is not None or len(wanted) > 1 or (output or "").endswith("/")
+    is_folder = place.is_dir() or reach.hosts is not None or len(wanted) > 1 or (output or "").endswith("/")
     if is_folder and place.exists() and not place.is_dir():
         raise GapscopeError(f"{place} is a file, but each host gets a file of its own. Give -o a folder.")
-    request = Request(
-        ssh=SshOptions(port, tuple(identity or ()), jump, ssh_config, accept_new),
-        sudo=sudo,
-        unit=unit,
-        container=container,
+    request = reach.request(
         since=since,
         keep_all=keep_all,
         sample=sample,
@@ -97,22 +82,9 @@ def fetch(
         raise typer.Exit(1)
 
 
-def fetch_for_diagnosis(
-    targets: Sequence[str],
-    *,
-    port: int | None = None,
-    identity: Sequence[Path] | None = None,
-    jump: str | None = None,
-    ssh_config: Path | None = None,
-    sudo: bool = False,
-    accept_new: bool = False,
-    unit: str | None = None,
-    container: str | None = None,
-) -> FetchResult:
+def fetch_for_diagnosis(targets: Sequence[str], **ssh_flags: Any) -> FetchResult:
     """Fetch into this folder. Progress and each failure go to stderr; the exit code is the caller's."""
-    ssh = SshOptions(port, tuple(identity or ()), jump, ssh_config, accept_new)
-    request = Request(ssh, sudo=sudo, unit=unit, container=container)
-    result = _run(list(dict.fromkeys(targets)), request, sys.stderr)
+    result = _run(list(dict.fromkeys(targets)), SshFlags(**ssh_flags).request(), sys.stderr)
     protect(result.paths)
     return result
 

@@ -3,31 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from gapscope.cli import ssh_options
-from gapscope.cli.fetch import fetch_for_diagnosis, is_remote
+from gapscope.cli.fetch import fetch_for_diagnosis
+from gapscope.cli.ssh_options import SshFlags
 from gapscope.core.errors import GapscopeError
-from gapscope.remote.target import read_hosts_file
+from gapscope.remote.target import is_remote
 
 
-@dataclass(frozen=True)
-class Reach:
-    """A command's parameter `reach` stands for these flags."""
-
-    hosts: ssh_options.HostsFile = None
-    port: ssh_options.Port = None
-    identity: ssh_options.Identity = None
-    jump: ssh_options.Jump = None
-    ssh_config: ssh_options.SshConfig = None
-    sudo: ssh_options.Sudo = False
-    accept_new: ssh_options.AcceptNew = False
-    unit: ssh_options.Unit = None
-    container: ssh_options.Container = None
+class Reach(SshFlags):
+    """Turns the logs and hosts that a command names into local files."""
 
     def logs_by_host(
         self, logs: Sequence[str], goes_on: bool = False
@@ -62,7 +50,7 @@ class Reach:
         return [*local, *fetched]
 
     def _divide(self, logs: Sequence[str]) -> tuple[list[Path], list[str]]:
-        remote = [*filter(is_remote, logs), *(read_hosts_file(self.hosts) if self.hosts else ())]
+        remote = [*filter(is_remote, logs), *self.listed_hosts()]
         if not logs and not remote:
             raise GapscopeError("no log was named. Give a file, a folder, user@host or --hosts FILE.")
         return [Path(log) for log in logs if not is_remote(log)], remote
@@ -70,9 +58,7 @@ class Reach:
     def _fetch(self, remote: list[str]) -> tuple[Sequence[Path], list[tuple[str, str]]]:
         if not remote:
             return (), []
-        fetched = fetch_for_diagnosis(
-            remote, **{key: value for key, value in vars(self).items() if key != "hosts"}
-        )
+        fetched = fetch_for_diagnosis(remote, **vars(self))
         return fetched.paths, [
             (host, why) for host, _, why in (each.partition(": ") for each in fetched.failures)
         ]

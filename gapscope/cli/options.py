@@ -1,12 +1,9 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
-
-if TYPE_CHECKING:
-    from gapscope.diagnosis import Request
 
 
 def _narrowing(*names: str, **settings: Any) -> Any:
@@ -41,29 +38,3 @@ Samples = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
-
-
-def build_request(
-    *,
-    since: str | None = None,
-    until: str | None = None,
-    job: str | None = None,
-    gpu: list[int] | None = None,
-    skip_warmup: bool = False,
-    run: int | None = None,
-    activity: Path | None = None,
-    profile: Path | None = None,
-    keep_text: bool = False,
-    samples: list[Path] | None = None,
-) -> "Request":
-    from gapscope.analysis.window import Selection
-    from gapscope.diagnosis import Request
-
-    return Request(
-        Selection.parse(since, until, job, gpu or (), skip_warmup),
-        run,
-        activity,
-        profile,
-        keep_text,
-        tuple(samples or ()),
-    )

@@ -7,6 +7,7 @@ import typer
 from gapscope.cli import options
 from gapscope.cli.outputs import stem_of
 from gapscope.core.files import default_output
+from gapscope.core.text import counted
 
 
 class TableFormat(StrEnum):
@@ -28,13 +29,13 @@ def parse(
     profile: options.Profile = None,
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
-    from gapscope.core.text import counted
+    from gapscope.diagnosis import Request
     from gapscope.inputs import diagnose_input
     from gapscope.render.console import console, plain, reading_progress
     from gapscope.render.tables import holds_our_tables, write_tables
 
     with reading_progress(logs[0].name) as on_progress:
-        request = options.build_request(activity=activity, profile=profile, samples=samples)
+        request = Request(activity=activity, profile=profile, samples=samples or ())
         diagnosis = diagnose_input(logs, request, on_progress)
     folder = output or default_output(Path(f"{stem_of(logs[0].name)}-tables"), holds_our_tables)
     for file, rows in write_tables(folder, table_format.value, diagnosis).items():

@@ -31,8 +31,7 @@ class Wanted:
 
 def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
     """The verdict comes first, so that nobody waits for the report to read it."""
-    request = replace(request, every_run=wanted.printed != "verdict" or wanted.trace is not None)
-    diagnosis, report = _diagnose(paths, request), None
+    diagnosis, report = _diagnose(paths, request, wanted), None
     if wanted.report:
         report = wanted.output or default_output(
             Path(f"{stem_of(Path(diagnosis.name).name)}.html"), is_our_page
@@ -60,6 +59,11 @@ def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
         written.append(f"Trace: {wanted.trace} (open it at ui.perfetto.dev)")
     for line in written if wanted.printed in ("verdict", "verbose") else ():
         console().print(plain(line), soft_wrap=True)
+
+
+def report_on(log: Path, activity: Path | None, output: Path) -> None:
+    """Print the verdict on one log and write its report."""
+    present_host([log], Request(activity=activity), Wanted(output=output))
 
 
 def present_fleet(
@@ -105,8 +109,7 @@ def present_fleet(
 def _present_member(
     paths: list[Path], request: Request, wanted: Wanted, folder: Path, earlier: list[HostSummary]
 ) -> HostSummary:
-    request = replace(request, every_run=wanted.printed != "verdict" or wanted.trace is not None)
-    diagnosis, report = _diagnose(paths, request), None
+    diagnosis, report = _diagnose(paths, request, wanted), None
     if wanted.report:
         taken = {_INDEX, *(host.report for host in earlier)}
         report = default_output(folder / f"{stem_of(diagnosis.name)}.html", is_our_page, taken).name
@@ -117,7 +120,9 @@ def _present_member(
     return summarise_host(diagnosis, report)
 
 
-def _diagnose(paths: list[Path], request: Request) -> LogDiagnosis:
+def _diagnose(paths: list[Path], request: Request, wanted: Wanted) -> LogDiagnosis:
+    every_run = wanted.printed != "verdict" or wanted.trace is not None
+    request = replace(request, every_run=every_run, keep_text=wanted.report)
     with reading_progress(paths[0].name) as on_progress:
         return diagnose_input(paths, request, on_progress)
 

@@ -147,7 +147,7 @@ def prove(
         print("Interrupted. `gapscope diagnose` reads the log as it is.", file=sys.stderr)
         raise typer.Exit(130)
     if not no_report:
-        from gapscope.cli.diagnose import report_on
+        from gapscope.cli.presenting import report_on
 
         report_on(folder / LOG, activity, folder / REPORT)
 

@@ -52,7 +52,7 @@ def _seconds(flag: str, text: str) -> float:
 def _diagnose(log: Path, activity: Path | None, report: Path) -> None:
     """As `diagnose LOG --activity FILE`, or as `diagnose FILE` where the output is no prover's log."""
     try:
-        from gapscope.cli.diagnose import report_on
+        from gapscope.cli.presenting import report_on
         from gapscope.evidence.sources import Evidence
         from gapscope.ingest.source import NotALogError
         from gapscope.parse import read_events

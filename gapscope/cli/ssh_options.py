@@ -1,9 +1,13 @@
-"""The options of every command that can reach a host. All default to None, and the switches to False."""
+"""The options of every command that can reach a host."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from gapscope.remote.request import Request, SshOptions
+from gapscope.remote.target import read_hosts_file
 
 
 def _option(*names: str, **settings: Any) -> Any:
@@ -31,3 +35,25 @@ Unit = Annotated[str | None, _option("--unit", metavar="NAME", help="Read this s
 Container = Annotated[
     str | None, _option("--container", metavar="NAME", help="Read this Docker container's log.")
 ]
+
+
+@dataclass(frozen=True)
+class SshFlags:
+    """A command's parameter `reach` stands for these flags."""
+
+    hosts: HostsFile = None
+    port: Port = None
+    identity: Identity = None
+    jump: Jump = None
+    ssh_config: SshConfig = None
+    sudo: Sudo = False
+    accept_new: AcceptNew = False
+    unit: Unit = None
+    container: Container = None
+
+    def listed_hosts(self) -> list[str]:
+        return read_hosts_file(self.hosts) if self.hosts else []
+
+    def request(self, **more: Any) -> Request:
+        ssh = SshOptions(self.port, tuple(self.identity or ()), self.jump, self.ssh_config, self.accept_new)
+        return Request(ssh, sudo=self.sudo, unit=self.unit, container=self.container, **more)

@@ -68,6 +68,8 @@ def whatif(
     run: options.RunNumber = None,
 ) -> None:
     """Predict what a change would gain, by replaying the log. With no change, rank them all."""
+    from gapscope.analysis.window import Selection
+    from gapscope.diagnosis import Request
     from gapscope.provers.cuzk.simulator.change import Change, parse_speedups
     from gapscope.render.console import console
     from gapscope.render.labels import resolved_window
@@ -80,14 +82,12 @@ def whatif(
         synthesis_workers=synthesis_workers, gpus=gpus, resident_srs=resident_srs, h2d_gbps=h2d_gbps,
         prefetch_srs=prefetch_srs, faster=parse_speedups(faster or ()),
     )  # fmt: skip
-    request = options.build_request(
-        since=since, until=until, job=job, skip_warmup=skip_warmup, run=run, profile=profile, samples=samples
-    )
+    selection = Selection.parse(since, until, job, (), skip_warmup)
+    request = Request(selection, run, profile=profile, samples=samples or ())
     diagnosis = read_host(reach.paths(logs or []), request)
     analysis, runs = diagnosis.main_run.analysis, len(diagnosis.runs)
-    notes = [f"This is run {analysis.trace.run}, the longest of {runs}. Choose another with --run."] * (
-        runs > 1
-    )
+    longest = f"This is run {analysis.trace.run}, the longest of {runs}. Choose another with --run."
+    notes = [longest] if runs > 1 else []
     notes += [*diagnosis.unused_samples.values(), *analysis.evidence.samples.notes]
     notes += [f"The window is {window}."] if (window := resolved_window(analysis)) else []
     result = diagnosis.main_run.adapter.predict(analysis, change, cost_per_hour)

@@ -43,8 +43,7 @@ def measure_pace(analysis: Analysis, shares: Floats) -> Pace | None:
     causes_s = {cause: ms / 1000 / len(gpus) for cause, ms in analysis.causes_between(edges_ms).items()}
     causes_s["no_work"] += np.maximum(took_s - sum(causes_s.values()), 0)  # outside a GPU's own window
     total, *causes = (estimate_rate(amounts, proofs, elapsed_ms) for amounts in (took_s, *causes_s.values()))
-    assert total is not None
-    return Pace(total, dict(zip(causes_s, filter(None, causes), strict=True)), (took_s / proofs).tolist())
+    return Pace(total, dict(zip(causes_s, causes, strict=True)), (took_s / proofs).tolist())
 
 
 def measure_phases(analysis: Analysis) -> dict[str, Estimate]:

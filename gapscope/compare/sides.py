@@ -39,9 +39,8 @@ def split_run(analysis: Analysis, at: Moment | None) -> tuple[Analysis, Analysis
     return before, after
 
 
-def pick_runs(analyses: list[Analysis], before: int | None, after: int | None) -> tuple[Analysis, Analysis]:
+def pick_runs(runs: list[int], before: int | None, after: int | None) -> tuple[int, int]:
     """By their numbers. The after defaults to the last run, and the before to the one ahead of the after."""
-    runs = {analysis.trace.run: analysis for analysis in analyses}
     if len(runs) < 2:
         raise GapscopeError(
             "this log holds one run, so there is nothing to compare it with. Give a second log, or divide "
@@ -49,9 +48,9 @@ def pick_runs(analyses: list[Analysis], before: int | None, after: int | None) -
         )
     after = max(runs) if after is None else after
     before = max((number for number in runs if number < after), default=after) if before is None else before
-    if before == after or not {before, after} <= runs.keys():
+    if before == after or not {before, after} <= set(runs):
         raise GapscopeError(
             f"cannot compare run {before} with run {after}. Give --before-run and --after-run two of the "
             f"runs that have calls: {', '.join(map(str, runs))}."
         )
-    return runs[before], runs[after]
+    return before, after

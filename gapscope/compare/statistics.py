@@ -53,16 +53,13 @@ def block_edges(count: int) -> Indices:
     return np.linspace(0, count, blocks + 1).round().astype(np.int64)
 
 
-def estimate_rate(amounts: Floats, units: Floats, elapsed_ms: float) -> Estimate | None:
-    """Amount for each unit, from both sums for each block. None if there are no units."""
+def estimate_rate(amounts: Floats, units: Floats, elapsed_ms: float) -> Estimate:
+    """Amount for each unit, from both sums for each block. Every block has some units."""
     count, total = len(units), float(units.sum())
-    if not total:
-        return None
     rate = float(amounts.sum()) / total
     drift = _DRIFT_SHARE * math.sqrt(_DRIFT_FADES_AFTER_MS / max(elapsed_ms, _DRIFT_FADES_AFTER_MS))
     residuals = amounts - rate * units
-    enough = np.count_nonzero(units) > 1
-    variance = float(residuals @ residuals) * count / (count - 1) / total**2 if enough else math.inf
+    variance = float(residuals @ residuals) * count / (count - 1) / total**2 if count > 1 else math.inf
     return Estimate(rate, variance, count - 1, (rate * max(drift, _LEAST_DRIFT_SHARE)) ** 2)
 
 

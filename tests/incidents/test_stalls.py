@@ -1,4 +1,4 @@
-from datetime import UTC, timedelta
+from datetime import timedelta
 from functools import cache
 from math import inf
 
@@ -44,7 +44,7 @@ def test_a_silent_log_is_stalled_only_as_of_a_later_moment():
     (run,) = load_text(hung(late=False).text)._diagnosis.runs
     end_ms = run.analysis.trace.end_at_ms
     assert run.incidents == run.incidents_at(end_ms + 60_000) == []
-    (stall,) = run.incidents_at((EPOCH + timedelta(minutes=10)).replace(tzinfo=UTC))
+    (stall,) = run.incidents_at(600_000)
     assert (stall.is_open, stall.last_at_ms, stall.counts["waiting_jobs"]) == (True, 600_000, 2)
 
 
