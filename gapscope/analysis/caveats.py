@@ -6,11 +6,8 @@ from gapscope.analysis import Analysis
 from gapscope.core.text import clock, counted
 
 
-def trace_caveats(analysis: Analysis) -> list[str]:
-    return [*_on_activity(analysis), *_doubts(analysis)]
-
-
-def _doubts(analysis: Analysis) -> Iterator[str]:
+def trace_caveats(analysis: Analysis) -> Iterator[str]:
+    yield from _on_activity(analysis)
     if cut := (analysis.calls["status"] == "cut").sum():
         yield f"The log lacks the start or the end of {counted(int(cut), *analysis.vocabulary.call_noun)}."
     if analysis.selection.skip_warmup and not analysis.trace.calls["cold"].any():

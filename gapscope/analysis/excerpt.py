@@ -34,9 +34,8 @@ def choose_excerpt(analysis: Analysis, findings: Findings, slices: Slices | None
     start_ms = np.maximum.accumulate(first_known(floats(calls, "start_at_ms"), -np.inf))
     in_worst_slices = _rows_in_worst_slices(slices, start_ms)
     cited = [case.call for finding in findings.found for case in finding.instances]
-    anchors = np.unique(
-        np.concatenate([[0], in_worst_slices, _rows_of(calls, [*cited, *_worst_calls(analysis)])])
-    )
+    notable = calls["call"].is_in([call for call in (*cited, *_worst_calls(analysis)) if call is not None])
+    anchors = np.unique(np.concatenate([[0], in_worst_slices, np.flatnonzero(notable)]))
     rows = _widest_around(anchors, len(calls))
     kept = np.concatenate([np.arange(first, end) for first, end in zip(rows.start, rows.end, strict=True)])
     if slices is None:
@@ -81,7 +80,3 @@ def _worst_calls(analysis: Analysis) -> list[int | None]:
         *calls.top_k(_WORST_OF_A_KIND, by=["ms", "call"], reverse=[False, True])["call"],
         *calls.filter(pl.col("status") == "failed")["call"].head(_WORST_OF_A_KIND),
     ]
-
-
-def _rows_of(calls: pl.DataFrame, numbers: list[int | None]) -> Indices:
-    return np.flatnonzero(calls["call"].is_in([number for number in numbers if number is not None]))

@@ -35,6 +35,10 @@ class Line(NamedTuple):
     interval: str
     mark: str  # less or more, where that is clear
 
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return self.before, self.after, self.change, self.interval, self.mark
+
 
 class Section(NamedTuple):
     title: str
@@ -42,14 +46,11 @@ class Section(NamedTuple):
     lines: list[Line]
 
 
-def unit(comparison: Comparison) -> str:
-    return "s a proof" if comparison.measure == "seconds_per_proof" else "s a call under the lock"
-
-
 def headline(comparison: Comparison) -> str:
     total, places = comparison.total, decimal_places(min(comparison.total.before, comparison.total.after))
+    unit = "s a proof" if comparison.measure == "seconds_per_proof" else "s a call under the lock"
     verdict = comparison.verdict.capitalize() + ", but not comparable" * (not comparison.is_comparable)
-    return f"{verdict}: {total.before:.{places}f} to {total.after:.{places}f} {unit(comparison)}."
+    return f"{verdict}: {total.before:.{places}f} to {total.after:.{places}f} {unit}."
 
 
 def summary(comparison: Comparison) -> str:
@@ -173,8 +174,7 @@ def _terminal(comparison: Comparison, gate: Gate | None) -> Iterator[RenderableT
         table.add_row(f"{section.title}, {section.unit}", "before", "after", "change", INTERVAL, style="dim")
         for line in section.lines:
             label = line.term.label + " ~" * line.row.is_estimated
-            figures = (line.before, line.after, line.change, line.interval, line.mark)
-            table.add_row(label, *figures, style="bold" if line.mark else "")
+            table.add_row(label, *line.cells, style="bold" if line.mark else "")
     yield Padding(table, (0, 0, 1, 2), expand=False)
     lines = [("Before", describe_side(comparison.before)), ("After", describe_side(comparison.after))]
     lines += [("Changed", describe_settings(comparison) + ".")] * bool(comparison.settings)

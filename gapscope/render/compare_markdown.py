@@ -13,26 +13,10 @@ def render_comparison_markdown(comparison: Comparison, gate: Gate | None) -> str
         *[f"Changed: {compare.describe_settings(comparison)}"] * bool(comparison.settings),
         *([f"Gate: {compare.describe_gate(gate)}"] if gate else []),
     ]
-    tables = (
-        titled(
-            section.title,
-            table(
-                [section.unit, "Before", "After", "Change", compare.INTERVAL, "Beyond noise"],
-                "lrrrrl",
-                [
-                    [
-                        line.term.label + " (estimated)" * line.row.is_estimated,
-                        line.before,
-                        line.after,
-                        line.change,
-                        line.interval,
-                        line.mark,
-                    ]
-                    for line in section.lines
-                ],
-            ),
-        )
-        for section in compare.sections(comparison)
-    )
+    tables = []
+    for title, unit, lines in compare.sections(comparison):
+        headings = [unit, "Before", "After", "Change", compare.INTERVAL, "Beyond noise"]
+        rows = [[line.term.label + " (estimated)" * line.row.is_estimated, *line.cells] for line in lines]
+        tables.append(titled(title, table(headings, "lrrrrl", rows)))
     opening = f"**{as_text(compare.headline(comparison))}** {as_text(compare.summary(comparison))}"
     return document(opening, bullets(facts), *tables)

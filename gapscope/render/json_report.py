@@ -52,7 +52,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
     analysis, setup = run.analysis, run.analysis.setup
     data = {
         "run": analysis.trace.run,
-        "incidents": [incident_data(incident) for incident in run.incidents],
+        "incidents": [_incident(incident) for incident in run.incidents],
         "prover": setup.prover,
         "dialect": setup.dialect,
         "dialect_is_certain": setup.dialect_is_certain,
@@ -82,7 +82,7 @@ def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
     return {**_rounded(data), **rows}
 
 
-def incident_data(incident: Incident) -> dict[str, Any]:
+def _incident(incident: Incident) -> dict[str, Any]:
     started, ended = (incident.utc(at_ms) for at_ms in (incident.start_at_ms, incident.end_at_ms))
     return {
         "kind": incident.kind,

@@ -17,24 +17,22 @@ _FULL_FINDINGS = 3  # the rest get a line each
 def render_markdown(diagnosis: LogDiagnosis) -> str:
     run = diagnosis.main_run
     analysis = run.analysis
-    facts = verdict.describe_run(analysis) + (
-        verdict.describe_host(diagnosis.facts) if diagnosis.facts else []
-    )
+    facts = verdict.describe_run(analysis) + verdict.describe_host(diagnosis.facts)
     if len(diagnosis.runs) > 1:
         facts.insert(0, f"run {analysis.trace.run}, the longest of {len(diagnosis.runs)}")
     if flags := narrowing(analysis.selection):
         facts.append(f"narrowed by {flags}")
-    opening = filter(None, [verdict.biggest_loss(run), verdict.what_to_fix(run)])
+    findings = (_finding(run, finding, rank) for rank, finding in enumerate(run.findings.found, start=1))
     ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
     return document(
         f"## gapscope: {as_text(diagnosis.name)}",
         *markdown_incidents.opening(diagnosis),
-        " ".join([f"**{as_text(verdict.headline(run))}**", *map(as_text, opening)]),
+        " ".join([f"**{as_text(verdict.headline(run))}**", *map(as_text, verdict.lead(run))]),
         as_text(" · ".join(facts)),
         _causes(analysis),
         _gpus(analysis),
         markdown_incidents.latency_table(run),
-        *_findings(run),
+        titled("Findings", "\n\n".join(findings)),
         *_device_work(analysis),
         *advice_blocks(run.advice),
         ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
@@ -75,12 +73,6 @@ def _device_work(analysis: Analysis) -> list[str]:
     """Where they are all that is known."""
     tables = [] if analysis.setup.has_log else work_tables(analysis)
     return [titled(each.title, table(each.headings, each.align, each.rows)) for each in tables]
-
-
-def _findings(run: RunDiagnosis) -> list[str]:
-    found = run.findings.found
-    items = [_finding(run, finding, rank) for rank, finding in enumerate(found, start=1)]
-    return ["### Findings", *items] if found else []
 
 
 def _finding(run: RunDiagnosis, finding: Finding, rank: int) -> str:

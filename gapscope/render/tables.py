@@ -69,8 +69,10 @@ _OF_A_TRACE = {  # written only where there is one
 }  # fmt: skip
 
 
-def _of_a_trace(name: str, analysis: Analysis) -> pl.DataFrame:
-    rows = getattr(analysis.device_work, name, [])
+def _table_of(name: str, run: RunDiagnosis) -> pl.DataFrame:
+    if name in _OF_A_RUN:
+        return _OF_A_RUN[name](run)
+    rows = getattr(run.analysis.device_work, name, [])
     return pl.DataFrame([vars(row) for row in rows], schema=_OF_A_TRACE[name])
 
 
@@ -86,15 +88,9 @@ def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
         return frame.with_columns(
             source=pl.Series(diagnosis.events.sources, dtype=pl.String).gather(frame["source"])
         )
-    if name in _OF_A_TRACE:
-        return pl.concat(
-            _with_run(_of_a_trace(name, run.analysis), run.analysis.trace) for run in diagnosis.runs
-        )
-    if name not in _OF_A_RUN:
-        raise GapscopeError(
-            f"there is no table {name!r}. The tables are {', '.join([*TABLE_NAMES, *_OF_A_TRACE])}."
-        )
-    tables = [_with_run(_OF_A_RUN[name](run), run.analysis.trace) for run in diagnosis.runs]
+    if name not in (names := [*TABLE_NAMES, *_OF_A_TRACE]):
+        raise GapscopeError(f"there is no table {name!r}. The tables are {', '.join(names)}.")
+    tables = [_with_run(_table_of(name, run), run.analysis.trace) for run in diagnosis.runs]
     if any(table.schema != tables[0].schema for table in tables):  # provers differ in columns and in words
         tables = [table.with_columns(pl.col(pl.Enum).cast(pl.String)) for table in tables]
     return pl.concat(tables, how="diagonal_relaxed")
@@ -132,10 +128,8 @@ def write_tables(folder: Path, suffix: str, diagnosis: LogDiagnosis) -> dict[str
     rows = {}
     with ExitStack() as renames:
         for name, file in names.items():
-            table, scratch = (
-                build_table(name, diagnosis),
-                renames.enter_context(replacing(folder / file)),
-            )
+            table = build_table(name, diagnosis)
+            scratch = renames.enter_context(replacing(folder / file))
             with scratch.open("wb") as output:
                 if suffix == "csv":
                     _for_spreadsheets(table).write_csv(output)

@@ -60,17 +60,12 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
     analysis, findings, full = run.analysis, run.findings, detail == _EVERYTHING
     findings = findings if full else replace(findings, found=terminal_incidents.unsaid(run))
     yield plain(verdict.headline(run), "bold")
-    if lead := [line for line in (verdict.biggest_loss(run), verdict.what_to_fix(run)) if line]:
+    if lead := verdict.lead(run):
         yield plain(" ".join(lead), "bold")
-    facts = verdict.describe_run(analysis) + (
-        verdict.describe_host(diagnosis.facts) if diagnosis.facts else []
-    )
+    facts = verdict.describe_run(analysis) + verdict.describe_host(diagnosis.facts)
     if len(diagnosis.runs) > 1:
-        facts.insert(
-            0,
-            f"run {analysis.trace.run} of {diagnosis.runs[-1].analysis.trace.run}"
-            + ("" if full else ", the longest (see --run)"),
-        )
+        which = "" if full else ", the longest (see --run)"
+        facts.insert(0, f"run {analysis.trace.run} of {diagnosis.runs[-1].analysis.trace.run}{which}")
     yield plain(" | ".join(facts), "dim")
     if analysis.window_ms:
         yield Padding(_causes(analysis), (1, 0, 1, 2), expand=False)
@@ -124,16 +119,13 @@ def _causes(analysis: Analysis) -> Table:
         if share >= _LEAST_SHARE_SHOWN:
             estimated = figure.basis == "estimated"
             bar = ("▒" if estimated else "█") * max(round(share * _BAR_CELLS), 1)
+            doubt = f" {verdict.share_range(analysis.window_ms, figure)}" if estimated else ""
             table.add_row(
                 analysis.vocabulary.causes[cause].label,
                 Text(bar, {"compute": "green", "locked_work": "blue"}.get(cause, "yellow")),
                 percent(share),
                 duration(figure.ms),
-                Text(
-                    figure.basis
-                    + (f" {verdict.share_range(analysis.window_ms, figure)}" if estimated else ""),
-                    "dim",
-                ),
+                Text(figure.basis + doubt, "dim"),
             )
     return table
 
@@ -142,7 +134,7 @@ def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -
     full = detail == _EVERYTHING
     cost = verdict.cost(run.analysis, finding)
     yield _hanging(
-        plain(f"{number}.", "bold"), plain(finding.title, "bold") + plain(f": {cost}" if cost else ""), 3
+        plain(f"{number}.", "bold"), plain(finding.title, "bold") + plain(f": {cost}" if cost else "")
     )
     lines = [plain(" ".join(finding.evidence[: detail.evidence]))] if detail.evidence else []
     lines += [
@@ -151,14 +143,9 @@ def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -
     ]
     for instance in finding.instances if full else ():
         took = f": {duration(instance.ms)}" if instance.ms else ""
-        lines.append(
-            plain(
-                f"{instance.label}{took}"
-                + (f" ({instance.source}:{instance.line})" if instance.line else ""),
-                "dim",
-            )
-        )
-    yield from (_hanging(Text(), line, 3) for line in lines)
+        place = f" ({instance.source}:{instance.line})" if instance.line else ""
+        lines.append(plain(f"{instance.label}{took}{place}", "dim"))
+    yield from (_hanging(Text(), line) for line in lines)
 
 
 def _figures(analysis: Analysis) -> Iterator[RenderableType]:
@@ -208,9 +195,9 @@ def _labelled(label: str, text: str, style: str = "bold") -> RenderableType:
     return plain(f"{label}: ", style) + plain(text)
 
 
-def _hanging(marker: Text, body: Text, indent: int) -> Table:
+def _hanging(marker: Text, body: Text) -> Table:
     row = Table.grid()
-    row.add_column(width=indent)
+    row.add_column(width=3)
     row.add_column(overflow="fold")
     row.add_row(marker, body)
     return row

@@ -1,5 +1,7 @@
 """The verdict in plain words, shared by the terminal, the HTML report and Markdown."""
 
+from collections import Counter
+
 from gapscope.analysis import Analysis
 from gapscope.analysis.findings import Finding
 from gapscope.core.estimate import TimeEstimate
@@ -22,16 +24,15 @@ def headline(run: RunDiagnosis) -> str:
     subject = "The GPU" if used == 1 else f"The {used} GPUs"
     if setup.proves_on_cpu:
         return "No GPU was measured. The CPU did the GPU's work, so the times below are not a card's."
+    amount = _share_with_doubt(analysis, compute)
     if not setup.has_log:
-        share = share_with_doubt(analysis, compute)
-        return f"{subject} computed {share} of the time."
+        return f"{subject} computed {amount} of the time."
     busy_ms, unknown = analysis.timeline_busy_ms, analysis.causes["unattributed"]
     if not compute.ms and unknown.ms:
         return (
             f"{subject} had a call in flight {percent(analysis.share(busy_ms or 0))} of the time. That is no "
             "measure of work, and the lines that would give one are missing."
         )
-    amount = share_with_doubt(analysis, compute)
     if busy_ms is None:
         return (
             f"{subject} computed {amount} of the time that these lines cover. Idle time outside "
@@ -42,11 +43,11 @@ def headline(run: RunDiagnosis) -> str:
     )
     return (
         f"{subject} computed {amount} of the time{missing}. {analysis.vocabulary.busy_source} shows "
-        f"{percent(analysis.share(busy_ms))} busy{by_nvidia_smi(analysis)}."
+        f"{percent(analysis.share(busy_ms))} busy{_by_nvidia_smi(analysis)}."
     )
 
 
-def by_nvidia_smi(analysis: Analysis) -> str:
+def _by_nvidia_smi(analysis: Analysis) -> str:
     if (seen := analysis.utilisation) is None:
         return ""
     when = f" in the {duration(seen.sampled_ms)} sampled" if seen.sampled_ms else ""
@@ -86,11 +87,12 @@ def biggest_loss(run: RunDiagnosis) -> str | None:
     return f"Biggest loss: {label} ({about}{percent(run.analysis.share(figure.ms))})."
 
 
-def what_to_fix(run: RunDiagnosis) -> str | None:
-    return run.advice.verdict if run.advice else None
+def lead(run: RunDiagnosis) -> list[str]:
+    """The sentences that follow the headline: the biggest loss, and what to fix."""
+    return list(filter(None, [biggest_loss(run), run.advice.verdict if run.advice else None]))
 
 
-def share_with_doubt(analysis: Analysis, figure: TimeEstimate) -> str:
+def _share_with_doubt(analysis: Analysis, figure: TimeEstimate) -> str:
     share = percent(analysis.share(figure.ms))
     if figure.basis != "estimated":
         return f"{share} ({figure.basis})"
@@ -127,14 +129,15 @@ def describe_run(analysis: Analysis) -> list[str]:
     return facts
 
 
-def describe_host(facts: HostFacts) -> list[str]:
-    cards: dict[str, int] = {}
+def describe_host(facts: HostFacts | None) -> list[str]:
+    if facts is None:
+        return []
+    cards = Counter[str]()
     for gpu in facts.gpus:
         memory = f" {gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib else ""
         width = gpu.pcie_width_now or gpu.pcie_width
         link = f", PCIe {gpu.pcie_generation} x{width}" if gpu.pcie_generation and width else ""
-        card = f"{gpu.name or 'GPU'}{memory}{link}"
-        cards[card] = cards.get(card, 0) + 1
+        cards[f"{gpu.name or 'GPU'}{memory}{link}"] += 1
     described = [card if count == 1 else f"{count} x {card}" for card, count in cards.items()]
     described += [counted(facts.cpu_count, "CPU")] if facts.cpu_count else []
     return described + ([f"{facts.ram_gib:.0f} GiB RAM"] if facts.ram_gib else [])

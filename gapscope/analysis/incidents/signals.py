@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.incidents.shifts import LEAST_VALUES, Shift, find_shifts
+from gapscope.analysis.incidents.shifts import LEAST_VALUES, find_shifts
 from gapscope.core.arrays import Floats, Indices, floats, known, quantile, take
 from gapscope.core.intervals import Intervals
 from gapscope.core.trace import Trace
@@ -23,6 +23,7 @@ _LASTING_MS = 180_000
 _LASTING_SHARE = 0.1  # of a run that is too short for that
 _WARM_UP_MS = 900_000  # a slow stretch that opens a run and ends within this is part of its cold start
 _BACKLOG_SYNTHESES = 4  # a backlog shorter than so many says nothing about the pace
+_LEFT_MS = pl.coalesce("unlock_at_ms", "end_at_ms")
 
 
 @dataclass(frozen=True)
@@ -101,26 +102,19 @@ def _alike(trace: Trace) -> list[Indices]:
     return [group.to_numpy().astype(np.int64) for group in groups if len(group) >= LEAST_VALUES]
 
 
-_LEFT_MS = pl.coalesce("unlock_at_ms", "end_at_ms")
-
-
 def _rises(
     trace: Trace, signal: str, gpu: int | None, calls: Indices, ms: Floats, factor: float, least_ms: float
 ) -> Iterator[Rise]:
     calls, ms = calls[known(ms)], ms[known(ms)]
     for shift in find_shifts(ms, factor, least_ms):
-        yield _dated(trace, signal, gpu, calls, shift)
-
-
-def _dated(trace: Trace, signal: str, gpu: int | None, peers: Indices, shift: Shift) -> Rise:
-    calls = peers[shift.first : shift.last + 1]
-    if signal == PACE or gpu is not None:
-        own = trace.calls[calls].select(start=pl.coalesce("lock_at_ms", "start_at_ms"), end=_LEFT_MS)
-        start_ms, end_ms = floats(own, "start"), floats(own, "end")
-    else:
-        start_ms, end_ms = (edge_ms[calls] for edge_ms in trace.extent(signal))
-    edges_ms = float(np.nanmin(start_ms)), float(np.nanmax(end_ms))
-    return Rise(signal, gpu, calls, peers, *edges_ms, shift.normal_ms, shift.slow_ms)
+        slow = calls[shift.first : shift.last + 1]
+        if signal == PACE or gpu is not None:
+            own = trace.calls[slow].select(start=pl.coalesce("lock_at_ms", "start_at_ms"), end=_LEFT_MS)
+            start_ms, end_ms = floats(own, "start"), floats(own, "end")
+        else:
+            start_ms, end_ms = (edge_ms[slow] for edge_ms in trace.extent(signal))
+        edges_ms = float(np.nanmin(start_ms)), float(np.nanmax(end_ms))
+        yield Rise(signal, gpu, slow, calls, *edges_ms, shift.normal_ms, shift.slow_ms)
 
 
 def _follows_the_load(analysis: Analysis, rise: Rise) -> bool:

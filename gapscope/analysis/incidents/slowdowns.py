@@ -23,6 +23,7 @@ _APART_MS = 60_000
 _NOTABLE_FACTOR = 1.1
 _MAIN_SHARE = 0.4  # of the added time, for a finding to explain it
 _SETTLED_CALLS = 4  # a slowdown that fewer calls follow has not been seen to end
+_Costs = tuple[dict[str, float], dict[str, tuple[float, Finding]]]
 
 
 @dataclass(frozen=True)
@@ -110,13 +111,9 @@ class _Explainer:
         )
         kernels = slower_kernels(trace, slow, normal) if lead.gpu is not None else None
         # Kernels a little slower do not explain an upload that takes five times as long.
-        kernel_ms, all_ms = (
-            _added_ms(
-                phase_ms(trace, trace.vocabulary.kernel_phase or "", calls) for calls in (normal, slow)
-            ),
-            _added_ms(held_ms(trace, calls) for calls in (normal, slow)),
-        )
-        if kernels and kernel_ms >= _MAIN_SHARE * all_ms:
+        kernel = trace.vocabulary.kernel_phase or ""
+        kernel_ms = _added_ms(phase_ms(trace, kernel, normal), phase_ms(trace, kernel, slow))
+        if kernels and kernel_ms >= _MAIN_SHARE * _added_ms(held_ms(trace, normal), held_ms(trace, slow)):
             return self._by_kernels(incident, kernels)
         return self._by_rules(incident) if is_diagnosed else incident
 
@@ -173,10 +170,8 @@ class _Explainer:
         """The finding whose cost a call grew most."""
         if self._normal is None:
             return incident
-        (was_ms, was_found), (is_ms, found) = (
-            self._normal,
-            self._costs(incident.start_at_ms, incident.last_at_ms),
-        )
+        was_ms, was_found = self._normal
+        is_ms, found = self._costs(incident.start_at_ms, incident.last_at_ms)
         grown_ms = {cause: is_ms[cause] - was_ms[cause] for cause in is_ms if cause != "no_work"}
         added_ms = sum(ms for ms in grown_ms.values() if ms > 0)
         if added_ms < (_NOTABLE_FACTOR - 1) * sum(was_ms[cause] for cause in grown_ms):
@@ -207,16 +202,14 @@ class _Explainer:
         )
 
     @cached_property
-    def _normal(self) -> tuple[dict[str, float], dict[str, tuple[float, Finding]]] | None:
+    def _normal(self) -> _Costs | None:
         """Of the stretch between incidents that has the most calls."""
         ends_ms = np.sort(self.end_ms[self.is_normal])
         spell = np.searchsorted(self.abnormal.start, ends_ms)
         ends_ms = ends_ms[spell == np.bincount(spell, minlength=1).argmax()]
         return self._costs(ends_ms[0], ends_ms[-1]) if len(ends_ms) > _SETTLED_CALLS else None
 
-    def _costs(
-        self, start_ms: float, end_ms: float
-    ) -> tuple[dict[str, float], dict[str, tuple[float, Finding]]]:
+    def _costs(self, start_ms: float, end_ms: float) -> _Costs:
         """What each cause and each finding cost a call in that stretch."""
         own = analyse(
             self.trace, self.context.analysis.evidence, Window.between(self.trace, start_ms, end_ms)
@@ -228,9 +221,8 @@ class _Explainer:
         )
 
 
-def _added_ms(was_and_is_ms: Iterator[Floats]) -> float:
-    was_ms, is_ms = (quantile(ms, 0.5) for ms in was_and_is_ms)
-    return is_ms - was_ms
+def _added_ms(was_ms: Floats, is_ms: Floats) -> float:
+    return quantile(is_ms, 0.5) - quantile(was_ms, 0.5)
 
 
 def _as_clause(title: str) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 
 from gapscope.analysis.samples.fit import LEAST_SAMPLES
 from gapscope.core.intervals import Intervals
-from gapscope.evidence.sampling import Readings
 
 if TYPE_CHECKING:
     from gapscope.analysis import Analysis
@@ -54,10 +53,11 @@ def _sampled(analysis: "Analysis", gpu: "GpuTime") -> SampledGpu:
         values = samples.readings(gpu.gpu, column, under_load=True).during(window).values
         return float(np.quantile(values, 0.5, method="higher")) if len(values) else None
 
-    utilisation, activity, power = (
-        mean_of(samples.readings(gpu.gpu, column).during(window))
-        for column in ("utilisation_share", "sm_activity_share", "power_watts")
-    )
+    def mean(column: str) -> float | None:
+        values = samples.readings(gpu.gpu, column).during(window).values
+        return float(values.mean()) if len(values) else None
+
+    utilisation = mean("utilisation_share")
     return SampledGpu(
         gpu.gpu,
         covered.total,
@@ -65,14 +65,9 @@ def _sampled(analysis: "Analysis", gpu: "GpuTime") -> SampledGpu:
         None
         if utilisation is None or not len(locked)
         else min(utilisation * covered.total / locked.total, 1),
-        activity,
-        power,
+        *map(mean, ("sm_activity_share", "power_watts")),
         *map(under_load, ("sm_clock_hz", "link_generation", "link_width")),
     )
-
-
-def mean_of(readings: Readings) -> float | None:
-    return float(readings.values.mean()) if len(readings) else None
 
 
 def utilisation(analysis: "Analysis") -> Utilisation | None:

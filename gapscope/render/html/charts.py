@@ -23,7 +23,7 @@ def causes_over_time(
     slices: Slices,
     estimated: set[str],
     epoch: datetime | None,
-    incidents: Sequence[Mapping[str, Any]] = (),
+    incidents: Sequence[Mapping[str, Any]],
 ) -> None:
     gpus, edges_ms = len(slices.causes_ms), slices.edges_ms
     if incidents:

@@ -39,12 +39,7 @@ def explorer_data(
             for cause in words.cause_order
         },
         "phases": {
-            name: {
-                "label": each.label,
-                "meaning": each.meaning,
-                "colour": each.colour,
-                "place": each.place,
-            }
+            name: {key: getattr(each, key) for key in ("label", "meaning", "colour", "place")}
             for name, each in words.phases.items()
         },
         "call_total": words.call_total,
@@ -173,7 +168,7 @@ def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str,
         "gpus": [
             {
                 "gpu": gpu,
-                "workers": _workers(excerpt.calls.filter(pl.col("gpu") == gpu)),
+                "workers": excerpt.calls.filter(gpu=gpu)["worker"].unique().sort(nulls_last=True).to_list(),
                 "slices": _thousandths(np.column_stack(list(causes_ms.values())) / slices.width_ms),
                 "samples": sample_bars(analysis, gpu),
                 "stretches": _stretches(stretches.filter(pl.col("gpu") == gpu).head(_MOST_PIECES), causes_ms),
@@ -181,10 +176,6 @@ def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str,
             for gpu, causes_ms in slices.causes_ms.items()
         ],
     }
-
-
-def _workers(calls: pl.DataFrame) -> list[int | None]:
-    return calls["worker"].unique().sort(nulls_last=True).to_list()
 
 
 def _thousandths(shares: np.ndarray) -> list[list[int]]:

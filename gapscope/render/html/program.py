@@ -1,57 +1,31 @@
-"""The report on a trace with no log."""
+"""The data of the report on a trace with no log."""
+
+from typing import Any
 
 import numpy as np
 
-from gapscope.analysis import Analysis, series
+from gapscope.analysis import Analysis
 from gapscope.analysis.excerpt import Excerpt
 from gapscope.analysis.gaps import SHORTEST_GAP_MS, longest
-from gapscope.analysis.slices import shares, slice_causes
+from gapscope.analysis.slices import slice_causes
 from gapscope.core.arrays import floats
 from gapscope.core.intervals import Intervals
-from gapscope.diagnosis import LogDiagnosis
-from gapscope.render import device_work, labels, verdict
-from gapscope.render.html import charts
 from gapscope.render.html.explorer import explorer_data
-from gapscope.render.html.svg import draw
 from gapscope.render.html.tables import PartitionTable, gap_lists
-from gapscope.render.pages import render_page
 
 _MOST_STRETCHES = 18_000  # that the timeline holds in full
 _MOST_GAPS = 2400
 _PIECES_A_STEP = 8  # of the timeline: what a call is to a log's
-_COLUMN_WIDTH = 440
 
 
-def render_program(diagnosis: LogDiagnosis, scripts: tuple[str, ...]) -> str:
-    run = diagnosis.main_run
-    analysis, bars = run.analysis, series.gap_bars(run.analysis)
+def program_data(analysis: Analysis) -> dict[str, Any]:
     excerpt, gaps = Excerpt(analysis.calls, _held_in_full(analysis), None), gap_lists(analysis)
     explorer = explorer_data(
         analysis, excerpt, slice_causes(analysis), PartitionTable([], [], set(), {}, []), gaps
     )
     steps = len(analysis.stretches) / len(analysis.used_gpus) / _PIECES_A_STEP
     explorer["timeline"] |= {"calls_a_gpu": max(steps, 1), "most_calls": _MOST_GAPS / _PIECES_A_STEP}
-    histogram = bars and draw(
-        "Gaps by length", _COLUMN_WIDTH, lambda figure: charts.gap_histogram(figure, bars)
-    )
-    return render_page(
-        "program.html.j2",
-        styles=("report.css",),
-        scripts=scripts,
-        CAUSES=analysis.vocabulary.causes,
-        SHORTEST_GAP_MS=SHORTEST_GAP_MS,
-        verdict=verdict,
-        labels=labels,
-        device_work=device_work,
-        shares=shares,
-        diagnosis=diagnosis,
-        run=run,
-        analysis=analysis,
-        excerpt=excerpt,
-        gaps=gaps,
-        histogram=histogram,
-        explorer=explorer,
-    )
+    return {"SHORTEST_GAP_MS": SHORTEST_GAP_MS, "excerpt": excerpt, "gaps": gaps, "explorer": explorer}
 
 
 def _held_in_full(analysis: Analysis) -> Intervals | None:

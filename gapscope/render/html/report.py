@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from markupsafe import Markup
-
 from gapscope.analysis import Analysis, series
 from gapscope.analysis.excerpt import Excerpt, choose_excerpt
 from gapscope.analysis.slices import Slices, shares, slice_causes
@@ -12,7 +10,7 @@ from gapscope.render import advice, device_work, labels, verdict
 from gapscope.render.html import charts
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.incidents import incident_data, job_data
-from gapscope.render.html.program import render_program
+from gapscope.render.html.program import program_data
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.svg import draw
 from gapscope.render.html.tables import gap_lists, partition_table
@@ -21,17 +19,21 @@ from gapscope.render.pages import render_page
 MOST_RUNS = 40
 _SCRIPTS = ("common.js", "sorting.js", "tables.js", "details.js", "lanes.js", "canvas.js", "timeline.js")
 # A chart across the page is drawn twice, since text that shrank to a phone's width could not be read.
-_PAGE_WIDTH, _COLUMN_WIDTH, _PHONE_WIDTH = 1040, 440, 360
+_ACROSS, _COLUMN = (1040, 360), (440,)  # widths
 _CHART_SLICES = 120
+Chart = dict[str, Any] | None  # its data and drawings, or None where the log has nothing for it
 
 
 def render_report(diagnosis: LogDiagnosis, index: str | None = None) -> str:
     """`index` is the fleet's page, where this host is one of several."""
-    if not diagnosis.main_run.analysis.setup.has_log:
-        return render_program(diagnosis, _SCRIPTS)
-    vocabulary = diagnosis.main_run.analysis.vocabulary
+    run = diagnosis.main_run
+    analysis, vocabulary = run.analysis, run.analysis.vocabulary
+    if analysis.setup.has_log:
+        template, data = "report.html.j2", report_data(diagnosis)
+    else:
+        template, data = "program.html.j2", program_data(analysis) | {"histogram": _gap_chart(analysis)}
     return render_page(
-        "report.html.j2",
+        template,
         styles=("report.css",),
         scripts=_SCRIPTS,
         CAUSES=vocabulary.causes,
@@ -43,7 +45,11 @@ def render_report(diagnosis: LogDiagnosis, index: str | None = None) -> str:
         device_work=device_work,
         ranked=advice,
         shares=shares,
-        **report_data(diagnosis),
+        diagnosis=diagnosis,
+        run=run,
+        analysis=analysis,
+        narrowing=labels.narrowing(analysis.selection),
+        **data,
     )
 
 
@@ -59,11 +65,7 @@ def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
     return {
         "incidents": incidents,
         "jobs": job_data(diagnosis),
-        "diagnosis": diagnosis,
-        "run": run,
-        "analysis": analysis,
         "setup": analysis.setup,
-        "narrowing": labels.narrowing(analysis.selection),
         "runs": _runs_to_list(diagnosis),
         "excerpt": excerpt,
         "held_calls": set(excerpt.calls["call"]),
@@ -83,54 +85,36 @@ def _runs_to_list(diagnosis: LogDiagnosis) -> list[RunDiagnosis]:
 
 def _charts(
     analysis: Analysis, excerpt: Excerpt, slices: Slices | None, marks: list[dict[str, Any]]
-) -> dict[str, dict[str, Any] | None]:
-    """Each chart's data and drawings, or None where the log has nothing for it."""
+) -> dict[str, Chart]:
     epoch = analysis.setup.epoch
     estimated = {cause for cause, figure in analysis.causes.items() if figure.basis == "estimated"}
     trend = slices.merged(_CHART_SLICES) if slices and len(slices.edges_ms) > 3 else None
-    across, column = (_PAGE_WIDTH, _PHONE_WIDTH), (_COLUMN_WIDTH,)
     words = analysis.vocabulary
     colours = {name: phase.colour for name, phase in words.phases.items()}
     colours |= {timing: colours[phase] for timing, phase in words.timings.items() if phase}
-    fall, shapes = series.waterfall(analysis, excerpt), series.distributions(analysis)
+    stack, fall = series.phase_stack(analysis), series.waterfall(analysis, excerpt)
+    shapes, uploads = series.distributions(analysis), series.upload_scatter(analysis)
+    beside = words.placed("beside")
     return {
         "over_time": _chart(
-            "Causes over time",
-            across,
-            charts.causes_over_time,
-            trend,
-            estimated=estimated,
-            epoch=epoch,
-            incidents=marks,
+            "Causes over time", _ACROSS, charts.causes_over_time, trend, estimated, epoch, marks
         ),
-        "stack": _chart(
-            "Each call's phases", across, charts.phase_stack, series.phase_stack(analysis), colours=colours
-        ),
-        "waterfall": _chart(
-            "Each worker's calls",
-            across,
-            charts.waterfall,
-            fall,
-            epoch=epoch,
-            colours=colours,
-            beside=words.placed("beside"),
-        ),
-        "gaps": _chart("Gaps by length", column, charts.gap_histogram, series.gap_bars(analysis)),
+        "stack": _chart("Each call's phases", _ACROSS, charts.phase_stack, stack, colours),
+        "waterfall": _chart("Each worker's calls", _ACROSS, charts.waterfall, fall, epoch, colours, beside),
+        "gaps": _gap_chart(analysis),
         "distributions": _chart(
-            "Each logged time's spread", column, charts.phase_distributions, shapes, colours=colours
+            "Each logged time's spread", _COLUMN, charts.phase_distributions, shapes, colours
         ),
-        "uploads": _chart(
-            "Upload time against syntheses", column, charts.upload_scatter, series.upload_scatter(analysis)
-        ),
+        "uploads": _chart("Upload time against syntheses", _COLUMN, charts.upload_scatter, uploads),
     }
 
 
-def _chart(
-    description: str, widths: tuple[int, ...], plot: Any, data: object, **options: object
-) -> dict[str, Any] | None:
+def _gap_chart(analysis: Analysis) -> Chart:
+    return _chart("Gaps by length", _COLUMN, charts.gap_histogram, series.gap_bars(analysis))
+
+
+def _chart(description: str, widths: tuple[int, ...], plot: Any, data: object, *options: object) -> Chart:
     if data is None:
         return None
-    drawings: list[Markup] = [
-        draw(description, width, lambda figure: plot(figure, data, **options)) for width in widths
-    ]
+    drawings = [draw(description, width, lambda figure: plot(figure, data, *options)) for width in widths]
     return {"data": data, "drawings": drawings}
