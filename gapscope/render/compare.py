@@ -14,9 +14,8 @@ from gapscope.compare.statistics import CONFIDENCE, Difference
 from gapscope.core.text import counted, duration
 from gapscope.core.vocabulary import Phase, Term
 from gapscope.render.advice import decimal_places
-from gapscope.render.console import plain
+from gapscope.render.console import labelled, plain
 from gapscope.render.labels import narrowing, resolved_window
-from gapscope.render.whatif import labelled
 
 SCHEMA = 1
 INTERVAL = f"{CONFIDENCE:.0%} interval"
@@ -164,7 +163,7 @@ def _terminal(comparison: Comparison, gate: Gate | None) -> Iterator[RenderableT
         headline(comparison), _VERDICT_STYLES[comparison.verdict] if comparison.is_comparable else "bold"
     )
     yield plain(summary(comparison))
-    yield from (plain("") + plain("Warning: ", "bold yellow") + plain(text) for text in comparison.warnings)
+    yield from (labelled("Warning", text, "bold yellow") for text in comparison.warnings)
     table = Table.grid(padding=(0, 2))
     for justify in ("left", "right", "right", "right", "right", "left"):
         table.add_column(justify=justify, no_wrap=True)
@@ -176,11 +175,14 @@ def _terminal(comparison: Comparison, gate: Gate | None) -> Iterator[RenderableT
             label = line.term.label + " ~" * line.row.is_estimated
             table.add_row(label, *line.cells, style="bold" if line.mark else "")
     yield Padding(table, (0, 0, 1, 2), expand=False)
-    lines = [("Before", describe_side(comparison.before)), ("After", describe_side(comparison.after))]
-    lines += [("Changed", describe_settings(comparison) + ".")] * bool(comparison.settings)
+    yield labelled("Before", describe_side(comparison.before))
+    yield labelled("After", describe_side(comparison.after))
+    if comparison.settings:
+        yield labelled("Changed", f"{describe_settings(comparison)}.")
     if any(line.row.is_estimated for section in found for line in section.lines):
-        lines.append(("~", "An estimate. Its interval covers noise, not the model's error."))
-    yield from labelled(lines + ([("Gate", describe_gate(gate))] if gate else []))
+        yield labelled("~", "An estimate. Its interval covers noise, not the model's error.")
+    if gate:
+        yield labelled("Gate", describe_gate(gate))
 
 
 def _side_data(side: Side) -> dict[str, Any]:

@@ -23,6 +23,11 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
 
 
+def labelled(label: str, text: str, style: str = "bold") -> Text:
+    """The style is the label's alone. Adding two texts would give the first one's to both."""
+    return Text.assemble(plain(f"{label}: ", style), plain(text))
+
+
 @contextmanager
 def reading_progress(name: str) -> Iterator[Callable[[int, int | None], None] | None]:
     """Yields a callback for bytes read and their total, which draws on stderr if that is a terminal."""

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from gapscope.core.text import counted, percent
 from gapscope.fleet import Fleet
-from gapscope.render.console import plain
+from gapscope.render.console import labelled, plain
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
 
 _COLUMNS = ("Host", "State", "GPU-seconds a proof", "Time lost", "Look at")
@@ -43,7 +43,7 @@ def print_fleet(screen: Console, fleet: Fleet, written: list[str]) -> None:
     for line in filter(None, [shared(fleet)]):
         screen.print(plain(line))
     for line in _differences(fleet):
-        screen.print(plain("") + plain("Differs: ", "bold yellow") + plain(line))
+        screen.print(labelled("Differs", line, "bold yellow"))
     for line in written:
         screen.print(plain(line), soft_wrap=True)
 

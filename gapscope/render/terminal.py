@@ -14,7 +14,7 @@ from gapscope.analysis.findings import Finding
 from gapscope.core.text import clock, counted, duration, percent
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import terminal_incidents, verdict
-from gapscope.render.console import plain
+from gapscope.render.console import labelled, plain
 from gapscope.render.device_work import how_aligned, work_tables
 
 _BAR_CELLS = 24
@@ -73,39 +73,38 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
         shares = [
             f"GPU {g.gpu} {percent(g.share('compute')) if g.window_ms else 'unused'}" for g in analysis.gpus
         ]
-        yield _labelled("Computing", ", ".join(shares) + ".")
+        yield labelled("Computing", ", ".join(shares) + ".")
 
     for number, finding in enumerate(findings.found[: detail.findings], start=1):
         yield from _finding(number, finding, run, detail)
     if rest := findings.found[detail.findings :]:
         alarming = [finding for finding in rest if finding.id in ("unused-gpu", "narrow-link")]
         for finding in alarming:
-            yield _labelled("Warning", f"{finding.title}: {finding.evidence[0]}", "bold yellow")
+            yield labelled("Warning", f"{finding.title}: {finding.evidence[0]}", "bold yellow")
         if others := [finding for finding in rest if finding not in alarming and detail.lists]:
             named = (f.id + (f" {percent(analysis.share(f.lost_ms))}" if f.lost_ms else "") for f in others)
-            yield _labelled("Also", ", ".join(named) + ". See the report, or --verbose.")
+            yield labelled("Also", ", ".join(named) + ". See the report, or --verbose.")
     if detail.lists:
         yield from terminal_incidents.jobs_line(run)
     if run.call_time and (full or run.call_time.is_notable):
-        yield _labelled(analysis.vocabulary.call_noun[1].capitalize(), run.call_time.sentence)
+        yield labelled(analysis.vocabulary.call_noun[1].capitalize(), run.call_time.sentence)
 
     if full:
         yield from (
-            _labelled("Ruled out", f"{check.title}. {check.why}", "green") for check in findings.ruled_out
+            labelled("Ruled out", f"{check.title}. {check.why}", "green") for check in findings.ruled_out
         )
         yield from (
-            _labelled("Unchecked", f"{check.title}. It needs {check.needs}.")
-            for check in findings.not_checked
+            labelled("Unchecked", f"{check.title}. It needs {check.needs}.") for check in findings.not_checked
         )
         yield from _figures(analysis)
     elif findings.ruled_out and detail.lists:
-        yield _labelled("Ruled out", ", ".join(check.title for check in findings.ruled_out) + ".", "green")
+        yield labelled("Ruled out", ", ".join(check.title for check in findings.ruled_out) + ".", "green")
     caveats = diagnosis.caveats + run.caveats
     for number, caveat in enumerate(caveats[: detail.caveats], start=1):
         more = f" (+{len(caveats) - number} more)" if number == detail.caveats < len(caveats) else ""
-        yield _labelled("Note", caveat + more, "yellow")
+        yield labelled("Note", caveat + more, "yellow")
     if analysis.next_step:
-        yield _labelled("Next", analysis.next_step)
+        yield labelled("Next", analysis.next_step)
 
 
 def _causes(analysis: Analysis) -> Table:
@@ -137,10 +136,7 @@ def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -
         plain(f"{number}.", "bold"), plain(finding.title, "bold") + plain(f": {cost}" if cost else "")
     )
     lines = [plain(" ".join(finding.evidence[: detail.evidence]))] if detail.evidence else []
-    lines += [
-        plain(f"{r.takes.capitalize()}: ", "cyan") + plain(r.text)
-        for r in finding.remedies[: None if full else 1]
-    ]
+    lines += [labelled(r.takes.capitalize(), r.text, "cyan") for r in finding.remedies[: None if full else 1]]
     for instance in finding.instances if full else ():
         took = f": {duration(instance.ms)}" if instance.ms else ""
         place = f" ({instance.source}:{instance.line})" if instance.line else ""
@@ -153,7 +149,7 @@ def _figures(analysis: Analysis) -> Iterator[RenderableType]:
         memory = {True: "pinned", False: "pageable", None: "pinned or not (unknown)"}[upload.pinned]
         size = f", {upload.bytes_per_call / 1e9:.2f} GB each" if upload.bytes_per_call else ""
         rate = f", {upload.gbps:.1f} GB/s ({upload.basis})" if upload.gbps else ""
-        yield _labelled("Uploads", f"{counted(upload.calls, 'call')} {memory}{size}{rate}.")
+        yield labelled("Uploads", f"{counted(upload.calls, 'call')} {memory}{size}{rate}.")
     phases = Table("ms", "lines", "median", "p95", "least", "most", box=None, header_style="dim")
     for name, spread in analysis.spreads.items():
         values = (spread.count, spread.median_ms, spread.p95_ms, spread.min_ms, spread.max_ms)
@@ -180,19 +176,15 @@ def _figures(analysis: Analysis) -> Iterator[RenderableType]:
 
 def _device_work(analysis: Analysis) -> Iterator[RenderableType]:
     if aligned := how_aligned(analysis):
-        yield Padding(_labelled("Trace", aligned), (1, 0, 0, 0))
+        yield Padding(labelled("Trace", aligned), (1, 0, 0, 0))
     for each in work_tables(analysis):
         table = Table(box=None, header_style="dim")
         for heading, side in zip(each.headings, each.align, strict=True):
             table.add_column(heading, justify="left" if side == "l" else "right", overflow="fold")
         for row in each.rows:
             table.add_row(*map(plain, row))
-        yield Padding(_labelled(each.title, each.note), (1, 0, 0, 0))
+        yield Padding(labelled(each.title, each.note), (1, 0, 0, 0))
         yield table
-
-
-def _labelled(label: str, text: str, style: str = "bold") -> RenderableType:
-    return plain(f"{label}: ", style) + plain(text)
 
 
 def _hanging(marker: Text, body: Text) -> Table:

@@ -11,7 +11,7 @@ from gapscope.analysis.findings import Finding
 from gapscope.core.text import counted, duration
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import incidents
-from gapscope.render.console import plain
+from gapscope.render.console import labelled, plain
 
 _INDENT = (0, 0, 0, 3)
 
@@ -25,8 +25,7 @@ def opening(diagnosis: LogDiagnosis, most: int, sentences: int) -> Iterator[Rend
         if details := each.details[:sentences]:
             yield Padding(plain(" ".join(details)), _INDENT, expand=False)
         for remedy in each.remedies[: max(sentences - 2, 1) if sentences > 1 or len(told) == 1 else 0]:
-            line = plain(f"{remedy.takes.capitalize()}: ", "cyan") + plain(remedy.text)
-            yield Padding(line, _INDENT, expand=False)
+            yield Padding(labelled(remedy.takes.capitalize(), remedy.text, "cyan"), _INDENT, expand=False)
     if left_out:
         yield plain(f"And {counted(left_out, 'more incident')}. See the report, or --verbose.", "bold")
     if scope := incidents.scope(diagnosis):
@@ -58,4 +57,4 @@ def unsaid(run: RunDiagnosis) -> list[Finding]:
 def jobs_line(run: RunDiagnosis) -> Iterator[RenderableType]:
     if len(run.jobs) and run.analysis.selection.job is None:
         text = f"{incidents.job_counts(run.jobs)}. {incidents.latencies(run.jobs)}"
-        yield plain("Jobs: ", "bold") + plain(text.strip())
+        yield labelled("Jobs", text.strip())

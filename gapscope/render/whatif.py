@@ -1,6 +1,6 @@
 """A prediction or a ranking, on the terminal and as JSON."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -21,7 +21,7 @@ from gapscope.render.advice import (
     hardware_rows,
     seconds,
 )
-from gapscope.render.console import plain
+from gapscope.render.console import labelled, plain
 
 SCHEMA = 1
 _LEAST_SHARE_SHOWN = 0.005
@@ -40,28 +40,24 @@ def whatif_data(analysis: Analysis, result: Answer | Advice, notes: list[str]) -
 
 def print_whatif(screen: Console, terms: Terms, result: Answer | Advice, notes: list[str]) -> None:
     body = _answer(terms, result) if isinstance(result, Answer) else _ranking(terms, result)
-    closing = [("Replay", _match(result.baseline)), *(("Note", note) for note in (*notes, *result.notes))]
-    screen.print(Group(*body, *labelled(closing)))
+    closing = (labelled("Note", note) for note in (*notes, *result.notes))
+    screen.print(Group(*body, labelled("Replay", _match(result.baseline)), *closing))
 
 
 def _answer(terms: Terms, answer: Answer) -> Iterator[RenderableType]:
     baseline, prediction = answer.baseline, answer.prediction
     yield plain(f"{prediction.label}: {prediction.gain}.", "bold")
-    lines = [
-        (
-            "Seconds a proof",
-            f"{_figure(baseline.seconds_per_proof)} before, {seconds(prediction, ' after')}.",
-        ),
-    ]
+    yield labelled(
+        "Seconds a proof", f"{_figure(baseline.seconds_per_proof)} before, {seconds(prediction, ' after')}."
+    )
     if baseline.cost_per_proof is not None and prediction.cost_per_proof is not None:
         before, after = _figure(baseline.cost_per_proof), _figure(prediction.cost_per_proof)
         scaled = ", at a price in proportion to the GPUs" * ("--gpus " in prediction.flags)
-        lines.append(("Cost a proof", f"{before} before, {after} after{scaled}."))
-    lines.append(("Next bottleneck", f"{_bottleneck(terms, prediction)}."))
-    yield from labelled(lines)
+        yield labelled("Cost a proof", f"{before} before, {after} after{scaled}.")
+    yield labelled("Next bottleneck", f"{_bottleneck(terms, prediction)}.")
     yield Padding(_causes(terms, baseline, prediction), (1, 0, 1, 2), expand=False)
-    yield from labelled([(f"How ({prediction.takes})", " ".join([prediction.how, *prediction.notes]))])
-    yield from labelled(("Extrapolates", text) for text in prediction.extrapolations)
+    yield labelled(f"How ({prediction.takes})", " ".join([prediction.how, *prediction.notes]))
+    yield from (labelled("Extrapolates", text) for text in prediction.extrapolations)
 
 
 def _causes(terms: Terms, baseline: Baseline, prediction: Prediction) -> Table:
@@ -95,9 +91,9 @@ def _ranking(terms: Terms, advice: Advice) -> Iterator[RenderableType]:
     named = [("All together" if each is advice.best else each.label, each) for each in ranked]
     named += [(row.option, row.prediction) for row in hardware if row.prediction]
     for name, each in named:
-        (how,) = labelled([(name, " ".join([each.how, *each.notes]))])
+        how = labelled(name, " ".join([each.how, *each.notes]))
         yield how + plain(f" Replay it with: gapscope whatif LOG {each.flags}", "dim")
-    yield from labelled(_closing(advice, [each for _, each in named]))
+    yield from (labelled(*line) for line in _closing(advice, [each for _, each in named]))
 
 
 def _closing(advice: Advice, shown: list[Prediction]) -> Iterator[tuple[str, str]]:
@@ -165,7 +161,3 @@ def _match(baseline: Baseline) -> str:
 
 def _figure(value: float) -> str:
     return f"{value:.{decimal_places(value)}f}"
-
-
-def labelled(lines: Iterable[tuple[str, str]]) -> Iterator[Text]:
-    return (plain("") + plain(f"{label}: ", "bold") + plain(text) for label, text in lines)

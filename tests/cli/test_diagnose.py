@@ -3,7 +3,11 @@ import subprocess
 import sys
 
 import pytest
+from rich.console import Console
+from rich.text import Text
 
+from gapscope.diagnosis import Request, diagnose_log
+from gapscope.render.terminal import print_verdict
 from tests.daemon import Job, simulate
 from tests.helpers import NAMES, RECORDINGS, ROOT, recording, run_cli, run_main
 
@@ -22,11 +26,6 @@ def test_the_verdict_comes_first_and_a_report_is_written(tmp_path):
 
 
 def test_every_verdict_fits_one_screen():
-    from rich.console import Console
-
-    from gapscope.diagnosis import Request, diagnose_log
-    from gapscope.render.terminal import print_verdict
-
     for log in [ROOT / "fixtures" / "published-excerpt.log", *(RECORDINGS / f"{name}.log" for name in NAMES)]:
         diagnosis = diagnose_log([log], Request())
         for width in (80, 110):
@@ -100,3 +99,16 @@ def test_log_text_cannot_drive_the_terminal():
 def test_help_imports_nothing_heavy():
     probe = "import sys, gapscope.cli; print({'polars', 'numpy', 'paramiko', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"
+
+
+def test_a_labels_colour_stops_at_the_label():
+    screen = Console(width=500, force_terminal=True, color_system="standard", no_color=False)
+    diagnosis = diagnose_log([PAGEABLE], Request())
+    remedy = diagnosis.main_run.findings.found[0].remedies[0]
+    with screen.capture() as captured:
+        print_verdict(screen, diagnosis, verbose=True)
+    text = Text.from_ansi(captured.get())
+    for label in ("Ruled out: ", "Jobs: ", f"{remedy.takes.capitalize()}: ", "Next: "):
+        end = text.plain.index(label) + len(label)
+        assert text.get_style_at_offset(screen, end - 2), label
+        assert not text.get_style_at_offset(screen, end), label
