@@ -31,14 +31,14 @@ def read_activity(path: Path) -> Activity:
         Form.NSIGHT_REPORT: read_nsight_report,
     }
     with opened(path, _EXPECTED) as file:
-        form = form_of(file) or Form.ACTIVITY
+        form = form_of(file.head, path) or Form.ACTIVITY
         if form.is_samples:
             raise GapscopeError(f"{path} is {form.value}, not a trace. Give it with {form.flag}.")
         return readers.get(form, _read_our_csv)(file)
 
 
 def _read_our_csv(file: Opened) -> Activity:
-    table = Delimited(file, ACTIVITY_HEADER, lambda name: name.lower() if name.lower() in COLUMNS else None)
+    table = Delimited(file, ACTIVITY_HEADER, COLUMNS, str.lower)
     if missing := [name for name in COLUMNS[:5] if name not in table.headings]:
         raise GapscopeError(
             f"{file.path} is not a GPU activity file: it has no column {missing[0]}. {_EXPECTED}"
@@ -49,10 +49,9 @@ def _read_our_csv(file: Opened) -> Activity:
 
 
 def _batches(table: Delimited) -> Iterator[pl.DataFrame]:
-    absent = [pl.lit(None, pl.String).alias(name) for name in COLUMNS if name not in table.headings]
     took_ms = pl.col("end_at_ms") - pl.col("start_at_ms")
     for cells in table.batches():
-        batch = cells.with_columns(absent).with_columns(
+        batch = cells.with_columns(
             table.number("gpu").cast(pl.Int32, strict=False),
             table.number("bytes").cast(pl.Int64, strict=False),
             start_at_ms=table.number("start_us") / 1000,

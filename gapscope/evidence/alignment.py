@@ -224,16 +224,11 @@ class _Pairing:
                 f"{path} covers only {calls} of this log, too few to tell it from another run's. "
                 "Record for longer, or diagnose either alone."
             )
-        return MisfitError(
-            " ".join(
-                [
-                    f"{path} does not fit this log: its kernels keep to the logged phases in only "
-                    f"{fit.agreeing:,} of the {calls} that it covers. Is it from this run?",
-                    *self.activity.notes,
-                    _ALONE,
-                ]
-            )
+        doubt = (
+            f"{path} does not fit this log: its kernels keep to the logged phases in only "
+            f"{fit.agreeing:,} of the {calls} that it covers. Is it from this run?"
         )
+        return MisfitError(" ".join([doubt, *self.activity.notes, _ALONE]))
 
     def _dates(self, stretch_ms: tuple[float, float], zero_ms: float) -> str:
         epoch = self.trace.setup.epoch or datetime.min

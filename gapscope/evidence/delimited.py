@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
@@ -11,10 +11,10 @@ from gapscope.evidence.opening import Opened, head_lines
 
 
 class Delimited:
-    """`plain` turns a heading into the name of a column that is wanted, or into None."""
+    """`plain` turns a heading into a column's name. A wanted column that the file lacks is null."""
 
-    def __init__(self, file: Opened, header: str, plain: Callable[[str], str | None]) -> None:
-        self._file = file
+    def __init__(self, file: Opened, header: str, wanted: Sequence[str], plain: Callable[[str], str]) -> None:
+        self._file, self._wanted = file, wanted
         lines = head_lines(file.head)
         at = next((at for at, line in enumerate(lines) if re.search(header, line)), 0)
         self._header_line = at + 1
@@ -28,11 +28,12 @@ class Delimited:
                 raise GapscopeError(
                     f"{file.path} has the column {heading.strip()} twice. Remove one of them."
                 )
-            if name:
+            if name in wanted:
                 self._places[name], self.headings[name] = place, heading.strip()
 
     def batches(self) -> Iterator[pl.DataFrame]:
         names = self._separator.join(map(str, range(self._width)))
+        absent = [pl.lit(None, pl.String).alias(name) for name in self._wanted if name not in self.headings]
         for line, text in self._file.blocks():
             if (above := self._header_line - line + 1) > 0:
                 line, text = line + above, "".join(text.split("\n", above)[above:])
@@ -46,7 +47,7 @@ class Delimited:
                 name: pl.col(str(at)).str.strip_chars().replace("", None) for name, at in self._places.items()
             }
             table = table.select(**cells).with_row_index("line", offset=line)
-            yield table.filter(pl.any_horizontal(pl.exclude("line").is_not_null()))
+            yield table.filter(pl.any_horizontal(pl.exclude("line").is_not_null())).with_columns(absent)
 
     def number(self, column: str) -> pl.Expr:
         """Null where the cell is none. Semicolons between cells go with decimal commas."""

@@ -29,7 +29,7 @@ _COPY = re.compile(r"\[CUDA .*?memcpy .*?([HDAP])(?:[a-z]*-to-|to)([HDAP])[a-z]*
 
 
 def read_nsight_csv(file: Opened) -> Activity:
-    table = Delimited(file, NSIGHT_HEADER, _column)
+    table = Delimited(file, NSIGHT_HEADER, _NEEDED + _OPTIONAL, _column)
     if missing := [name for name in _NEEDED if name not in table.headings]:
         raise GapscopeError(
             f"{file.path} has no column {missing[0].title()}, so it is no GPU trace. {_REMEDY}"
@@ -48,13 +48,11 @@ def read_nsight_csv(file: Opened) -> Activity:
     return Activity(file.path, records, Form.NSIGHT_CSV, "own", gpus=gpus)
 
 
-def _column(heading: str) -> str | None:
-    name = heading.partition("(")[0].strip().lower()
-    return name if name in _NEEDED + _OPTIONAL else None
+def _column(heading: str) -> str:
+    return heading.partition("(")[0].strip().lower()
 
 
 def _batches(table: Delimited, figures: dict[str, pl.Expr], gpus: dict[int, Card]) -> Iterator[pl.DataFrame]:
-    absent = [pl.lit(None, pl.String).alias(name) for name in _OPTIONAL if name not in table.headings]
     kind, name, shortened = pl.col("kind"), pl.col("name"), cache(bare_name)
     memory = pl.when(kind == "h2d").then("srcmemkd").when(kind == "d2h").then("dstmemkd").str.to_lowercase()
     for cells in table.batches():
@@ -62,7 +60,7 @@ def _batches(table: Delimited, figures: dict[str, pl.Expr], gpus: dict[int, Card
         numbers = {text: int(found[2]) for text, found in devices.items() if found and len(found[2]) < 9}
         gpus |= {int(found[2]): Card(found[1]) for found in devices.values() if found}
         names = cells["name"].drop_nulls().unique().to_list()
-        batch = cells.with_columns(absent).with_columns(
+        batch = cells.with_columns(
             **figures,
             has_bytes=pl.col("bytes").is_not_null(),
             gpu=pl.col("device").replace_strict(numbers, default=None, return_dtype=pl.Int32),

@@ -5,7 +5,7 @@ from enum import Enum
 from pathlib import Path
 
 from gapscope.core.errors import GapscopeError
-from gapscope.evidence.opening import Opened, head_lines, opened
+from gapscope.evidence.opening import head_lines, opened
 
 RECORDING_MARK = "#gapscope-recording"
 _TITLE_LINES = 12  # a prompt, a title, or what nsys prints before its table
@@ -68,16 +68,12 @@ def recognise(path: Path) -> Form | None:
         if not path.is_file():
             return None
         with opened(path, "") as file:
-            return form_of(file)
+            return form_of(file.head, path)
     except (GapscopeError, OSError):
         return None
 
 
-def form_of(file: Opened) -> Form | None:
-    return form_of_head(file.head, file.path)
-
-
-def form_of_head(head: bytes, path: Path) -> Form | None:
+def form_of(head: bytes, path: Path) -> Form | None:
     if head.startswith(b"SQLite format 3"):
         return Form.NSIGHT_SQLITE
     if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):

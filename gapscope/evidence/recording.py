@@ -45,7 +45,7 @@ def read_recording(file: Opened) -> Activity:
         raise GapscopeError(f"{file.path} cannot be used. {contents.problems[0]}") from problem
     first_ms, last_ms = records.select(pl.min("start_at_ms"), pl.max("end_at_ms")).row(0)
     is_cut = any(count > 0 for count in contents.running.values())
-    edges_ms = [first_ms, last_ms, *contents.starts_ms, *contents.stops_ms]
+    edges_ms = [first_ms, last_ms, *contents.edges_ms]
     notes = [f"One process said: {problem}" for problem in contents.problems]
     if contents.dropped:
         lost = counted(contents.dropped, "record")
@@ -82,8 +82,7 @@ class _Contents:
         self.names: dict[str, str] = {}
         self.cards: dict[tuple[int, int], Card] = {}
         self.running: Counter[str] = Counter()
-        self.starts_ms: list[float] = []
-        self.stops_ms: list[float] = []
+        self.edges_ms: list[float] = []  # when each process started and stopped
         self.problems: list[str] = []
         self.kept = self.dropped = 0
 
@@ -118,12 +117,9 @@ class _Contents:
                 self.names[key] = bare_name(name)
             case ["#gpu", pid, device, uuid, bus, name] if _is_whole_number(pid, device):
                 self.cards[int(pid), int(device)] = Card.spelt(name, uuid, bus)
-            case ["#start", pid, at_ns] if _is_whole_number(at_ns):
-                self.running[pid] += 1
-                self.starts_ms.append(int(at_ns) / 1e6)
-            case ["#stop", pid, at_ns] if _is_whole_number(at_ns):
-                self.running[pid] -= 1
-                self.stops_ms.append(int(at_ns) / 1e6)
+            case ["#start" | "#stop" as edge, pid, at_ns] if _is_whole_number(at_ns):
+                self.running[pid] += 1 if edge == "#start" else -1
+                self.edges_ms.append(int(at_ns) / 1e6)
             case ["#dropped", _, count] if _is_whole_number(count):
                 self.dropped += int(count)
             case ["#problem", _, text] if text not in self.problems and len(self.problems) < _MAX_PROBLEMS:

@@ -94,7 +94,6 @@ _REASONS = {
 }
 _REASON = "clocks_event_reasons."
 _NO_VALUE = r"(?i)^(?:|-|n/a|err!|not supported|\[.*\])$"  # [N/A], [GPU is lost] and the like
-IDENTITY = ("index", "name", "uuid", "bus")
 MEASURES = tuple(name for name in (*_FIGURES, *_REASONS) if name != "index")
 
 
@@ -103,16 +102,12 @@ def plain_heading(heading: str) -> str:
     return name.replace("clocks_throttle_reasons.", _REASON)
 
 
-def has_value(cell: pl.Expr) -> pl.Expr:
-    return ~cell.str.contains(_NO_VALUE)
-
-
 def read_cells(cells: Mapping[str, pl.Expr]) -> tuple[dict[str, pl.Expr], pl.Expr]:
     """The columns that these cells, by heading, give; and whether a row has a cell that cannot be read."""
     columns, faults = {}, [pl.lit(False)]
 
     def checked(heading: str, value: pl.Expr) -> pl.Expr:
-        faults.append((value.is_null() & has_value(cells[heading])).fill_null(False))
+        faults.append((value.is_null() & ~cells[heading].str.contains(_NO_VALUE)).fill_null(False))
         return value
 
     def figure(heading: str, unit: _Unit) -> pl.Expr:
@@ -131,7 +126,7 @@ def read_cells(cells: Mapping[str, pl.Expr]) -> tuple[dict[str, pl.Expr], pl.Exp
             columns[column] = pl.coalesce(found)
     for column, headings in _TEXTS.items():
         if found := [cells[heading] for heading in headings.split() if heading in cells]:
-            columns[column] = pl.when(has_value(found[0])).then(found[0])
+            columns[column] = pl.when(~found[0].str.contains(_NO_VALUE)).then(found[0])
     mask = pl.lit(None, pl.Int64)
     if (active := f"{_REASON}active") in cells:
         digits = cells[active].str.extract(r"^0[xX]([0-9a-fA-F]+)$")

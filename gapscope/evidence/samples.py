@@ -10,10 +10,10 @@ import polars as pl
 
 from gapscope.core.errors import GapscopeError
 from gapscope.core.text import counted
-from gapscope.evidence.cards import Card, plain_bus, plain_uuid
+from gapscope.evidence.cards import plain_bus, plain_uuid
 from gapscope.evidence.opening import Opened, head_lines, opened
 from gapscope.evidence.recognise import DMON_HEADER, QUERY_HEADER, Form, form_of
-from gapscope.evidence.sample_columns import IDENTITY, MEASURES, SAMPLES, plain_heading, read_cells
+from gapscope.evidence.sample_columns import MEASURES, SAMPLES, plain_heading, read_cells
 
 _EXPECTED = (
     "Expected what `nvidia-smi --query-gpu=timestamp,index,utilization.gpu,... --format=csv -lms 200` or "
@@ -34,21 +34,11 @@ class Samples:
     is_utc: bool  # known only of those that `fetch` took
     notes: tuple[str, ...]  # whole sentences on what was left out or assumed
 
-    @property
-    def cards(self) -> dict[int, Card]:
-        """By the `card` column."""
-        known = self.table.group_by("card").agg(pl.col("name", "uuid", "bus").drop_nulls().first())
-        return {number: Card(*facts) for number, *facts in known.sort("card").rows()}
-
-
-def samples_folder(log: Path) -> Path:
-    return log.with_name(f"{log.name}.samples")
-
 
 def samples_beside(log: Path) -> list[Path]:
     """The files that `fetch --sample` saved with `log`, the oldest first."""
     try:
-        paths = sorted(samples_folder(log).iterdir()) if log.name else []
+        paths = sorted(log.with_name(f"{log.name}.samples").iterdir()) if log.name else []
     except OSError:
         return []
     return [path for path in paths if _FETCHED.fullmatch(path.name) and path.is_file()]
@@ -56,7 +46,7 @@ def samples_beside(log: Path) -> list[Path]:
 
 def read_samples(path: Path) -> Samples:
     with opened(path, _EXPECTED) as file:
-        if (form := form_of(file)) and not form.is_samples:
+        if (form := form_of(file.head, path)) and not form.is_samples:
             raise GapscopeError(f"{path} is {form.value}, not samples. Give it with {form.flag}.")
         reading = _Reading(file)
         table = pl.concat(reading.batches(), how="diagonal")
@@ -205,7 +195,7 @@ def _with_plain_identity(table: pl.DataFrame) -> pl.DataFrame:
 
 def _with_cards(table: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Tell the cards apart by the column that most rows have, or else by the rhythm of the rows."""
-    key = min((name for name in IDENTITY if name != "name"), key=lambda name: table[name].null_count())
+    key = min(("index", "uuid", "bus"), key=lambda name: table[name].null_count())
     if table[key].null_count() < len(table):
         known = table.filter(pl.col(key).is_not_null())
         unnamed = len(table) - len(known)

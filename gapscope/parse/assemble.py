@@ -143,11 +143,8 @@ def _one_daemons_log(files: list[Segment], assembly: Assembly) -> Segment:
         tried = replace(assembly)
         out, err = (_in_one_piece(stream, tried) for stream in (outs, errs))
         if not any(other.has_stdout for other in others) or twins(out, err).height >= _MIN_TWINS:
-            segments, assembly.repeats, assembly.streams_joined = (
-                [*others, joined(out, err, faults)],
-                tried.repeats,
-                True,
-            )
+            segments = [*others, joined(out, err, faults)]
+            assembly.repeats, assembly.streams_joined = tried.repeats, True
     return on_one_wall_clock(_in_one_piece(segments, assembly), faults)
 
 

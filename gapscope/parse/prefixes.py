@@ -25,11 +25,9 @@ _MAX_PREFIX_CHARS = 512
 
 def host_span(prefix: str) -> tuple[int, int] | None:
     """Where a prefix in syslog's or journalctl's style names the host."""
-    found = (
-        _SYSLOG_HOST.search(prefix, max(len(prefix) - _MAX_PREFIX_CHARS, 0))
-        if prefix.endswith(": ")
-        else None
-    )
+    if not prefix.endswith(": "):
+        return None
+    found = _SYSLOG_HOST.search(prefix, max(len(prefix) - _MAX_PREFIX_CHARS, 0))
     return found.span("host") if found else None
 
 
@@ -52,14 +50,8 @@ def journal_host(head: bytes) -> str | None:
 
 def like(prefix: str) -> re.Pattern[str]:
     """Matches the same prefix on a nearby line, whose time, line number or stream may differ."""
-    return _compiled(
-        "".join(
-            (r"\d+", "[A-Za-z]+", " +", re.escape(piece[0]))[(piece.lastindex or 1) - 1]
-            for piece in _VARYING.finditer(prefix[:_MAX_PREFIX_CHARS].lstrip())
-        )
+    pattern = "".join(
+        (r"\d+", "[A-Za-z]+", " +", re.escape(piece[0]))[(piece.lastindex or 1) - 1]
+        for piece in _VARYING.finditer(prefix[:_MAX_PREFIX_CHARS].lstrip())
     )
-
-
-@lru_cache(maxsize=16)
-def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(" *" + pattern if pattern else "")

@@ -18,7 +18,7 @@ from gapscope.ingest.source import Source
 from gapscope.parse import prefixes
 from gapscope.parse.bulk import Match
 from gapscope.parse.events import Example
-from gapscope.parse.grammar import DROPPED, kinds
+from gapscope.parse.grammar import DROPPED, UNKNOWN, kinds
 from gapscope.parse.learning import BulkReader
 from gapscope.parse.lines import RECORD_START, TEARABLE, TIMING_MARKER, Record, last_start, read_line, trimmed
 from gapscope.parse.parsed_file import ParsedFile
@@ -85,7 +85,7 @@ class _Reader:
 
     @property
     def has_prover_lines(self) -> bool:
-        return any(kinds()[name].grammar.prover or name == "unknown_timing" for name in self._tables.kinds)
+        return any(kinds()[name].grammar.prover or name == UNKNOWN for name in self._tables.kinds)
 
     def read(self, block: Block) -> None:
         part = self._part

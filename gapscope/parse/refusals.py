@@ -2,7 +2,7 @@
 
 import re
 
-from gapscope.evidence.recognise import form_of_head
+from gapscope.evidence.recognise import form_of
 from gapscope.ingest.markers import how_to_capture, provers
 from gapscope.ingest.source import NotALogError, Source
 from gapscope.parse.grammar import grammars
@@ -48,7 +48,7 @@ def why_no_log(source: Source, part: ParsedFile) -> NotALogError:
         )
     if not source.head.strip():
         return EmptyLogError(f"{name} is empty. {how_to_capture()}")
-    if form := form_of_head(source.head, source.path):
+    if form := form_of(source.head, source.path):
         return NotALogError(f"{name} is {form.refusal}")
     if part.examples:
         return NotALogError(

@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from gapscope.core.arrays import Mask
 from gapscope.ingest.blocks import Indexes
 from gapscope.parse.grammar import CLOCKS, kinds
-from gapscope.parse.segment import INVERSION_MS, Mask, Segment, Seqs
+from gapscope.parse.segment import INVERSION_MS, Segment, Seqs
 from gapscope.parse.tables import widened
 
 Marks = NDArray[np.uint64]
@@ -122,11 +123,8 @@ def _originals(segment: Segment, lines: Fingerprints) -> Indexes:
     begins_again = ~is_new & is_first[originals]
 
     # After a repeat the clocks carry on. If they fall back instead, this was a start with like lines.
-    is_restart, last_start, again = (
-        np.zeros(len(here), bool),
-        _previous(is_start & is_new),
-        _next(begins_again),
-    )
+    is_restart = np.zeros(len(here), bool)
+    last_start, again = _previous(is_start & is_new), _next(begins_again)
     for before, after in falls:
         before, after = (each[last_start[after] <= before] for each in (before, after))
         firsts = again[before + 1]

@@ -94,15 +94,14 @@ def _may_overlap(a: Segment, b: Segment) -> bool:
 def overlap(a: Segment, b: Segment) -> tuple[int, bool] | None:
     """If b repeats a from some `seq` on: that `seq`, and whether b goes at least as far as a."""
     ours, theirs = fingerprints(a), fingerprints(b)
-    our_marks, their_marks = ours.marks, theirs.marks
     # Only a line with a clock is the same line twice rather than a like one.
     has_clock = theirs.have(*CLOCKS)
     if not has_clock.any():
         return None
     anchor = int(has_clock.argmax())
-    for place in np.flatnonzero(our_marks == their_marks[anchor])[:8].tolist():
+    for place in np.flatnonzero(ours.marks == theirs.marks[anchor])[:8].tolist():
         lead = min(place, anchor)
-        ours_on, theirs_on = our_marks[place - lead :], their_marks[anchor - lead :]
+        ours_on, theirs_on = ours.marks[place - lead :], theirs.marks[anchor - lead :]
         # The last line of a copy taken while the daemon wrote may be cut short.
         count = min(len(ours_on), len(theirs_on)) - 1
         if np.array_equal(ours_on[:count], theirs_on[:count]):

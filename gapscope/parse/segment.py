@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from gapscope.parse.grammar import Twin, kinds, start_kinds
 from gapscope.parse.tables import Tables, stacked
 
-Mask = NDArray[np.bool_]
 Seqs = NDArray[np.uint32]
 Numbers = NDArray[np.int64]
 

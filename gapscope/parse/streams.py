@@ -8,11 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from gapscope.parse.clocks import ClockFaults, without_steps
 from gapscope.parse.grammar import kinds, start_kinds
-from gapscope.parse.segment import INVERSION_MS, Numbers, Segment, chained, twins
+from gapscope.parse.segment import INVERSION_MS, Numbers, Segment, Seqs, chained, twins
 from gapscope.parse.tables import combined
 
 
@@ -100,7 +99,7 @@ def _merged(out: Segment, err: Segment, tied_epoch_us: int | None) -> Segment:
     return Segment({name: combined(found, "seq") for name, found in frames.items()})
 
 
-def _carried(segment: Segment, clock: str) -> tuple[NDArray[np.uint32], Numbers]:
+def _carried(segment: Segment, clock: str) -> tuple[Seqs, Numbers]:
     """Every event's `seq`, and the latest reading of the clock up to it."""
     seqs = segment.seqs(*segment.tables)
     clocked, readings = segment.readings(clock)

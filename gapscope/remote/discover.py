@@ -67,7 +67,7 @@ def discover(shell: Shell, note: Callable[[str], None]) -> Source:
     search = _Search(shell)
     found = [
         *search.running_daemons(PROCESS_NAMES, _PRINTED_BY_THE_DAEMON),
-        *search.usual_files(),
+        *(each for path in USUAL_FILES for each in search.files(Files((path,)))),
         *search.journal(USUAL_UNIT),
         *search.containers(),
     ]
@@ -115,7 +115,7 @@ class _Search:
             in_files = [output for output in (stdout, stderr) if output.is_file]
             unit = re.search(r"/system\.slice/(?:.*/)?([^/\n]+)\.service$", stderr.cgroup, re.MULTILINE)
             if in_files:
-                yield from self._files(_files_of(in_files), is_live=True)
+                yield from self.files(_files_of(in_files), is_live=True)
             elif supervised := self._behind_supervisor(stdout, stderr, sign, is_alone=len(outputs) == 2):
                 yield from supervised
             elif unit and not stderr.target.startswith(("pipe:", "/dev/")):
@@ -126,10 +126,6 @@ class _Search:
                 self.obstacles.append("a daemon runs as another user")
             else:
                 self.obstacles.append("a running daemon writes to a pipe, and no file was found behind it")
-
-    def usual_files(self) -> Iterator[_Candidate]:
-        for path in USUAL_FILES:
-            yield from self._files(Files((path,)))
 
     def journal(self, unit: str, is_live: bool = False) -> Iterator[_Candidate]:
         if written_s := time_s_of(self._shell.ask("last_journal_line", lines.DAEMON, unit)):
@@ -173,16 +169,14 @@ class _Search:
         found = {
             candidate: outputs
             for outputs in programs.values()
-            for candidate in self._files(_files_of(outputs), True, sign)
+            for candidate in self.files(_files_of(outputs), True, sign)
         }
         if is_alone and has_two_pipes and [len(outputs) for outputs in found.values()] == [1, 1]:
             both = _files_of([outputs[0] for outputs in found.values()])
-            return list(self._files(both, is_live=True))
+            return list(self.files(both, is_live=True))
         return list(found)
 
-    def _files(
-        self, source: Files, is_live: bool = False, sign: bytes = lines.DAEMON
-    ) -> Iterator[_Candidate]:
+    def files(self, source: Files, is_live: bool = False, sign: bytes = lines.DAEMON) -> Iterator[_Candidate]:
         listing = list_files(self._shell, (*source.open_as, *source.patterns))
         self.obstacles += [f"this user may not read {path}" for path in listing.forbidden]
         for file in reversed(listing.files):

@@ -199,9 +199,8 @@ class _Pass:
         for number, file in enumerate(files):
             lines_before = self._copy.lines
             if mark := self._read_file(file, tails, since_s):
-                since_s = (
-                    None if self._copy.lines else since_s
-                )  # later files are wanted from their first line
+                if self._copy.lines:
+                    since_s = None  # later files are wanted from their first line
                 mark.is_live = is_live and file is files[-1]
             if self._copy.lines > lines_before and not marks[number] and any(marks[number + 1 :]):
                 self._transfer.note(

@@ -1,12 +1,13 @@
 """One host, from its name to a saved log."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from gapscope.core.errors import GapscopeError
-from gapscope.evidence.hostfacts import HostFacts, facts_beside, save_facts
+from gapscope.evidence.hostfacts import facts_beside, save_facts
 from gapscope.remote import lines
 from gapscope.remote.connection import Connector
 from gapscope.remote.discover import discover
@@ -75,7 +76,9 @@ def fetch_host(target: Target, request: Request, user: User, status: Status) -> 
             copy.publish(unfinished)
         status.step = "asking about the GPUs"
         try:
-            earlier = _saved_facts(copy.path) if copy.lines_at_start else None
+            earlier = None
+            with suppress(GapscopeError):  # damaged, and about to be replaced
+                earlier = facts_beside(copy.path) if copy.lines_at_start else None
             facts = ask_facts(shell, target.host, earlier, status.notes.append)
             save_facts(copy.path, facts)
         except GapscopeError as problem:
@@ -99,13 +102,6 @@ def default_name(target: Target, request: Request) -> str:
     parts = (target.host, port != 22 and port, log, since, request.keep_all and "all")
     words = (re.sub(r"[^A-Za-z0-9.]+", "-", str(part)).strip("-.")[:48] for part in parts if part)
     return f"{'-'.join(filter(None, words)) or 'host'}.log.gz"
-
-
-def _saved_facts(log: Path) -> HostFacts | None:
-    try:
-        return facts_beside(log)
-    except GapscopeError:
-        return None  # damaged, and about to be replaced
 
 
 def named_source(target: Target, request: Request) -> Source | None:

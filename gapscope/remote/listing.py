@@ -50,9 +50,8 @@ def list_files(
         entries = _entries(shell.ask("list_files", _anchored(pattern), *inodes))
         matched |= {path for role, path, _ in entries if role == "named"}
         for _, path, about in entries:
-            (nearby if matched.isdisjoint((path, without_suffix(path), live_name(path))) else named)[path] = (
-                about
-            )
+            is_near = matched.isdisjoint((path, without_suffix(path), live_name(path)))
+            (nearby if is_near else named)[path] = about
     family_of = {path: live_name(path) for path in named}
     logs = sorted({family_of[path] for path in matched if path == family_of[path]})
     for path, about, log in _in_other_folders(shell, logs, list(more_folders)):

@@ -111,7 +111,9 @@ class LocalCopy:
         try:
             self._saved, self._partial = self._find_place()
         except BaseException:
-            self._release()
+            if not self._work_path.stat().st_size:
+                self._work_path.unlink()
+            self._work.close()
             raise
         self._is_loaded = self._partial is not None
         self._reached = self._partial or self._saved or Checkpoint()
@@ -120,13 +122,10 @@ class LocalCopy:
         self.rewind()
         self._write_record()
 
-    @property
-    def position(self) -> dict[str, Any]:
-        return self._reached.position
-
     def position_as(self, kind: type[Position]) -> Position | None:
         """None before the first checkpoint."""
-        return validated(self.position, kind, self._record_path, self._remedy) if self.position else None
+        position = self._reached.position
+        return validated(position, kind, self._record_path, self._remedy) if position else None
 
     def add_text(self, text: bytes) -> None:
         if text:
@@ -149,7 +148,7 @@ class LocalCopy:
             self._count(text)
 
     def checkpoint(self, position: dict[str, Any]) -> None:
-        if position == self.position and self.lines == self._reached.lines:
+        if position == self._reached.position and self.lines == self._reached.lines:
             return
         self._load()
         size_bytes = self._work.tell()
@@ -229,11 +228,6 @@ class LocalCopy:
             if self._work_path.exists() and os.path.samestat(self._work_path.stat(), os.fstat(work.fileno())):
                 return work
             work.close()  # its last holder renamed or removed it meanwhile
-
-    def _release(self) -> None:
-        if not self._work_path.stat().st_size:
-            self._work_path.unlink()
-        self._work.close()
 
     def _find_place(self) -> tuple[Checkpoint | None, Checkpoint | None]:
         """The checkpoints of the log and of the working copy, each only if its file bears it out."""

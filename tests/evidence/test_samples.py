@@ -6,7 +6,6 @@ from datetime import datetime
 import pytest
 
 from gapscope import GapscopeError
-from gapscope.evidence.cards import Card
 from gapscope.evidence.sample_columns import SAMPLES
 from gapscope.evidence.samples import read_samples, samples_beside
 from tests.helpers import ROOT
@@ -39,9 +38,9 @@ def test_a_real_query_is_in_base_units():
         "date",
         (),
     )
-    assert samples.cards == {
-        0: Card("NVIDIA H200", "GPU-f37c2656-b6ba-0851-a4ac-e237ac71130c", "0000:00:06.0")
-    }
+    assert samples.table.select("card", "name", "uuid", "bus").unique().rows() == [
+        (0, "NVIDIA H200", "GPU-f37c2656-b6ba-0851-a4ac-e237ac71130c", "0000:00:06.0")
+    ]
     expected = {
         "line": 2,
         "local_time": datetime(2026, 12, 25, 13, 4, 15, 96_000),

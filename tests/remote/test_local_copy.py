@@ -73,7 +73,7 @@ def test_a_crash_at_any_write_of_the_record_repeats_and_loses_nothing(tmp_path, 
         with open_copy(
             tmp_path / "out.log", Origin("rig", "key", "log", None, False), may_rename=False
         ) as copy:
-            copy.add_text(daemon_lines(copy.position.get("line", 0), last))
+            copy.add_text(daemon_lines((copy.position_as(dict) or {"line": 0})["line"], last))
             copy.checkpoint({"line": last})
             copy.publish(b"TIMELINE,unfinished\n")
 
