@@ -51,7 +51,8 @@ def fingerprints(segment: Segment) -> Fingerprints:
             marks *= np.uint64(0x9E3779B97F4A7C15)
             if column in table:
                 values = widened(table[column], dtype)
-                marks += values.hash().to_numpy() * values.is_not_null().to_numpy()
+                hashes = values.to_frame().hash_rows().to_numpy()  # a quarter of `hash`'s fixed cost
+                marks += hashes * values.is_not_null().to_numpy() if values.has_nulls() else hashes
         found.append((table["seq"].to_numpy(), marks, np.full(table.height, number, np.uint16)))
     lines = Fingerprints(*map(np.concatenate, zip(*found, strict=True)))
     return lines.at(np.argsort(lines.seqs, kind="stable"))
@@ -75,7 +76,7 @@ def without_repeats(segment: Segment) -> Segment:
 
 
 def _has_duplicates(table: pl.DataFrame) -> bool:
-    clock = next((table[name].to_physical().to_numpy() for name in CLOCKS if name in table), None)
+    clock = next((table[name].to_numpy() for name in CLOCKS if name in table), None)
     if clock is None or (clock[1:] > clock[:-1]).all():
         return False
     hashes = np.sort(table.drop("seq", "slot", "source", strict=False).hash_rows().to_numpy())

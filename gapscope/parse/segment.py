@@ -134,7 +134,8 @@ class Segment:
 
 
 def numbers(column: pl.Series) -> Numbers:
-    return column.to_physical().to_numpy().astype(np.int64, copy=False)
+    values = column.to_numpy()
+    return values.view(np.int64) if values.dtype.kind == "M" else values.astype(np.int64, copy=False)
 
 
 def with_column(table: pl.DataFrame, column: pl.Series) -> pl.DataFrame:

@@ -127,4 +127,4 @@ def _texts(
     for piece in pieces:
         texts = np.strings.add(texts, piece.encode() if isinstance(piece, str) else next(variables)[is_new])
     made = pl.Series(texts.tolist(), dtype=pl.Binary).cast(pl.String).cast(dtype)
-    return made.gather(is_new.cumsum(dtype=np.uint32) - 1)
+    return made.new_from_index(0, height) if len(made) == 1 else made[is_new.cumsum(dtype=np.uint32) - 1]

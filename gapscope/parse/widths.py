@@ -51,7 +51,8 @@ class WidthRepair:
             if (sign := find_sign(block.data)) >= 0:
                 start = block.data.rfind(b"\n", 0, sign) + 1
                 sample = block.data[start : start + _SAMPLE_BYTES].split(b"\n")[:-1]
-                self.width = _wrapped_at(sample) or _cut_at(sample)
+                starts = list(map(_has_start, sample))
+                self.width = _wrapped_at(sample, starts) or _cut_at(compress(sample, starts))
                 rest = chain([block], blocks)
                 yield from _repaired(rest, self.width) if self.width else rest
                 return
@@ -70,9 +71,8 @@ def _repaired(blocks: Iterable[Block], width: Width) -> Iterator[Block]:
         yield block_of(_joined(held, width))
 
 
-def _wrapped_at(sample: list[bytes]) -> Width | None:
+def _wrapped_at(sample: list[bytes], starts: list[bool]) -> Width | None:
     """A width at which joining rows completes timing lines."""
-    starts = [_has_start(raw) for raw in sample]
     broken = [
         raw
         for row, raw in enumerate(sample[:-1])
@@ -158,9 +158,9 @@ def _has_start(raw: bytes) -> bool:
     return RECORD_START.search(cleaned(raw) + " ") is not None
 
 
-def _cut_at(sample: list[bytes]) -> Width | None:
+def _cut_at(records: Iterable[bytes]) -> Width | None:
     """The longest lines are cut if they are damaged and end in different places of their text."""
-    own = [raw.rstrip() for raw in sample if _has_start(raw)]
+    own = [raw.rstrip() for raw in records]
     for measure in (_columns, _bytes) if own else ():
         lengths = list(map(measure, own))
         columns = max(lengths)
