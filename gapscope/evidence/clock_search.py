@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gapscope.core.arrays import Floats, known
-from gapscope.evidence.fit import Clock, Fit, Logged, Recorded, calls_within, faults, fit_of
+from gapscope.evidence.fit import Clock, Fit, Logged, Recorded, calls_within, faults, fit_of, holds
 
 Stretch = tuple[float, float]
 Signal = Callable[[int, int], Floats]  # a value for each ms, from the first to before the last
@@ -46,7 +46,7 @@ def search(logged: Logged, recorded: Recorded, zeros_ms: Stretch | None = None) 
                 continue
             from_ms, to_ms = probe if from_log else (probe[0] + zero_ms, probe[1] + zero_ms)
             calls = calls_within(logged, max(from_ms, first_ms), min(to_ms, last_ms))
-            if fit_of(logged, recorded, Clock(zero_ms), calls).holds:
+            if holds(logged, recorded, Clock(zero_ms), calls):
                 clock = _with_drift(
                     logged, recorded, _centred(logged, recorded, Clock(zero_ms), calls), calls
                 )
@@ -135,7 +135,7 @@ def _with_drift(logged: Logged, recorded: Recorded, clock: Clock, calls: slice) 
                 reach_ms = 4 + _MOST_DRIFT_SHARE * max(abs(at_ms - origin_ms) - 4 * reached_ms, 0)
                 there = slice(int(first), int(first) + count)
                 local = _centred(logged, recorded, clock, there, reach_ms + 4)
-                if fit_of(logged, recorded, local, there).holds:
+                if holds(logged, recorded, local, there):
                     places_ms.append(at_ms)
                     moments_ms.append((at_ms - local.zero_at_ms) / local.rate)
         reached_ms, distance = max(places_ms) - min(places_ms), 2 * distance

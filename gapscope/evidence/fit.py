@@ -241,13 +241,25 @@ def agreeing(logged: Logged, recorded: Recorded, clock: Clock, calls: slice) -> 
         for drift_ms in (*drifts_ms, *-drifts_ms):
             sound = faults(logged, recorded, clock.shifted(drift_ms), calls) == 0
             agrees |= np.convolve(sound[:-2] & sound[1:-1] & sound[2:], np.ones(3, dtype=bool))
+            if agrees.all():
+                break
     return np.asarray(agrees)
 
 
 def fit_of(logged: Logged, recorded: Recorded, clock: Clock, calls: slice | None = None) -> Fit:
     """Of these calls, or of all that lie within the trace."""
     calls = calls or calls_within(logged, *map(clock.to_log, recorded.extent_ms))
+    return _with_chance(logged, recorded, clock, calls, agreeing(logged, recorded, clock, calls))
+
+
+def holds(logged: Logged, recorded: Recorded, clock: Clock, calls: slice) -> bool:
+    """Chance takes most of a fit's time, and cannot matter where few calls are at fault."""
     agrees = agreeing(logged, recorded, clock, calls)
+    at_worst = Fit(len(agrees), int(agrees.sum()), chance_share=1.0)
+    return at_worst.holds or _with_chance(logged, recorded, clock, calls, agrees).holds
+
+
+def _with_chance(logged: Logged, recorded: Recorded, clock: Clock, calls: slice, agrees: Mask) -> Fit:
     if agrees.sum() <= (1 - _MOST_FAULTY_SHARE) * len(agrees) - 1 or not len(agrees):
         return Fit(len(agrees), int(agrees.sum()), 0.0)  # no chance would make it hold
     some = slice(calls.start, min(calls.stop, calls.start + 100))
