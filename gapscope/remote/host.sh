@@ -76,21 +76,22 @@ sample() {
 
 # Files
 
-unpacker() {
+is_packed() { case $1 in *.gz | *.xz | *.zst | *.bz2) ;; *) false ;; esac; }
+
+unpack() {
     case $1 in
-    *.gz) echo gzip ;;
-    *.xz) echo xz ;;
-    *.zst) echo zstd ;;
-    *.bz2) echo bzip2 ;;
-    esac
+    *.gz) gzip -dc ;;
+    *.xz) xz -dc ;;
+    *.zst) zstd -dc ;;
+    *.bz2) bzip2 -dc ;;
+    esac <"$1"
 }
 
-unpack() { "$(unpacker "$1")" -dc <"$1"; }
 unpacked_size() { stage unpack "$1" | wc -c; }
 
 # part FILE START COUNT
 part() {
-    if [ -n "$(unpacker "$1")" ]; then
+    if is_packed "$1"; then
         unpack "$1" 2>/dev/null | tail -c +"$(($2 + 1))" | head -c "$3"
     else
         slice "$2" "$3" <"$1"
@@ -117,7 +118,7 @@ describe() {
     else
         about=$(stat -L -c '%s %i %Y' "$2") || return 0
         end=${about%% *}
-        if [ "$end" -gt "$WINDOW" ] || [ -n "$(unpacker "$2")" ]; then end=$WINDOW; fi
+        if [ "$end" -gt "$WINDOW" ] || is_packed "$2"; then end=$WINDOW; fi
         about="$about $(sum_before "$2" "$end")"
     fi
     printf '%s\000' "$1" "$2" "$about"
@@ -206,8 +207,9 @@ opening() { kept "$@" 2>/dev/null | head -c "$5" | gzip -1; }
 send_checked() {
     file=$1
     kept "$@" | gzip -1 || return
-    [ "$(stat -L -c %i "$file")" = "$5" ] || return 75
-    [ -n "$(unpacker "$file")" ] || [ "$(stat -L -c %s "$file")" -ge "$3" ] || return 75
+    about=$(stat -L -c '%i %s' "$file")
+    [ "${about% *}" = "$5" ] || return 75
+    is_packed "$file" || [ "${about#* }" -ge "$3" ] || return 75
     shift 5
     while [ $# -gt 0 ]; do
         [ "$(sum_before "$file" "$1")" = "$2" ] || return 75
@@ -228,7 +230,7 @@ offset_of_time() {
 
 # holds FILE PATTERN: prints yes if a line matches
 holds() {
-    if [ -n "$(unpacker "$1")" ]; then unpack "$1"; else cat "$1"; fi | tr -d '\000' |
+    if is_packed "$1"; then unpack "$1"; else cat "$1"; fi | tr -d '\000' |
         if grep -a -q -E -e "$2"; then echo yes; fi
 }
 
