@@ -24,11 +24,22 @@ RECORDED = gzip.decompress((EVIDENCE / "prover.activity.gz").read_bytes()).decod
 TIMES = pl.col("start_at_ms", "end_at_ms")
 
 
+def stem_of(name):
+    return (PROVER_RUNS if "/" in name else RECORDINGS) / name
+
+
 @cache
+def trace_of(name):
+    return gapscope.load(f"{stem_of(name)}.log")._diagnosis.main_run.analysis.trace
+
+
+@cache
+def activity_of(name):
+    return read_activity(stem_of(name).with_suffix(".gpu.csv.gz"))
+
+
 def run_of(name):
-    stem = (PROVER_RUNS if "/" in name else RECORDINGS) / name
-    trace = gapscope.load(f"{stem}.log")._diagnosis.main_run.analysis.trace
-    return trace, read_activity(stem.with_suffix(".gpu.csv.gz"))
+    return trace_of(name), activity_of(name)
 
 
 def foreign(activity, *changes):
@@ -42,6 +53,11 @@ def vector_bytes(activity):
     return activity.records.filter(pl.col("name") == "vector")["bytes"].sum()
 
 
+@cache
+def shares_with_our_csv(text):
+    return shares(only_run(text, activity=EVIDENCE / "nsys-pageable.gpu.csv.gz"))
+
+
 @pytest.mark.parametrize(
     ("suffix", "stdout", "method"),
     [("sqlite", True, "wall clock"), ("sqlite", False, "phases"), ("cuda_gpu_trace.csv", True, "phases")],
@@ -51,9 +67,7 @@ def test_nsight_exports_give_the_figures_of_the_same_activity_on_the_logs_clock(
     run = only_run(text, activity=EVIDENCE / f"nsys-pageable.{suffix}.gz")
     assert run["activity"]["alignment"]["method"] == method
     assert run["gpus"][0]["causes"]["compute"]["basis"] == "measured"
-    assert shares(run) == pytest.approx(
-        shares(only_run(text, activity=EVIDENCE / "nsys-pageable.gpu.csv.gz")), abs=0.2
-    )
+    assert shares(run) == pytest.approx(shares_with_our_csv(text), abs=0.2)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +101,7 @@ def test_vectors_are_told_by_phase_where_the_log_has_no_size():
     ],
 )
 def test_another_runs_trace_is_refused_on_any_clock(name, other):
-    trace, activity = run_of(name)[0], run_of(other)[1]
+    trace, activity = trace_of(name), activity_of(other)
     for each in (activity, foreign(activity)):
         with pytest.raises(MisfitError):
             align(each, trace)
@@ -134,7 +148,7 @@ def test_a_log_that_times_only_the_lock_takes_a_trace():
     bare = replace(trace, spans=[held], vocabulary=words, model=None)
     assert align(foreign(activity), bare).alignment.zero_at_ms == pytest.approx(-4321.5, abs=10)
     with pytest.raises(MisfitError):
-        align(foreign(run_of("release-starved-less")[1]), bare)
+        align(foreign(activity_of("release-starved-less")), bare)
 
 
 def test_two_clocks_that_drift_apart_are_followed():

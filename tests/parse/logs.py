@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import tempfile
 from datetime import datetime, timedelta
 from functools import cache
 from itertools import zip_longest
@@ -62,6 +63,17 @@ def read(folder, data, **options):
 def content(events):
     """What the lines say and their order, but not where they were."""
     return events.frame().drop("seq", "source", "line")
+
+
+def clean_content(lines):
+    """Of lines that nothing has disturbed. Many tests compare with the same ones."""
+    return _content_of(joined(lines))
+
+
+@cache
+def _content_of(data):
+    with tempfile.TemporaryDirectory() as folder:
+        return content(read(Path(folder), data))
 
 
 def assert_same(events, clean):

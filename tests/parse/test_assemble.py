@@ -13,6 +13,7 @@ from tests.parse.logs import (
     PLAIN,
     SAMPLE,
     assert_same,
+    clean_content,
     content,
     is_stdout,
     joined,
@@ -44,7 +45,7 @@ def cut(lines, *places):
 def test_rotated_files_are_ordered_by_content(tmp_path, lines, seed):
     pieces = cut(lines, len(lines) // 4, len(lines) // 2, len(lines) * 3 // 4)
     events = read_events(shuffled_files(tmp_path, pieces, seed))
-    assert_same(events, content(read(tmp_path, lines)))
+    assert_same(events, clean_content(lines))
     assert not events.notes.streams_joined
 
 
@@ -64,7 +65,7 @@ def test_files_without_any_clock_go_by_their_rotation_numbers(tmp_path):
 def test_offsets_of_another_run_do_not_overrule_rotation_numbers(tmp_path):
     old, new = STDERR[300:], later_run(STDERR[:200], 1)
     events = read_events([write(tmp_path / "cuzk.log", new), write(tmp_path / "cuzk.log.1", old)])
-    assert_same(events, content(read(tmp_path, old + new)))
+    assert_same(events, clean_content(old + new))
 
 
 @seeded(4)
@@ -89,7 +90,7 @@ def test_files_cut_in_mid_line(tmp_path, seed):
 )
 def test_lines_that_files_share_are_kept_once(tmp_path, lines, spans):
     events = read_events(shuffled_files(tmp_path, [lines[start:end] for start, end in spans]))
-    assert_same(events, content(read(tmp_path, lines)))
+    assert_same(events, clean_content(lines))
     repeats = sum(len(lines[start:end]) for start, end in spans) - len(lines)
     assert [warning.split(",")[0] for warning in events.notes.warnings] == [
         f"Left out {repeats} repeated lines"
@@ -146,7 +147,7 @@ def join_streams(tmp_path, lines):
     assert events.notes.streams_joined
     frame = content(events)
     for stream, is_its in ((out, pl.col("time").is_not_null()), (err, pl.col("time").is_null())):
-        assert_same(frame.filter(is_its), content(read(tmp_path, stream)))
+        assert_same(frame.filter(is_its), clean_content(stream))
     return frame
 
 

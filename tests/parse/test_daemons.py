@@ -7,7 +7,19 @@ import polars as pl
 import pytest
 
 from gapscope.parse import read_events
-from tests.parse.logs import CLEAN, PLAIN, assert_same, content, drawn, is_stdout, moved, read, seeded, write
+from tests.parse.logs import (
+    CLEAN,
+    PLAIN,
+    assert_same,
+    clean_content,
+    content,
+    drawn,
+    is_stdout,
+    moved,
+    read,
+    seeded,
+    write,
+)
 
 
 def stream(line):
@@ -55,19 +67,19 @@ def daemons(seed, count=2):
     ]
 
 
-def check(events, folder, logs):
+def check(events, logs):
     frame = events.frame()
     assert len(events.daemons) == len(logs)
     for daemon, lines in zip(events.daemons, logs, strict=True):
         own = frame.filter(pl.col("seq").is_between(daemon.first_seq, daemon.end_seq, "left"))
-        assert_same(own.drop("seq", "source", "line"), read(folder, lines))
+        assert_same(own.drop("seq", "source", "line"), clean_content(lines))
     assert [f"{len(logs)} daemons" in warning for warning in events.notes.warnings] == [True]
 
 
 @pytest.mark.parametrize(("seed", "carrier"), list(enumerate(CARRIERS)))
 def test_whatever_carries_them(tmp_path, seed, carrier):
     rng, logs = daemons(seed, 2 + seed % 2)
-    check(read(tmp_path, mixed(rng, logs, carrier)), tmp_path, logs)
+    check(read(tmp_path, mixed(rng, logs, carrier)), logs)
 
 
 @seeded(2)
@@ -82,14 +94,14 @@ def test_a_piece_of_their_log_rotated_and_torn(tmp_path, seed):
     cut = next(at for at in range(150, 400) if not any("TIMELINE" in line for line in lines[at - 8 : at]))
     events = read_events([write(tmp_path / "a", lines[cut:]), write(tmp_path / "b", lines[:cut])])
     assert events.notes.torn_repaired > 10
-    check(events, tmp_path, logs)
+    check(events, logs)
 
 
 def test_their_logs_one_after_the_other(tmp_path):
     _, logs = daemons(1)
     logs = [lines[40:] for lines in logs]
     events = read(tmp_path, [f"[pod/{'xy'[who]}] {line}" for who, lines in enumerate(logs) for line in lines])
-    check(events, tmp_path, logs)
+    check(events, logs)
     assert [daemon.name for daemon in events.daemons] == ["[pod/x]", "[pod/y]"]
 
 

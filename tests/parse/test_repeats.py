@@ -2,7 +2,18 @@
 
 import pytest
 
-from tests.parse.logs import PLAIN, assert_same, drawn, is_stdout, later_run, moved, plain, read, seeded
+from tests.parse.logs import (
+    PLAIN,
+    assert_same,
+    clean_content,
+    drawn,
+    is_stdout,
+    later_run,
+    moved,
+    plain,
+    read,
+    seeded,
+)
 
 
 def has_clock(line):
@@ -16,7 +27,7 @@ def some_streams(rng, lines):
 
 def check(folder, repeated, lines):
     events = read(folder, repeated)
-    assert_same(events, read(folder, lines))
+    assert_same(events, clean_content(lines))
     (warning,) = events.notes.warnings
     assert warning.startswith(f"Left out {len(repeated) - len(lines):,} repeated line")
 

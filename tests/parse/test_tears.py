@@ -5,7 +5,7 @@ import pytest
 
 from gapscope.parse import read_events
 from gapscope.parse.reader import read_file, source_at
-from tests.parse.logs import CLEAN, COLOURED, PLAIN, assert_same, content, joined, read, write
+from tests.parse.logs import CLEAN, COLOURED, PLAIN, assert_same, clean_content, joined, read, write
 
 INTRUDERS = [
     "CUZK_TIMING: prep_msm_ms=2",
@@ -48,7 +48,7 @@ def test_every_seam_and_every_pair_of_seams(tmp_path, carrier):
         count += len(cases)
     events = read(tmp_path, [CARRIERS[carrier](*numbered) for numbered in enumerate(damaged, 1)])
     assert (events.notes.torn_repaired, events.notes.unreadable) == (count, 0)
-    assert_same(events, content(read(tmp_path, whole)))
+    assert_same(events, clean_content(whole))
 
 
 def test_journald_drops_the_empty_line_after_the_last_seam(tmp_path):

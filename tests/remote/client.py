@@ -1,15 +1,24 @@
 """Runs gapscope as a user would, with an ssh config and a known_hosts of its own."""
 
+import getpass
 import os
 import pty
 import select
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
 from unittest import mock
 
+import typer.main
+
 from gapscope.cli import main
+
+_get_command_once = cache(typer.main.get_command)  # building the options costs as much as a small fetch
 
 
 @dataclass
@@ -42,7 +51,7 @@ class Client:
 
     def run(self, command, *arguments):
         words = ["gapscope", command, *map(str, arguments)]
-        with mock.patch.object(sys, "argv", words):
+        with mock.patch.object(sys, "argv", words), mock.patch("typer.main.get_command", _get_command_once):
             try:
                 main()
                 code = 0
@@ -73,21 +82,29 @@ class Client:
     def on_terminal(self, *arguments, dialogue):
         """Answer each (prompt, reply) in turn. `out` is all that the terminal showed."""
         ours, theirs = pty.openpty()
-        process = self.spawn(*arguments, stdin=theirs, stdout=theirs, stderr=theirs)
-        os.close(theirs)
-        shown, answered_at, waiting = b"", 0, list(dialogue)
-        try:
-            while select.select([ours], [], [], 60)[0] and (text := _read(ours)):
-                shown += text
-                if waiting and waiting[0][0].encode() in shown[answered_at:]:
-                    os.write(ours, waiting.pop(0)[1].encode() + b"\n")
-                    answered_at = len(shown)
-            code = process.wait(timeout=5)
-        finally:
-            process.kill()
-            os.close(ours)
-        assert not waiting, shown
-        return Outcome(code, shown.decode(), "")
+        with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+            talk = pool.submit(_talk, ours, dialogue)
+            stack.callback(os.close, theirs)
+            for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+                stream = stack.enter_context(open(theirs, mode, buffering=1, closefd=False))
+                stack.enter_context(mock.patch.object(sys, name, stream))
+            # getpass prefers /dev/tty, which is the terminal of whoever runs the tests.
+            without_tty = SimpleNamespace(**vars(os) | {"open": mock.Mock(side_effect=OSError)})
+            stack.enter_context(mock.patch.object(getpass, "os", without_tty))
+            code = self.fetch(*arguments).code
+        return Outcome(code, talk.result(), "")
+
+
+def _talk(terminal, dialogue):
+    shown, answered_at, waiting = b"", 0, list(dialogue)
+    while select.select([terminal], [], [], 60)[0] and (text := _read(terminal)):
+        shown += text
+        if waiting and waiting[0][0].encode() in shown[answered_at:]:
+            os.write(terminal, waiting.pop(0)[1].encode() + b"\n")
+            answered_at = len(shown)
+    os.close(terminal)  # which also ends a wait for an answer that the dialogue lacks
+    assert not waiting, shown
+    return shown.decode()
 
 
 def _read(terminal):

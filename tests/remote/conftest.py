@@ -5,6 +5,7 @@ from functools import cache
 
 import pytest
 
+from gapscope.evidence.hostfacts import HostFacts
 from gapscope.remote import discover, host, listing
 from gapscope.remote.connection import Connector
 from tests.remote import sshd
@@ -119,6 +120,12 @@ def rig(request, client, monkeypatch):
     server.write("cuzk.log", daemon_lines(0, 100))
     client.add(server)
     return server
+
+
+@pytest.fixture
+def without_facts(monkeypatch):
+    """For tests of the log alone. Asking about the GPUs starts several processes in every fetch."""
+    monkeypatch.setattr(host, "ask_facts", lambda shell, name, *_: HostFacts(name))
 
 
 @pytest.fixture

@@ -52,8 +52,9 @@ def test_without_openssh_a_plain_config_still_works(rig, client, monkeypatch):
 
 
 def test_a_jump_host_carries_more_than_a_window(start, client):
+    """The window of a forwarded channel is 2 MiB."""
     gate, rig = start(alias="gate"), start()
-    content = rig.write("cuzk.log", incompressible_lines(12_000_000)).read_bytes()
+    content = rig.write("cuzk.log", incompressible_lines(5_000_000)).read_bytes()  # 2.9 MB packed
     client.fetches(LOG, "-J", "gate", "-o", "out.log")
     assert saved("out.log") == content
     assert "Accepted publickey" in gate.log

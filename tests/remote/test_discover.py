@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -142,6 +143,11 @@ def test_the_daemons_choice_of_gpus_is_saved_and_outlasts_it(rig, client, run_da
 TRACING = b"2026-03-13T10:00:00.000001Z  INFO cuzk_daemon: cuzk-daemon starting\n"
 
 
+def has_last_line(logs):
+    with suppress(FileNotFoundError):  # it is being rotated
+        return any(b"TIMELINE,99," in log.read_bytes() for log in logs)
+
+
 @pytest.mark.parametrize(
     ("settings", "taken"),
     [
@@ -165,9 +171,9 @@ def test_a_daemon_under_supervisord(rig, client, cleanup, settings, taken):
     process = subprocess.Popen(words, cwd=rig.home, env={"PATH": os.defpath}, **AS_ACCOUNT)
     cleanup.enter_context(process)
     cleanup.callback(process.terminate)
-    while subprocess.run(["grep", "-rqs", f"--include={taken[-1]}*", "TIMELINE,99,", rig.home]).returncode:
+    while not has_last_line(rig.home.glob(f"{taken[-1]}*")):
         assert process.poll() is None
-        time.sleep(0.01)
+        time.sleep(0.05)
     outcome = client.fetches("rig")
     assert all(f"{rig.home}/{name}" in outcome.out for name in taken)
     assert "also found" not in outcome.err

@@ -15,6 +15,7 @@ from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_i
 from tests.remote.sshd import need
 
 SHARES_A_LOGIN = True
+pytestmark = pytest.mark.usefixtures("without_facts")
 
 
 @pytest.fixture
@@ -168,7 +169,7 @@ def test_a_restart_with_the_same_long_banner_is_a_new_file(rig, client):
 
 
 def test_a_daemon_that_writes_on_past_a_truncation_leaves_no_nuls(rig, client):
-    old = incompressible_lines(3_000_000)
+    old = incompressible_lines(1_500_000)  # the hole fills one chunk and starts the next
     log = rig.home / "cuzk.log"
     with log.open("wb", buffering=0) as daemon:
         daemon.write(old)
@@ -181,25 +182,25 @@ def test_a_daemon_that_writes_on_past_a_truncation_leaves_no_nuls(rig, client):
 @pytest.mark.parametrize("rotate", [rename("cuzk.log.1"), copy_and_truncate], ids=["rename", "copytruncate"])
 @pytest.mark.parametrize("at_chunk", [0, 1, 2])
 def test_rotation_in_the_middle_of_a_fetch(rig, client, monkeypatch, small_chunks, rotate, at_chunk):
-    log = rig.write("cuzk.log", daemon_lines(0, 2000))
+    log = rig.write("cuzk.log", daemon_lines(0, 900))  # three chunks
     request_chunk, requests = chunks.request_chunk, []
 
     def rotate_first(*arguments):
         if len(requests) == at_chunk:
             rotate(log)
-            rig.append("cuzk.log", daemon_lines(2000, 4500))
+            rig.append("cuzk.log", daemon_lines(900, 1850))
         requests.append(arguments)
         return request_chunk(*arguments)
 
     monkeypatch.setattr(chunks, "request_chunk", rotate_first)
-    assert pull(client) == daemon_lines(0, 4500)
+    assert pull(client) == daemon_lines(0, 1850)
 
 
 @pytest.mark.parametrize("sessions", [1, 2])
 def test_a_large_file_takes_a_second_session_where_there_is_one(start, client, small_chunks, sessions):
     rig = start(f"MaxSessions {sessions}")
-    rig.write("cuzk.log", daemon_lines(0, 5000))
-    assert pull(client) == daemon_lines(0, 5000)
+    rig.write("cuzk.log", daemon_lines(0, 2000))
+    assert pull(client) == daemon_lines(0, 2000)
     assert rig.log.count("Starting session") == sessions
 
 

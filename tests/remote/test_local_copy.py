@@ -14,8 +14,9 @@ from gapscope.remote.local_copy import Origin, open_copy
 from tests.remote.logs import daemon_lines, incompressible_lines, names_in, saved
 
 SHARES_A_LOGIN = True
+pytestmark = pytest.mark.usefixtures("without_facts")
 FETCH = ("rig:cuzk.log", "-o", "out.log.gz")
-NEW = incompressible_lines(8_000_000)  # about 4.6 MB packed
+NEW = incompressible_lines(2_000_000)  # two chunks, each about 0.6 MB packed
 
 
 @pytest.fixture
@@ -23,16 +24,16 @@ def earlier_copy(rig, client, relay):
     """The bytes of a first fetch. Since then the log has grown, and the link has become faulty."""
     client.fetches(*FETCH)
     rig.append("cuzk.log", NEW)
-    relay.downloaded_bytes, relay.limit_bytes = 0, 4_300_000
+    relay.downloaded_bytes, relay.limit_bytes = 0, 900_000
     return Path("out.log.gz").read_bytes()
 
 
 def assert_resumes(client, relay, earlier_copy):
     assert Path("out.log.gz").read_bytes() == earlier_copy
     relay.downloaded_bytes, relay.limit_bytes = 0, None
-    assert "8,000 new lines" in client.fetches(*FETCH).out
+    assert "2,000 new lines" in client.fetches(*FETCH).out
     assert saved("out.log.gz") == daemon_lines(0, 100) + NEW
-    assert relay.downloaded_bytes < 3_500_000
+    assert relay.downloaded_bytes < 800_000
     assert not list(Path().glob(".*"))
 
 

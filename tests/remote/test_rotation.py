@@ -11,6 +11,7 @@ from tests.remote.logs import NOISE, daemon_lines, saved
 from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 
 SHARES_A_LOGIN = True
+pytestmark = pytest.mark.usefixtures("without_facts")
 TEXT = daemon_lines(0, 300)
 
 

@@ -1,9 +1,11 @@
 import pytest
 
+from gapscope.remote import streams
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
 from tests.remote.stand_ins import START_S, add_to_container, add_to_journal, rotate_container, vacuum_journal
 
 SHARES_A_LOGIN = True
+pytestmark = pytest.mark.usefixtures("without_facts")
 both = pytest.mark.parametrize(
     ("add", "option"),
     [(add_to_journal, "--unit=cuzk"), (add_to_container, "--container=prover")],
@@ -46,13 +48,14 @@ def test_since_and_all(rig, client, add, option):
 
 
 @both
-def test_an_interrupted_fetch_resumes(rig, client, relay, add, option):
-    expected = add(rig, incompressible_lines(8_000_000), lambda number: START_S + number // 50)
-    relay.limit_bytes = 4_000_000
+def test_an_interrupted_fetch_resumes(rig, client, relay, monkeypatch, add, option):
+    monkeypatch.setattr(streams, "_CHECKPOINT_BYTES", 1 << 18)
+    expected = add(rig, incompressible_lines(2_000_000), lambda number: START_S + number // 12)
+    relay.limit_bytes = 1_000_000
     assert "dropped" in client.fails("rig", "-o", "out.log.gz", option)
     relay.downloaded_bytes, relay.limit_bytes = 0, None
     assert pull(client, option) == expected
-    assert relay.downloaded_bytes < 3_000_000
+    assert relay.downloaded_bytes < 750_000
 
 
 @pytest.mark.parametrize("name", ["a b", "$(touch made)", "-f", "'\""])
