@@ -7,8 +7,6 @@ import typer
 
 from gapscope.cli import check
 from gapscope.cli.hosts import Reach
-from gapscope.remote.request import Request, SshOptions
-from gapscope.remote.target import read_hosts_file
 
 
 def watch(
@@ -43,9 +41,7 @@ def watch(
     from gapscope.watch.watcher import Watcher
 
     limits = check.limits_of(last, max_seconds_per_proof, min_computing, deadline)
-    ssh = SshOptions(reach.port, tuple(reach.identity or ()), reach.jump, reach.ssh_config, reach.accept_new)
-    request = Request(ssh, sudo=reach.sudo, unit=reach.unit, container=reach.container)
     session = Session(Outputs(listen, textfile, as_json))
     user = User(session.ask if sys.stdin and sys.stdin.isatty() else None)
-    readers = readers_of(logs or [], read_hosts_file(reach.hosts) if reach.hosts else [], request, user)
+    readers = readers_of(logs or [], reach.listed_hosts(), reach.request(), user)
     session.run(Watcher(readers, limits, counts_backlog=not new_only))
