@@ -129,6 +129,7 @@ class _Reading:
         """A header holds until the next. The first also holds above itself, as in the `tail` of a file."""
         header, count, text = self.first, 0, pl.col("text")
         for first_line, block in self.file.blocks():
+            block = block.replace("\xa0", " ")  # as pasted through a web page
             lines = pl.DataFrame({"text": block.split("\n")}).with_row_index("line", offset=first_line)
             lines = lines.with_columns(
                 text.str.strip_chars(" \0"),

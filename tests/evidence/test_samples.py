@@ -83,8 +83,20 @@ def test_real_dmon(name, dating, time):
         f"$ nvidia-smi --query-gpu=timestamp,utilization.gpu,power.draw --format=csv\n\n{QUERY}",
         "".join(QUERY.splitlines(keepends=True)[0] + line for line in QUERY.splitlines(keepends=True)[1:]),
         QUERY + QUERY.splitlines()[1][:40],
+        QUERY.replace(" ", "\xa0"),
     ],
-    ids=["nounits", "reversed", "old names", "semicolons", "utf-16", "gzip", "prompt", "headers", "cut"],
+    ids=[
+        "nounits",
+        "reversed",
+        "old names",
+        "semicolons",
+        "utf-16",
+        "gzip",
+        "prompt",
+        "headers",
+        "cut",
+        "nbsp",
+    ],
 )
 def test_other_ways_to_save_the_same_query(read, content):
     samples = read(content)
