@@ -54,6 +54,7 @@ def _batches(table: Delimited) -> Iterator[pl.DataFrame]:
         batch = cells.with_columns(
             table.number("gpu").cast(pl.Int32, strict=False),
             table.number("bytes").cast(pl.Int64, strict=False),
+            pl.col("host_memory").str.to_lowercase(),
             start_at_ms=table.number("start_us") / 1000,
             end_at_ms=table.number("end_us") / 1000,
         )

@@ -119,6 +119,11 @@ def test_nsights_units_and_older_names(tmp_path, header, cells):
     assert activity.gpus == {3: Card("RTX (Ada)")}
 
 
+def test_host_memory_may_be_spelt_as_nsight_does(tmp_path):
+    activity = read(tmp_path, f"{HEADER}1,2,0,h2d,,8,Pinned\n2,3,0,h2d,,8,PAGEABLE\n3,4,0,h2d,,8,\n")
+    assert activity.records["host_memory"].to_list() == ["pinned", "pageable", None]
+
+
 def test_an_exports_cards_are_those_that_the_program_saw(tmp_path):
     script = """INSERT INTO TARGET_INFO_GPU (vmId, id, name, busLocation)
         VALUES (0, 1, 'Other', '0000:C1:00.0');
