@@ -27,9 +27,20 @@ def loaded(scratch, log_size, table_bits=24):
 
 @pytest.mark.parametrize("coset", [False, True])
 @pytest.mark.parametrize(
-    ("log_size", "table_bits"), [*((bits, 24) for bits in range(2, 15)), (4, 1), (7, 6), (11, 8), (12, 5)]
+    ("log_size", "table_bits"), [*((bits, 24) for bits in range(2, 12)), (4, 1), (7, 6), (11, 8)]
 )
 def test_forward_evaluates_and_inverse_undoes_it(scratch, log_size, table_bits, coset):
+    check_round_trip(scratch, log_size, table_bits, coset)
+
+
+@with_native_limbs
+@pytest.mark.parametrize("coset", [False, True])
+@pytest.mark.parametrize(("log_size", "table_bits"), [(12, 24), (13, 24), (14, 24), (12, 5)])
+def test_larger_transforms_do_too(scratch, log_size, table_bits, coset):
+    check_round_trip(scratch, log_size, table_bits, coset)
+
+
+def check_round_trip(scratch, log_size, table_bits, coset):
     rng, ntt = random.Random(log_size), loaded(scratch, log_size, table_bits)
     coefficients = [0, 1, R - 1] + [rng.randrange(R) for _ in range(ntt.size - 3)]
     data = scratch.put(montgomery(coefficients))

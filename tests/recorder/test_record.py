@@ -165,9 +165,9 @@ while not got: work(0.02)
 work(0.3); print("got", len(got)); raise SystemExit(3)"""
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP"])
-def test_a_signal_is_passed_on(recorder, name):
-    process = recorder.start(program(COUNTING.format(name=name)))
+@pytest.mark.parametrize(("name", "flags"), [("SIGINT", ("--no-report",)), ("SIGHUP", None)])
+def test_a_signal_is_passed_on(recorder, name, flags):
+    process = recorder.start(program(COUNTING.format(name=name)), flags=flags)
     process.stdout.readline()
     process.send_signal(signal.Signals[name])
     assert process.communicate(timeout=30)[0] == "got 1\n" and process.returncode == 3
@@ -184,7 +184,8 @@ def test_ctrl_c_at_a_terminal_reaches_the_program_once(recorder):
 
 
 def test_the_program_and_its_recording_outlive_gapscope(recorder):
-    process = recorder.start(program("print('ready'); work_until('go'); print('alive'); gpu.synchronize()"))
+    code = "print('ready'); work_until('go'); print('alive'); gpu.synchronize()"
+    process = recorder.start(program(code), flags=None)
     process.stdout.readline()
     process.kill()
     process.wait()
@@ -246,7 +247,7 @@ def test_a_folder_or_an_output_that_cannot_be_written_does_not_stop_the_program(
 
 
 def test_a_missing_program_exits_as_in_a_shell_and_leaves_no_files(recorder):
-    code, printed = recorder.run(["no-such-program"])
+    code, printed = recorder.record(["no-such-program"])
     assert code == 127 and "cannot run no-such-program" in printed
     assert not list((recorder.folder / "out").iterdir())
 

@@ -12,6 +12,7 @@ class Done(NamedTuple):
     status: int
     output: str
     error: str | None
+    is_quiet: bool  # nothing went to stderr
 
     @property
     def words(self):
@@ -19,9 +20,9 @@ class Done(NamedTuple):
         return " ".join(self.output.split())
 
 
-def gapscope(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)))
+def gapscope(*arguments, stdin=None):
+    result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin)
     if result.exception and not isinstance(result.exception, GapscopeError | SystemExit):
         raise result.exception
     error = str(result.exception) if isinstance(result.exception, GapscopeError) else None
-    return Done(result.exit_code, result.stdout, error)
+    return Done(result.exit_code, result.stdout, error, result.output == result.stdout)

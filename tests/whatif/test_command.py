@@ -6,7 +6,7 @@ import pytest
 from gapscope.diagnosis import diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from tests.daemon import Job, simulate
-from tests.helpers import RECORDINGS, grep, recording, run_cli
+from tests.helpers import RECORDINGS, grep, recording
 from tests.whatif.command import gapscope
 from tests.whatif.runs import log
 
@@ -26,9 +26,9 @@ def answer(name, *flags):
 
 
 def test_json_from_a_pipe():
-    done = run_cli("whatif", "-", "--pinned", "--json", stdin=recording("release-pageable"))
-    data = json.loads(done.stdout)
-    assert (done.returncode, done.stderr) == (0, "")
+    done = gapscope("whatif", "-", "--pinned", "--json", stdin=recording("release-pageable"))
+    data = json.loads(done.output)
+    assert done.status == 0 and done.is_quiet
     assert data["baseline_ms"] == pytest.approx(17_617, rel=0.01)
     assert data["predicted_ms"] == data["prediction"]["window_ms"] < 0.75 * data["baseline_ms"]
 

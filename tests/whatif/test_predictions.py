@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import cache
 
 import polars as pl
 import pytest
@@ -35,6 +36,11 @@ def simulated_window_ms(**settings):
     text = simulate(**{"jobs": porep_jobs(6)} | settings).text
     offsets_ms = [int(offset) for offset in re.findall(r"TIMELINE,(\d+),GPU_(?:START|END)", text)]
     return max(offsets_ms) - min(offsets_ms)
+
+
+@cache
+def proved(card, name):
+    return analysed((PROVER_RUNS / card / f"{name}.log").read_text())
 
 
 def change_of(flags):
@@ -152,7 +158,7 @@ def test_the_simulated_daemon_run_again_with_the_change(before, change, after):
     ],
 )
 def test_the_reference_provers_measured_pairs_fall_within_the_range(card, before, change, after):
-    was, became = (analysed((PROVER_RUNS / card / f"{n}.log").read_text()) for n in (before, after))
+    was, became = proved(card, before), proved(card, after)
     prediction = ask(was, change).prediction
     assert (
         prediction.low_seconds_per_proof
@@ -192,7 +198,7 @@ def test_jobs_sent_as_others_end_follow_the_pipelines_pace():
     """A client that keeps one job in flight: each arrives just after the one before is done."""
     jobs = porep_jobs(1)
     for n in range(1, 4):
-        done_ms = simulated(jobs=jobs, jitter=0).analysis.trace.end_at_ms
+        done_ms = max(call.end for call in simulate(jobs=jobs, jitter=0).proved)
         jobs.append(Job(f"porep-1000-{n}", arrive_ms=done_ms + 300))
     faster = Change(faster=(("h_msm", 2), ("batch_add", 2), ("synthesis", 2)))
     assert ask(simulated(jobs=jobs, jitter=0), faster).prediction.gain_share > 0.25

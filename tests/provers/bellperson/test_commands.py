@@ -53,7 +53,8 @@ def test_a_file_with_both_provers_gives_both(diagnose):
 
 @cache
 def jobs_in(text):
-    return only_run(text)["jobs"]
+    (run,) = load_text(text)._diagnosis.runs
+    return run.jobs.drop("start_seq").to_dicts()
 
 
 @pytest.mark.parametrize("form", ["text", "broken-json", "curio"])

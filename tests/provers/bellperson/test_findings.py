@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from tests.helpers import by_id, only_run
+from tests.helpers import by_id, load_text, only_run
 from tests.provers.bellperson.host import Host, Proof, window, winning
 
 # id: the log with the fault, the log without, and words of its evidence or remedies
@@ -44,7 +44,8 @@ CASES = {
 
 @cache
 def found_in(text):
-    return by_id(only_run(text)["findings"])
+    (run,) = load_text(text)._diagnosis.runs
+    return {finding.id: finding for finding in run.findings.found}
 
 
 @pytest.mark.parametrize("debug", [True, False])
@@ -52,8 +53,8 @@ def found_in(text):
 def test_a_finding_needs_its_fault(case, debug):
     (name, *_), (sick, sound, words) = case.split(), CASES[case]
     finding = found_in(sick.log(debug=debug))[name]
-    assert words in " ".join([*finding["evidence"], *(remedy["text"] for remedy in finding["remedies"])])
-    assert finding["remedies"] and finding["instances"][0]["line"]
+    assert words in " ".join([*finding.evidence, *(remedy.text for remedy in finding.remedies)])
+    assert finding.remedies and finding.instances[0].line
     assert name not in found_in(sound.log(debug=debug))
 
 
