@@ -1,24 +1,12 @@
 import json
-from functools import cache
 
 import pytest
 
-from gapscope.diagnosis import diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from tests.daemon import Job, simulate
-from tests.helpers import RECORDINGS, grep, recording
+from tests.helpers import RECORDINGS, grep, recording, shared_logs  # noqa: F401
 from tests.whatif.command import gapscope
 from tests.whatif.runs import log
-
-_read_once = cache(lambda path, request: diagnose_log([path], request))
-
-
-@pytest.fixture(autouse=True)
-def read_each_recording_once(monkeypatch):
-    def diagnosed(paths, request, on_progress=None):
-        return _read_once(*paths, request) if paths[0].parent == RECORDINGS else diagnose_log(paths, request)
-
-    monkeypatch.setattr("gapscope.diagnosis.diagnose_log", diagnosed)
 
 
 def answer(name, *flags):

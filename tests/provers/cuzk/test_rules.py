@@ -117,7 +117,7 @@ def test_remedies_name_only_settings_that_the_dialect_has(dialect):
 @pytest.mark.parametrize("name", NAMES)
 def test_findings_go_by_the_time_that_their_cause_loses(name):
     run = recorded(name)
-    findings = unranked(run)
+    findings = run.findings
     lost_ms = [run.analysis.causes[finding.cause].ms if finding.cause else 0 for finding in findings.found]
     assert lost_ms == sorted(lost_ms, reverse=True)
     assert not {finding.id for finding in findings.found} & {check.id for check in findings.ruled_out}
