@@ -1,6 +1,7 @@
 """Settings that make the suite cheaper where a worker runs on every core."""
 
 import compileall
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,8 @@ for name in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 # Where Python writes no bytecode by itself, each command that a test starts would compile the package again.
 compileall.compile_dir(Path(__file__).parent.parent / "gapscope", quiet=2)
+# The shared fixtures are many objects, which the collector would otherwise search again and again.
+gc.set_threshold(50_000)
 
 
 def pytest_xdist_auto_num_workers():

@@ -7,6 +7,7 @@ import pytest
 from gapscope.render.html import render_report
 from tests.render.samples import sample
 
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the fastest first
 _QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
 # Even headless, Chromium draws its address bar as a page. This list replaces Playwright's own.
 _UNUSED = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,RenderDocument,PaintHolding,OptimizationHints,Translate"
@@ -21,7 +22,7 @@ def report():
 # Playwright keeps an event loop running, so it must not outlive these tests.
 @pytest.fixture(scope="module")
 def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
     from playwright.sync_api import sync_playwright
