@@ -112,10 +112,6 @@ class Advice:
     best_is_first: bool = False  # no single action comes near it
 
     @property
-    def is_sample(self) -> bool:
-        return self.baseline.is_sample
-
-    @property
     def fixes(self) -> list[Prediction]:
         """What is worth doing to this host, those that need no new code first."""
         worthwhile = [each for each in self.ranking if not each.gains_nothing and not each.is_purchase]

@@ -7,6 +7,7 @@ fixed text or one variable at a time, and the lines that reach a leaf have that 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from os.path import commonprefix
 from string import ascii_letters, digits
 from typing import Any, NamedTuple
@@ -53,7 +54,10 @@ class _Branch:
 class ShapeTree:
     def __init__(self, shapes: Iterable[Shape] = ()) -> None:
         self.shapes = list(shapes)
-        self._branches = _branches([(tuple(filter(None, shape.steps)), shape) for shape in self.shapes])
+
+    @cached_property
+    def _branches(self) -> list[_Branch]:
+        return _branches([(tuple(filter(None, shape.steps)), shape) for shape in self.shapes])
 
     def read(self, block: Block, rows: Indexes) -> tuple[list[Match], Indexes]:
         """The matches among those rows of the block, and the rows that are left."""

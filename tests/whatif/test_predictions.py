@@ -231,4 +231,4 @@ def test_a_sample_weighs_a_bad_stretch_by_the_time_that_it_cost():
     assert sample.baseline.replayed_calls <= 400 and "sample" in sample.notes[0]
     assert whole.prediction.gain_share > 0.12
     assert sample.prediction.gain_share == pytest.approx(whole.prediction.gain_share, abs=0.04)
-    assert advise(run).is_sample
+    assert advise(run).baseline.is_sample
