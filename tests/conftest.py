@@ -1,15 +1,15 @@
 """Settings that make the suite cheaper where a worker runs on every core."""
 
-import compileall
 import gc
 import os
-from pathlib import Path
+import sys
 
 # Thread pools of their own would only compete with the other workers.
 for name in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
-# Where Python writes no bytecode by itself, each command that a test starts would compile the package again.
-compileall.compile_dir(Path(__file__).parent.parent / "gapscope", quiet=2)
+# Without saved bytecode, each command that a test starts would compile its libraries again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 # The shared fixtures are many objects, which the collector would otherwise search again and again.
 gc.set_threshold(50_000)
 
