@@ -166,7 +166,8 @@ def week(options, folder):
                 file.writelines(piece.replace(b"-rig-", b"-rig%d-" % number) for piece in pieces)
             reader.poll()
             each.update()
-            states.add(each.health.state.name)
+            if now_s > HISTORY_S:  # until it has been seen often, the repeated cold start is a slowdown
+                states.add(each.health.state.name)
         metrics.text()
         return usage("self")[1]
 
