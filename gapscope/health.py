@@ -13,6 +13,7 @@ from gapscope.analysis.incidents import stall_after_ms
 from gapscope.analysis.jobs import most_failed
 from gapscope.analysis.window import Window
 from gapscope.core.text import counted, duration, listed, percent, shown
+from gapscope.core.trace import zero_ms
 from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
 
 _RESTART_MS = 300_000  # a prover that stopped this long ago is not merely being restarted
@@ -108,9 +109,10 @@ def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) ->
 
     jobs = pl.concat(each.jobs.select("status") for each in recent)
     complete, failed, lost = map(jobs["status"].to_list().count, ("complete", "failed", "lost"))
+    is_failing = most_failed(jobs)
     seconds, computing = _pace([each.analysis for each in recent])
     problems = [
-        *(problem for each in recent for problem in _incidents(each, is_failing=most_failed(jobs))),
+        *(problem for each in recent for problem in _incidents(each, is_failing)),
         *_idle_hardware(recent[-1]),
         *_beyond_limits(recent, seconds, computing, limits),
     ]
@@ -131,14 +133,9 @@ def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) ->
 
 def _recent_runs(diagnosis: LogDiagnosis, now_ms: float, last_ms: float) -> Iterator[_Recent]:
     """Those with a line in the recent past, and the one under way. `now_ms` is on the last one's clock."""
-    traces, begun = [run.analysis.trace for run in diagnosis.runs], []
-    for number, (run, trace) in enumerate(zip(diagnosis.runs, traces, strict=True)):
-        if trace.setup.epoch and traces[-1].setup.epoch:
-            ahead_ms = (traces[-1].setup.epoch - trace.setup.epoch).total_seconds() * 1000
-        else:  # as if each began when the last ended
-            ahead_ms = sum(each.end_at_ms for each in traces[number:-1])
-        if now_ms + ahead_ms >= 0:
-            begun.append((run, now_ms + ahead_ms))
+    traces = [run.analysis.trace for run in diagnosis.runs]
+    own_nows_ms = (now_ms - zero_ms(traces[number:]) for number in range(len(traces)))
+    begun = [(run, ms) for run, ms in zip(diagnosis.runs, own_nows_ms, strict=True) if ms >= 0]
     for run, own_now_ms in begun:
         trace, since_ms = run.analysis.trace, own_now_ms - last_ms
         if trace.end_at_ms >= since_ms or not trace.is_over or run is begun[-1][0]:

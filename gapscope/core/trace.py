@@ -6,7 +6,7 @@ which `Lines` gives its file, number and text.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -216,3 +216,11 @@ class Trace:
         """When each call began and ended a phase."""
         own = [span for span in self.spans if span.phase == phase]
         return own[0].start_ms, own[-1].end_ms
+
+
+def zero_ms(traces: Sequence[Trace]) -> float:
+    """When the first of these successive runs started, on the clock of the last."""
+    first, last = traces[0].setup.epoch, traces[-1].setup.epoch
+    if first and last:
+        return (first - last) / timedelta(milliseconds=1)
+    return -sum(trace.end_at_ms for trace in traces[:-1])  # as if each began when the last ended

@@ -5,7 +5,6 @@ start-up lines    a job that still waits    | every line since the cut
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 from math import inf
 
@@ -13,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gapscope.core.trace import Trace
+from gapscope.core.trace import Trace, zero_ms
 from gapscope.diagnosis import RunDiagnosis
 from gapscope.ingest.blocks import Block
 from gapscope.parse import Events, read_texts
@@ -102,7 +101,7 @@ class RecentLines:
         known = found["seq"].to_numpy()
         each = [ids[np.searchsorted(known, seq.fill_null(2**32 - 1).to_numpy())] for seq in seqs]
         return [
-            PlacedRun(run, _zero_ms(traces[number:]), each[2 * number], each[2 * number + 1])
+            PlacedRun(run, zero_ms(traces[number:]), each[2 * number], each[2 * number + 1])
             for number, run in enumerate(runs)
         ]
 
@@ -148,13 +147,6 @@ class RecentLines:
         size_bytes = self.size_bytes
         share = 1 - 0.75 * self._most_bytes / size_bytes if size_bytes > self._most_bytes else 0
         return int(np.searchsorted(block.ends, share * len(block.data))) + 1
-
-
-def _zero_ms(traces: Sequence[Trace]) -> float:
-    first, last = traces[0].setup.epoch, traces[-1].setup.epoch
-    if first and last:
-        return (first - last) / timedelta(milliseconds=1)
-    return -sum(trace.end_at_ms for trace in traces[:-1])  # as if each began when the last ended
 
 
 def _dated_lines(events: Events, runs: Sequence[PlacedRun]) -> pl.DataFrame:
