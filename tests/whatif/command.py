@@ -12,7 +12,6 @@ class Done(NamedTuple):
     status: int
     output: str
     error: str | None
-    is_quiet: bool  # nothing went to stderr
 
     @property
     def words(self):
@@ -20,9 +19,9 @@ class Done(NamedTuple):
         return " ".join(self.output.split())
 
 
-def gapscope(*arguments, stdin=None):
-    result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin)
+def gapscope(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)))
     if result.exception and not isinstance(result.exception, GapscopeError | SystemExit):
         raise result.exception
     error = str(result.exception) if isinstance(result.exception, GapscopeError) else None
-    return Done(result.exit_code, result.stdout, error, result.output == result.stdout)
+    return Done(result.exit_code, result.stdout, error)

@@ -4,7 +4,7 @@ import pytest
 
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from tests.daemon import Job, simulate
-from tests.helpers import RECORDINGS, grep, recording, shared_logs  # noqa: F401
+from tests.helpers import RECORDINGS, grep, recording, run_main, shared_logs  # noqa: F401
 from tests.whatif.command import gapscope
 from tests.whatif.runs import log
 
@@ -14,9 +14,9 @@ def answer(name, *flags):
 
 
 def test_json_from_a_pipe():
-    done = gapscope("whatif", "-", "--pinned", "--json", stdin=recording("release-pageable"))
-    data = json.loads(done.output)
-    assert done.status == 0 and done.is_quiet
+    done = run_main("whatif", "-", "--pinned", "--json", stdin=recording("release-pageable"))
+    data = json.loads(done.stdout)
+    assert (done.returncode, done.stderr) == (0, "")
     assert data["baseline_ms"] == pytest.approx(17_617, rel=0.01)
     assert data["predicted_ms"] == data["prediction"]["window_ms"] < 0.75 * data["baseline_ms"]
 
