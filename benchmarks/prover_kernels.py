@@ -7,14 +7,14 @@ import argparse
 
 import numpy as np
 
-from gapscope.prover.bls import FR_BYTES, G1, R
-from gapscope.prover.cuda import CudaDevice
-from gapscope.prover.device import Device
-from gapscope.prover.keys import GeneratorTable
-from gapscope.prover.memory import Arena
-from gapscope.prover.msm import Pippenger
-from gapscope.prover.ntt import Ntt
-from gapscope.prover.srs import chunk_points as points_in_a_chunk
+from gapscope.groth16.bls import FR_BYTES, G1, R
+from gapscope.groth16.cuda import CudaDevice
+from gapscope.groth16.device import Device
+from gapscope.groth16.keys import GeneratorTable
+from gapscope.groth16.memory import Arena
+from gapscope.groth16.msm import Pippenger
+from gapscope.groth16.ntt import Ntt
+from gapscope.groth16.srs import chunk_points as points_in_a_chunk
 
 
 def run_kernels(device: Device, log_domain: int) -> None:

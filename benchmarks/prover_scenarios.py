@@ -7,11 +7,11 @@ import argparse
 from pathlib import Path
 
 from gapscope.evidence.profile import write_profile
-from gapscope.prover.budget import MemoryBudget
-from gapscope.prover.calibration import calibrate
-from gapscope.prover.cuda import CudaDevice
-from gapscope.prover.session import Session, open_session
-from gapscope.prover.settings import BG2, PRESETS, Lock, Recorder, Scenario, SrsPlace, Upload
+from gapscope.groth16.budget import MemoryBudget
+from gapscope.groth16.calibration import calibrate
+from gapscope.groth16.cuda import CudaDevice
+from gapscope.groth16.session import Session, open_session
+from gapscope.groth16.settings import BG2, PRESETS, Lock, Recorder, Scenario, SrsPlace, Upload
 
 PINNED = PRESETS[Scenario.PINNED]
 RUNS = {

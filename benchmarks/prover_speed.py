@@ -20,16 +20,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gapscope.prover.activity import Activity
-from gapscope.prover.budget import MemoryBudget
-from gapscope.prover.calibration import busy_ns, median_kernel_ns
-from gapscope.prover.cuda import CudaDevice
-from gapscope.prover.device import BLOCK_THREADS
-from gapscope.prover.memory import Arena
-from gapscope.prover.msm import Windows
-from gapscope.prover.session import open_session
-from gapscope.prover.settings import PRESETS, Recorder, Scenario, Settings, SrsPlace
-from gapscope.prover.srs import chunk_points
+from gapscope.groth16.activity import Activity
+from gapscope.groth16.budget import MemoryBudget
+from gapscope.groth16.calibration import busy_ns, median_kernel_ns
+from gapscope.groth16.cuda import CudaDevice
+from gapscope.groth16.device import BLOCK_THREADS
+from gapscope.groth16.memory import Arena
+from gapscope.groth16.msm import Windows
+from gapscope.groth16.session import open_session
+from gapscope.groth16.settings import PRESETS, Recorder, Scenario, Settings, SrsPlace
+from gapscope.groth16.srs import chunk_points
 
 TUNED = PRESETS[Scenario.TUNED]
 WITHIN_24_GB, WITHIN_16_GB = (TUNED.changed(memory_limit_mib=gb * 10**9 >> 20) for gb in (24, 16))

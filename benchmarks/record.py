@@ -17,8 +17,8 @@ from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
-from gapscope.prover.activity import Activity
-from gapscope.prover.calibration import busy_ns
+from gapscope.groth16.activity import Activity
+from gapscope.groth16.calibration import busy_ns
 
 GAPSCOPE = [sys.executable, "-m", "gapscope"]
 MAX_OVERHEAD_PERCENT, MAX_ERROR_POINTS, MAX_LOSS_S = 2, 1, 1

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from gapscope.diagnosis import Request, diagnose_log
+from gapscope.app.diagnosis import Request, diagnose_log
 
 MOST_MEGABYTES = 10
 MOST_RENDER_SECONDS = 5

@@ -11,8 +11,8 @@ from typing import Any
 
 from typer.testing import CliRunner
 
+from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.cli import app
-from gapscope.diagnosis import Request, diagnose_log
 
 RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
 ENGINE = RECORDINGS.with_name("engine")

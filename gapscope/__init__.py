@@ -3,8 +3,8 @@
 The names in `__all__` are the whole public interface. Every sub-module is private.
 """
 
-from gapscope._api import Diagnosis, load, load_fleet
-from gapscope.core.errors import GapscopeError
+from gapscope.app.api import Diagnosis, load, load_fleet
+from gapscope.util.errors import GapscopeError
 
 __version__ = "0.1.0"
 __all__ = ["Diagnosis", "GapscopeError", "__version__", "load", "load_fleet"]

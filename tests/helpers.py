@@ -14,7 +14,8 @@ from unittest import mock
 import pytest
 
 import gapscope
-from gapscope import cli, diagnosis, parse, provers
+from gapscope import adapters, cli, logs
+from gapscope.app import diagnosis
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "fixtures" / "recordings"
@@ -84,7 +85,7 @@ def run_main(*arguments, cwd=".", stdin=""):
 
 @lru_cache(maxsize=64)
 def _read_fixture(path, keep_text):
-    events = parse.read_events([path], keep_text=keep_text)
+    events = logs.read_events([path], keep_text=keep_text)
     events.adapters = {}  # by evidence
     return events
 
@@ -96,12 +97,12 @@ def shared_logs(monkeypatch):
     def read_events(paths, keep_text, on_progress):
         if len(paths) == 1 and paths[0].is_relative_to(ROOT / "fixtures"):
             return _read_fixture(paths[0], keep_text)
-        return parse.read_events(paths, keep_text=keep_text, on_progress=on_progress)
+        return logs.read_events(paths, keep_text=keep_text, on_progress=on_progress)
 
     def adapt(events, evidence):
         known = getattr(events, "adapters", {})
         if repr(evidence) not in known:
-            known[repr(evidence)] = provers.adapt(events, evidence)
+            known[repr(evidence)] = adapters.adapt(events, evidence)
         return known[repr(evidence)]
 
     monkeypatch.setattr(diagnosis, "read_events", read_events)

@@ -8,15 +8,12 @@ import pytest
 from tests.helpers import ROOT
 
 NEUTRAL = [
-    *(
-        f"gapscope/{name}"
-        for name in ("core", "analysis", "evidence", "ingest", "parse", "compare", "render", "watch")
-    ),
+    *(f"gapscope/{name}" for name in ("util", "model", "analysis", "evidence", "logs", "render")),
     "reports",
 ]
 CUZK = r"b_g2|batch_add|ntt_msm_h|tail_msm"
 DIALECT = r"whole-lock|narrow-lock|ntt-detail|lock-timed|is_at_least|\.dialect *(==|!=|in\b|not in\b)"
-IMPORT = r"(from|import) gapscope\.provers"
+IMPORT = r"(from|import) gapscope\.adapters"
 
 
 @pytest.mark.parametrize("folder", NEUTRAL)

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gapscope.analysis.findings import Finding, Findings, Remedy, Takes
-from gapscope.core.text import percent
+from gapscope.model.findings import Finding, Findings, Remedy, Takes
+from gapscope.util.text import percent
 
 _NOTHING_HELPS = Remedy(
     "no change", "In a replay of this log, no setting, upgrade or hardware that bears on this gains much."

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from gapscope.analysis.idle import explain_free_time
 from gapscope.analysis.stretches import stretch_schema
-from gapscope.core.arrays import Columns, Floats, first_known, floats, known, or_zero
-from gapscope.core.estimate import DeviceTime, PhaseModel, TimeEstimate
-from gapscope.core.intervals import Intervals
-from gapscope.core.trace import Trace
-from gapscope.core.vocabulary import DEVICE_CAUSES, ESTIMATED_CAUSES
-from gapscope.evidence.activity import Activity
+from gapscope.evidence.traces.activity import Activity
+from gapscope.model.estimate import DeviceTime, PhaseModel, TimeEstimate
+from gapscope.model.run import Trace
+from gapscope.model.vocabulary import DEVICE_CAUSES, ESTIMATED_CAUSES
+from gapscope.util.arrays import Columns, Floats, first_known, floats, known, or_zero
+from gapscope.util.intervals import Intervals
 
 _RECORDING_MARGIN_SHARE = 0.01  # of the window: lock time outside the activity file that may be ignored
 

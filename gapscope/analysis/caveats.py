@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gapscope.analysis import Analysis
-from gapscope.core.text import clock, counted
+from gapscope.util.text import clock, counted
 
 
 def trace_caveats(analysis: Analysis) -> Iterator[str]:

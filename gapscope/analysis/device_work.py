@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.window import Window
-from gapscope.core.arrays import floats
-from gapscope.evidence.records import Activity
+from gapscope.evidence.traces.records import Activity
+from gapscope.util.arrays import floats
 
 TOP_KERNELS = 10
 _RECORDS_AT_ONCE = 500_000

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import floats, known, take
-from gapscope.core.trace import Trace
+from gapscope.model.run import Trace
+from gapscope.util.arrays import floats, known, take
 
 _COLUMNS = (
     *("gpu", "start_at_ms", "end_at_ms", "duration_ms"),

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gapscope.core.arrays import Floats, first_known, floats
-from gapscope.core.intervals import Intervals
-from gapscope.core.trace import Trace
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Floats, first_known, floats
+from gapscope.util.intervals import Intervals
 
 
 def explain_free_time(trace: Trace, gpu: int, free: Intervals) -> Iterator[tuple[str, str | None, Intervals]]:

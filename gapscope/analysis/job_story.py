@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.jobs import PARTS, with_other_ms
-from gapscope.core.arrays import Mask, first_known, floats, or_zero
-from gapscope.core.intervals import Intervals
-from gapscope.core.text import clock, counted, duration, listed, shown
-from gapscope.core.trace import Trace
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Mask, first_known, floats, or_zero
+from gapscope.util.intervals import Intervals
+from gapscope.util.text import clock, counted, duration, listed, shown
 
 _NOTABLE_SHARE = 0.2  # of a wait, for a reason to be named
 _LATE_FACTOR = 1.2

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gapscope.core.arrays import Columns, Floats, known, or_zero
-from gapscope.core.intervals import Intervals
+from gapscope.util.arrays import Columns, Floats, known, or_zero
+from gapscope.util.intervals import Intervals
 
 
 def divide_latency(

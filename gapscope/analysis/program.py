@@ -6,11 +6,11 @@ import polars as pl
 from gapscope.analysis.attribution import GpuTime
 from gapscope.analysis.gaps import SHORTEST_GAP_MS
 from gapscope.analysis.stretches import stretch_schema
-from gapscope.core.arrays import Floats, floats
-from gapscope.core.estimate import TimeEstimate
-from gapscope.core.intervals import Intervals
-from gapscope.core.trace import Trace
-from gapscope.evidence.records import Activity
+from gapscope.evidence.traces.records import Activity
+from gapscope.model.estimate import TimeEstimate
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Floats, floats
+from gapscope.util.intervals import Intervals
 
 IDLE, ACTIVE = "idle", "active"  # the cause that no record takes, and the phase between two gaps
 MOST_GAPS = 100_000  # of one GPU; beyond it the shortest count as pauses

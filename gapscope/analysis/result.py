@@ -6,21 +6,20 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from gapscope.analysis import summaries
+from gapscope.analysis import sample_figures, summaries
 from gapscope.analysis.attribution import GpuTime, attribute_gpu
 from gapscope.analysis.device_work import DeviceWork, device_work
 from gapscope.analysis.gaps import gap_table
 from gapscope.analysis.program import attribute_program
-from gapscope.analysis.samples import figures
 from gapscope.analysis.stretches import causes_between, stretch_schema
 from gapscope.analysis.window import Selection, Window
-from gapscope.core.arrays import Columns, Floats, Indices, floats
-from gapscope.core.estimate import TimeEstimate
-from gapscope.core.intervals import concurrency
-from gapscope.core.memory import release_freed_memory
-from gapscope.core.trace import Setup, Trace
-from gapscope.core.vocabulary import Vocabulary
 from gapscope.evidence.sources import Evidence
+from gapscope.model.estimate import TimeEstimate
+from gapscope.model.run import Setup, Trace
+from gapscope.model.vocabulary import Vocabulary
+from gapscope.util.arrays import Columns, Floats, Indices, floats
+from gapscope.util.intervals import concurrency
+from gapscope.util.memory import release_freed_memory
 
 
 @dataclass(frozen=True)
@@ -145,17 +144,17 @@ class Analysis:
         return device_work(activity, self.window, self.stretches) if activity else None
 
     @cached_property
-    def sampled(self) -> list[figures.SampledGpu]:
-        return figures.sampled_gpus(self)
+    def sampled(self) -> list[sample_figures.SampledGpu]:
+        return sample_figures.sampled_gpus(self)
 
     @property
-    def utilisation(self) -> figures.Utilisation | None:
+    def utilisation(self) -> sample_figures.Utilisation | None:
         """By nvidia-smi, which counts copies too."""
-        return figures.utilisation(self)
+        return sample_figures.utilisation(self)
 
     @property
     def next_step(self) -> str | None:
-        return figures.next_step(self)
+        return sample_figures.next_step(self)
 
     def syntheses_beside(self, start_ms: Floats, end_ms: Floats) -> Floats:
         """The mean number of syntheses running during each interval."""

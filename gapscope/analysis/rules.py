@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.findings import Finding, Findings, Instance, NotChecked, Outcome, Remedy, RuledOut
 from gapscope.analysis.stretches import ROWS_AT_ONCE, cause_ms
-from gapscope.core.arrays import Columns, Floats, Mask, floats, or_zero
-from gapscope.core.intervals import Intervals
-from gapscope.core.memory import release_freed_memory
-from gapscope.core.text import clock, duration, percent
+from gapscope.model.findings import Finding, Findings, Instance, NotChecked, Outcome, Remedy, RuledOut
+from gapscope.util.arrays import Columns, Floats, Mask, floats, or_zero
+from gapscope.util.intervals import Intervals
+from gapscope.util.memory import release_freed_memory
+from gapscope.util.text import clock, duration, percent
 
 LEAST_SHARE = 0.01  # of a GPU's window; a smaller cause is no finding
 _INSTANCES = 5

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import Columns, Floats, floats
-from gapscope.core.vocabulary import COPY_CAUSES, DEVICE_CAUSES, Vocabulary
+from gapscope.model.vocabulary import COPY_CAUSES, DEVICE_CAUSES, Vocabulary
+from gapscope.util.arrays import Columns, Floats, floats
 
 _DEVICE_MS = pl.col(f"^({'|'.join(DEVICE_CAUSES + COPY_CAUSES)})_ms$")  # those that the vocabulary has
 _REST_MS = pl.col("end_at_ms") - pl.col("start_at_ms") - pl.sum_horizontal(_DEVICE_MS)

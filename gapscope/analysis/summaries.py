@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from gapscope.core.arrays import Floats, Indices, floats, known, quantile
-from gapscope.core.trace import Trace
-from gapscope.evidence.activity import Activity
+from gapscope.evidence.traces.activity import Activity
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Floats, Indices, floats, known, quantile
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from math import inf
 
 import polars as pl
 
-from gapscope.core.errors import GapscopeError
-from gapscope.core.times import latest, read_time, utc_now
-from gapscope.core.trace import Trace
+from gapscope.model.run import Trace
+from gapscope.util.errors import GapscopeError
+from gapscope.util.times import latest, read_time, utc_now
 
 Moment = float | datetime | time  # ms on the run's clock (negative: before the log's end), or UTC
 _DAY_MS = 86_400_000

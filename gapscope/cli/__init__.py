@@ -13,8 +13,8 @@ from gapscope import __version__
 from gapscope.cli import calibrate, check, compare, diagnose, fetch, parse, prove, record, watch, whatif
 from gapscope.cli.command import Command, Group, guarded
 from gapscope.cli.hosts import with_ssh_flags
-from gapscope.core.errors import GapscopeError
-from gapscope.core.text import printable
+from gapscope.util.errors import GapscopeError
+from gapscope.util.text import printable
 
 _IN_ASCII = {"█": "#", "▒": ":", "…": "..."}
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gapscope.cli.prove import LogDomain
-from gapscope.core.errors import GapscopeError
-from gapscope.core.files import default_output, replacing
-from gapscope.core.text import printable
+from gapscope.util.errors import GapscopeError
+from gapscope.util.files import default_output, replacing
+from gapscope.util.text import printable
 
 if TYPE_CHECKING:
     from gapscope.evidence.profile import DeviceProfile
@@ -22,11 +22,11 @@ def calibrate(
 ) -> None:
     """Measure this machine's upload and kernel rates, for `diagnose --profile`."""
     from gapscope.evidence.profile import write_profile
-    from gapscope.prover import calibration
-    from gapscope.prover.budget import MemoryBudget
-    from gapscope.prover.circuit import Circuit
-    from gapscope.prover.cuda import CudaDevice
-    from gapscope.prover.session import default_log_domain, driver_errors, open_session
+    from gapscope.groth16 import calibration
+    from gapscope.groth16.budget import MemoryBudget
+    from gapscope.groth16.circuit import Circuit
+    from gapscope.groth16.cuda import CudaDevice
+    from gapscope.groth16.session import default_log_domain, driver_errors, open_session
 
     device = CudaDevice()
     with driver_errors(device):

@@ -11,12 +11,12 @@ import typer
 from gapscope.cli import options
 from gapscope.cli.command import Command
 from gapscope.cli.hosts import Reach
-from gapscope.core.errors import GapscopeError
-from gapscope.core.text import json_text, printable
-from gapscope.core.times import length_ms, past_moment, utc_now
+from gapscope.util.errors import GapscopeError
+from gapscope.util.text import json_text, printable
+from gapscope.util.times import length_ms, past_moment, utc_now
 
 if TYPE_CHECKING:
-    from gapscope.health import Health, Limits
+    from gapscope.analysis.health import Health, Limits
 
 _UNKNOWN = 3
 
@@ -50,7 +50,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Say whether each host is well, and exit with 0 (OK), 1 (warning), 2 (critical) or 3 (unknown)."""
-    from gapscope.health import Health
+    from gapscope.analysis.health import Health
     from gapscope.render.check import check_data, check_line
 
     limits = limits_of(last, max_seconds_per_proof, min_computing, deadline)
@@ -80,7 +80,7 @@ def check(
 def limits_of(
     last: str, max_seconds_per_proof: float | None, min_computing: float | None, deadline: list[str] | None
 ) -> "Limits":
-    from gapscope.health import Limits
+    from gapscope.analysis.health import Limits
 
     if max_seconds_per_proof is not None and not 0 < max_seconds_per_proof < math.inf:
         raise GapscopeError("--max-seconds-per-proof takes seconds above 0, such as 40.")
@@ -95,8 +95,8 @@ def limits_of(
 
 
 def _judge(paths: list[Path], now: datetime | timedelta | None, limits: "Limits") -> "Health":
-    from gapscope.diagnosis import Request, diagnose_log
-    from gapscope.health import Health, judge
+    from gapscope.analysis.health import Health, judge
+    from gapscope.app.diagnosis import Request, diagnose_log
 
     try:
         diagnosis = diagnose_log(paths, Request(keeps_idle_runs=True))
@@ -117,7 +117,7 @@ def _length_ms(flag: str, text: str) -> float:
 
 
 def _deadline(text: str) -> tuple[str, float]:
-    from gapscope.provers import PROOF_KINDS
+    from gapscope.adapters import PROOF_KINDS
 
     kind, _, length = text.partition("=")
     if kind not in PROOF_KINDS:

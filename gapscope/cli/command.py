@@ -9,7 +9,7 @@ from typing import Any
 from typer.core import TyperCommand, TyperGroup
 from typer.models import ArgumentInfo
 
-from gapscope.core.guard import guarding
+from gapscope.util.guard import guarding
 
 # Parameters by name. Any other path or positional argument counts as an input, so a slip loses nothing.
 _OUTPUTS = ("output", "textfile", "trace")

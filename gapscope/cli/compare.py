@@ -8,13 +8,13 @@ import typer
 from gapscope.cli import options
 from gapscope.cli.hosts import Reach
 from gapscope.cli.whatif import read_host
-from gapscope.core.errors import GapscopeError
-from gapscope.core.files import write_text
-from gapscope.core.text import json_text
+from gapscope.util.errors import GapscopeError
+from gapscope.util.files import write_text
+from gapscope.util.text import json_text
 
 if TYPE_CHECKING:
-    from gapscope.compare import Side
-    from gapscope.diagnosis import Request
+    from gapscope.app.compare import Side
+    from gapscope.app.diagnosis import Request
 
 _LOG_FORMS = "a file, a folder, - for stdin, or user@host[:path]"
 _NARROWING = "Narrow the window"
@@ -61,9 +61,9 @@ def compare(
     after_run: AfterRun = None,
 ) -> None:
     """Measure what a change did: better, worse or within noise, and where."""
-    from gapscope import compare as comparing
     from gapscope.analysis.window import Selection
-    from gapscope.diagnosis import Request
+    from gapscope.app import compare as comparing
+    from gapscope.app.diagnosis import Request
     from gapscope.render.compare import comparison_data, print_comparison
     from gapscope.render.console import console
 
@@ -101,8 +101,8 @@ def compare(
 def _read_sides(
     logs: list[list[Path]], request: "Request", split: str | None, runs: tuple[int | None, int | None]
 ) -> "list[Side]":
-    from gapscope.compare import Side
-    from gapscope.compare.sides import parse_split, pick_runs, split_run
+    from gapscope.app.compare import Side
+    from gapscope.app.compare.sides import parse_split, pick_runs, split_run
 
     name = str(logs[0][0])
     if len(logs) == 1 and split is None:

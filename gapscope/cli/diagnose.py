@@ -5,7 +5,7 @@ import typer
 
 from gapscope.cli import options
 from gapscope.cli.hosts import Reach
-from gapscope.core.errors import GapscopeError
+from gapscope.util.errors import GapscopeError
 
 Logs = Annotated[
     list[str] | None,
@@ -55,8 +55,8 @@ def diagnose(
 ) -> None:
     """Say where the GPU's time went and what to change, and write an HTML report."""
     from gapscope.analysis.window import Selection
+    from gapscope.app.diagnosis import Request
     from gapscope.cli.presenting import Wanted, present_fleet, present_host
-    from gapscope.diagnosis import Request
 
     if as_json and markdown:
         raise GapscopeError("--json and --markdown both print to standard output. Choose one.")

@@ -10,11 +10,11 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from gapscope.cli.ssh_options import SshFlags
-from gapscope.core.errors import GapscopeError
-from gapscope.core.guard import protect
-from gapscope.core.text import counted, printable
 from gapscope.evidence.recognise import recognise
 from gapscope.remote.request import FetchResult, Request
+from gapscope.util.errors import GapscopeError
+from gapscope.util.guard import protect
+from gapscope.util.text import counted, printable
 
 
 def fetch(

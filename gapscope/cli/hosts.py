@@ -10,8 +10,8 @@ import typer
 
 from gapscope.cli.fetch import fetch_for_diagnosis
 from gapscope.cli.ssh_options import SshFlags
-from gapscope.core.errors import GapscopeError
 from gapscope.remote.target import is_remote
+from gapscope.util.errors import GapscopeError
 
 
 class Reach(SshFlags):
@@ -24,8 +24,8 @@ class Reach(SshFlags):
 
         With `goes_on`, a path that cannot be read is listed there too, and stops nothing.
         """
-        from gapscope.inputs import refuse_evidence_among
-        from gapscope.parse import group_by_host
+        from gapscope.app.inputs import refuse_evidence_among
+        from gapscope.logs import group_by_host
 
         local, remote = self._divide(logs)
         unread = []

@@ -6,8 +6,8 @@ import typer
 
 from gapscope.cli import options
 from gapscope.cli.outputs import stem_of
-from gapscope.core.files import default_output
-from gapscope.core.text import counted
+from gapscope.util.files import default_output
+from gapscope.util.text import counted
 
 
 class TableFormat(StrEnum):
@@ -29,8 +29,8 @@ def parse(
     profile: options.Profile = None,
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
-    from gapscope.diagnosis import Request
-    from gapscope.inputs import diagnose_input
+    from gapscope.app.diagnosis import Request
+    from gapscope.app.inputs import diagnose_input
     from gapscope.render.console import console, plain, reading_progress
     from gapscope.render.tables import holds_our_tables, write_tables
 

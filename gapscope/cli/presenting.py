@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from gapscope.app.diagnosis import LogDiagnosis, Request
+from gapscope.app.fleet import Fleet, HostSummary, rank_fleet, summarise_host
+from gapscope.app.inputs import diagnose_input
 from gapscope.cli.outputs import is_our_page, stem_of
-from gapscope.core.errors import GapscopeError
-from gapscope.core.files import default_output, write_text
-from gapscope.core.text import json_text
-from gapscope.diagnosis import LogDiagnosis, Request
-from gapscope.fleet import Fleet, HostSummary, rank_fleet, summarise_host
-from gapscope.inputs import diagnose_input
 from gapscope.render.console import console, plain, reading_progress
 from gapscope.render.fleet import print_fleet, render_fleet_markdown
 from gapscope.render.json_report import SCHEMA, diagnosis_data, fleet_data
 from gapscope.render.terminal import print_verdict
+from gapscope.util.errors import GapscopeError
+from gapscope.util.files import default_output, write_text
+from gapscope.util.text import json_text
 
 _INDEX = "index.html"
 
@@ -52,7 +52,7 @@ def present_host(paths: list[Path], request: Request, wanted: Wanted) -> None:
         _write_report(diagnosis, report)
         written.append(f"Report: {report}")
     if wanted.trace:
-        from gapscope.render.trace import write_trace
+        from gapscope.render.perfetto import write_trace
 
         if notice := write_trace(diagnosis, wanted.trace):
             console(stderr=True).print(plain(f"Note: {notice}", "yellow"))

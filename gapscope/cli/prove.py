@@ -7,11 +7,8 @@ from typing import Annotated
 
 import typer
 
-from gapscope.core.errors import GapscopeError
-from gapscope.core.files import default_output
-from gapscope.core.text import counted, printable
-from gapscope.prover.log import PROVER_MARK
-from gapscope.prover.settings import (
+from gapscope.groth16.log import PROVER_MARK
+from gapscope.groth16.settings import (
     BG2,
     MAX_LOG_DOMAIN,
     MIN_LOG_DOMAIN,
@@ -24,6 +21,9 @@ from gapscope.prover.settings import (
     Synthesis,
     Upload,
 )
+from gapscope.util.errors import GapscopeError
+from gapscope.util.files import default_output
+from gapscope.util.text import counted, printable
 
 LOG, ACTIVITY, REPORT = "run.log", "run.gpu.csv.gz", "run.html"
 _SWITCHES = "Switches (each overrides the scenario)"
@@ -86,9 +86,9 @@ def prove(
     contention_threads: Annotated[int | None, _count("Threads that use up memory bandwidth.", 0)] = None,
 ) -> None:
     """Run the bundled Groth16 prover, record what the GPU did, and diagnose the run."""
-    from gapscope.prover.budget import MemoryBudget
-    from gapscope.prover.circuit import Circuit
-    from gapscope.prover.session import default_log_domain, driver_errors, open_device, open_session
+    from gapscope.groth16.budget import MemoryBudget
+    from gapscope.groth16.circuit import Circuit
+    from gapscope.groth16.session import default_log_domain, driver_errors, open_device, open_session
 
     settings = PRESETS[scenario].changed(
         upload=upload,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gapscope.core.errors import GapscopeError
+from gapscope.util.errors import GapscopeError
 
 # Everything from the command's first word on is the command's, with or without `--` before it.
 SETTINGS = {"allow_interspersed_args": False}
@@ -34,7 +34,7 @@ def record(
     """Run a CUDA program, unmodified, record its kernels and copies, and diagnose the run."""
     if not sys.platform.startswith("linux"):
         raise GapscopeError("record runs on Linux only. Record there, and diagnose the files anywhere.")
-    from gapscope.prover.recorder import session
+    from gapscope.recorder import session
 
     after_s, for_s = _seconds("--after", after) if after else 0, _seconds("--for", length) if length else None
     if for_s == 0:
@@ -52,14 +52,14 @@ def _seconds(flag: str, text: str) -> float:
 def _diagnose(log: Path, activity: Path | None, report: Path) -> None:
     """As `diagnose LOG --activity FILE`, or as `diagnose FILE` where the output is no prover's log."""
     try:
+        from gapscope.adapters import adapt
         from gapscope.cli.presenting import report_on
         from gapscope.evidence.sources import Evidence
-        from gapscope.ingest.source import NotALogError
-        from gapscope.parse import read_events
-        from gapscope.provers import adapt
+        from gapscope.logs import read_events
+        from gapscope.logs.read.source import NotALogError
     except ImportError as problem:
         raise GapscopeError(f"it needs {problem.name}. Install that, or diagnose elsewhere.") from problem
-    from gapscope.prover.recorder.session import say
+    from gapscope.recorder.session import say
 
     try:
         runs = adapt(read_events([log]), Evidence())

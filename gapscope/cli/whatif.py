@@ -5,11 +5,11 @@ import typer
 
 from gapscope.cli import options
 from gapscope.cli.hosts import Reach
-from gapscope.core.errors import GapscopeError
-from gapscope.core.text import json_text
+from gapscope.util.errors import GapscopeError
+from gapscope.util.text import json_text
 
 if TYPE_CHECKING:
-    from gapscope.diagnosis import LogDiagnosis, Request
+    from gapscope.app.diagnosis import LogDiagnosis, Request
 
 
 def _change(*names: str, **settings: Any) -> Any:
@@ -68,9 +68,9 @@ def whatif(
     run: options.RunNumber = None,
 ) -> None:
     """Predict what a change would gain, by replaying the log. With no change, rank them all."""
+    from gapscope.adapters.cuzk.simulator.change import Change, parse_speedups
     from gapscope.analysis.window import Selection
-    from gapscope.diagnosis import Request
-    from gapscope.provers.cuzk.simulator.change import Change, parse_speedups
+    from gapscope.app.diagnosis import Request
     from gapscope.render.console import console
     from gapscope.render.labels import resolved_window
     from gapscope.render.whatif import print_whatif, whatif_data
@@ -98,8 +98,8 @@ def whatif(
 
 
 def read_host(paths: list[Path], request: "Request") -> "LogDiagnosis":
-    from gapscope.diagnosis import diagnose_log
-    from gapscope.parse import group_by_host
+    from gapscope.app.diagnosis import diagnose_log
+    from gapscope.logs import group_by_host
     from gapscope.render.console import reading_progress
 
     if len(hosts := group_by_host(paths)) > 1:

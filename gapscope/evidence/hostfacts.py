@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gapscope.core.versioned import read_versioned, validated, write_versioned
+from gapscope.util.versioned import read_versioned, validated, write_versioned
 
 FORMAT = "gapscope-host"
 VERSION = 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from gapscope.core.errors import GapscopeError
+from gapscope.util.errors import GapscopeError
 
 HEAD_BYTES = 16 << 10
 _BLOCK_BYTES = 4 << 20

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, defstruct
 
-from gapscope.core.versioned import read_versioned, validated, write_versioned
+from gapscope.util.versioned import read_versioned, validated, write_versioned
 
 FORMAT = "gapscope-profile"
 VERSION = 1

@@ -4,8 +4,8 @@ import re
 from enum import Enum
 from pathlib import Path
 
-from gapscope.core.errors import GapscopeError
 from gapscope.evidence.opening import head_lines, opened
+from gapscope.util.errors import GapscopeError
 
 RECORDING_MARK = "#gapscope-recording"
 _TITLE_LINES = 12  # a prompt, a title, or what nsys prints before its table

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from gapscope.evidence.activity import Activity
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.profile import DeviceProfile
-from gapscope.evidence.sampling import Sampling
+from gapscope.evidence.samples.sampling import Sampling
+from gapscope.evidence.traces.activity import Activity
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from rich.filesize import decimal
 from rich.live import Live
 from rich.text import Text
 
-from gapscope.core.errors import GapscopeError
-from gapscope.core.text import counted, percent, printable
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.remote.host import Status, fetch_host
 from gapscope.remote.request import Fetched, FetchResult, Request, Samples
 from gapscope.remote.target import parse_target
 from gapscope.remote.user import User
+from gapscope.util.errors import GapscopeError
+from gapscope.util.text import counted, percent, printable
 
 _MOST_AT_ONCE = 8  # sshd starts to turn logins away at 10, and a jump host sees them all
 _REDRAW_S = 0.1

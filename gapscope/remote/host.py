@@ -6,22 +6,22 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
-from gapscope.core.errors import GapscopeError
 from gapscope.evidence.hostfacts import facts_beside, save_facts
-from gapscope.remote import lines
-from gapscope.remote.connection import Connector
-from gapscope.remote.discover import discover
-from gapscope.remote.facts import ask_facts
-from gapscope.remote.files import Files
-from gapscope.remote.local_copy import Origin, open_copy
+from gapscope.remote.pull import lines
+from gapscope.remote.pull.discover import discover
+from gapscope.remote.pull.facts import ask_facts
+from gapscope.remote.pull.files import Files
+from gapscope.remote.pull.local_copy import Origin, open_copy
+from gapscope.remote.pull.samples import take_samples
+from gapscope.remote.pull.source import Source, Transfer
+from gapscope.remote.pull.streams import Container, Journal
 from gapscope.remote.request import Fetched, Request, sample_seconds, since_epoch_s
-from gapscope.remote.samples import take_samples
-from gapscope.remote.shell import Shell
-from gapscope.remote.source import Source, Transfer
-from gapscope.remote.ssh_config import resolve
-from gapscope.remote.streams import Container, Journal
+from gapscope.remote.ssh.connection import Connector
+from gapscope.remote.ssh.shell import Shell
+from gapscope.remote.ssh.ssh_config import resolve
 from gapscope.remote.target import Target
 from gapscope.remote.user import User
+from gapscope.util.errors import GapscopeError
 
 
 @dataclass

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gapscope.core.errors import GapscopeError
-from gapscope.core.times import length_ms, past_moment
+from gapscope.util.errors import GapscopeError
+from gapscope.util.times import length_ms, past_moment
 
 if TYPE_CHECKING:
     from gapscope.evidence.hostfacts import HostFacts

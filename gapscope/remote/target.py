@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from gapscope.core.errors import GapscopeError
+from gapscope.util.errors import GapscopeError
 
 _HOST = r"(?P<host>\[[^\]/]*\]|[^:/@]*)"
 _SHORT_FORM = re.compile(rf"(?:(?P<user>[^:/]*)@)?{_HOST}(?::(?P<path>.*))?", re.DOTALL)

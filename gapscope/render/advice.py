@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from gapscope.analysis.advice import Advice, Prediction
-from gapscope.core.text import percent
 from gapscope.render.markdown_blocks import as_text, table, titled
+from gapscope.util.text import percent
 
 HARDWARE_QUESTION = "RAM, cores or another GPU?"
 _OPTIONS = {

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from gapscope.core.text import shown
-from gapscope.health import Health, Limits
+from gapscope.analysis.health import Health, Limits
+from gapscope.util.text import shown
 
 SCHEMA = 1
 

@@ -9,13 +9,13 @@ from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
-from gapscope.compare import Comparison, Gate, Row, Side
-from gapscope.compare.statistics import CONFIDENCE, Difference
-from gapscope.core.text import counted, duration
-from gapscope.core.vocabulary import Phase, Term
+from gapscope.app.compare import Comparison, Gate, Row, Side
+from gapscope.app.compare.statistics import CONFIDENCE, Difference
+from gapscope.model.vocabulary import Phase, Term
 from gapscope.render.advice import decimal_places
 from gapscope.render.console import labelled, plain
 from gapscope.render.labels import narrowing, resolved_window
+from gapscope.util.text import counted, duration
 
 SCHEMA = 1
 INTERVAL = f"{CONFIDENCE:.0%} interval"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gapscope.compare import Comparison, Gate, Row
+from gapscope.app.compare import Comparison, Gate, Row
 from gapscope.render import compare
 from gapscope.render.advice import decimal_places
 from gapscope.render.pages import render_page

@@ -1,6 +1,6 @@
 """A comparison to paste into an issue or a pull request."""
 
-from gapscope.compare import Comparison, Gate
+from gapscope.app.compare import Comparison, Gate
 from gapscope.render import compare
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from gapscope.core.text import printable
+from gapscope.util.text import printable
 
 _WIDEST = 110  # longer lines are hard to read
 _SLOW_BYTES = 20_000_000  # anything less is read before a progress bar could be seen

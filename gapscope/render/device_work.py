@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.device_work import Transfer
-from gapscope.core.text import counted, fine_duration, percent, shown, size
+from gapscope.util.text import counted, fine_duration, percent, shown, size
 
 _LONGEST_NAME = 60
 _LEAST_SHARE = 0.002  # of all copies' time; the JSON has the smaller rows too

@@ -6,10 +6,10 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-from gapscope.core.text import counted, percent
-from gapscope.fleet import Fleet
+from gapscope.app.fleet import Fleet
 from gapscope.render.console import labelled, plain
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
+from gapscope.util.text import counted, percent
 
 _COLUMNS = ("Host", "State", "GPU-seconds a proof", "Time lost", "Look at")
 _MOST_HOSTS_WITH_GPUS = 12

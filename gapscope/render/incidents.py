@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from gapscope.analysis.findings import Remedy
 from gapscope.analysis.incidents import Incident
 from gapscope.analysis.job_story import JobStory
 from gapscope.analysis.jobs import latency_by_kind
-from gapscope.core.text import duration, shown
-from gapscope.diagnosis import LogDiagnosis
+from gapscope.app.diagnosis import LogDiagnosis
+from gapscope.model.findings import Remedy
+from gapscope.util.text import duration, shown
 
 _LABELS = {"stall": "Stall", "failures": "Failure", "slowdown": "Slowdown"}  # the gravest first
 _LABELS_BY_FINDING = {"crash-loop": "Crash loop", "lost-jobs": "Lost jobs"}

@@ -7,12 +7,12 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.attribution import GpuTime
-from gapscope.analysis.findings import Finding
 from gapscope.analysis.gaps import gap_histogram, longest
 from gapscope.analysis.incidents import Incident
 from gapscope.analysis.jobs import latency_by_kind
-from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.fleet import Fleet
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.app.fleet import Fleet
+from gapscope.model.findings import Finding
 
 SCHEMA = 1
 _WORST_GAPS = 10

@@ -7,7 +7,7 @@ from typing import Any
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.window import Moment, Selection
-from gapscope.core.text import clock
+from gapscope.util.text import clock
 
 
 def call_marks(call: Mapping[str, Any]) -> list[tuple[str, str]]:

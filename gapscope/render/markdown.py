@@ -1,15 +1,15 @@
 """A verdict to paste into an issue."""
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.findings import Finding
-from gapscope.core.text import duration, percent
-from gapscope.core.vocabulary import is_lost
-from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.findings import Finding
+from gapscope.model.vocabulary import is_lost
 from gapscope.render import markdown_incidents, verdict
 from gapscope.render.advice import advice_blocks
 from gapscope.render.device_work import work_tables
 from gapscope.render.labels import narrowing
 from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
+from gapscope.util.text import duration, percent
 
 _FULL_FINDINGS = 3  # the rest get a line each
 

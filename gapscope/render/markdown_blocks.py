@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from gapscope import __version__
-from gapscope.core.text import shown
+from gapscope.util.text import shown
 
 # An underscore inside a word is no emphasis, and field names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from gapscope.analysis.jobs import latency_by_kind
-from gapscope.core.text import counted, duration
-from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import incidents
 from gapscope.render.markdown_blocks import as_text, table
+from gapscope.util.text import counted, duration
 
 _MOST_INCIDENTS = 8
 

@@ -14,8 +14,8 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from gapscope import __version__
-from gapscope.core.text import counted, duration, percent, shown
 from gapscope.render.palette import palette_css
+from gapscope.util.text import counted, duration, percent, shown
 
 # Elements whose text is verbatim, which are passed over, or `code` in a sentence.
 _CODE = re.compile(r'<(script|style|svg|code|title)\b.*?</\1>|`(?<=[\s>("]`)([^`<>"\n]+)`', re.DOTALL)

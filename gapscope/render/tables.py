@@ -8,11 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.core.errors import GapscopeError
-from gapscope.core.files import replacing
-from gapscope.core.trace import Trace
-from gapscope.core.versioned import read_versioned, write_versioned
-from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.run import Trace
+from gapscope.util.errors import GapscopeError
+from gapscope.util.files import replacing
+from gapscope.util.versioned import read_versioned, write_versioned
 
 FORMAT, VERSION = "gapscope-tables", 1
 MANIFEST = "gapscope-tables.json"

@@ -10,12 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.findings import Finding
-from gapscope.core.text import clock, counted, duration, percent
-from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.findings import Finding
 from gapscope.render import terminal_incidents, verdict
 from gapscope.render.console import labelled, plain
 from gapscope.render.device_work import how_aligned, work_tables
+from gapscope.util.text import clock, counted, duration, percent
 
 _BAR_CELLS = 24
 _LEAST_SHARE_SHOWN = 0.01

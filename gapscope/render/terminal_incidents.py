@@ -7,11 +7,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gapscope.analysis.findings import Finding
-from gapscope.core.text import counted, duration
-from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.findings import Finding
 from gapscope.render import incidents
 from gapscope.render.console import labelled, plain
+from gapscope.util.text import counted, duration
 
 _INDENT = (0, 0, 0, 3)
 

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.findings import Finding
-from gapscope.core.estimate import TimeEstimate
-from gapscope.core.text import counted, duration, percent
-from gapscope.core.vocabulary import is_lost
-from gapscope.diagnosis import RunDiagnosis
+from gapscope.app.diagnosis import RunDiagnosis
 from gapscope.evidence.hostfacts import HostFacts
+from gapscope.model.estimate import TimeEstimate
+from gapscope.model.findings import Finding
+from gapscope.model.vocabulary import is_lost
 from gapscope.render.labels import resolved_window
+from gapscope.util.text import counted, duration, percent
 
 
 def headline(run: RunDiagnosis) -> str:

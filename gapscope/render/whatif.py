@@ -10,8 +10,7 @@ from rich.text import Text
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Advice, Answer, Baseline, Prediction
-from gapscope.core.text import counted, duration, percent
-from gapscope.core.vocabulary import Term
+from gapscope.model.vocabulary import Term
 from gapscope.render.advice import (
     HARDWARE_QUESTION,
     HardwareRow,
@@ -22,6 +21,7 @@ from gapscope.render.advice import (
     seconds,
 )
 from gapscope.render.console import labelled, plain
+from gapscope.util.text import counted, duration, percent
 
 SCHEMA = 1
 _LEAST_SHARE_SHOWN = 0.005

@@ -1,6 +1,6 @@
 import pytest
 
-from gapscope.diagnosis import RunDiagnosis
+from gapscope.app.diagnosis import RunDiagnosis
 from tests.helpers import shared_logs  # noqa: F401
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapscope import GapscopeError
-from gapscope.core.intervals import Intervals
+from gapscope.util.intervals import Intervals
 from tests.daemon import DIALECTS, Job, porep_jobs, simulate
 from tests.helpers import by_id, grep, load_text, only_run, recording, shares
 

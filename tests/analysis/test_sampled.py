@@ -11,13 +11,13 @@ import polars as pl
 import pytest
 
 import gapscope
-from gapscope.core.intervals import Intervals
-from gapscope.diagnosis import Request, diagnose_log
+from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from gapscope.render.verdict import headline
+from gapscope.util.intervals import Intervals
+from tests.adapters.bellperson.host import START, Host, Proof
 from tests.analysis.accuracy import check_estimates
 from tests.helpers import RECORDINGS, by_id, grep, recording, run_main
-from tests.provers.bellperson.host import START, Host, Proof
 
 NAME = "sampled-bursty"
 UUIDS = [f"GPU-{n}1111111-2222-3333-4444-555555555555" for n in range(2)]

@@ -8,8 +8,8 @@ from functools import cache
 
 import pytest
 
-from gapscope.diagnosis import Request, diagnose_log
-from gapscope.health import Limits, State, judge
+from gapscope.analysis.health import Limits, State, judge
+from gapscope.app.diagnosis import Request, diagnose_log
 from tests.daemon import Job, porep_jobs, simulate
 from tests.helpers import ROOT, grep
 from tests.whatif.command import gapscope

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.fleet import rank_fleet, summarise_host
+from gapscope.app.fleet import rank_fleet, summarise_host
 from gapscope.render.fleet import render_fleet_markdown
 from tests.daemon import porep_jobs, simulate
 from tests.helpers import ROOT, recording, run_main

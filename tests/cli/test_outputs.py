@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 from gapscope.cli import app
 from gapscope.cli.command import guarded
-from gapscope.core.errors import GapscopeError
-from gapscope.core.files import write_text
-from gapscope.core.text import json_text
+from gapscope.util.errors import GapscopeError
+from gapscope.util.files import write_text
+from gapscope.util.text import json_text
 from tests.helpers import RECORDINGS, run_main
 
 LOG = RECORDINGS / "release-pinned.log"

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gapscope.core.times import past_moment
 from gapscope.remote.request import since_epoch_s
+from gapscope.util.times import past_moment
 from tests.helpers import ROOT
 from tests.whatif.command import gapscope
 

@@ -11,7 +11,7 @@ from gapscope.analysis import program
 from gapscope.cli.record import _diagnose
 from gapscope.render.html import render_report
 from gapscope.render.markdown import render_markdown
-from gapscope.render.trace import write_trace
+from gapscope.render.perfetto import write_trace
 from tests.helpers import ROOT, by_id, run_main, shares
 
 EVIDENCE = ROOT / "fixtures" / "evidence"

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from gapscope.compare import Side, compare, judge_gate
-from gapscope.compare.sides import split_run
-from gapscope.compare.statistics import block_edges, difference, estimate_rate
+from gapscope.app.compare import Side, compare, judge_gate
+from gapscope.app.compare.sides import split_run
+from gapscope.app.compare.statistics import block_edges, difference, estimate_rate
 from tests.daemon import Job, porep_jobs
 from tests.helpers import grep, recording
 from tests.whatif import runs

@@ -13,10 +13,10 @@ import polars as pl
 import pytest
 
 from gapscope import GapscopeError
-from gapscope.evidence.activity import read_activity
 from gapscope.evidence.cards import Card
 from gapscope.evidence.recognise import Form, recognise
-from gapscope.evidence.records import RECORDS, bare_name
+from gapscope.evidence.traces.activity import read_activity
+from gapscope.evidence.traces.records import RECORDS, bare_name
 from tests.helpers import RECORDINGS, ROOT
 
 EVIDENCE = ROOT / "fixtures" / "evidence"

@@ -11,10 +11,10 @@ import polars as pl
 import pytest
 
 import gapscope
-from gapscope.core.trace import Span
-from gapscope.core.vocabulary import Phase, Vocabulary
-from gapscope.evidence.activity import read_activity
-from gapscope.evidence.alignment import MisfitError, align
+from gapscope.evidence.traces.activity import read_activity
+from gapscope.evidence.traces.alignment import MisfitError, align
+from gapscope.model.run import Span
+from gapscope.model.vocabulary import Phase, Vocabulary
 from tests.helpers import PROVER_RUNS, RECORDINGS, ROOT, grep, load_text, only_run, recording, shares, truth
 
 EVIDENCE = ROOT / "fixtures" / "evidence"

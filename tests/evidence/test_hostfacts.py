@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.core.errors import GapscopeError
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, facts_beside, facts_path, save_facts
+from gapscope.util.errors import GapscopeError
 
 
 def test_saved_facts_are_read_back(tmp_path):

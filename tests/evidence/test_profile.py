@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gapscope.core.errors import GapscopeError
 from gapscope.evidence.profile import DeviceProfile, read_profile, write_profile
+from gapscope.util.errors import GapscopeError
 from tests.helpers import ROOT
 
 PROFILE = DeviceProfile(

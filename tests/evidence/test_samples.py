@@ -6,8 +6,8 @@ from datetime import datetime
 import pytest
 
 from gapscope import GapscopeError
-from gapscope.evidence.sample_columns import SAMPLES
-from gapscope.evidence.samples import read_samples, samples_beside
+from gapscope.evidence.samples.columns import SAMPLES
+from gapscope.evidence.samples.reading import read_samples, samples_beside
 from tests.helpers import ROOT
 
 EVIDENCE = ROOT / "fixtures" / "evidence"

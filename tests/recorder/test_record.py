@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 from gapscope.cli.record import _diagnose, _seconds
-from gapscope.core.errors import GapscopeError
-from gapscope.evidence.activity import read_activity
 from gapscope.evidence.cards import Card
-from gapscope.prover import activity as prover_activity
-from gapscope.prover import settings
-from gapscope.prover.recorder.library import cupti_libraries
+from gapscope.evidence.traces.activity import read_activity
+from gapscope.groth16 import activity as prover_activity
+from gapscope.groth16 import settings
+from gapscope.recorder.library import cupti_libraries
+from gapscope.util.errors import GapscopeError
 from tests.helpers import RECORDINGS
 
 HERE = Path(__file__).parent

@@ -6,8 +6,9 @@ from functools import cache
 import pytest
 
 from gapscope.evidence.hostfacts import HostFacts
-from gapscope.remote import discover, host, listing
-from gapscope.remote.connection import Connector
+from gapscope.remote import host
+from gapscope.remote.pull import discover, listing
+from gapscope.remote.ssh.connection import Connector
 from tests.remote import sshd
 from tests.remote.client import Client
 from tests.remote.logs import daemon_lines

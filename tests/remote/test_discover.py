@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gapscope.evidence.hostfacts import facts_beside
-from gapscope.remote import discover
-from tests.provers.bellperson.host import Host, Proof
+from gapscope.remote.pull import discover
+from tests.adapters.bellperson.host import Host, Proof
 from tests.remote.logs import NOISE, daemon_lines, saved
 from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 from tests.remote.stand_ins import START_S, add_to_container, add_to_journal

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.remote import chunks
+from gapscope.remote.pull import chunks
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
 from tests.remote.sshd import need
 

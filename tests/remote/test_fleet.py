@@ -9,7 +9,7 @@ import pytest
 
 from gapscope.cli.fetch import fetch_for_diagnosis
 from gapscope.evidence.hostfacts import GpuFacts, facts_beside
-from gapscope.remote import facts
+from gapscope.remote.pull import facts
 from tests.remote.logs import RECORDINGS, daemon_lines, names_in, saved
 from tests.remote.stand_ins import NVIDIA_SMI
 

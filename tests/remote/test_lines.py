@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.parse import read_events
-from gapscope.parse.grammar import kinds
-from gapscope.parse.lines import read_line
-from gapscope.remote import lines
+from gapscope.logs import read_events
+from gapscope.logs.parse.grammar import kinds
+from gapscope.logs.parse.lines import read_line
+from gapscope.remote.pull import lines
 from tests.remote.logs import NOISE, RECORDINGS, saved
 from tests.remote.stand_ins import add_to_container, add_to_journal
 

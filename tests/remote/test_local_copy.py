@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.core.errors import GapscopeError
-from gapscope.remote import local_copy
-from gapscope.remote.local_copy import Origin, open_copy
+from gapscope.remote.pull import local_copy
+from gapscope.remote.pull.local_copy import Origin, open_copy
+from gapscope.util.errors import GapscopeError
 from tests.remote.logs import daemon_lines, incompressible_lines, names_in, saved
 
 SHARES_A_LOGIN = True

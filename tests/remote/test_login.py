@@ -9,9 +9,9 @@ import paramiko
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from gapscope.remote.connection import Connector
 from gapscope.remote.request import SshOptions
-from gapscope.remote.ssh_config import resolve
+from gapscope.remote.ssh.connection import Connector
+from gapscope.remote.ssh.ssh_config import resolve
 from gapscope.remote.target import Target
 from gapscope.remote.user import User
 from tests.remote.sshd import PASSWORD, USER, keygen, make_key, public_line

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gapscope.remote.rotation import live_name, old_folders, oldest_first
+from gapscope.remote.pull.rotation import live_name, old_folders, oldest_first
 from tests.remote.logs import NOISE, daemon_lines, saved
 from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.evidence.samples import samples_beside
-from gapscope.remote import samples
+from gapscope.evidence.samples.reading import samples_beside
+from gapscope.remote.pull import samples
 from tests.remote.logs import RECORDINGS, daemon_lines, names_in, saved
 
 SHARES_A_LOGIN = True

@@ -5,7 +5,7 @@ import shutil
 import paramiko
 import pytest
 
-from gapscope.remote import shell, ssh_config
+from gapscope.remote.ssh import shell, ssh_config
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
 from tests.remote.sshd import need
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gapscope.remote import streams
+from gapscope.remote.pull import streams
 from tests.remote.logs import NOISE, daemon_lines, incompressible_lines, names_in, saved
 from tests.remote.stand_ins import START_S, add_to_container, add_to_journal, rotate_container, vacuum_journal
 

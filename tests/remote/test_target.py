@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.core.errors import GapscopeError
 from gapscope.remote.host import default_name
 from gapscope.remote.request import Request, since_epoch_s
 from gapscope.remote.target import Target, is_remote, parse_target
+from gapscope.util.errors import GapscopeError
 
 
 @pytest.mark.parametrize(

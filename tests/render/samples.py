@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gapscope.analysis.advice import Advice, Baseline, Prediction, Unranked
 from gapscope.analysis.window import Selection
-from gapscope.diagnosis import Request, diagnose_log
-from gapscope.fleet import rank_fleet, summarise_host
+from gapscope.app.diagnosis import Request, diagnose_log
+from gapscope.app.fleet import rank_fleet, summarise_host
 from tests.daemon import Config, Daemon, Job, porep_jobs
 from tests.helpers import RECORDINGS, grep, recording
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapscope.analysis.window import Selection, parse_moment
-from gapscope.core.text import clock, shown
 from gapscope.render.labels import narrowing, utc
+from gapscope.util.text import clock, shown
 from tests.render.samples import advised
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gapscope.provers import CAUSES
-from gapscope.provers.cuzk.vocabulary import PHASES
+from gapscope.adapters import CAUSES
+from gapscope.adapters.cuzk.vocabulary import PHASES
 from gapscope.render.palette import CAUSE_COLOURS, COLOURS
 
 # On linear RGB, at full severity: Machado, Oliveira and Fernandes (2009).

@@ -11,8 +11,8 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from gapscope.core.errors import GapscopeError
-from gapscope.watch.metrics import Metrics, parse_address
+from gapscope.render.metrics import Metrics, parse_address
+from gapscope.util.errors import GapscopeError
 from tests.helpers import ROOT, run_cli
 from tests.remote.sshd import need
 from tests.watch.following import fixture, wait_for

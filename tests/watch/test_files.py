@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from gapscope.core.errors import GapscopeError
+from gapscope.app.watch import files
+from gapscope.app.watch.inbox import Inbox
+from gapscope.app.watch.sources import readers_of
 from gapscope.remote.request import Request
 from gapscope.remote.user import User
-from gapscope.watch import files
-from gapscope.watch.inbox import Inbox
-from gapscope.watch.sources import readers_of
+from gapscope.util.errors import GapscopeError
 from tests.watch.following import taken
 
 

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from gapscope.health import Limits, State
+from gapscope.analysis.health import Limits, State
+from gapscope.app.watch import hosts
+from gapscope.app.watch.log import WatchedLog
+from gapscope.app.watch.sources import readers_of
 from gapscope.remote.request import Request, SshOptions
 from gapscope.remote.user import User
-from gapscope.watch import hosts
-from gapscope.watch.log import WatchedLog
-from gapscope.watch.sources import readers_of
 from tests.remote import sshd, stand_ins
 from tests.remote.conftest import cleanup, client, has_sshd, new_server, relay, rig, start  # noqa: F401
 from tests.remote.logs import daemon_lines

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
-from gapscope.health import Limits, State
-from gapscope.watch.table import Changes, live_table
-from gapscope.watch.watcher import Watcher
+from gapscope.analysis.health import Limits, State
+from gapscope.app.watch.watcher import Watcher
+from gapscope.render.watch_table import Changes, live_table
 from tests.daemon import porep_jobs
 from tests.watch.following import TimedDaemon, update, watched
 

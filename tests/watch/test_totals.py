@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from gapscope.health import Limits, State
-from gapscope.watch.files import FileReader
-from gapscope.watch.inbox import Inbox
-from gapscope.watch.log import WatchedLog
+from gapscope.analysis.health import Limits, State
+from gapscope.app.watch.files import FileReader
+from gapscope.app.watch.inbox import Inbox
+from gapscope.app.watch.log import WatchedLog
 from tests.daemon import EPOCH, Job, porep_jobs
 from tests.watch.following import Clock, TimedDaemon, assert_as_diagnosed, fixture, pieces, update, watched
 
@@ -80,7 +80,7 @@ def test_new_only_judges_what_the_log_held_and_counts_what_follows():
 
 
 def test_two_streams_that_outgrow_the_room_for_them_are_still_counted_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("gapscope.watch.log._MOST_BYTES_AN_HOUR", 250_000)
+    monkeypatch.setattr("gapscope.app.watch.log._MOST_BYTES_AN_HOUR", 250_000)
     daemon, log = TimedDaemon(jobs=porep_jobs(30)), watched()
     for at_s in range(0, 1000, 250):
         lines = daemon.between(at_s, at_s + 250).splitlines(keepends=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from typer.testing import CliRunner
 
 from gapscope.cli import app
-from gapscope.core.errors import GapscopeError
+from gapscope.util.errors import GapscopeError
 
 
 class Done(NamedTuple):

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from gapscope.adapters import adapt
 from gapscope.analysis import analyse
 from gapscope.analysis.window import Selection, select
-from gapscope.diagnosis import Request, RunDiagnosis, diagnose_log
+from gapscope.app.diagnosis import Request, RunDiagnosis, diagnose_log
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.sources import Evidence
-from gapscope.parse import read_events
-from gapscope.provers import adapt
+from gapscope.logs import read_events
 from tests.daemon import porep_jobs, simulate
 from tests.helpers import RECORDINGS, ROOT, recording
 

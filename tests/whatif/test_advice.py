@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
+from gapscope.adapters.cuzk import remedies
+from gapscope.adapters.cuzk.host import Host, Link, read_host
+from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.evidence.hostfacts import GpuFacts
-from gapscope.provers.cuzk import remedies
-from gapscope.provers.cuzk.host import Host, Link, read_host
-from gapscope.provers.cuzk.simulator.change import Change
 from gapscope.render.html import render_report
 from gapscope.render.json_report import diagnosis_data
 from gapscope.render.markdown import render_markdown

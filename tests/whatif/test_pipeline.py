@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapscope.provers.cuzk.simulator.contention import (
+from gapscope.adapters.cuzk.simulator.contention import (
     SENSITIVE_STEPS,
     Contention,
     Load,
     Sensitivity,
     fit_sensitivity,
 )
-from gapscope.provers.cuzk.simulator.demand import Demand, Gate
-from gapscope.provers.cuzk.simulator.dispatch import Supply
-from gapscope.provers.cuzk.simulator.memory import Extraction, Memory
-from gapscope.provers.cuzk.simulator.pipeline import ColdStart, Layout, Workload, simulate
+from gapscope.adapters.cuzk.simulator.demand import Demand, Gate
+from gapscope.adapters.cuzk.simulator.dispatch import Supply
+from gapscope.adapters.cuzk.simulator.memory import Extraction, Memory
+from gapscope.adapters.cuzk.simulator.pipeline import ColdStart, Layout, Workload, simulate
 
 STEPS = (
     *("synthesis", "tracker", "enter", "pre_lock", "lock_setup", "upload_ntt", "h_msm", "batch_add"),

@@ -4,9 +4,9 @@ from functools import cache
 
 import pytest
 
-from gapscope.core.errors import GapscopeError
-from gapscope.provers.cuzk.simulator.change import Change
-from gapscope.provers.cuzk.simulator.prefetch import hidden_ms
+from gapscope.adapters.cuzk.simulator.change import Change
+from gapscope.adapters.cuzk.simulator.prefetch import hidden_ms
+from gapscope.util.errors import GapscopeError
 from tests.helpers import PROVER_RUNS, recording
 from tests.whatif.runs import advise, analysed, ask, recorded
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.findings import Finding, Findings
 from gapscope.analysis.incidents.failures import find_failures
-from gapscope.analysis.incidents.incident import Incident
 from gapscope.analysis.incidents.restarts import CrashLoop, crash_loop_incident
 from gapscope.analysis.incidents.slowdowns import find_slowdowns
 from gapscope.analysis.incidents.stalls import find_stalls, stall_after_ms
 from gapscope.analysis.rules import RuleContext
-from gapscope.core.memory import release_freed_memory
+from gapscope.model.findings import Finding, Findings
+from gapscope.model.incident import Incident
+from gapscope.util.memory import release_freed_memory
 
 __all__ = ["Incident", "find_incidents", "stall_after_ms", "with_incidents"]
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from gapscope.analysis.findings import Instance, Remedy
-from gapscope.analysis.incidents.incident import Incident
 from gapscope.analysis.rules import RuleContext
-from gapscope.core.arrays import Floats, Indices, first_known, floats
-from gapscope.core.text import counted, listed, shown
+from gapscope.model.findings import Instance, Remedy
+from gapscope.model.incident import Incident
+from gapscope.util.arrays import Floats, Indices, first_known, floats
+from gapscope.util.text import counted, listed, shown
 
 _APART_MS = 30 * 60_000  # failures further apart, with a good proof between them, are separate incidents
 _LONGEST_ERROR = 160  # characters quoted

@@ -3,13 +3,13 @@
 import numpy as np
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.findings import Remedy
 from gapscope.analysis.incidents.signals import KERNEL_FACTOR, phase_ms
-from gapscope.analysis.samples.reasons import why_slow
-from gapscope.core.arrays import Indices, quantile
-from gapscope.core.intervals import Intervals
-from gapscope.core.text import duration
-from gapscope.core.trace import Trace
+from gapscope.analysis.slow_card import why_slow
+from gapscope.model.findings import Remedy
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Indices, quantile
+from gapscope.util.intervals import Intervals
+from gapscope.util.text import duration
 
 # A slower link holds the kernel phase up by less than this share of what it adds to the link phase.
 _LINK_SHARE = 0.5

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from gapscope.analysis.findings import Remedy
-from gapscope.analysis.incidents.incident import Incident
 from gapscope.analysis.rules import RuleContext
-from gapscope.core.text import counted, duration
+from gapscope.model.findings import Remedy
+from gapscope.model.incident import Incident
+from gapscope.util.text import counted, duration
 
 _LEAST_DEATHS = 3
 _SHORT_LIFE = timedelta(minutes=30)

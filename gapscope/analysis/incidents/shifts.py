@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.core.arrays import Floats
+from gapscope.util.arrays import Floats
 
 _BLOCK_SIZES = (4, 8, 16, 32, 64, 128, 256)
 _LEAST_BLOCKS = 4  # of a rise, and of the normal

@@ -11,9 +11,9 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents.shifts import LEAST_VALUES, find_shifts
-from gapscope.core.arrays import Floats, Indices, floats, known, quantile, take
-from gapscope.core.intervals import Intervals
-from gapscope.core.trace import Trace
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Floats, Indices, floats, known, quantile, take
+from gapscope.util.intervals import Intervals
 
 PACE = "pace"
 # The least rise, as a factor. A CPU's times swing more than a card's.

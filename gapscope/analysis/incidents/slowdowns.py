@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from gapscope.analysis import Analysis, analyse
-from gapscope.analysis.findings import Finding, Findings
-from gapscope.analysis.incidents.incident import Incident
 from gapscope.analysis.incidents.kernels import slower_kernels, why_kernels_slowed
 from gapscope.analysis.incidents.shifts import LEAST_VALUES
 from gapscope.analysis.incidents.signals import PACE, Rise, find_rises, held_ms, paces_ms, phase_ms
 from gapscope.analysis.rules import RuleContext
 from gapscope.analysis.window import Window
-from gapscope.core.arrays import Floats, Indices, floats, known, quantile
-from gapscope.core.intervals import Intervals
-from gapscope.core.text import duration, listed
+from gapscope.model.findings import Finding, Findings
+from gapscope.model.incident import Incident
+from gapscope.util.arrays import Floats, Indices, floats, known, quantile
+from gapscope.util.intervals import Intervals
+from gapscope.util.text import duration, listed
 
 _MOST_DIAGNOSED = 6  # the latest and the longest; a diagnosis goes through the whole run's columns
 _APART_MS = 60_000

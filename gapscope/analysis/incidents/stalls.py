@@ -10,13 +10,13 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from gapscope.analysis.findings import Remedy
-from gapscope.analysis.incidents.incident import Incident
 from gapscope.analysis.rules import RuleContext
-from gapscope.core.arrays import Floats, Indices, first_known, floats, known, neighbour_in_group, take
-from gapscope.core.intervals import Intervals
-from gapscope.core.text import counted, duration, listed, shown
-from gapscope.core.trace import Trace
+from gapscope.model.findings import Remedy
+from gapscope.model.incident import Incident
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Floats, Indices, first_known, floats, known, neighbour_in_group, take
+from gapscope.util.intervals import Intervals
+from gapscope.util.text import counted, duration, listed, shown
 
 _PATIENCE = 3  # times the usual synthesis and call; and times the least wait, for a run's first call
 _REMEDY = Remedy(

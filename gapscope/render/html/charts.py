@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gapscope.analysis.series import Distributions, GapBars, Stack, UploadScatter, Waterfall
-from gapscope.analysis.slices import Slices
-from gapscope.core.arrays import floats
-from gapscope.core.text import clock, counted
+from gapscope.render.html.series import Distributions, GapBars, Stack, UploadScatter, Waterfall
 from gapscope.render.html.svg import Figure, Panel
 from gapscope.render.labels import utc
+from gapscope.render.slices import Slices
+from gapscope.util.arrays import floats
+from gapscope.util.text import clock, counted
 
 _CLOCK_STEPS_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 

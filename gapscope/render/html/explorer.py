@@ -9,17 +9,17 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt
 from gapscope.analysis.gaps import longest
-from gapscope.analysis.samples.lanes import sample_bars
-from gapscope.analysis.slices import Slices
 from gapscope.analysis.stretches import cause_ms
-from gapscope.core.arrays import floats
-from gapscope.core.intervals import Intervals
-from gapscope.core.text import duration, job_label
+from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt
 from gapscope.render.html.quotes import quote_lines
+from gapscope.render.html.sample_lanes import sample_bars
 from gapscope.render.html.tables import GapList, PartitionTable, Row, call_labels
 from gapscope.render.lanes import pack_rows
+from gapscope.render.slices import Slices
+from gapscope.util.arrays import floats
+from gapscope.util.intervals import Intervals
+from gapscope.util.text import duration, job_label
 
 _MOST_PIECES = 16 * MOST_CALLS  # of one lane; a log can hold any number with no call among them
 

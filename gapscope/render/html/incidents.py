@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from gapscope.analysis.jobs import PARTS, latency_by_kind
-from gapscope.diagnosis import LogDiagnosis
+from gapscope.app.diagnosis import LogDiagnosis
 from gapscope.render import incidents
 
 _MOST_IN_HEADER, _MOST_INCIDENTS, _MOST_JOBS = 3, 40, 300

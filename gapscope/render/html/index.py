@@ -2,12 +2,12 @@
 
 from urllib.parse import quote
 
-from gapscope.analysis.slices import Share, shares
-from gapscope.core.estimate import TimeEstimate
-from gapscope.core.vocabulary import ESTIMATED_CAUSES
-from gapscope.fleet import Fleet
+from gapscope.app.fleet import Fleet
+from gapscope.model.estimate import TimeEstimate
+from gapscope.model.vocabulary import ESTIMATED_CAUSES
 from gapscope.render import fleet as words
 from gapscope.render.pages import render_page
+from gapscope.render.slices import Share, shares
 
 _MOST_GPUS = 20
 

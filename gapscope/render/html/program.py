@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.excerpt import Excerpt
 from gapscope.analysis.gaps import SHORTEST_GAP_MS, longest
-from gapscope.analysis.slices import slice_causes
-from gapscope.core.arrays import floats
-from gapscope.core.intervals import Intervals
+from gapscope.render.html.excerpt import Excerpt
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.tables import PartitionTable, gap_lists
+from gapscope.render.slices import slice_causes
+from gapscope.util.arrays import floats
+from gapscope.util.intervals import Intervals
 
 _MOST_STRETCHES = 18_000  # that the timeline holds in full
 _MOST_GAPS = 2400

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from gapscope.core.text import shown
-from gapscope.core.trace import Lines
+from gapscope.model.run import Lines
+from gapscope.util.text import shown
 
 _LONGEST_LINE = 400
 

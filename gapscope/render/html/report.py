@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from gapscope.analysis import Analysis, series
-from gapscope.analysis.excerpt import Excerpt, choose_excerpt
-from gapscope.analysis.slices import Slices, shares, slice_causes
-from gapscope.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.analysis import Analysis
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.render import advice, device_work, labels, verdict
-from gapscope.render.html import charts
+from gapscope.render.html import charts, series
+from gapscope.render.html.excerpt import Excerpt, choose_excerpt
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.incidents import incident_data, job_data
 from gapscope.render.html.program import program_data
@@ -15,6 +14,7 @@ from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.svg import draw
 from gapscope.render.html.tables import gap_lists, partition_table
 from gapscope.render.pages import render_page
+from gapscope.render.slices import Slices, shares, slice_causes
 
 MOST_RUNS = 40
 _SCRIPTS = ("common.js", "sorting.js", "tables.js", "details.js", "lanes.js", "canvas.js", "timeline.js")

@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup, escape
 from numpy.typing import ArrayLike
 
-from gapscope.core.arrays import Floats
+from gapscope.util.arrays import Floats
 
 Limits = tuple[float, float]
 _RIGHT_MARGIN = 4

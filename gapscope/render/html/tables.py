@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.excerpt import Excerpt
 from gapscope.analysis.gaps import longest
-from gapscope.core.text import call_label
+from gapscope.render.html.excerpt import Excerpt
 from gapscope.render.labels import call_marks
+from gapscope.util.text import call_label
 
 _MOST_BETWEEN_JOBS = 50
 _MOST_GAPS = 300

@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from gapscope.analysis import series
-from gapscope.analysis.excerpt import MOST_CALLS, choose_excerpt
-from gapscope.analysis.slices import slice_causes
-from gapscope.diagnosis import Request, diagnose_log
-from gapscope.provers.cuzk.vocabulary import PHASES
+from gapscope.adapters.cuzk.vocabulary import PHASES
+from gapscope.app.diagnosis import Request, diagnose_log
+from gapscope.render.html import series
+from gapscope.render.html.excerpt import MOST_CALLS, choose_excerpt
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.tables import gap_lists, partition_table
+from gapscope.render.slices import slice_causes
 from tests.daemon import Config, Daemon, Job
 from tests.helpers import grep
 from tests.render.samples import SLOW_JOBS, diagnose_text, sample, sample_text

@@ -1,0 +1,63 @@
+"""What a prover's package gives for one run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from gapscope.analysis import Analysis
+from gapscope.analysis.advice import Advice, Answer
+from gapscope.analysis.incidents import Incident
+from gapscope.analysis.incidents.restarts import CrashLoop
+from gapscope.analysis.summaries import CallTime
+from gapscope.evidence.samples.sampling import Sampling
+from gapscope.model.findings import Findings
+from gapscope.model.run import Trace
+
+if TYPE_CHECKING:
+    from gapscope.adapters.cuzk.simulator.change import Change
+
+
+class Adapter(ABC):
+    """Each `analysis` is one of this adapter's trace, in any window."""
+
+    no_calls: str  # completes "LOG is ...", for a log in which no run did any work
+
+    @property
+    @abstractmethod
+    def trace(self) -> Trace: ...
+
+    @abstractmethod
+    def findings(self, analysis: Analysis) -> Findings: ...
+
+    @abstractmethod
+    def caveats(self, analysis: Analysis) -> Iterable[str]:
+        """Which of the prover's lines are doubtful or missing, and how to capture them."""
+
+    def with_samples(self, samples: Sampling) -> tuple["Adapter", list[str]]:
+        """This run with its estimate fitted to the samples, and a sentence on each GPU where that failed."""
+        return self, []
+
+    def logged_calls(self) -> int | None:
+        """Roughly how many calls the run has, if that is known without building its trace."""
+        return None
+
+    def own_incidents(self, analysis: Analysis) -> list[Incident]:
+        """Of the whole run: those that only this prover's lines show."""
+        return []
+
+    def crash_loops(self) -> list[CrashLoop]:
+        """Those that end with a start of this run's."""
+        return []
+
+    def call_time(self, analysis: Analysis) -> CallTime | None:
+        return None
+
+    def advise(self, analysis: Analysis) -> Advice | None:
+        """The ranked changes, quickly enough for every diagnosis. None where the run cannot be replayed."""
+        return None
+
+    @abstractmethod
+    def predict(
+        self, analysis: Analysis, change: "Change", cost_per_hour: float | None = None
+    ) -> Answer | Advice:
+        """What a change would do, or the ranking for an empty one. Raises GapscopeError if it cannot say."""

@@ -1,0 +1,114 @@
+"""One start of the cuzk daemon: its Trace, and its rules and simulator at work on an analysis of it."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from gapscope.adapters.adapter import Adapter
+from gapscope.adapters.cuzk.caveats import cuzk_caveats
+from gapscope.adapters.cuzk.estimate.fitting import fit_to_samples
+from gapscope.adapters.cuzk.estimate.hardware import Hardware, hardware_of
+from gapscope.adapters.cuzk.estimate.phases import Phases, cut_phases
+from gapscope.adapters.cuzk.records import call_time
+from gapscope.adapters.cuzk.rules import RULES, health
+from gapscope.adapters.cuzk.rules.context import CuzkContext
+from gapscope.adapters.cuzk.simulator.action import Action
+from gapscope.adapters.cuzk.simulator.actions import action_for
+from gapscope.adapters.cuzk.simulator.change import Change
+from gapscope.adapters.cuzk.simulator.predict import Predictor
+from gapscope.adapters.cuzk.simulator.ranking import rank_changes
+from gapscope.adapters.cuzk.simulator.replay import Replay
+from gapscope.adapters.cuzk.starts import crash_loops_in
+from gapscope.adapters.cuzk.stitch import Run, stitch_run
+from gapscope.adapters.cuzk.stitch.runs import RunLog
+from gapscope.adapters.cuzk.stitch.setup import DaemonSetup
+from gapscope.adapters.cuzk.to_run import trace_of
+from gapscope.analysis import Analysis
+from gapscope.analysis.advice import Advice, Answer
+from gapscope.analysis.incidents.restarts import CrashLoop
+from gapscope.analysis.summaries import CallTime
+from gapscope.evidence.samples.sampling import Sampling
+from gapscope.evidence.sources import Evidence
+from gapscope.model.findings import Findings
+from gapscope.model.run import Trace
+from gapscope.util.errors import GapscopeError
+from gapscope.util.memory import release_freed_memory
+
+# The most calls to replay. A ranking replays them some thirty times, and is the same in every command.
+_CALLS_IN_A_RANKING = 180
+_CALLS_ON_REQUEST = 2000
+
+
+class CuzkAdapter(Adapter):
+    """Another program that writes cuzk's lines overrides what it does differently."""
+
+    rules = RULES
+    no_calls = (
+        "a cuzk log, but no call through the prover is in it. Expected TIMELINE GPU_START and GPU_END, "
+        "CUZK_TIMING gpu_total_ms, CUZK_NTT_H or GPU_TIMING lines: keep both stdout and stderr (2>&1) while "
+        "a proof runs."
+    )
+
+    def __init__(self, log: RunLog, number: int, evidence: Evidence) -> None:
+        self.log, self.number, self.evidence = log, number, evidence
+
+    def setup(self, by_dialect: DaemonSetup) -> DaemonSetup:
+        return by_dialect
+
+    def hardware(self, gpu: int) -> Hardware:
+        return hardware_of(gpu, self.evidence)
+
+    def action(self, replay: Replay, change: Change) -> Action:
+        return action_for(replay, change)
+
+    @cached_property
+    def run(self) -> Run:
+        return stitch_run(self.log, self.number, self.setup)
+
+    @cached_property
+    def phases(self) -> Phases:
+        return cut_phases(self.run, self.hardware)
+
+    @cached_property
+    def trace(self) -> Trace:
+        phases = self.phases
+        release_freed_memory(len(self.run.calls))
+        return trace_of(self.run, phases, self.evidence.facts)
+
+    def with_samples(self, samples: Sampling) -> tuple[Adapter, list[str]]:
+        fitted = type(self)(self.log, self.number, replace(self.evidence, samples=samples))
+        fitted.run = self.run
+        fitted.phases, notes = fit_to_samples(cut_phases(self.run, fitted.hardware), samples)
+        return fitted, notes
+
+    def findings(self, analysis: Analysis) -> Findings:
+        context = CuzkContext(analysis, self.run, self.phases)
+        rules = self.rules if analysis.window_ms else [health.failed_proofs, health.lost_jobs]
+        return context.conclude(outcome for rule in rules for outcome in rule(context))
+
+    def caveats(self, analysis: Analysis) -> list[str]:
+        return list(cuzk_caveats(analysis, self.run, self.phases))
+
+    def logged_calls(self) -> int:
+        return max(self.log.rows(kind)[1] for kind in ("gpu_start", "hot_path", "tail_msm", "ntt_h"))
+
+    def crash_loops(self) -> list[CrashLoop]:
+        return [loop for loop in crash_loops_in(self.log.events) if loop.starts[-1].seq in self.log.seqs]
+
+    def call_time(self, analysis: Analysis) -> CallTime | None:
+        return call_time(analysis.logged)
+
+    def advise(self, analysis: Analysis) -> Advice | None:
+        try:
+            return rank_changes(self.predictor(analysis, _CALLS_IN_A_RANKING))
+        except GapscopeError:
+            return None
+
+    def predict(
+        self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
+    ) -> Answer | Advice:
+        if change:
+            return self.predictor(analysis, _CALLS_ON_REQUEST, cost_per_hour).answer(change)
+        return rank_changes(self.predictor(analysis, _CALLS_IN_A_RANKING, cost_per_hour))
+
+    def predictor(self, analysis: Analysis, most_calls: int, cost_per_hour: float | None = None) -> Predictor:
+        return Predictor(Replay(analysis, self.run, self.phases, most_calls), self.action, cost_per_hour)

@@ -1,0 +1,128 @@
+"""What a host leaves room for: its RAM, its cores, its other cards and their links."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gapscope.adapters.cuzk.estimate.hardware import line_rate_gbps
+from gapscope.adapters.cuzk.estimate.phases import Group, Phases
+from gapscope.adapters.cuzk.stitch import Run
+from gapscope.evidence.hostfacts import GpuFacts, HostFacts
+from gapscope.evidence.numbering import card_of
+from gapscope.evidence.sources import Evidence
+
+PARTITION_GIB = 14  # PoRep's. The daemon runs at most one synthesis worker for each in its budget
+SAFETY_MARGIN_GIB = 5  # the default, which an automatic budget leaves to the rest of the host
+_DEFAULT_SYNTHESIS_WORKERS = 18
+_X16_GBPS = {1: 3, 2: 6, 3: 12, 4: 25, 5: 50, 6: 100}  # what pinned copies reach, by PCIe generation
+NEWEST_GENERATION = 5
+_CARD_GENERATIONS = {
+    5: r"RTX 50\d0\b(?! Ada)|RTX PRO|\bG?[HB][1-3]00\b|\bH(20|800)\b",
+    4: r"RTX [34]0[5-9]0|RTX A\d|\bAda\b|\bA(10|16|30|40|100|800)G?\b|\bL(4|20|40S?)\b",
+    3: r"RTX 20[6-8]0|GTX|Quadro|TITAN|\b(T4|V100|P100|P40)\b",
+}
+
+
+class Link(NamedTuple):
+    generation: int
+    width: int
+
+    @property
+    def gbps(self) -> float:
+        return _X16_GBPS.get(self.generation, _X16_GBPS[6]) * self.width / 16
+
+    def __str__(self) -> str:
+        return f"PCIe {self.generation} x{self.width}"
+
+
+@dataclass(frozen=True)
+class Host:
+    """None means unknown."""
+
+    budget_gib: float | None
+    pacer_target: int
+    cores: int | None  # that synthesis may use
+    installed_cores: int | None
+    ram_gib: float | None
+    link: Link | None  # the slowest that a card in use runs at
+    full_link: Link | None  # what that card and its slot allow, if that is more
+    card_generation: int | None  # the newest PCIe that the cards themselves speak
+    other_cards: tuple[int, ...]  # in the host, but not given to the daemon
+
+    @property
+    def has_automatic_budget(self) -> bool | None:
+        """The log gives only the result, so this is judged from how near it comes to the RAM."""
+        if not self.budget_gib or not self.ram_gib:
+            return None
+        return -1 <= self.ram_gib - self.budget_gib <= max(SAFETY_MARGIN_GIB + 2, 0.02 * self.ram_gib)
+
+    @property
+    def most_budget_gib(self) -> int | None:
+        """The largest budget that the host's RAM holds."""
+        return math.floor(self.ram_gib - SAFETY_MARGIN_GIB) if self.ram_gib else None
+
+    def synthesis_workers(self, asked: int | None, budget_gib: float | None, running: int) -> int:
+        """How many the daemon would run, of those asked for or else of those that it is set to."""
+        if not self.budget_gib:
+            return asked or running
+        if asked is None:
+            is_clamped = running >= most_synthesis_workers(self.budget_gib)
+            asked = max(running, _DEFAULT_SYNTHESIS_WORKERS) if is_clamped and budget_gib else running
+        return max(min(asked, most_synthesis_workers(budget_gib or self.budget_gib)), min(2, running))
+
+
+def most_synthesis_workers(budget_gib: float) -> int:
+    return max(int(budget_gib // PARTITION_GIB), 2)
+
+
+def synthesis_cores(run: Run, facts: HostFacts | None) -> int | None:
+    """Those that synthesis may use, as the daemon's log and the host's facts give them."""
+    cores = (run.log.last("synthesis_threads", "rayon_threads"), facts.cpu_count if facts else None)
+    return min(filter(None, cores), default=None)
+
+
+def read_host(run: Run, phases: Phases, evidence: Evidence) -> Host:
+    setup, log, facts = run.setup, run.log, evidence.facts
+    budget_gib = log.last("memory_budget", "total_budget_gib") or log.last("budget_wait", "total_gib")
+    if not budget_gib and setup.partitions_in_budget and setup.prover == "cuzk":
+        budget_gib = setup.partitions_in_budget * PARTITION_GIB
+    groups = {group.gpu or 0: group for group in sorted(phases.groups, key=lambda each: len(each.rows))}
+    links = [pair for gpu, group in groups.items() if (pair := _links(gpu, group, evidence))]
+    link, full_link = min(links, key=lambda pair: pair[0].gbps, default=(None, None))
+    generations = [_card_generation(group.hardware.card or "") for group in groups.values()]
+    said_cores = next((int(each.hardware.cores) for each in groups.values() if each.hardware.cores), None)
+    visible = [gpu for gpu in range(len(facts.gpus) if facts else 0) if card_of(facts, gpu).card]
+    return Host(
+        budget_gib=budget_gib,
+        pacer_target=log.last("pacer_enabled", "gpu_queue_target") or 0,
+        cores=synthesis_cores(run, facts) or said_cores,
+        installed_cores=facts.cpu_count if facts else None,
+        ram_gib=facts.ram_gib if facts else None,
+        link=link,
+        full_link=full_link if link and full_link and full_link.gbps > link.gbps else None,
+        card_generation=min(generations, default=0) or None,
+        other_cards=tuple(gpu for gpu in visible if setup.gpus and gpu not in setup.gpus),
+    )
+
+
+def _links(gpu: int, group: Group, evidence: Evidence) -> tuple[Link, Link] | None:
+    """What a card's link runs at under load, and the most that it could."""
+    card, samples = card_of(evidence.facts, gpu).card or GpuFacts(gpu), evidence.samples.sure
+    most_generation = samples.median(gpu, "link_generation_max") or card.pcie_generation
+    most_width = samples.median(gpu, "link_width_max") or card.pcie_width
+    generation = samples.median(gpu, "link_generation", under_load=True) or most_generation
+    width = samples.median(gpu, "link_width", under_load=True)
+    if not width:  # an idle card may have been narrowed when the facts were taken
+        is_outrun = group.floors.link_gbps > (line_rate_gbps(generation, card.pcie_width_now) or 0)
+        width = most_width if is_outrun and most_width else card.pcie_width_now
+    if not generation or not width:
+        return None
+    return Link(int(generation), int(width)), Link(
+        int(most_generation or generation), int(most_width or width)
+    )
+
+
+def _card_generation(name: str) -> int:
+    """0 for a card that is not listed. The host's facts give only the lower of card and slot."""
+    return next((generation for generation, names in _CARD_GENERATIONS.items() if re.search(names, name)), 0)

@@ -1,0 +1,199 @@
+"""Rules on a GPU that is starved of partitions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from gapscope.adapters.cuzk.host import most_synthesis_workers
+from gapscope.adapters.cuzk.remedies import (
+    LOOSER_PACER,
+    MORE_CORES,
+    MORE_JOBS,
+    larger_budget,
+    synthesis_setting,
+)
+from gapscope.adapters.cuzk.rules.context import CuzkContext
+from gapscope.analysis.rules import LEAST_SHARE
+from gapscope.analysis.stretches import cause_ms
+from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.util.arrays import floats, quantile
+from gapscope.util.text import counted, duration
+
+_FINDINGS = {
+    "starved-synthesis": ("slots", "late_jobs", "last_jobs", "synthesis"),
+    "starved-pacer": ("pacer",),
+    "starved-memory-budget": ("memory_budget",),
+    "starved-srs-load": ("srs_load",),
+}
+_Advice = tuple[list[str], list[Remedy]]
+
+
+def starvation(context: CuzkContext) -> Iterator[Outcome]:
+    if not (context.setup.has_queue and context.setup.has_clock):
+        yield NotChecked("starved", "starvation", "TIMELINE lines (stderr)")
+        return
+    if not context.matters("starved"):
+        lost = context.amount(context.total_ms("starved"))
+        why = f"The GPU waits for synthesis, the pacer or memory only {lost}."
+        yield RuledOut("starved", "starvation", why)
+        return
+    starved = context.analysis.stretches.filter(pl.col("cause") == "starved")
+    lost_ms = dict(starved.group_by("reason").agg(cause_ms("starved").sum()).rows())
+    for name, reasons in _FINDINGS.items():
+        total_ms = sum(lost_ms.get(reason, 0) for reason in reasons)
+        if context.is_costly("starved", total_ms):
+            main, *others = sorted(reasons, key=lambda reason: -lost_ms.get(reason, 0))
+            slots = context.setup.synthesis_workers or 0
+            if main == "last_jobs" and lost_ms.get("slots") and _pace(context)[1] > slots:
+                # With more workers, the last jobs would have begun sooner too.
+                main, others = "slots", ["last_jobs", "late_jobs"]
+            running = _running(context, starved.filter(pl.col("reason") == main))
+            reason = (
+                "cores" if main in ("slots", "synthesis") and _is_short_of_cores(context, running) else main
+            )
+            title, explain = _EXPLANATIONS[reason]
+            evidence, remedies = explain(context, running)
+            labels = context.trace.vocabulary.reasons
+            evidence += [
+                f"{context.amount(lost_ms[other])} of it is due to {labels[other]} instead."
+                for other in others
+                if other != "synthesis" and context.analysis.share(lost_ms.get(other, 0)) >= LEAST_SHARE
+            ]
+            instances = context.worst_gaps(pl.col("reason").is_in(reasons))
+            yield replace(
+                context.finding((name, title), "starved", total_ms, evidence, remedies, instances),
+                reason=reason,
+            )
+
+
+def _running(context: CuzkContext, stretches: pl.DataFrame) -> float:
+    """The mean number of syntheses running during these stretches."""
+    start_ms, end_ms = floats(stretches, "start_at_ms"), floats(stretches, "end_at_ms")
+    return float(np.average(context.analysis.syntheses_beside(start_ms, end_ms), weights=end_ms - start_ms))
+
+
+def _is_short_of_cores(context: CuzkContext, running: float) -> bool:
+    """A synthesis takes a core at least, so another worker would only share one."""
+    return context.cores is not None and running >= context.cores
+
+
+def _at_once(running: float) -> str:
+    if running < 0.5:
+        return "hardly any partition was being synthesised"
+    return f"about {counted(round(running) or 1, 'partition was', 'partitions were')} being synthesised"
+
+
+def _pace(context: CuzkContext) -> tuple[list[str], float]:
+    """A sentence on how many syntheses it takes to keep up, and that number; NaN where it is unknown."""
+    synthesis_ms, held_ms = (
+        quantile((context.column(f"{end}_at_ms") - context.column(f"{start}_at_ms"))[context.chosen], 0.5)
+        for start, end in (("synth_start", "queued"), ("lock", "unlock"))
+    )
+    needed = synthesis_ms / held_ms * len(context.analysis.used_gpus) if held_ms > 0 else np.nan
+    if not needed > 0:
+        return [], needed
+    sentence = (
+        f"A partition takes {duration(synthesis_ms)} to synthesise and holds a GPU for {duration(held_ms)}"
+    )
+    return [f"{sentence}, so it takes {np.ceil(needed):.0f} at once to keep up."], needed
+
+
+def _by_slots(context: CuzkContext, running: float) -> _Advice:
+    slots, (pace, needed) = context.setup.synthesis_workers, _pace(context)
+    allowed = f", of {slots} allowed" if slots else ""
+    evidence = [f"While the GPU waited, {_at_once(running)}{allowed}.", *pace]
+    if slots and slots >= needed:
+        evidence.append(
+            "That many run, but they start and finish together, and the queue empties in between."
+        )
+    key, host = synthesis_setting(context.run), context.host
+    most = min(most_synthesis_workers(host.budget_gib) if host.budget_gib else np.inf, host.cores or np.inf)
+    count = min(np.ceil(needed), most)
+    target = f" to about {count:.0f}" if count > (slots or 0) and "total_budget" not in key else ""
+    raising = f"Raise {key}{target}. Do it in steps, since too many at once has made real runs slower."
+    return evidence, [Remedy("setting", raising, "synthesis-workers"), MORE_CORES]
+
+
+def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
+    """The log shows neither a partition that waits nor a job that is late."""
+    evidence, remedies = _by_slots(context, running)
+    if context.log.has("job_enqueued", "job_dispatched"):
+        return evidence, remedies
+    unknown = (
+        "No line says when jobs arrived, so the log cannot tell late jobs from too few synthesis workers."
+    )
+    return [*evidence, unknown], [MORE_JOBS, *([] if context.setup.synthesis_workers else remedies)]
+
+
+def _by_cores(context: CuzkContext, running: float) -> _Advice:
+    cores = counted(context.cores or 0, "core")
+    evidence = [
+        f"While the GPU waited, {_at_once(running)} on {cores}, so more workers would only share them."
+    ]
+    return evidence + _pace(context)[0], [MORE_CORES]
+
+
+def _by_late_jobs(context: CuzkContext, running: float) -> _Advice:
+    evidence = [f"While the GPU waited, {_at_once(running)}, and no other was waiting to start."]
+    return evidence, [MORE_JOBS]
+
+
+def _by_last_jobs(context: CuzkContext, running: float) -> _Advice:
+    evidence = [
+        f"While the GPU waited, {_at_once(running)}, and no job came after them. This is paid once a run."
+    ]
+    return evidence, []
+
+
+def _by_pacer(context: CuzkContext, running: float) -> _Advice:
+    evidence = [f"Partitions waited to be dispatched while {_at_once(running)}."]
+    if target := context.host.pacer_target:
+        evidence.append(f"The pacer aims at {counted(target, 'queued partition')}.")
+    if drained := len(context.log.table("pacer_drained")):
+        evidence.append(f"It found the pipeline drained {counted(drained, 'time')}.")
+    return evidence, [LOOSER_PACER]
+
+
+def _by_budget(context: CuzkContext, running: float) -> _Advice:
+    evidence = [f"Partitions waited for memory while {_at_once(running)}."]
+    if budget_gib := context.log.last("memory_budget", "total_budget_gib"):
+        evidence.append(f"The budget is {budget_gib:.0f} GiB, for the SRS and all the partitions in flight.")
+    slots, room = context.setup.synthesis_workers, context.setup.partitions_in_budget
+    if slots and room and slots >= room:
+        evidence.append(f"It also limits the daemon to {counted(slots, 'synthesis worker')}.")
+    if waits := len(context.log.table("budget_wait")) + len(context.log.table("budget_exceeded")):
+        evidence.append(f"The daemon logged {counted(waits, 'wait')} for the budget.")
+    else:
+        evidence.append("This is inferred; RUST_LOG=info,cuzk_core::memory=debug logs each wait.")
+    return evidence, larger_budget(context.host)
+
+
+def _by_srs_load(context: CuzkContext, running: float) -> _Advice:
+    loads = context.log.table("srs_loaded")
+    longest_ms = quantile(floats(loads, "elapsed_ms"), 1)
+    circuits = counted(loads["circuit_id"].n_unique(), "circuit")
+    evidence = [f"{counted(len(loads), 'load')} for {circuits}, the longest {duration(longest_ms)}."]
+    budgeted = context.setup.dialect == "lock-timed" or context.log.has("memory_budget")
+    keep = (
+        "Raise memory.eviction_min_idle, so that an idle SRS stays in memory."
+        if budgeted
+        else "List the circuit in srs.preload, so that its SRS loads at the start."
+    )
+    return evidence, [
+        Remedy("setting", keep),
+        Remedy("hardware", "Keep the parameter files on an NVMe drive."),
+    ]
+
+
+_EXPLANATIONS = {
+    "slots": ("Too few synthesis workers feed the GPU", _by_slots),
+    "cores": ("The CPU has too few cores to feed the GPU", _by_cores),
+    "late_jobs": ("Jobs arrive too late to keep the GPU fed", _by_late_jobs),
+    "last_jobs": ("The GPU waits for the last jobs' synthesis", _by_last_jobs),
+    "synthesis": ("Synthesis cannot keep the GPU fed", _by_synthesis),
+    "pacer": ("The dispatch pacer holds synthesis back", _by_pacer),
+    "memory_budget": ("The memory budget holds synthesis back", _by_budget),
+    "srs_load": ("The GPU waits while an SRS loads from disk", _by_srs_load),
+}

@@ -1,0 +1,39 @@
+"""Something that an operator can do, and why it may make no sense for a log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+
+from gapscope.adapters.cuzk.simulator.change import Change
+from gapscope.model.findings import Remedy
+from gapscope.util.errors import GapscopeError
+
+
+class RuledOutError(GapscopeError):
+    """The log or the host's facts show that it cannot be done, or cannot help."""
+
+
+class AlreadySoError(RuledOutError):
+    """The log already runs that way."""
+
+
+@dataclass(frozen=True)
+class Action:
+    change: Change
+    label: str
+    remedy: Remedy
+    answers: tuple[str, ...] = ()  # ids of findings
+    extrapolations: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    price_factor: float | None = 1.0  # on the host's price an hour; None if there is no telling
+    setting: str | None = None  # the line for the daemon's configuration
+
+
+def combined(actions: Sequence[Action]) -> Change:
+    return reduce(or_, (action.change for action in actions), Change())
+
+
+def as_setting(action: Action, key: str, value: object, why: str = "") -> Action:
+    setting = f"{key} = {value}"
+    return replace(action, remedy=Remedy("setting", f"Set {setting}{why}."), setting=setting)

@@ -1,0 +1,160 @@
+"""The actions on how many partitions flow: synthesis workers, memory, the pacer, jobs, cores and GPUs."""
+
+import math
+from dataclasses import replace
+
+from gapscope.adapters.cuzk import remedies
+from gapscope.adapters.cuzk.host import PARTITION_GIB, SAFETY_MARGIN_GIB
+from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, as_setting
+from gapscope.adapters.cuzk.simulator.change import Change
+from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
+from gapscope.adapters.cuzk.simulator.replay import Replay
+from gapscope.model.findings import Remedy
+from gapscope.util.errors import GapscopeError
+from gapscope.util.text import counted
+
+_STARVED = ("starved-synthesis", "starved-memory-budget")
+
+
+def synthesis_workers(replay: Replay, change: Change) -> Action:
+    count, was = change.synthesis_workers or 0, replay.layout.synthesis_workers
+    _check_synthesis_is_logged(replay)
+    if count == was:
+        raise AlreadySoError(f"synthesis already has {counted(was, 'worker')}")
+    label, key = f"Run {counted(count, 'synthesis worker')}", remedies.synthesis_setting(replay.run)
+    by_budget = Remedy("setting", f"Set {key} so that it holds {counted(count, 'partition')} beside the SRS.")
+    action = Action(change, label, by_budget, ("memory-contention", "barrier-wait", "pageable-upload"))
+    if count > was:
+        beyond = (
+            f"The log never shows more than {counted(was, 'synthesis', 'syntheses')} at once, and they "
+            "compete for cores and memory. Raise it in steps: cuzk's authors measured 44 s a proof with 10 "
+            "and 60 s with 30."
+        )
+        memory = f"It assumes RAM for {counted(count - was, 'more partition')}, at {PARTITION_GIB} GiB each."
+        notes = (memory,) * (not replay.host.budget_gib)
+        action = replace(action, answers=_STARVED[:1], extrapolations=(beyond,), notes=notes)
+        if _has_an_unlogged_budget(replay):
+            added_gib = math.ceil((count - was) * replay.partition_gib)
+            how = (
+                "Syntheses start only as calls give memory back, so the budget is the limit. If the host has "
+                f"the RAM, raise memory.total_budget by {added_gib} GiB, with {key} at {count} or more."
+            )
+            label = f"Raise the memory budget by {added_gib} GiB"
+            return Action(change, label, Remedy("setting", how), _STARVED, (beyond,))
+    return action if key == "memory.total_budget" else as_setting(action, key, count)
+
+
+def _has_an_unlogged_budget(replay: Replay) -> bool:
+    """As in a log that begins after the daemon's start."""
+    setup = replay.run.setup
+    is_unlogged = setup.has_pool and not replay.host.budget_gib and not setup.synthesis_workers
+    return is_unlogged and all(demand.refilled_at for demand in replay.demands)
+
+
+def memory_budget(replay: Replay, change: Change) -> Action:
+    host, size_gib = replay.host, change.memory_budget_gib or 0
+    if not host.budget_gib:
+        raise GapscopeError(
+            "no line gives the present budget. Include the daemon's start, with `memory budget initialized`"
+        )
+    if size_gib == host.budget_gib:
+        raise AlreadySoError(f"the budget is already {size_gib:g} GiB")
+    if size_gib < (least_gib := replay.srs_gib + replay.partition_gib):
+        raise GapscopeError(f"the SRS and one partition need about {least_gib:.0f} GiB, so nothing would run")
+    action = Action(change, f"Budget {size_gib:g} GiB of memory", remedies.MORE_RAM)
+    action = as_setting(action, "memory.total_budget", f'"{size_gib:g}GiB"')
+    if size_gib < host.budget_gib:
+        return action
+    ram_gib, action = (
+        math.ceil(size_gib + SAFETY_MARGIN_GIB),
+        replace(action, label="Raise the memory budget", answers=_STARVED),
+    )
+    if host.most_budget_gib is None:
+        how = f"If the host has {ram_gib} GiB of RAM to give the daemon, set {action.setting}."
+        return replace(action, remedy=Remedy("setting", how))
+    if size_gib <= host.most_budget_gib:
+        return action
+    then = "The budget is automatic, and will follow." if host.has_automatic_budget else action.remedy.text
+    how = f"Bring the host's RAM from {host.ram_gib:.0f} GiB to {ram_gib} GiB or more. {then}"
+    setting = None if host.has_automatic_budget else action.setting
+    return Action(
+        change,
+        f"Get {ram_gib} GiB of RAM",
+        Remedy("hardware", how),
+        _STARVED,
+        setting=setting,
+        price_factor=None,
+    )
+
+
+def gpu_queue_depth(replay: Replay, change: Change) -> Action:
+    depth, was = change.gpu_queue_depth or 0, replay.host.pacer_target
+    _check_synthesis_is_logged(replay)
+    if depth == was and bool(was) == replay.is_paced:
+        raise AlreadySoError(
+            f"the pacer already aims at {was}" if was else "no line shows a pacer, so it is already off"
+        )
+    label = f"Let the pacer queue {counted(depth, 'partition')}" if depth else "Turn the pacer off"
+    action = Action(change, label, remedies.LOOSER_PACER, ("starved-pacer",) * (not depth or depth > was))
+    if depth:
+        beyond = "The pacer's course turns on small differences in timing, so runs with it vary more."
+        return as_setting(replace(action, extrapolations=(beyond,)), "pipeline.max_gpu_queue_depth", depth)
+    return as_setting(action, "pipeline.max_gpu_queue_depth", 0, ", which turns the pacer off")
+
+
+def keep_queued(replay: Replay, change: Change) -> Action:
+    if not any(demand.waits_for_jobs for demand in replay.demands):
+        raise AlreadySoError("the next job was always queued")
+    note = "This is what the host could do, if there are jobs enough."
+    answers = ("no-work", "starved-synthesis", "starved-srs-load")
+    return Action(change, "Keep the next job queued", remedies.MORE_JOBS, answers, notes=(note,))
+
+
+def cores(replay: Replay, change: Change) -> Action:
+    host, count = replay.host, change.cores or 0
+    if not host.cores:
+        raise GapscopeError(
+            "neither the log nor the host's facts give its cores. `gapscope fetch` saves them beside the log"
+        )
+    if count == host.cores:
+        raise AlreadySoError(f"synthesis already has {counted(count, 'core')}")
+    beyond = (
+        f"A synthesis is taken to need one core, and each GPU {CORES_PER_GPU}. The cores are taken to be as "
+        "fast as the present ones, with no more memory bandwidth."
+    )
+    how = Remedy("hardware", f"Move to a host with {counted(count, 'core')} instead of {host.cores}.")
+    answers = ("starved-synthesis", "memory-contention", "b-g2-critical-path") * (count > host.cores)
+    action = Action(change, f"Use {counted(count, 'core')}", how, answers, (beyond,))
+    if count <= (host.installed_cores or 0):
+        return as_setting(action, "synthesis.threads", count)
+    return replace(action, label=f"Get {counted(count, 'core')}", price_factor=None)
+
+
+def gpus(replay: Replay, change: Change) -> Action:
+    was, count, configured = replay.layout.gpus, change.gpus or 0, replay.run.setup.gpus or tuple(replay.gpus)
+    if count == was:
+        raise AlreadySoError(f"{counted(was, 'GPU')} already took calls")
+    cards = [*replay.gpus, *sorted(set(configured) - set(replay.gpus)), *replay.host.other_cards]
+    beyond = (
+        "The added GPUs are taken to be like the others, each on a link of its own, fed by the same CPUs."
+    )
+    how = Remedy("hardware", f"Add {counted(count - len(cards), 'card')} like the present one to this host.")
+    action = Action(change, f"Use {counted(count, 'GPU')}", how, (), (beyond,) * (count > was))
+    if count > len(cards):
+        label = f"Add {'a GPU' if count == len(cards) + 1 else counted(count - len(cards), 'GPU')}"
+        return replace(action, label=label, price_factor=count / len(cards))
+    if count < was:
+        return as_setting(replace(action, price_factor=count / len(cards)), "gpus.devices", cards[:count])
+    if count > len(configured):
+        return as_setting(
+            action, "gpus.devices", sorted(cards[:count]), ", unless other work needs those cards"
+        )
+    text = "Find out why a configured GPU takes no calls: check it with nvidia-smi, and CUDA_VISIBLE_DEVICES."
+    return replace(action, remedy=Remedy("investigation", text), answers=("unused-gpu",))
+
+
+def _check_synthesis_is_logged(replay: Replay) -> None:
+    if not any(demand.gates for demand in replay.demands):
+        raise GapscopeError(
+            "no partition's SYNTH_START is in the log, so nothing says how long synthesis takes"
+        )

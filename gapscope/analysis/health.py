@@ -1,0 +1,225 @@
+"""Is a host well? One judgement of its recent past, for `check` and `watch` alike."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import IntEnum
+from typing import NamedTuple
+
+import polars as pl
+
+from gapscope.analysis import Analysis, analyse
+from gapscope.analysis.incidents import stall_after_ms
+from gapscope.analysis.jobs import most_failed
+from gapscope.analysis.window import Window
+from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.run import zero_ms
+from gapscope.util.text import counted, duration, listed, percent, shown
+
+_RESTART_MS = 300_000  # a prover that stopped this long ago is not merely being restarted
+_CALLS_A_GPU = 4  # with so many calls for each GPU, every one would have got some
+
+
+class State(IntEnum):
+    """The exit codes of a monitoring plugin."""
+
+    OK = 0
+    WARNING = 1
+    CRITICAL = 2
+    UNKNOWN = 3
+
+    @property
+    def urgency(self) -> int:
+        return (State.OK, State.WARNING, State.UNKNOWN, State.CRITICAL).index(self)
+
+
+@dataclass(frozen=True)
+class Limits:
+    last_ms: float = 3_600_000  # how far back to look
+    max_seconds_per_proof: float | None = None
+    min_computing_share: float | None = None
+    deadlines_ms: Mapping[str, float] = field(default_factory=dict)  # by proof kind
+
+
+class Problem(NamedTuple):
+    state: State
+    id: str
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Health:
+    """The figures are of the recent past; None where they are unknown. Time with no work is left out."""
+
+    name: str
+    problems: tuple[Problem, ...] = ()  # the most urgent first
+    since: datetime | None = None  # UTC
+    until: datetime | None = None
+    complete_jobs: int | None = None
+    failed_jobs: int | None = None
+    lost_jobs: int | None = None
+    seconds_per_proof: float | None = None
+    computing_share: float | None = None
+    last_line_age_s: float | None = None
+
+    @classmethod
+    def unknown(cls, name: str, why: str) -> "Health":
+        return cls(name, (Problem(State.UNKNOWN, "unreadable", why),))
+
+    @property
+    def state(self) -> State:
+        return self.problems[0].state if self.problems else State.OK
+
+    @property
+    def sentence(self) -> str:
+        if self.problems:
+            return " ".join(problem.sentence for problem in self.problems)
+        if not self.seconds_per_proof:
+            return "No proof was finished, and nothing is overdue."
+        return f"{counted(self.complete_jobs or 0, 'job')} done, at {self.seconds_per_proof:.1f} s a proof."
+
+
+class _Recent(NamedTuple):
+    """A run, with the recent past on its clock."""
+
+    run: RunDiagnosis
+    since_ms: float
+    now_ms: float
+    analysis: Analysis
+    jobs: pl.DataFrame  # that finished in it
+
+
+def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) -> Health:
+    """`now` is a moment in UTC, or how long the log has been silent since its last line."""
+    last = diagnosis.runs[-1].analysis.trace
+    if not last.setup.has_clock and len(last.calls):
+        why = "No line has a clock, so the recent past is unknown. Keep the daemon's whole output (2>&1)."
+        return Health.unknown(diagnosis.name, why)
+    epoch = last.setup.epoch
+    if isinstance(now, timedelta):
+        now_ms = last.end_at_ms + now.total_seconds() * 1000
+    elif epoch is None:
+        why = "The log has no timestamps to set a date against. Keep the daemon's stdout, or give --now end."
+        return Health.unknown(diagnosis.name, why)
+    else:
+        now_ms = (now - epoch).total_seconds() * 1000
+    recent = list(_recent_runs(diagnosis, now_ms, limits.last_ms))
+    if not recent:
+        return Health.unknown(diagnosis.name, "The log begins after that time. Give a later --now.")
+
+    jobs = pl.concat(each.jobs.select("status") for each in recent)
+    complete, failed, lost = map(jobs["status"].to_list().count, ("complete", "failed", "lost"))
+    is_failing = most_failed(jobs)
+    seconds, computing = _pace([each.analysis for each in recent])
+    problems = [
+        *(problem for each in recent for problem in _incidents(each, is_failing)),
+        *_idle_hardware(recent[-1]),
+        *_beyond_limits(recent, seconds, computing, limits),
+    ]
+    until = epoch and epoch + timedelta(milliseconds=now_ms)
+    return Health(
+        diagnosis.name,
+        tuple(sorted(problems, key=lambda problem: -problem.state.urgency)),
+        since=until and until - timedelta(milliseconds=limits.last_ms),
+        until=until,
+        complete_jobs=complete,
+        failed_jobs=failed,
+        lost_jobs=lost,
+        seconds_per_proof=seconds,
+        computing_share=computing,
+        last_line_age_s=max(now_ms - last.end_at_ms, 0) / 1000,
+    )
+
+
+def _recent_runs(diagnosis: LogDiagnosis, now_ms: float, last_ms: float) -> Iterator[_Recent]:
+    """Those with a line in the recent past, and the one under way. `now_ms` is on the last one's clock."""
+    traces = [run.analysis.trace for run in diagnosis.runs]
+    own_nows_ms = (now_ms - zero_ms(traces[number:]) for number in range(len(traces)))
+    begun = [(run, ms) for run, ms in zip(diagnosis.runs, own_nows_ms, strict=True) if ms >= 0]
+    for run, own_now_ms in begun:
+        trace, since_ms = run.analysis.trace, own_now_ms - last_ms
+        if trace.end_at_ms >= since_ms or not trace.is_over or run is begun[-1][0]:
+            end_ms = min(own_now_ms, trace.end_at_ms)
+            first_ms = min(trace.calls["start_at_ms"].drop_nulls(), default=end_ms)
+            window = Window.between(trace, min(max(since_ms, first_ms), end_ms), end_ms)
+            jobs = trace.jobs.filter(pl.col("finished_at_ms").is_between(since_ms, own_now_ms))
+            yield _Recent(run, since_ms, own_now_ms, analyse(trace, run.analysis.evidence, window), jobs)
+
+
+def _pace(analyses: list[Analysis]) -> tuple[float | None, float | None]:
+    """Seconds per proof, and the share of the time spent computing, while there was work."""
+    busy = [
+        (each, each.window_ms - each.causes["no_work"].ms)
+        for each in analyses
+        if each.proofs and each.window_ms
+    ]
+    if not (busy_ms := sum(ms for _, ms in busy)):
+        return None, None
+    seconds = sum(ms / len(each.gpus) for each, ms in busy) / 1000 / sum(each.proofs for each, _ in busy)
+    return seconds, sum(each.causes["compute"].ms for each, _ in busy) / busy_ms or None
+
+
+def _incidents(recent: _Recent, is_failing: bool) -> Iterator[Problem]:
+    for incident in recent.run.incidents_at(recent.now_ms):
+        goes_on = incident.last_at_ms >= recent.now_ms or (
+            incident.is_open and incident.finding != "failed-proofs"
+        )
+        if incident.start_at_ms > recent.now_ms or not (goes_on or incident.last_at_ms >= recent.since_ms):
+            continue
+        if incident.kind == "stall" and recent.now_ms - incident.start_at_ms < stall_after_ms(
+            recent.analysis.trace
+        ):
+            continue  # at that moment it was not yet one
+        is_critical = {
+            "stalled": goes_on,
+            "crash-loop": goes_on,
+            "lost-jobs": True,
+            "failed-proofs": is_failing,
+        }
+        state = State.CRITICAL if is_critical.get(incident.finding or "") else State.WARNING
+        yield Problem(state, incident.finding or incident.kind, incident.sentence)
+
+
+def _idle_hardware(recent: _Recent) -> Iterator[Problem]:
+    trace, calls = recent.analysis.trace, recent.analysis.calls
+    if trace.is_over and (stopped_ms := recent.now_ms - trace.end_at_ms) > _RESTART_MS:
+        yield Problem(State.WARNING, "stopped", f"The prover stopped {duration(stopped_ms)} ago.")
+    unused = sorted(set(trace.setup.gpus) - set(calls["gpu"]))
+    if unused and len(calls) >= _CALLS_A_GPU * len(trace.setup.gpus):
+        sentence = f"GPU {listed(list(map(str, unused)))} ran none of {counted(len(calls), 'call')}."
+        yield Problem(State.WARNING, "unused-gpu", sentence)
+
+
+def _beyond_limits(
+    recent: list[_Recent], seconds: float | None, computing: float | None, limits: Limits
+) -> Iterator[Problem]:
+    if seconds and (most := limits.max_seconds_per_proof) and seconds > most:
+        yield Problem(
+            State.WARNING, "slow-proofs", f"A proof took {seconds:.1f} s, against a limit of {most:g}."
+        )
+    if seconds and (least := limits.min_computing_share):
+        if computing is None:
+            sentence = "This log does not say how long the GPU computed. Leave out --min-computing."
+            yield Problem(State.UNKNOWN, "little-computing", sentence)
+        elif computing < least:
+            sentence = (
+                f"The GPU computed about {percent(computing)} of the time, against {percent(least)} asked."
+            )
+            yield Problem(State.WARNING, "little-computing", sentence)
+    for kind, deadline_ms in limits.deadlines_ms.items():
+        if late := [job for each in recent for job in _late_jobs(each, kind, deadline_ms)]:
+            took_ms, job_id = max(late)
+            sentence = (
+                f"{counted(len(late), f'{kind} job')} passed the deadline of {duration(deadline_ms)}; "
+                f"{shown(job_id, 80)} took {duration(took_ms)} or more."
+            )
+            yield Problem(State.CRITICAL, "deadline", sentence)
+
+
+def _late_jobs(recent: _Recent, kind: str, deadline_ms: float) -> list[tuple[float, str]]:
+    """Those that finished in the recent past, or are still under way."""
+    trace = recent.analysis.trace
+    until_ms = pl.col("finished_at_ms").fill_null(trace.end_at_ms if trace.is_over else recent.now_ms)
+    took_ms = until_ms.clip(upper_bound=recent.now_ms) - pl.col("accepted_at_ms")
+    late = trace.jobs.filter(pl.col("proof_kind") == kind, until_ms >= recent.since_ms, took_ms > deadline_ms)
+    return late.select(took_ms, pl.col("job_id").fill_null("one")).rows()

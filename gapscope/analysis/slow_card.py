@@ -1,0 +1,79 @@
+"""Why a card's kernels were slow for a while, where the samples tell."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gapscope.analysis import Analysis
+from gapscope.evidence.samples.busy import expected_busy
+from gapscope.model.findings import Remedy
+from gapscope.util.intervals import Intervals
+from gapscope.util.text import percent
+
+_LEAST_SAMPLES = 3
+_THROTTLED_SHARE = 0.25  # of the samples under load
+_LOWER_CLOCK_SHARE = 0.95  # of the clock at other times
+_FOREIGN_SHARE = 0.04  # of utilisation that the prover's own work leaves unexplained
+_COOL = Remedy("hardware", "Cool the card: check its fans, its airflow and the room's temperature.")
+_POWER = Remedy("hardware", "Check the card's power cables and the power supply.")
+_CLOCKS = Remedy("setting", "Undo any limit on its clocks: `nvidia-smi -rgc` and `nvidia-smi -rac`.")
+# For each flag, what the card did and the remedy. Heat goes first: a hot card may be at its limit too.
+_THROTTLES = {
+    "throttled_by_heat": ("throttled for heat", _COOL),
+    "throttled_by_power_brake": ("was held back by its power supply", _POWER),
+    "throttled_by_hardware": ("throttled for heat or for its power supply", _COOL),
+    "throttled_by_power_cap": (
+        "ran at its power limit",
+        Remedy(
+            "setting", "Raise the card's power limit with `nvidia-smi -pl`, if its supply and cooling allow."
+        ),
+    ),
+    "throttled_by_setting": ("was held to its application clocks", _CLOCKS),
+}
+
+
+class Reason(NamedTuple):
+    sentence: str
+    remedy: Remedy | None  # None where the samples only rule something out
+
+
+def why_slow(analysis: Analysis, gpu: int, slow: Intervals) -> Reason | None:
+    samples = analysis.evidence.samples.sure
+    if not samples.of(gpu):
+        return None
+    others = Intervals.between(0, analysis.trace.end_at_ms) - slow
+
+    def under_load(column: str, times: Intervals) -> float | None:
+        """The median clock, or the share of samples that have a flag."""
+        values = samples.readings(gpu, column, under_load=True).during(times).values
+        if len(values) < _LEAST_SAMPLES:
+            return None
+        return float(values.mean() if column in _THROTTLES else np.median(values))
+
+    clock_hz = under_load("sm_clock_hz", slow)
+    usual_hz = under_load("sm_clock_hz", others)
+    is_lower = bool(clock_hz and usual_hz and clock_hz < _LOWER_CLOCK_SHARE * usual_hz)
+    kept_clock = bool(clock_hz and usual_hz and not is_lower)
+    clock = f"its SM clock was {clock_hz / 1e6:.0f} MHz" if clock_hz else ""
+    clock += f", against {usual_hz / 1e6:.0f} at other times" if usual_hz and is_lower else ""
+    # A flag that leaves the clock where it was, as a power limit often does, explains nothing.
+    for column, (did, remedy) in {} if kept_clock else _THROTTLES.items():
+        if (share := under_load(column, slow) or 0) >= _THROTTLED_SHARE:
+            sentence = f"The card {did} in {percent(share)} of the samples from that time"
+            return Reason(f"{sentence}{', and ' * bool(clock)}{clock}.", remedy)
+    if is_lower:
+        return Reason(f"The samples give no reason, but {clock}.", _CLOCKS)
+    steady = f"The card did not throttle: {clock}, as at other times." if kept_clock else ""
+    utilisation = samples.readings(gpu, "utilisation_share").during(slow)
+    if len(utilisation) >= _LEAST_SAMPLES:
+        own = float(expected_busy(analysis.trace, gpu).share(utilisation.start_ms, utilisation.end_ms).mean())
+        measured = float(utilisation.values.mean())
+        noise = 2 * float(utilisation.values.std()) / np.sqrt(len(utilisation))
+        if measured - own > _FOREIGN_SHARE + noise:
+            sentence = (
+                f"Another process probably shared the card: nvidia-smi read {percent(measured)} busy, and "
+                f"the prover's work explains {percent(own)}. {steady}"
+            )
+            remedy = Remedy("investigation", "Find the other process with `nvidia-smi pmon`, and move it.")
+            return Reason(sentence.strip(), remedy)
+    return Reason(steady, None) if steady else None

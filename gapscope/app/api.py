@@ -1,0 +1,117 @@
+"""The public Python interface, re-exported by the package."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gapscope.util.errors import GapscopeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+    from gapscope.app.diagnosis import LogDiagnosis
+
+PathLike = str | os.PathLike[str]
+
+
+class Diagnosis:
+    """One host's diagnosed log. Get one from `load`."""
+
+    def __init__(self, diagnosis: "LogDiagnosis") -> None:
+        self._diagnosis = diagnosis
+
+    def to_polars(self, table: str) -> "pl.DataFrame":
+        """One of `events`, `calls`, `breakdown`, `spans`, `gaps`, `causes`, `jobs` and `incidents`."""
+        from gapscope.render.tables import build_table
+
+        return build_table(table, self._diagnosis)
+
+    def to_pandas(self, table: str) -> "pd.DataFrame":
+        """The same table as `to_polars`, with Arrow types, so that whole numbers with gaps stay whole."""
+        return self.to_polars(table).to_pandas(use_pyarrow_extension_array=True)
+
+    def to_dict(self, *, partitions: bool = True) -> dict[str, Any]:
+        """What `gapscope diagnose --json` prints: causes, findings and figures for each run."""
+        from gapscope.render.json_report import diagnosis_data
+
+        return diagnosis_data(self._diagnosis, partitions=partitions)
+
+    def __repr__(self) -> str:
+        from gapscope.render.verdict import headline
+
+        last = "".join(f"{incident.sentence} " for incident in self._diagnosis.incidents[-1:])
+        return f"<Diagnosis of {self._diagnosis.name!r}: {last}{headline(self._diagnosis.main_run)}>"
+
+
+def load(
+    path: PathLike | Iterable[PathLike],
+    *,
+    activity: PathLike | None = None,
+    profile: PathLike | None = None,
+    samples: PathLike | Iterable[PathLike] = (),
+    since: str | None = None,
+    until: str | None = None,
+    job: str | None = None,
+    gpus: Iterable[int] = (),
+    skip_warmup: bool = False,
+    run: int | None = None,
+) -> Diagnosis:
+    """Diagnose one host's log: a file, a folder, or several files; or a trace alone.
+
+    Raises `GapscopeError` on bad input.
+
+    The other arguments are those of `gapscope diagnose`.
+    """
+    from gapscope.analysis.window import Selection
+    from gapscope.app.diagnosis import Request
+    from gapscope.app.inputs import diagnose_input
+
+    paths = _paths(path)
+    if not paths:
+        raise GapscopeError("no log was given. Pass the path of a prover's log.")
+    request = Request(
+        Selection.parse(since, until, job, gpus, skip_warmup),
+        run,
+        activity=None if activity is None else Path(activity),
+        profile=None if profile is None else Path(profile),
+        samples=_paths(samples or ()),
+    )
+    return Diagnosis(diagnose_input(paths, request))
+
+
+def load_fleet(
+    path: PathLike | Iterable[PathLike],
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    skip_warmup: bool = False,
+) -> dict[str, Diagnosis]:
+    """Diagnose the logs of several hosts, in folders or files. The result has each host by its name.
+
+    A host whose log cannot be diagnosed is left out with a warning. If none can, `GapscopeError` is raised.
+    """
+    from gapscope.logs import group_by_host
+
+    fleet, problems = dict[str, Diagnosis](), []
+    for paths in group_by_host(_paths(path)):
+        try:
+            diagnosis = load(paths, since=since, until=until, skip_warmup=skip_warmup)
+        except GapscopeError as problem:
+            problems.append(f"{paths[0]}: {problem}")
+            continue
+        name = diagnosis._diagnosis.name
+        names = chain([name], (f"{name} ({number})" for number in count(2)))
+        fleet[next(each for each in names if each not in fleet)] = diagnosis
+    if not fleet:
+        raise GapscopeError(problems[0] if problems else "no log was given. Pass a folder of logs.")
+    for left_out in problems:
+        warnings.warn(f"left out of the fleet: {left_out}", stacklevel=2)
+    return fleet
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given]

@@ -1,0 +1,197 @@
+"""Several hosts side by side. Only a summary of each is kept, so memory does not grow with the fleet."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import log
+from statistics import median
+
+from gapscope.adapters import CAUSES
+from gapscope.app.diagnosis import LogDiagnosis
+from gapscope.model.vocabulary import Term, is_lost
+from gapscope.util.text import percent
+
+_UNUSUAL_SHARE = 0.1  # of the window: a cause this far from the other hosts' sets a host apart
+_UNUSUAL_PACE = 1.25
+# What makes a host sick, the worst first: the finding of an incident or of a rule, and its word.
+_TROUBLES = {
+    "stalled": "stalled",
+    "crash-loop": "failing",
+    "lost-jobs": "failing",
+    "failed-proofs": "failing",
+    "unreadable": "not diagnosed",
+    "no-gpu": "no GPU",
+    "late-winning-post": "late PoSt",
+    "late-window-post": "late PoSt",
+    "cpu-fallback": "on the CPU",
+    "unused-gpu": "unused GPU",
+    "slow-kernels": "slow kernels",
+}
+
+
+@dataclass(frozen=True)
+class GpuSummary:
+    gpu: int
+    window_ms: float
+    lost_ms: float
+    causes_ms: dict[str, float]
+    top_finding: str | None  # its title
+
+
+@dataclass(frozen=True)
+class HostSummary:
+    name: str
+    report: str | None  # path of its own report, from the index page
+    dialect: str | None
+    calls: int
+    window_ms: float  # summed over its runs and GPUs, as are the next two
+    lost_ms: float
+    causes_ms: dict[str, float]
+    gpu_seconds_per_proof: float | None  # seconds per proof, times the number of GPUs
+    top_finding_id: str | None
+    top_finding: str | None
+    gpus: list[GpuSummary]  # most time lost first
+    build: str | None  # the prover and its build, in a few words
+    findings: dict[str, str]  # of its main run, in order: each id and its title
+    trouble: str | None  # the id of the worst thing that makes it sick
+    trouble_text: str | None
+    rank: int = 0  # from 1, for the host to look at first
+    differs: tuple[str, ...] = ()  # sentences on what sets it apart from the other hosts
+    prover: str | None = None
+
+    def share(self, cause: str) -> float:
+        return self.causes_ms[cause] / self.window_ms if self.window_ms else 0.0
+
+    @property
+    def lost_share(self) -> float:
+        return self.lost_ms / self.window_ms if self.window_ms else 0.0
+
+    @property
+    def state(self) -> str:
+        return _TROUBLES.get(self.trouble or "", "")
+
+
+@dataclass(frozen=True)
+class Fleet:
+    hosts: list[HostSummary]  # most time lost first
+    failures: list[tuple[str, str]]  # (log, why it could not be diagnosed)
+    ranked: list[HostSummary]  # the hosts and the failures, by rank
+    shared: dict[str, str]  # the findings that every host has: each id and its title
+    causes: Mapping[str, Term] = field(default_factory=lambda: CAUSES)
+
+    def own_finding(self, host: HostSummary) -> str | None:
+        """What to say of a host, beside what is said once of all."""
+        return host.trouble_text or next(
+            (title for name, title in host.findings.items() if name not in self.shared), None
+        )
+
+
+def summarise_host(diagnosis: LogDiagnosis, report: str | None) -> HostSummary:
+    analyses = [run.analysis for run in diagnosis.runs]
+    found = diagnosis.main_run.findings.found
+    by_gpu: dict[int, dict[str, float]] = {}
+    for gpu in (gpu for analysis in analyses for gpu in analysis.gpus):
+        causes_ms = by_gpu.setdefault(gpu.gpu, dict.fromkeys(CAUSES, 0.0))
+        for cause, figure in gpu.causes.items():
+            causes_ms[cause] += figure.ms
+    gpus = []
+    for number, causes_ms in by_gpu.items():
+        window_ms = sum(causes_ms.values())
+        fitting = [f for f in found if (f.cause in causes_ms if window_ms else f.id == "unused-gpu")]
+        top = max(fitting, key=lambda finding: causes_ms.get(finding.cause or "", 0), default=None)
+        gpus.append(GpuSummary(number, window_ms, _lost_ms(causes_ms), causes_ms, top.title if top else None))
+    total_ms = {cause: sum(gpu.causes_ms[cause] for gpu in gpus) for cause in CAUSES}
+    window_ms, proofs = sum(total_ms.values()), sum(analysis.proofs for analysis in analyses)
+    troubles = {
+        f.id: f"{f.title}." for run in diagnosis.runs[-1:] for f in run.findings.found if f.id == "unused-gpu"
+    }
+    troubles |= {incident.finding or "": incident.sentence for incident in diagnosis.incidents}
+    trouble = next((name for name in _TROUBLES if name in troubles), None)
+    return HostSummary(
+        name=diagnosis.name,
+        report=report,
+        dialect=diagnosis.main_run.analysis.setup.dialect,
+        calls=sum(len(analysis.calls) for analysis in analyses),
+        window_ms=window_ms,
+        lost_ms=_lost_ms(total_ms),
+        causes_ms=total_ms,
+        gpu_seconds_per_proof=window_ms / 1000 / proofs if proofs else None,
+        top_finding_id=found[0].id if found else None,
+        top_finding=found[0].title if found else None,
+        gpus=sorted(gpus, key=lambda gpu: -gpu.lost_ms),
+        build=diagnosis.main_run.analysis.setup.title,
+        findings={finding.id: finding.title for finding in found},
+        trouble=trouble,
+        prover=diagnosis.main_run.analysis.setup.prover,
+        trouble_text=trouble and troubles[trouble],
+    )
+
+
+def rank_fleet(hosts: list[HostSummary], failures: list[tuple[str, str]]) -> Fleet:
+    """Sick hosts first, then by pace and by the share lost. A log's length plays no part."""
+
+    def order(host: HostSummary) -> tuple[float, ...]:
+        sickness = [*_TROUBLES, None].index(host.trouble)
+        return sickness, -float(f"{host.gpu_seconds_per_proof or 0:.2g}"), -host.lost_share
+
+    timed = [host for host in hosts if host.window_ms]
+    compared = [
+        replace(
+            host, differs=_differences(host, [h for h in timed if h is not host]) if host.window_ms else ()
+        )
+        for host in hosts
+    ]
+    nothing_ms = dict.fromkeys(CAUSES, 0.0)
+    unread = [
+        HostSummary(log, None, None, 0, 0, 0, nothing_ms, None, None, None, [], None, {}, "unreadable", why)
+        for log, why in failures
+    ]
+    ranked = [
+        replace(host, rank=rank) for rank, host in enumerate(sorted(compared + unread, key=order), start=1)
+    ]
+    shared = {
+        name: title
+        for name, title in (timed[0].findings if len(timed) > 1 else {}).items()
+        if name not in _TROUBLES and all(host.findings.get(name) == title for host in timed)
+    }
+    diagnosed = [host for host in ranked if host.trouble != "unreadable"]
+    return Fleet(sorted(diagnosed, key=lambda host: -host.lost_ms), failures, ranked, shared)
+
+
+def _lost_ms(causes_ms: dict[str, float]) -> float:
+    return sum(ms for cause, ms in causes_ms.items() if is_lost(cause))
+
+
+def _differences(host: HostSummary, others: list[HostSummary]) -> tuple[str, ...]:
+    others = [other for other in others if other.prover == host.prover]  # the rest have other causes
+    shares = []
+    for cause, term in CAUSES.items():
+        share, usual = host.share(cause), [other.share(cause) for other in others]
+        if _stands_out(share, usual, _UNUSUAL_SHARE):
+            sentence = (
+                f"{percent(share)} {term.label}, against a median of {percent(median(usual))} on the others."
+            )
+            shares.append((median(usual) - share, sentence))
+    differences = [sentence for _, sentence in sorted(shares)]
+    pace, paces = host.gpu_seconds_per_proof, [p for other in others if (p := other.gpu_seconds_per_proof)]
+    if pace and _stands_out(log(pace), [log(each) for each in paces], log(_UNUSUAL_PACE)):
+        differences.append(f"{pace:.1f} GPU-seconds a proof, against a median of {median(paces):.1f}.")
+    builds = Counter(other.build for other in others if other.dialect)
+    for build, count in builds.most_common(1):
+        if host.dialect and not builds[host.build] and _is_a_majority(count, len(others)):
+            differences.append(f"It runs {host.build}; most of the others run {build}.")
+    return tuple(differences)
+
+
+def _stands_out(value: float, others: list[float], distance: float) -> bool:
+    """Most of the hosts agree with one another, and hardly any agrees with this value."""
+    if not others:
+        return False
+    usual = median(others)
+    agreeing, alike = (sum(abs(other - near) <= distance / 2 for other in others) for near in (usual, value))
+    return abs(value - usual) > distance and _is_a_majority(agreeing, len(others)) and alike < len(others) / 4
+
+
+def _is_a_majority(count: int, others: int) -> bool:
+    """Of the whole fleet, so that of two hosts neither is the odd one."""
+    return 2 * count > others + 1

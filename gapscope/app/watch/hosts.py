@@ -1,0 +1,192 @@
+"""Following a log over SSH, and this machine's journal and containers, by asking as `fetch` does."""
+
+import io
+import os
+import random
+import re
+import shlex
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gapscope.app.watch.inbox import BACKLOG_BYTES, PIECE_BYTES, Inbox, Packed
+from gapscope.remote.host import named_source
+from gapscope.remote.pull import lines
+from gapscope.remote.pull.discover import discover
+from gapscope.remote.pull.facts import ask_facts
+from gapscope.remote.pull.files import Files
+from gapscope.remote.pull.local_copy import Position
+from gapscope.remote.pull.packed import unpack
+from gapscope.remote.pull.source import Source, Transfer
+from gapscope.remote.request import Request
+from gapscope.remote.ssh.connection import Connector
+from gapscope.remote.ssh.shell import Shell, Word, raise_if_failed
+from gapscope.remote.ssh.ssh_config import resolve
+from gapscope.remote.target import Target
+from gapscope.remote.user import User
+from gapscope.util.errors import GapscopeError
+
+POLL_S = 5.0
+FIRST_RETRY_S = 1.0
+_LAST_RETRY_S = 60.0
+_BACKLOG_S = 86_400  # a daemon that has been silent for longer is asked for all its lines
+_FETCH_AGAIN = re.compile(
+    r" Fetch again to resume\.| Try again\.|; (fetch more often|to have all in order).*"
+)
+
+
+class _Handover:
+    """Stands in for fetch's saved copy. Lines go on only at a checkpoint, so a dropped link repeats none."""
+
+    path = Path("the log")
+
+    def __init__(self, inbox: Inbox, stream: str) -> None:
+        self._inbox, self._stream = inbox, stream
+        self._position: dict[str, Any] = {}
+        self._pending, self._recent = Packed(), Packed()
+        self.lines = self._sure_lines = 0
+
+    def position_as(self, kind: type[Position]) -> Position | None:
+        return msgspec.convert(self._position, kind) if self._position else None
+
+    def add_text(self, text: bytes) -> None:
+        self._pending.add(text)
+        self.lines += text.count(b"\n")
+
+    def add_packed(self, packed: Iterable[bytes]) -> None:
+        for text in unpack(packed):
+            self.add_text(text)
+
+    def checkpoint(self, position: dict[str, Any]) -> None:
+        for piece in self._pending.pieces():
+            self._inbox.add(piece, self._stream)
+        self._recent.extend(self._pending)
+        self._recent.keep_last(BACKLOG_BYTES // 2)
+        self._position, self._sure_lines = msgspec.to_builtins(position), self.lines
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._pending, self.lines = Packed(), self._sure_lines
+
+    @contextmanager
+    def text(self) -> Iterator[io.BufferedIOBase]:
+        yield io.BytesIO(self._recent.text() + self._pending.text())
+
+
+class _OwnShell(Shell):
+    """Runs the same functions on this machine."""
+
+    def __init__(self) -> None:
+        self._script = (files("gapscope.remote") / "host.sh").read_bytes()
+
+    def stream(self, function: str, *arguments: Word, patience_s: int = 0) -> Iterator[bytes]:
+        words = (str(word) if isinstance(word, int) else os.fsdecode(word) for word in arguments)
+        command = [b"sh", b"-c", self._script + os.fsencode(shlex.join([function, *words]))]
+        with tempfile.TemporaryFile() as said:
+            with subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=said
+            ) as sh:
+                assert sh.stdout
+                while piece := sh.stdout.read(PIECE_BYTES):
+                    yield piece
+            said.seek(0)
+            raise_if_failed(said.read()[-1000:].decode(errors="replace").split("\n"), str(sh.returncode))
+
+
+class HostReader:
+    """With no target it reads this machine's journal or container."""
+
+    def __init__(self, target: Target | None, request: Request, user: User, inbox: Inbox, delay_s: float = 0):
+        self.inbox, self._target, self._request, self._delay_s = inbox, target, request, delay_s
+        self._source = named_source(target or Target("localhost"), request)
+        self._copies: dict[Source, _Handover] = {}
+        self._user, self._answers = user, dict[str, str]()
+        self._retry_s = FIRST_RETRY_S
+
+    def run(self, stop: threading.Event) -> None:
+        wait_s, ask = self._delay_s, self._user.ask and self._ask_and_remember
+        while not stop.wait(wait_s):
+            try:
+                with self._shell(ask) as shell:
+                    self._follow(shell, stop)
+            except GapscopeError as problem:
+                text = _FETCH_AGAIN.sub("", str(problem))
+                self.inbox.problem = text[0].upper() + text[1:]
+            except Exception as problem:  # an odd answer from a host must not end the watch on it
+                self.inbox.problem = f"Unexpected {type(problem).__name__}: {problem}. Please report this."
+            # Nobody may be at the terminal later, and a password that never worked is not tried again.
+            ask = self._answer_again if ask and self.inbox.has_started else None
+            wait_s = self._retry_s * random.uniform(0.75, 1)
+            self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S)
+
+    def _ask_and_remember(self, question: str, is_secret: bool) -> str:
+        assert self._user.ask
+        answer = self._user.ask(question, is_secret)
+        if question.startswith("sudo "):  # the login keeps its own
+            self._answers[question] = answer
+        return answer
+
+    def _answer_again(self, question: str, is_secret: bool) -> str:
+        if question not in self._answers:
+            raise GapscopeError("the host asks a question that needs an answer. Start the watch again.")
+        return self._answers[question]
+
+    @contextmanager
+    def _shell(self, ask: Callable[[str, bool], str] | None) -> Iterator[Shell]:
+        if self._target is None:
+            yield _OwnShell()
+            return
+        inbox, user, config = (
+            self.inbox,
+            replace(self._user, ask=ask),
+            resolve(self._target, self._request.ssh),
+        )
+        with Connector(self._request.ssh, user, self._note).connect(config) as transport:
+            shell = Shell(transport, config)
+            shell.start(self._request.sudo, user)
+            inbox.clock_ahead_s = shell.now_s - inbox.clock()
+            self._source = self._source or discover(shell, self._note)
+            with suppress(GapscopeError):  # they only narrow the estimates
+                inbox.facts = inbox.facts or ask_facts(shell, self._target.host, None, lambda _: None)
+            yield shell
+
+    def _follow(self, shell: Shell, stop: threading.Event) -> None:
+        while True:
+            for source in self._streams():
+                self._pull(source, shell)
+            self.inbox.caught_up()
+            self._retry_s = FIRST_RETRY_S
+            if stop.wait(POLL_S):
+                return
+
+    def _streams(self) -> list[Source]:
+        """Two files are read apart, so that their lines can be merged by time."""
+        assert self._source
+        if isinstance(self._source, Files) and not self._source.open_as:
+            return [Files((pattern,)) for pattern in self._source.patterns]
+        return [self._source]
+
+    def _pull(self, source: Source, shell: Shell) -> None:
+        def pull(since_s: int | None) -> None:
+            self._copies[source].rewind()
+            source.pull(
+                Transfer(shell, self._copies[source], lines.USEFUL, since_s, self._note, lambda _: None)
+            )
+
+        self._copies.setdefault(source, _Handover(self.inbox, source.label))
+        pull(int(self.inbox.clock() + self.inbox.clock_ahead_s) - _BACKLOG_S)
+        if not self.inbox.has_started and not self._copies[source].lines:
+            self._copies[source] = _Handover(self.inbox, source.label)
+            pull(None)
+
+    def _note(self, text: str) -> None:
+        if "--since" not in text:
+            self.inbox.notes.append(_FETCH_AGAIN.sub("", text).replace("fetch", "reading"))

@@ -1,0 +1,135 @@
+"""Where a log's reader leaves new lines, and says how the reading goes."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import zstandard
+
+from gapscope.evidence.hostfacts import HostFacts
+from gapscope.logs.read.limits import MIB
+from gapscope.logs.read.markers import has_hint
+
+BACKLOG_BYTES = 16 * MIB  # of what a log already holds, only so much of its end is read
+PIECE_BYTES = 1 << 17
+_FULL_BYTES = 8 * MIB
+_LONGEST_LINE_BYTES = MIB
+_TAIL_BYTES = 4096  # searched first, since each text that is not there costs a pass over all the lines
+_MOST_NOTES = 20
+
+Clock = Callable[[], float]
+
+
+class Packed:
+    """Whole lines, compressed in pieces. A hundred logs' last hour would not fit in memory as text."""
+
+    def __init__(self) -> None:
+        self._frames: deque[tuple[bytes, int]] = deque()
+        self._loose = bytearray()
+        self.size_bytes = 0
+
+    def add(self, text: bytes) -> None:
+        self._loose += text
+        self.size_bytes += len(text)
+        if len(self._loose) >= PIECE_BYTES:
+            self._pack()
+
+    def extend(self, other: "Packed") -> None:
+        if other._frames:
+            self._pack()
+            self._frames += other._frames
+            self.size_bytes += other.size_bytes - len(other._loose)
+        self.add(bytes(other._loose))
+
+    def keep_last(self, size_bytes: int) -> None:
+        while self._frames and self.size_bytes - self._frames[0][1] >= size_bytes:
+            self.size_bytes -= self._frames.popleft()[1]
+
+    def pieces(self) -> Iterator[bytes]:
+        if self._frames:
+            unpacker = zstandard.ZstdDecompressor()
+            yield from (unpacker.decompress(frame) for frame, _ in self._frames)
+        yield bytes(self._loose)
+
+    def text(self) -> bytes:
+        return b"".join(self.pieces())
+
+    def _pack(self) -> None:
+        if self._loose:
+            # The copy drops the room that the compressor set aside for the worst case.
+            frame = bytes(memoryview(zstandard.compress(self._loose, 1)))
+            self._frames.append((frame, len(self._loose)))
+            self._loose = bytearray()
+
+
+@dataclass
+class Batch:
+    """New lines, and between which two moments they were written."""
+
+    streams: dict[str, Packed]  # stdout and stderr may be kept apart
+    earliest_s: float  # minus infinity if the log held them before it was followed
+    latest_s: float
+
+
+class Inbox:
+    """One thread adds to it and another takes from it."""
+
+    def __init__(self, name: str, clock: Clock = time.time) -> None:
+        self.name, self.clock = name, clock
+        self.problem: str | None = None  # why the log cannot be read now
+        self.has_started = False  # what the log already held has been read
+        self.has_ended = False  # a pipe was closed
+        self.clock_ahead_s = 0.0  # of the log's host
+        self.facts: HostFacts | None = None
+        self.last_line_s: float | None = None  # when a prover's line last came, since the start
+        self.notes: deque[str] = deque(maxlen=_MOST_NOTES)
+        self._room = threading.Condition()
+        self._batch: Batch | None = None
+        self._unfinished: dict[str, bytes] = {}
+        self._read_s = -math.inf
+        self._is_closed = False
+
+    @property
+    def has_lines(self) -> bool:
+        return self._batch is not None
+
+    @property
+    def is_full(self) -> bool:
+        batch = self._batch
+        return batch is not None and sum(e.size_bytes for e in list(batch.streams.values())) >= _FULL_BYTES
+
+    def add(self, text: bytes, stream: str = "", written_s: float | None = None) -> None:
+        """Any piece of text; a line waits here for its end. Blocks while too much is yet to be analysed."""
+        lines, newline, rest = (self._unfinished.get(stream, b"") + text).rpartition(b"\n")
+        self._unfinished[stream] = rest[-_LONGEST_LINE_BYTES:]
+        if not newline:
+            return
+        with self._room:
+            self._room.wait_for(lambda: self._is_closed or not (self.has_started and self.is_full))
+            at_s = self.clock() if written_s is None else written_s
+            batch = self._batch = self._batch or Batch({}, self._read_s, at_s)
+            packed = batch.streams.setdefault(stream, Packed())
+            packed.add(lines + newline)
+            if has_hint(lines[-_TAIL_BYTES:]) or has_hint(lines):
+                batch.latest_s = max(batch.latest_s, at_s)
+                self.last_line_s = at_s if self.has_started else None
+            if not self.has_started:
+                packed.keep_last(BACKLOG_BYTES)
+
+    def caught_up(self) -> None:
+        """All that the log holds by now has been added."""
+        self.problem, self.has_started, self._read_s = None, True, self.clock()
+
+    def take(self) -> Batch | None:
+        with self._room:
+            batch, self._batch = self._batch, None
+            self._room.notify_all()
+        return batch
+
+    def close(self) -> None:
+        with self._room:
+            self._is_closed = True
+            self._room.notify_all()

@@ -1,1 +1,0 @@
-"""What every stage shares. Nothing here knows a particular prover."""

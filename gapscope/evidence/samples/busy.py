@@ -1,0 +1,56 @@
+"""When a trace has a GPU busy, in the sense of nvidia-smi's utilisation."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapscope.model.run import Trace
+from gapscope.util.arrays import Floats, first_known, floats, known, or_zero
+
+# Utilisation counts a pinned copy whole, but of a pageable one only the part that crosses the link.
+_PAGEABLE_COUNTED_SHARE = 1 / 8
+
+
+@dataclass(frozen=True)
+class Busy:
+    """The running total of busy time. It rises evenly through each phase."""
+
+    at_ms: Floats
+    total_ms: Floats
+
+    @classmethod
+    def of_phases(cls, phases: Iterable[tuple[Floats, Floats, Floats]]) -> "Busy":
+        """From the start, end and busy time of each phase of one GPU's calls."""
+        start, end, busy_ms = np.hstack([np.empty((3, 0)), *(np.array(phase) for phase in phases)])
+        order = np.flatnonzero(end > start)
+        if not len(order):
+            return cls(np.zeros(1), np.zeros(1))
+        order = order[np.argsort(start[order], kind="stable")]
+        busy_ms = or_zero(busy_ms[order])
+        after_ms = np.cumsum(busy_ms)
+        return cls(
+            np.maximum.accumulate(np.column_stack([start[order], end[order]]).ravel()),
+            np.column_stack([after_ms - busy_ms, after_ms]).ravel(),
+        )
+
+    def share(self, start_ms: Floats, end_ms: Floats) -> Floats:
+        until_ms, before_ms = (np.interp(at, self.at_ms, self.total_ms) for at in (end_ms, start_ms))
+        return np.asarray(np.minimum((until_ms - before_ms) / (end_ms - start_ms), 1))
+
+
+def expected_busy(trace: Trace, gpu: int) -> Busy:
+    """By the prover's model. With no model it is the whole time under the lock, which is only a bound."""
+    own = (floats(trace.calls, "gpu") == gpu) & known(floats(trace.calls, "lock_at_ms"))
+    if trace.model is None:
+        held = trace.held(gpu)
+        return Busy.of_phases([(held.start, held.end, held.end - held.start)])
+    pinned = first_known(floats(trace.calls, "pinned")[own], 0.5)
+    counted = pinned + (1 - pinned) * _PAGEABLE_COUNTED_SHARE
+    return Busy.of_phases(
+        (
+            *(edge_ms[own] for edge_ms in trace.extent(phase)),
+            ms["compute"][own] + ms["h2d_points"][own] + counted * ms["h2d_vectors"][own],
+        )
+        for phase, ms in trace.model.estimate(gpu).items()
+    )

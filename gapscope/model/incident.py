@@ -1,0 +1,70 @@
+"""An incident: a stretch of a run in which something went wrong."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Literal
+
+from gapscope.model.findings import Instance, Remedy
+from gapscope.util.text import clock
+
+Kind = Literal["slowdown", "stall", "failures"]
+_SHORT_MS = 10 * 60_000  # a shorter incident is dated to the second
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incident:
+    """`counts` has, by finding:
+
+    stalled                    waiting_jobs, stuck_calls, working_gpus (that went on finishing calls)
+    failed-proofs, lost-jobs   errors, failed_jobs, lost_jobs, complete_jobs (that finished meanwhile)
+    crash-loop                 restarts
+    any slowdown               calls
+    """
+
+    kind: Kind
+    finding: str | None  # the id that explains it; None if no rule does
+    run: int
+    epoch: datetime | None  # UTC at 0 ms
+    start_at_ms: float
+    last_at_ms: float  # its end, or if it is open the last moment at which it is known to have held
+    is_open: bool  # it lasts to the log's end
+    what: str  # a clause, without the time
+    details: tuple[str, ...] = ()  # sentences, the most telling first
+    remedies: tuple[Remedy, ...] = ()
+    instances: tuple[Instance, ...] = ()
+    counts: Mapping[str, int] = field(default_factory=dict)
+    job_ids: tuple[str, ...] = ()  # those that failed, were lost or waited
+    gpus: tuple[int, ...] = ()  # empty if it is about none in particular
+    slower_by: float | None = None  # a slowdown's time as a multiple of the normal
+    shows_date: bool = False  # the log spans several days
+
+    @property
+    def end_at_ms(self) -> float | None:
+        return None if self.is_open else self.last_at_ms
+
+    @property
+    def duration_ms(self) -> float:
+        return self.last_at_ms - self.start_at_ms
+
+    def utc(self, at_ms: float | None) -> datetime | None:
+        return None if self.epoch is None or at_ms is None else self.epoch + timedelta(milliseconds=at_ms)
+
+    @property
+    def when(self) -> str:
+        """Such as `18:00 to 19:30 UTC`, or `Since 1h02m03s` where the log has no timestamps."""
+        first, last = self.utc(self.start_at_ms), self.utc(self.last_at_ms)
+        if first and last:
+            time = "%H:%M:%S" if self.duration_ms < _SHORT_MS else "%H:%M"
+            is_one_day = first.date() == last.date()
+            start = first.strftime(f"%Y-%m-%d {time}" if self.shows_date or not is_one_day else time)
+            end, zone = last.strftime(time if is_one_day else f"%Y-%m-%d {time}"), " UTC"
+        else:
+            start, end, zone = clock(self.start_at_ms), clock(self.last_at_ms), " into the run"
+        if self.is_open:
+            return f"Since {start}{zone}"
+        return f"At {start}{zone}" if start.endswith(f" {end}") or start == end else f"{start} to {end}{zone}"
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.when}: {self.what}."

@@ -1,0 +1,181 @@
+"""Logs that a program hands out by time: the systemd journal and Docker's."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from gapscope.remote.pull.packed import unpack, whole_lines
+from gapscope.remote.pull.source import Transfer
+from gapscope.remote.ssh.shell import CommandFailed
+from gapscope.util.errors import GapscopeError
+
+_CURSOR = b"-- cursor: "
+# A container's two streams are stamped apart, so times can run backwards a little. A fetch therefore
+# starts this much before the last line that it has, and knows the lines of that stretch by their CRC.
+_OVERLAP_S = 2
+_CHECKPOINT_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Journal:
+    unit: str
+
+    @property
+    def label(self) -> str:
+        return f"the journal of {self.unit.removesuffix('.service')}"
+
+    def pull(self, transfer: Transfer) -> bytes:
+        """By cursor, which a step of the clock cannot upset. An interrupted fetch never got one."""
+        place = _Place(transfer, self.label)
+        start = [f"--since=@{place.at.from_s}"] if place.at.from_s else []
+        try:
+            if cursor := place.at.cursor:
+                found = transfer.shell.ask("entry_at", self.unit, cursor).decode(errors="replace")
+                is_kept = _reaches_back(_fields(found), _fields(cursor))
+                # --after-cursor of systemd 252 skips an entry even where that is not the cursor's.
+                start = [f"--after-cursor={cursor}" if is_kept else f"--cursor={cursor}"]
+                if not is_kept:
+                    place.note_gap(_time_s_in(cursor), _time_s_in(found))
+            place.read("journal", self.unit, "--show-cursor", *start)
+        except CommandFailed as failure:
+            if not failure.complaint and not place.has_lines:
+                return b""  # with no entry to show the cursor of, journalctl fails without a word
+            raise GapscopeError(
+                f"cannot read {self.label} ({failure.complaint}). Add --sudo, or name a file as HOST:/path."
+            ) from None
+        return b""
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+
+    @property
+    def label(self) -> str:
+        return f"the container {self.name}"
+
+    def pull(self, transfer: Transfer) -> bytes:
+        place = _Place(transfer, self.label)
+        try:
+            place.read("container", self.name, *(("--since", place.at.from_s) if place.at.from_s else ()))
+        except CommandFailed as failure:
+            _, remedy = docker_fault(failure.complaint)
+            raise GapscopeError(f"cannot read {self.label} ({failure.complaint}). {remedy}.") from None
+        return b""
+
+
+def docker_fault(complaint: str) -> tuple[str | None, str]:
+    """What keeps Docker from being searched at all, if anything, and the remedy."""
+    if "permission" in complaint.lower():
+        return "this user may not ask Docker", "Add --sudo"
+    if re.search(r"(cannot|failed to) connect|daemon (is )?running", complaint, re.IGNORECASE):
+        return "Docker is not running", "Docker is not running on the host: start it, and fetch again"
+    if "no such container" in complaint.lower():
+        return None, "Check the name with docker ps --all"
+    return None, "Check that docker logs works on the host, or name a file as HOST:/path"
+
+
+def _fields(cursor: str) -> dict[str, int]:
+    """b is the boot, m the time since it, and t the wall time, both in microseconds."""
+    return {key: int(value, 16) for key, value in re.findall(r";([bmt])=([0-9a-f]+)", cursor)}
+
+
+def _reaches_back(found: dict[str, int], saved: dict[str, int]) -> bool:
+    """The rest of a cursor changes when journald copies its entry to another file."""
+    return found.get("b") == saved.get("b") and found.get("m", 0) <= saved.get("m", 0)
+
+
+def _time_s_in(cursor: str) -> int:
+    return _fields(cursor).get("t", 0) // 10**6
+
+
+def time_s_of(line: bytes) -> int | None:
+    """From the prefix that journalctl or docker gave the line."""
+    try:
+        return int(datetime.fromisoformat(line[:40].partition(b" ")[0].decode()).timestamp())
+    except (ValueError, OverflowError):
+        return None
+
+
+@dataclass
+class _Position:
+    """How a fetch of a stream is stored in the fetch record."""
+
+    from_s: int | None
+    cursor: str | None = None
+    recent: list[list[int]] = field(default_factory=list)  # [time_s, CRC] of each line since from_s
+
+
+class _Place:
+    def __init__(self, transfer: Transfer, label: str) -> None:
+        self._transfer, self._label = transfer, label
+        self.at = transfer.copy.position_as(_Position) or _Position(transfer.since_s)
+        expected = [] if self.at.cursor else self.at.recent
+        self.has_lines = False
+        self._to_skip = Counter(crc for _, crc in expected)
+        self._skip_until_s = (self.at.from_s or 0) + 2 * _OVERLAP_S
+        # Old lines are dropped first, so none is lost if the last one that was saved comes again.
+        self._awaited = expected[-1] if expected else None
+
+    def note_gap(self, last_s: int | None, next_s: int | None) -> None:
+        since, until = (
+            f" {word} {datetime.fromtimestamp(time_s, UTC):%Y-%m-%dT%H:%M:%SZ}" if time_s else ""
+            for word, time_s in (("after", last_s), ("and before", next_s))
+        )
+        self._transfer.note(
+            f"{self._label} no longer reaches back to the last fetch, so any lines written{since}{until} are "
+            "missing; fetch more often, or let the host keep more"
+        )
+
+    def read(self, *command: str | int) -> None:
+        packed = self._transfer.shell.stream("send_stream", self._transfer.pattern, *command)
+        pending: list[bytes] = []
+        for batch in whole_lines(unpack(packed)):
+            if sum(map(len, pending)) >= _CHECKPOINT_BYTES:
+                self._save(pending)
+                pending = []
+            pending.append(batch)
+            self.has_lines = True
+        self._save(pending)
+
+    def _save(self, batches: Iterable[bytes]) -> None:
+        lines = b"".join(batches).split(b"\n")[:-1]
+        cursor = (
+            lines.pop().removeprefix(_CURSOR).decode() if lines and lines[-1].startswith(_CURSOR) else None
+        )
+        if self._to_skip:
+            lines = [line for line in lines if not self._is_saved(line)]
+        if self._awaited:
+            self.note_gap(self._awaited[0], time_s_of(lines[0]) if lines else None)
+            self._awaited = None
+        if lines:
+            self._transfer.copy.add_text(b"\n".join(lines) + b"\n")
+            self._remember(lines)
+            self.at.cursor = None
+        self.at.cursor = cursor or self.at.cursor
+        self._transfer.copy.checkpoint(dict(vars(self.at)))
+
+    def _is_saved(self, line: bytes) -> bool:
+        if self._to_skip and (time_s_of(line) or 0) > self._skip_until_s:
+            self._to_skip.clear()
+        if self._to_skip[crc := zlib.crc32(line)] == 0:
+            return False
+        self._to_skip[crc] -= 1
+        if self._awaited and self._awaited[1] == crc:
+            self._awaited = None
+        return True
+
+    def _remember(self, lines: list[bytes]) -> None:
+        last_s = next((time_s for time_s in map(time_s_of, reversed(lines)) if time_s), None)
+        if last_s is None:
+            return
+        self.at.from_s = max(last_s - _OVERLAP_S, self.at.from_s or 0)
+        newest = []
+        for line in reversed(lines):
+            if (time_s := time_s_of(line) or last_s) < self.at.from_s - _OVERLAP_S:
+                break
+            newest.append([time_s, zlib.crc32(line)])
+        self.at.recent = [entry for entry in self.at.recent + newest[::-1] if entry[0] >= self.at.from_s]

@@ -1,0 +1,1 @@
+"""Connecting to a host as ssh would, and running a shell there."""

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of provers: files, text, times and columns."""

@@ -1,0 +1,58 @@
+"""The array path must agree with the line reader on every line."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+from gapscope.logs.parse import learning
+from gapscope.logs.parse.bulk import ShapeTree
+from gapscope.logs.parse.reader import read_file, source_at
+from gapscope.logs.parse.shapes import shape_of
+from gapscope.logs.read.blocks import Block
+from tests.logs.texts import COLOURED, DAEMON_LINES, joined, seeded, write
+
+
+def varied(seed, prefix):
+    """Lines of every kind with other digits, and some with a changed character."""
+    rng = random.Random(seed)
+
+    def number(found):
+        if found[1] or rng.random() < 0.7:
+            return found[0]
+        return "".join(rng.choices("0123456789", k=rng.choice([len(found[0])] * 8 + [1, 7, 13, 25])))
+
+    lines = []
+    for line in rng.choices(DAEMON_LINES.read_text().splitlines() + COLOURED[20:90], k=900):
+        line = re.sub(r"(\x1b\[\d+m)|\d+", number, prefix + line + rng.choice([""] * 9 + [" added=17"]))
+        if rng.random() < 0.1:
+            place = rng.randrange(len(line))
+            line = line[:place] + rng.choice([*'x7 ,="é-', ""]) + line[place + 1 :]
+        lines.append(line)
+    return lines
+
+
+@seeded(3)
+def test_bulk_and_line_by_line_agree(tmp_path, monkeypatch, seed):
+    lines = varied(seed, ["", "Mar 13 10:00:01 gpu01 cuzk[812]: ", "17:"][seed % 3])
+    path = write(tmp_path / "run.log", lines)
+
+    def read_with(name, value):
+        monkeypatch.setattr(learning, name, value)
+        source = source_at(path)
+        part = read_file(source, source.blocks())
+        tables = {kind: table.select(sorted(table.columns)).to_dicts() for kind, table in part.tables.items()}
+        return tables, part.unreadable, part.torn_repaired
+
+    assert read_with("SHAPE_LINES", 2) == read_with("BULK_LINES", len(lines) + 1)
+
+
+@pytest.mark.parametrize("prefix", ["", "2026-03-13T10:00:01.000000001Z ", "cuzk-1  | ", "cuzk.log:17:"])
+def test_a_few_shapes_cover_all_the_lines_of_each_call(prefix):
+    block = Block(joined((prefix + line for line in COLOURED[6:]), "\r\n"))
+    rows = np.arange(len(block))
+    shapes = {shape_of(raw) for raw in block.lines(rows[:100])}
+    _, left = ShapeTree(shapes).read(block, rows)
+    assert len(shapes) < 30
+    assert not len(left)
