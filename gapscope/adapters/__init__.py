@@ -1,4 +1,4 @@
-"""events -> Traces. Each prover has a package here, and nothing outside them knows its lines."""
+"""events -> Runs. Each prover has a package here, and nothing outside them knows its lines."""
 
 from gapscope.adapters.adapter import Adapter
 from gapscope.adapters.bellperson.vocabulary import VOCABULARY as BELLPERSON_VOCABULARY

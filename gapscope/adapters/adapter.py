@@ -11,20 +11,20 @@ from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.evidence.samples.sampling import Sampling
 from gapscope.model.findings import Findings
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 
 if TYPE_CHECKING:
     from gapscope.adapters.cuzk.simulator.change import Change
 
 
 class Adapter(ABC):
-    """Each `analysis` is one of this adapter's trace, in any window."""
+    """Each `analysis` is one of this adapter's run, in any window."""
 
     no_calls: str  # completes "LOG is ...", for a log in which no run did any work
 
     @property
     @abstractmethod
-    def trace(self) -> Trace: ...
+    def run(self) -> Run: ...
 
     @abstractmethod
     def findings(self, analysis: Analysis) -> Findings: ...
@@ -38,7 +38,7 @@ class Adapter(ABC):
         return self, []
 
     def logged_calls(self) -> int | None:
-        """Roughly how many calls the run has, if that is known without building its trace."""
+        """Roughly how many calls the run has, if that is known without building the Run."""
         return None
 
     def own_incidents(self, analysis: Analysis) -> list[Incident]:

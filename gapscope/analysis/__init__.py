@@ -1,4 +1,4 @@
-"""Trace + evidence + window -> causes, gaps and figures. Nothing here knows a particular prover."""
+"""Run + evidence + window -> causes, gaps and figures. Nothing here knows a particular prover."""
 
 from gapscope.analysis.result import Analysis, analyse
 

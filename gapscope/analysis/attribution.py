@@ -12,7 +12,7 @@ from gapscope.analysis.idle import explain_free_time
 from gapscope.analysis.stretches import stretch_schema
 from gapscope.evidence.traces.activity import Activity
 from gapscope.model.estimate import DeviceTime, PhaseModel, TimeEstimate
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.model.vocabulary import DEVICE_CAUSES, ESTIMATED_CAUSES
 from gapscope.util.arrays import Columns, Floats, first_known, floats, known, or_zero
 from gapscope.util.intervals import Intervals
@@ -53,65 +53,63 @@ class _Part:
 
 
 def attribute_gpu(
-    trace: Trace, activity: Activity | None, gpu: int, window: tuple[float, float]
+    run: Run, activity: Activity | None, gpu: int, window: tuple[float, float]
 ) -> tuple[GpuTime, pl.DataFrame]:
     whole, busy = Intervals.between(*window), activity.busy(gpu) if activity else {}
-    held, lock = _held_parts(trace, gpu, window)
+    held, lock = _held_parts(run, gpu, window)
     working = [part for part in held if len(part.guessed_share)]
     recorded = _recorded(busy, activity.covered_ms if activity else None, working, whole)
-    estimate = trace.model.estimate(gpu) if trace.model else {}
+    estimate = run.model.estimate(gpu) if run.model else {}
     for part in working:
         part.guessed_share[:] *= 1 - recorded.overlap(part.start, part.end) / (part.end - part.start)
         part.device_ms.update(_guesses_ms(part, estimate))
     del estimate  # memory
-    parts = [*held, *(_free_parts(trace, gpu, whole - lock, recorded) if trace.setup.has_clock else ())]
+    parts = [*held, *(_free_parts(run, gpu, whole - lock, recorded) if run.setup.has_clock else ())]
     for part in parts:
         for cause, instants in busy.items():
             part.device_ms[cause] = part.device_ms.get(cause, 0) + instants.overlap(part.start, part.end)
 
-    causes = _with_derived_ranges(
-        trace, parts, working, whole.total, has_device_time=bool(trace.model or busy)
-    )
-    if trace.model and (recorded.total < whole.total or not busy):
-        causes |= _with_estimated_ranges(causes, trace.model, gpu, working, gpu in trace.early_uploads)
+    causes = _with_derived_ranges(run, parts, working, whole.total, has_device_time=bool(run.model or busy))
+    if run.model and (recorded.total < whole.total or not busy):
+        causes |= _with_estimated_ranges(causes, run.model, gpu, working, gpu in run.early_uploads)
     if "locked_work" in causes and not busy:  # kernels may fill any part of it
         causes["compute"] = causes["compute"]._replace(high_ms=causes["locked_work"].ms)
-    busy_ms = lock.total if trace.has_long_calls else _timeline_busy_ms(trace, gpu, window)
+    busy_ms = lock.total if run.has_long_calls else _timeline_busy_ms(run, gpu, window)
     time = GpuTime(gpu, *window, causes, busy_ms, len(recorded) > 0)
-    return time, _stretches(trace, gpu, parts)
+    return time, _stretches(run, gpu, parts)
 
 
-def _held_parts(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
+def _held_parts(run: Run, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
     """Each locked span, cut to the window and to the time that no earlier holder has; and all that time."""
-    if trace.has_long_calls:
-        return _held_in_turns(trace, gpu, window)
-    lock_ms, unlock_ms = floats(trace.calls, "lock_at_ms"), floats(trace.calls, "unlock_at_ms")
+    if run.has_long_calls:
+        return _held_in_turns(run, gpu, window)
+    lock_ms, unlock_ms = floats(run.calls, "lock_at_ms"), floats(run.calls, "unlock_at_ms")
     inside = known(lock_ms) & (unlock_ms > window[0]) & (lock_ms < window[1])
-    rows = np.flatnonzero((floats(trace.calls, "gpu") == gpu) & inside)
+    rows = np.flatnonzero((floats(run.calls, "gpu") == gpu) & inside)
     rows = rows[np.argsort(lock_ms[rows], kind="stable")].astype(np.uint32)
     # Holders overlap where several locks guard one device.
     free_from_ms = np.maximum.accumulate(np.append(window[0], unlock_ms[rows]))[:-1]
     parts, lock = [], Intervals.none()
-    for phase, start_ms, end_ms, cause in trace.spans:
+    for phase, start_ms, end_ms, cause in run.spans:
         if cause:
             start, end = np.maximum(start_ms[rows], free_from_ms), np.minimum(end_ms[rows], window[1])
             some = end > start
             part = _Part(cause, start[some], end[some], {}, phase=phase, rows=rows[some])
-            if trace.vocabulary.phases[phase].has_kernels:
+            if run.vocabulary.phases[phase].has_kernels:
                 part = replace(part, guessed_share=(part.end - part.start) / (end_ms - start_ms)[rows[some]])
             parts.append(part)
             lock |= Intervals(part.start, part.end)
     return parts, lock
 
 
-def _held_in_turns(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
+def _held_in_turns(run: Run, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
     """The same where calls free the lock and take it again, so that an earlier span comes first."""
-    spans = [span for span in trace.spans if span.cause]
+    spans = [span for span in run.spans if span.cause]
     if not spans:
         return [], Intervals.none()
     start, end = (np.array([getattr(span, edge) for span in spans]) for edge in ("start_ms", "end_ms"))
     start, end = np.maximum(start, window[0]), np.minimum(end, window[1])
-    own = np.flatnonzero((end > start) & (floats(trace.calls, "gpu") == gpu))
+    own = np.flatnonzero((end > start) & (floats(run.calls, "gpu") == gpu))
     own = own[np.argsort(start.flat[own], kind="stable")]
     lock = Intervals.covering(start.flat[own], end.flat[own])
     free_from = np.full(start.shape, np.inf)
@@ -123,11 +121,11 @@ def _held_in_turns(trace: Trace, gpu: int, window: tuple[float, float]) -> tuple
     return parts, lock
 
 
-def _free_parts(trace: Trace, gpu: int, free: Intervals, recorded: Intervals) -> Iterator[_Part]:
-    for cause, reason, idle in explain_free_time(trace, gpu, free):
+def _free_parts(run: Run, gpu: int, free: Intervals, recorded: Intervals) -> Iterator[_Part]:
+    for cause, reason, idle in explain_free_time(run, gpu, free):
         device_ms = {}
-        if cause == "handoff" and gpu in trace.early_uploads:
-            device_ms["h2d_vectors"] = (trace.early_uploads[gpu] - recorded).overlap(idle.start, idle.end)
+        if cause == "handoff" and gpu in run.early_uploads:
+            device_ms["h2d_vectors"] = (run.early_uploads[gpu] - recorded).overlap(idle.start, idle.end)
         yield _Part(cause, idle.start, idle.end, device_ms, reason)
 
 
@@ -148,14 +146,14 @@ def _guesses_ms(part: _Part, estimate: DeviceTime) -> Columns:
     return {c: ms[part.rows] * part.guessed_share for c, ms in estimate.get(part.phase or "", {}).items()}
 
 
-def _stretches(trace: Trace, gpu: int, parts: list[_Part]) -> pl.DataFrame:
-    schema, parts = stretch_schema(trace.vocabulary), [part for part in parts if len(part.start)]
+def _stretches(run: Run, gpu: int, parts: list[_Part]) -> pl.DataFrame:
+    schema, parts = stretch_schema(run.vocabulary), [part for part in parts if len(part.start)]
     if not parts:
         return schema.to_frame()
     of_part = np.repeat(np.arange(len(parts), dtype=np.uint32), [len(part.start) for part in parts])
     labels = pl.DataFrame(
-        {name: [getattr(part, name) for part in parts] for name in trace.vocabulary.types},
-        schema=trace.vocabulary.types,
+        {name: [getattr(part, name) for part in parts] for name in run.vocabulary.types},
+        schema=run.vocabulary.types,
     )[of_part]
     zeros = np.zeros(max(len(part.start) for part in parts))  # never written, so it takes no memory
     pieces = (
@@ -177,10 +175,10 @@ def _stretches(trace: Trace, gpu: int, parts: list[_Part]) -> pl.DataFrame:
 
 
 def _with_derived_ranges(
-    trace: Trace, parts: list[_Part], working: list[_Part], window_ms: float, has_device_time: bool
+    run: Run, parts: list[_Part], working: list[_Part], window_ms: float, has_device_time: bool
 ) -> dict[str, TimeEstimate]:
     """Each stretch may be off by the log's rounding, and by more beside a lock that no line dates."""
-    totals_ms, counts = dict.fromkeys(trace.vocabulary.causes, 0.0), Counter[str]()
+    totals_ms, counts = dict.fromkeys(run.vocabulary.causes, 0.0), Counter[str]()
     for part in parts:
         counts[part.cause] += len(part.start)
         totals_ms[part.cause] += float(
@@ -188,14 +186,14 @@ def _with_derived_ranges(
         )
         for cause, each_ms in part.device_ms.items():
             totals_ms[cause] += float(each_ms.sum())
-    holders = np.zeros(len(trace.calls), dtype=bool)
+    holders = np.zeros(len(run.calls), dtype=bool)
     for part in working:
         holders[part.rows] = True
-    lock_doubts_ms = np.sort(or_zero(floats(trace.calls, "lock_doubt_ms")[holders]))[::-1]
+    lock_doubts_ms = np.sort(or_zero(floats(run.calls, "lock_doubt_ms")[holders]))[::-1]
     times = {}
     for cause, ms in totals_ms.items():
         doubt_ms = float(counts[cause] if cause == "barrier_wait" else lock_doubts_ms[: counts[cause]].sum())
-        measured = (cause in DEVICE_CAUSES and has_device_time) or cause in trace.logged_causes
+        measured = (cause in DEVICE_CAUSES and has_device_time) or cause in run.logged_causes
         high_ms = max(min(ms + doubt_ms, window_ms), ms)
         times[cause] = TimeEstimate(
             ms, max(ms - doubt_ms, 0.0), high_ms, "measured" if measured else "derived"
@@ -240,11 +238,11 @@ def _with_estimated_ranges(
     return times
 
 
-def _timeline_busy_ms(trace: Trace, gpu: int, window: tuple[float, float]) -> float | None:
-    if not trace.setup.has_clock:
+def _timeline_busy_ms(run: Run, gpu: int, window: tuple[float, float]) -> float | None:
+    if not run.setup.has_clock:
         return None
     gpus, start_ms, end_ms, free_ms = (
-        floats(trace.calls, n) for n in ("gpu", "start_at_ms", "end_at_ms", "free_at_ms")
+        floats(run.calls, n) for n in ("gpu", "start_at_ms", "end_at_ms", "free_at_ms")
     )
     inside = Intervals.covering(start_ms[gpus == gpu], first_known(end_ms, free_ms, window[1])[gpus == gpu])
     return (inside & Intervals.between(*window)).total

@@ -6,11 +6,11 @@ from gapscope.analysis import Analysis
 from gapscope.util.text import clock, counted
 
 
-def trace_caveats(analysis: Analysis) -> Iterator[str]:
+def run_caveats(analysis: Analysis) -> Iterator[str]:
     yield from _on_activity(analysis)
     if cut := (analysis.calls["status"] == "cut").sum():
         yield f"The log lacks the start or the end of {counted(int(cut), *analysis.vocabulary.call_noun)}."
-    if analysis.selection.skip_warmup and not analysis.trace.calls["cold"].any():
+    if analysis.selection.skip_warmup and not analysis.run.calls["cold"].any():
         yield "The log does not show the daemon's start, so there was no warm-up to skip."
 
 
@@ -32,7 +32,7 @@ def _on_activity(analysis: Analysis) -> Iterator[str]:
         )
     elif analysis.selection.since == first_ms or analysis.selection.until == last_ms:
         yield (
-            f"The trace covers {len(analysis.calls):,} of {counted(len(analysis.trace.calls), 'call')}, "
+            f"The trace covers {len(analysis.calls):,} of {counted(len(analysis.run.calls), 'call')}, "
             f"so this verdict is of {since} to {until} alone. --since 0s gives the whole run, with the rest "
             "estimated."
         )

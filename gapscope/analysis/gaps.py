@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import floats, known, take
 
 _COLUMNS = (
@@ -18,14 +18,14 @@ HISTOGRAM_EDGES_MS = (10, 50, 100, 500, 1000, 5000, 60_000)
 SHORTEST_GAP_MS = 2  # anything less is the log's rounding
 
 
-def gap_table(trace: Trace, stretches: pl.DataFrame) -> pl.DataFrame:
+def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
     at_barrier = pl.col("cause") == "barrier_wait"
     pieces = stretches.select("gpu", "start_at_ms", "end_at_ms", "call", "cause", "phase")
     pieces = pieces.filter(pl.col("phase").is_null() | at_barrier).sort("gpu", "start_at_ms")
     gaps = _joined(pieces).filter(pl.col("duration_ms") >= SHORTEST_GAP_MS)
     del pieces  # memory
     left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")
-    calls = trace.calls.select(
+    calls = run.calls.select(
         "gpu",
         left_ms=left_ms - 1,
         came_ms=pl.coalesce("lock_at_ms", "start_at_ms") + 1,

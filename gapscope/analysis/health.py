@@ -91,7 +91,7 @@ class _Recent(NamedTuple):
 
 def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) -> Health:
     """`now` is a moment in UTC, or how long the log has been silent since its last line."""
-    last = diagnosis.runs[-1].analysis.trace
+    last = diagnosis.runs[-1].analysis.run
     if not last.setup.has_clock and len(last.calls):
         why = "No line has a clock, so the recent past is unknown. Keep the daemon's whole output (2>&1)."
         return Health.unknown(diagnosis.name, why)
@@ -133,17 +133,19 @@ def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) ->
 
 def _recent_runs(diagnosis: LogDiagnosis, now_ms: float, last_ms: float) -> Iterator[_Recent]:
     """Those with a line in the recent past, and the one under way. `now_ms` is on the last one's clock."""
-    traces = [run.analysis.trace for run in diagnosis.runs]
-    own_nows_ms = (now_ms - zero_ms(traces[number:]) for number in range(len(traces)))
-    begun = [(run, ms) for run, ms in zip(diagnosis.runs, own_nows_ms, strict=True) if ms >= 0]
-    for run, own_now_ms in begun:
-        trace, since_ms = run.analysis.trace, own_now_ms - last_ms
-        if trace.end_at_ms >= since_ms or not trace.is_over or run is begun[-1][0]:
-            end_ms = min(own_now_ms, trace.end_at_ms)
-            first_ms = min(trace.calls["start_at_ms"].drop_nulls(), default=end_ms)
-            window = Window.between(trace, min(max(since_ms, first_ms), end_ms), end_ms)
-            jobs = trace.jobs.filter(pl.col("finished_at_ms").is_between(since_ms, own_now_ms))
-            yield _Recent(run, since_ms, own_now_ms, analyse(trace, run.analysis.evidence, window), jobs)
+    runs = [diagnosed.analysis.run for diagnosed in diagnosis.runs]
+    own_nows_ms = (now_ms - zero_ms(runs[number:]) for number in range(len(runs)))
+    begun = [(diagnosed, ms) for diagnosed, ms in zip(diagnosis.runs, own_nows_ms, strict=True) if ms >= 0]
+    for diagnosed, own_now_ms in begun:
+        run, since_ms = diagnosed.analysis.run, own_now_ms - last_ms
+        if run.end_at_ms >= since_ms or not run.is_over or diagnosed is begun[-1][0]:
+            end_ms = min(own_now_ms, run.end_at_ms)
+            first_ms = min(run.calls["start_at_ms"].drop_nulls(), default=end_ms)
+            window = Window.between(run, min(max(since_ms, first_ms), end_ms), end_ms)
+            jobs = run.jobs.filter(pl.col("finished_at_ms").is_between(since_ms, own_now_ms))
+            yield _Recent(
+                diagnosed, since_ms, own_now_ms, analyse(run, diagnosed.analysis.evidence, window), jobs
+            )
 
 
 def _pace(analyses: list[Analysis]) -> tuple[float | None, float | None]:
@@ -167,7 +169,7 @@ def _incidents(recent: _Recent, is_failing: bool) -> Iterator[Problem]:
         if incident.start_at_ms > recent.now_ms or not (goes_on or incident.last_at_ms >= recent.since_ms):
             continue
         if incident.kind == "stall" and recent.now_ms - incident.start_at_ms < stall_after_ms(
-            recent.analysis.trace
+            recent.analysis.run
         ):
             continue  # at that moment it was not yet one
         is_critical = {
@@ -181,11 +183,11 @@ def _incidents(recent: _Recent, is_failing: bool) -> Iterator[Problem]:
 
 
 def _idle_hardware(recent: _Recent) -> Iterator[Problem]:
-    trace, calls = recent.analysis.trace, recent.analysis.calls
-    if trace.is_over and (stopped_ms := recent.now_ms - trace.end_at_ms) > _RESTART_MS:
+    run, calls = recent.analysis.run, recent.analysis.calls
+    if run.is_over and (stopped_ms := recent.now_ms - run.end_at_ms) > _RESTART_MS:
         yield Problem(State.WARNING, "stopped", f"The prover stopped {duration(stopped_ms)} ago.")
-    unused = sorted(set(trace.setup.gpus) - set(calls["gpu"]))
-    if unused and len(calls) >= _CALLS_A_GPU * len(trace.setup.gpus):
+    unused = sorted(set(run.setup.gpus) - set(calls["gpu"]))
+    if unused and len(calls) >= _CALLS_A_GPU * len(run.setup.gpus):
         sentence = f"GPU {listed(list(map(str, unused)))} ran none of {counted(len(calls), 'call')}."
         yield Problem(State.WARNING, "unused-gpu", sentence)
 
@@ -218,8 +220,8 @@ def _beyond_limits(
 
 def _late_jobs(recent: _Recent, kind: str, deadline_ms: float) -> list[tuple[float, str]]:
     """Those that finished in the recent past, or are still under way."""
-    trace = recent.analysis.trace
-    until_ms = pl.col("finished_at_ms").fill_null(trace.end_at_ms if trace.is_over else recent.now_ms)
+    run = recent.analysis.run
+    until_ms = pl.col("finished_at_ms").fill_null(run.end_at_ms if run.is_over else recent.now_ms)
     took_ms = until_ms.clip(upper_bound=recent.now_ms) - pl.col("accepted_at_ms")
-    late = trace.jobs.filter(pl.col("proof_kind") == kind, until_ms >= recent.since_ms, took_ms > deadline_ms)
+    late = run.jobs.filter(pl.col("proof_kind") == kind, until_ms >= recent.since_ms, took_ms > deadline_ms)
     return late.select(took_ms, pl.col("job_id").fill_null("one")).rows()

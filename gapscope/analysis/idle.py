@@ -10,24 +10,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, first_known, floats
 from gapscope.util.intervals import Intervals
 
 
-def explain_free_time(trace: Trace, gpu: int, free: Intervals) -> Iterator[tuple[str, str | None, Intervals]]:
+def explain_free_time(run: Run, gpu: int, free: Intervals) -> Iterator[tuple[str, str | None, Intervals]]:
     """Divide `free` into (cause, reason if starved, instants)."""
-    setup, queue, own = trace.setup, trace.queue, floats(trace.calls, "gpu") == gpu
+    setup, queue, own = run.setup, run.queue, floats(run.calls, "gpu") == gpu
 
     def at(moment: str) -> Floats:
-        return floats(trace.calls, f"{moment}_at_ms").compress(own)
+        return floats(run.calls, f"{moment}_at_ms").compress(own)
 
-    start_ms, gone_ms = at("start"), first_known(at("free"), trace.end_at_ms)
+    start_ms, gone_ms = at("start"), first_known(at("free"), run.end_at_ms)
     pickup_ms = first_known(at("pickup"), start_ms)
-    unknown = Intervals.covering(
-        np.where(floats(trace.calls, "is_timed")[own] == 1, np.nan, start_ms), gone_ms
-    )
-    unknown |= trace.holes | trace.unexplained | Intervals.between(trace.end_at_ms, np.inf)
+    unknown = Intervals.covering(np.where(floats(run.calls, "is_timed")[own] == 1, np.nan, start_ms), gone_ms)
+    unknown |= run.holes | run.unexplained | Intervals.between(run.end_at_ms, np.inf)
     yield "unattributed", None, free & unknown
     free -= unknown
 

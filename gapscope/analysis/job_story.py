@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.jobs import PARTS, with_other_ms
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Mask, first_known, floats, or_zero
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import clock, counted, duration, listed, shown
@@ -35,13 +35,13 @@ class JobStory:
     reasons: list[str]  # sentences on the part that matters most
 
 
-def job_stories(trace: Trace, jobs: pl.DataFrame) -> list[JobStory]:
+def job_stories(run: Run, jobs: pl.DataFrame) -> list[JobStory]:
     """Of the last few attempts in a job table."""
-    return [_story(trace, job) for job in jobs.tail(_MOST_ATTEMPTS).to_dicts()]
+    return [_story(run, job) for job in jobs.tail(_MOST_ATTEMPTS).to_dicts()]
 
 
-def _story(trace: Trace, job: Job) -> JobStory:
-    peers = with_other_ms(trace.jobs).filter(
+def _story(run: Run, job: Job) -> JobStory:
+    peers = with_other_ms(run.jobs).filter(
         pl.col("proof_kind").eq_missing(job["proof_kind"]),
         pl.col("status") == "complete",
         pl.col("total_ms").is_not_null(),
@@ -51,7 +51,7 @@ def _story(trace: Trace, job: Job) -> JobStory:
     parts = [
         Part(name, label, job[name], usual[name]) for name, label in PARTS.items() if job[name] is not None
     ]
-    outcome = _outcome(trace, job)
+    outcome = _outcome(run, job)
     if job["status"] == "complete" and job["total_ms"] is not None and len(peers):
         others = "The one other" if len(peers) == 1 else f"The median of the {len(peers):,} others"
         outcome += f" {others} of its kind took {duration(usual['total_ms'])}."
@@ -64,18 +64,16 @@ def _story(trace: Trace, job: Job) -> JobStory:
         lead = f"It lost most in the part '{main.label}': {times}."
     else:
         lead = f"Its largest part is '{main.label}': {duration(main.ms)}."
-    return JobStory(outcome, parts, [lead, *_in_its_way(trace, job, main.name)])
+    return JobStory(outcome, parts, [lead, *_in_its_way(run, job, main.name)])
 
 
-def _outcome(trace: Trace, job: Job) -> str:
+def _outcome(run: Run, job: Job) -> str:
     name = shown(job["job_id"] or "The job", 80) + (f" ({job['proof_kind']})" if job["proof_kind"] else "")
-    at_ms, epoch = job["accepted_at_ms"] or 0, trace.setup.epoch
+    at_ms, epoch = job["accepted_at_ms"] or 0, run.setup.epoch
     when = f"{epoch + timedelta(milliseconds=at_ms):%Y-%m-%d %H:%M:%S} UTC" if epoch else clock(at_ms)
     opening = f"{name} {'was first seen' if job['start_wait_ms'] is None else 'arrived'} at {when}"
     if job["finished_at_ms"] is None and job["status"] == "cut":
-        return (
-            f"{opening}. The run's last line is {duration(trace.end_at_ms - at_ms)} later, and none ends it."
-        )
+        return f"{opening}. The run's last line is {duration(run.end_at_ms - at_ms)} later, and none ends it."
     took = duration((job["finished_at_ms"] or at_ms) - at_ms)
     if job["status"] == "failed":
         return f"{opening} and failed {took} later" + (
@@ -88,47 +86,41 @@ def _outcome(trace: Trace, job: Job) -> str:
     return f"{opening} and took {took}."
 
 
-def _in_its_way(trace: Trace, job: Job, part: str) -> Iterator[str]:
-    is_made, is_called = (
-        floats(rows, "attempt") == job["attempt"] for rows in (trace.syntheses, trace.calls)
-    )
+def _in_its_way(run: Run, job: Job, part: str) -> Iterator[str]:
+    is_made, is_called = (floats(rows, "attempt") == job["attempt"] for rows in (run.syntheses, run.calls))
 
     def times(rows: pl.DataFrame, own: Mask, first: str, last: str) -> Intervals:
         return Intervals.covering(floats(rows, f"{first}_at_ms")[own], floats(rows, f"{last}_at_ms")[own])
 
     making, holding = (
-        times(trace.syntheses, is_made, "start", "stopped"),
-        times(trace.calls, is_called, "lock", "unlock"),
+        times(run.syntheses, is_made, "start", "stopped"),
+        times(run.calls, is_called, "lock", "unlock"),
     )
     if part == "start_wait_ms":
         begun_ms = making.start[0] if len(making) else job["accepted_at_ms"] + job[part]
         waited = Intervals.between(job["accepted_at_ms"], begun_ms)
-        yield from _held_back(trace, waited, len(trace.queue.starved_by) - 1)
-        yield from _others(trace.syntheses, ~is_made, ("start", "stopped"), waited, "the CPU synthesised")
+        yield from _held_back(run, waited, len(run.queue.starved_by) - 1)
+        yield from _others(run.syntheses, ~is_made, ("start", "stopped"), waited, "the CPU synthesised")
     elif part == "synthesis_ms":
-        yield from _held_back(trace, making, 1)
-        yield from _others(
-            trace.syntheses, ~is_made, ("start", "stopped"), making, "the CPU also synthesised"
-        )
+        yield from _held_back(run, making, 1)
+        yield from _others(run.syntheses, ~is_made, ("start", "stopped"), making, "the CPU also synthesised")
     elif part in ("gpu_queue_ms", "lock_wait_ms"):
-        waited = times(trace.syntheses, is_made, "end", "pickup") | times(
-            trace.calls, is_called, "start", "lock"
-        )
-        yield from _others(trace.calls, ~is_called, ("lock", "unlock"), waited - holding, "the GPU proved")
+        waited = times(run.syntheses, is_made, "end", "pickup") | times(run.calls, is_called, "start", "lock")
+        yield from _others(run.calls, ~is_called, ("lock", "unlock"), waited - holding, "the GPU proved")
     elif part == "lock_held_ms":
-        calls = trace.calls.filter(is_called)
+        calls = run.calls.filter(is_called)
         if unpinned := calls["pinned"].eq(False).sum():
             yield f"{unpinned} of its {counted(len(calls), 'call')} uploaded from pageable memory."
         if calls["cold"].any():
             yield "It was among the first of its kind since the prover started."
 
 
-def _held_back(trace: Trace, waited: Intervals, reasons: int) -> Iterator[str]:
+def _held_back(run: Run, waited: Intervals, reasons: int) -> Iterator[str]:
     """By the first so many of the prover's reasons. Its last one always applies, and so says nothing."""
     total_ms = waited.total
-    for reason, applies in trace.queue.starved_by[: max(reasons, 0)]:
+    for reason, applies in run.queue.starved_by[: max(reasons, 0)]:
         if (ms := (waited & applies).total) > _NOTABLE_SHARE * total_ms:
-            yield f"For {duration(ms)} of that, {trace.vocabulary.reasons[reason]} held work back."
+            yield f"For {duration(ms)} of that, {run.vocabulary.reasons[reason]} held work back."
         waited -= applies
 
 

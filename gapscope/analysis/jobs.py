@@ -18,9 +18,9 @@ PARTS = {
 
 def job_table(analysis: Analysis) -> pl.DataFrame:
     """The attempts that were under way at some time in the selection, in order of start."""
-    jobs, window = analysis.trace.jobs.with_columns(*analysis.trace.records.job_stages), analysis.window
+    jobs, window = analysis.run.jobs.with_columns(*analysis.run.records.job_stages), analysis.window
     if window.selection != Selection():
-        until_ms = pl.col("finished_at_ms").fill_null(analysis.trace.end_at_ms)
+        until_ms = pl.col("finished_at_ms").fill_null(analysis.run.end_at_ms)
         jobs = jobs.filter(until_ms >= window.since_ms, pl.col("accepted_at_ms") <= window.until_ms)
         if window.selection.job is not None:
             jobs = jobs.filter(pl.col("job_id") == window.selection.job)

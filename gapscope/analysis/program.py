@@ -8,7 +8,7 @@ from gapscope.analysis.gaps import SHORTEST_GAP_MS
 from gapscope.analysis.stretches import stretch_schema
 from gapscope.evidence.traces.records import Activity
 from gapscope.model.estimate import TimeEstimate
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, floats
 from gapscope.util.intervals import Intervals
 
@@ -19,7 +19,7 @@ _PIECES = 8000  # the time between gaps is cut at every record, or into this man
 
 
 def attribute_program(
-    trace: Trace, activity: Activity | None, gpu: int, window: tuple[float, float]
+    run: Run, activity: Activity | None, gpu: int, window: tuple[float, float]
 ) -> tuple[GpuTime, pl.DataFrame]:
     assert activity is not None
     gaps = _gaps(Intervals.between(*window) - activity.during(gpu, pl.lit(True)))
@@ -36,7 +36,7 @@ def attribute_program(
     totals_ms = {cause: float(device_ms[f"{cause}_ms"].sum()) for cause in _KINDS}
     totals_ms[IDLE] = max(window[1] - window[0] - sum(totals_ms.values()), 0.0)
 
-    schema = stretch_schema(trace.vocabulary)
+    schema = stretch_schema(run.vocabulary)
     stretches = pl.DataFrame({"start_at_ms": start_ms, "end_at_ms": end_ms, **device_ms}).with_columns(
         gpu=gpu,
         call=None,

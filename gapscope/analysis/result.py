@@ -15,7 +15,7 @@ from gapscope.analysis.stretches import causes_between, stretch_schema
 from gapscope.analysis.window import Selection, Window
 from gapscope.evidence.sources import Evidence
 from gapscope.model.estimate import TimeEstimate
-from gapscope.model.run import Setup, Trace
+from gapscope.model.run import Run, Setup
 from gapscope.model.vocabulary import Vocabulary
 from gapscope.util.arrays import Columns, Floats, Indices, floats
 from gapscope.util.intervals import concurrency
@@ -24,7 +24,7 @@ from gapscope.util.memory import release_freed_memory
 
 @dataclass(frozen=True)
 class Analysis:
-    trace: Trace
+    run: Run
     evidence: Evidence
     window: Window
     gpus: list[GpuTime]
@@ -32,48 +32,46 @@ class Analysis:
 
     @property
     def setup(self) -> Setup:
-        return self.trace.setup
+        return self.run.setup
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return self.trace.vocabulary
+        return self.run.vocabulary
 
     @property
     def selection(self) -> Selection:
         return self.window.selection
 
     def of_chosen(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Of a frame with a row for each of the trace's calls, the rows of those in the window."""
+        """Of a frame with a row for each of the run's calls, the rows of those in the window."""
         return frame if self.window.chosen.all() else frame.filter(self.window.chosen)
 
     @cached_property
     def calls(self) -> pl.DataFrame:
-        """Their `call` numbers still index `trace.calls`."""
-        return self.of_chosen(self.trace.calls)
+        """Their `call` numbers still index `run.calls`."""
+        return self.of_chosen(self.run.calls)
 
     @cached_property
     def logged(self) -> pl.DataFrame:
-        return self.of_chosen(self.trace.records.logged)
+        return self.of_chosen(self.run.records.logged)
 
     @cached_property
     def breakdown(self) -> pl.DataFrame:
-        return self.of_chosen(self.trace.records.breakdown)
+        return self.of_chosen(self.run.records.breakdown)
 
     def timing_ms(self, name: str) -> Floats:
         """Every value of a logged duration. One that belongs to no known call still tells its spread."""
-        loose = self.trace.records.loose_timings
+        loose = self.run.records.loose_timings
         return loose[name] if name in loose else floats(self.logged, name)
 
     def spans(self, calls: Indices | None = None) -> pl.DataFrame:
         """For these call numbers, or for all in the window."""
-        return summaries.span_table(
-            self.trace, np.flatnonzero(self.window.chosen) if calls is None else calls
-        )
+        return summaries.span_table(self.run, np.flatnonzero(self.window.chosen) if calls is None else calls)
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
-        release_freed_memory(len(self.trace.calls))
-        return gap_table(self.trace, self.stretches)
+        release_freed_memory(len(self.run.calls))
+        return gap_table(self.run, self.stretches)
 
     @property
     def used_gpus(self) -> list[GpuTime]:
@@ -158,15 +156,13 @@ class Analysis:
 
     def syntheses_beside(self, start_ms: Floats, end_ms: Floats) -> Floats:
         """The mean number of syntheses running during each interval."""
-        began_ms, stopped_ms = (
-            floats(self.trace.syntheses, name) for name in ("start_at_ms", "stopped_at_ms")
-        )
+        began_ms, stopped_ms = (floats(self.run.syntheses, name) for name in ("start_at_ms", "stopped_at_ms"))
         return concurrency(began_ms, stopped_ms, start_ms, end_ms)
 
 
-def analyse(trace: Trace, evidence: Evidence, window: Window) -> Analysis:
-    attribute = attribute_gpu if trace.setup.has_log else attribute_program
-    attributed = [attribute(trace, evidence.activity, gpu, edges) for gpu, edges in window.gpus.items()]
-    release_freed_memory(len(trace.calls))
-    frames = [frame for _, frame in attributed] or [stretch_schema(trace.vocabulary).to_frame()]
-    return Analysis(trace, evidence, window, [gpu for gpu, _ in attributed], pl.concat(frames))
+def analyse(run: Run, evidence: Evidence, window: Window) -> Analysis:
+    attribute = attribute_gpu if run.setup.has_log else attribute_program
+    attributed = [attribute(run, evidence.activity, gpu, edges) for gpu, edges in window.gpus.items()]
+    release_freed_memory(len(run.calls))
+    frames = [frame for _, frame in attributed] or [stretch_schema(run.vocabulary).to_frame()]
+    return Analysis(run, evidence, window, [gpu for gpu, _ in attributed], pl.concat(frames))

@@ -21,7 +21,7 @@ class RuleContext:
     """Arrays here have an entry for each of the run's calls, selected or not."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self.analysis, self.trace = analysis, analysis.trace
+        self.analysis, self.run = analysis, analysis.run
         self.chosen: Mask = analysis.window.chosen.to_numpy()
         self._per_call_ms: Columns = {}
 
@@ -63,7 +63,7 @@ class RuleContext:
 
     def free_time_during(self, cause: str, start_ms: Floats, end_ms: Floats) -> Floats:
         """For each call, how much of [start, end) its own GPU lost to this cause. An instant counts once."""
-        lost_ms, gpus = np.zeros(len(start_ms)), floats(self.trace.calls, "gpu")
+        lost_ms, gpus = np.zeros(len(start_ms)), floats(self.run.calls, "gpu")
         stretches = self.analysis.stretches["gpu", "cause", "start_at_ms", "end_at_ms"].filter(
             pl.col("cause") == cause
         )
@@ -95,7 +95,7 @@ class RuleContext:
         return Finding(*rule, cause, lost_ms, tuple(evidence), tuple(remedies), instances, basis)
 
     def label(self, call: int) -> str:
-        job_id, partition = self.trace.calls["job_id"][call], self.trace.calls["partition"][call]
+        job_id, partition = self.run.calls["job_id"][call], self.run.calls["partition"][call]
         if job_id is None:
             return f"call {call + 1}"
         return job_id if partition is None else f"{job_id} partition {partition}"
@@ -107,7 +107,7 @@ class RuleContext:
         lines = pl.coalesce(
             *(f"{kind}_seq" for kind in (*line_kinds, "start", "end")), pl.max_horizontal(pl.all())
         )
-        seqs = self.trace.records.lines["all"][worst].select(lines).to_series()
+        seqs = self.run.records.lines["all"][worst].select(lines).to_series()
         return self.instances(
             [
                 (self.label(call), float(lost_ms[call]), call, seq)
@@ -123,7 +123,7 @@ class RuleContext:
             .top_k(_INSTANCES, by=length_ms)
             .sort(-length_ms)
         )
-        calls = self.trace.calls.select(
+        calls = self.run.calls.select(
             "call", "gpu", "start_seq", "end_seq", at_ms=pl.coalesce("lock_at_ms", "start_at_ms")
         )
         rows = []
@@ -141,7 +141,7 @@ class RuleContext:
 
     def instances(self, rows: list[tuple[str, float | None, int | None, int | None]]) -> tuple[Instance, ...]:
         """From (label, ms, call, seq)."""
-        lines, rows = self.trace.lines, rows[:_INSTANCES]
+        lines, rows = self.run.lines, rows[:_INSTANCES]
         located = lines.locate(row[3] for row in rows).rows() if lines else []
         places = {seq: (lines.sources[source], line) for seq, source, line in located if lines}
         return tuple(Instance(*row, *places.get(row[3], (None, None))) for row in rows)

@@ -47,7 +47,7 @@ def sampled_gpus(analysis: "Analysis") -> list[SampledGpu]:
 def _sampled(analysis: "Analysis", gpu: "GpuTime") -> SampledGpu:
     samples, window = analysis.evidence.samples, Intervals.between(gpu.start_at_ms, gpu.end_at_ms)
     covered = samples.covered(gpu.gpu) & window
-    locked = analysis.trace.held(gpu.gpu) & covered
+    locked = analysis.run.held(gpu.gpu) & covered
 
     def under_load(column: str) -> float | None:
         values = samples.readings(gpu.gpu, column, under_load=True).during(window).values
@@ -90,7 +90,7 @@ def next_step(analysis: "Analysis") -> str | None:
     compute = analysis.causes.get("compute")
     if compute and compute.basis == "measured":
         return None
-    if not analysis.setup.has_clock or not analysis.trace.calls["is_timed"].any():
+    if not analysis.setup.has_clock or not analysis.run.calls["is_timed"].any():
         return "keep the prover's whole log, which samples and traces build on."
     if analysis.evidence.activity:
         return "record for longer, to measure the rest of the run."

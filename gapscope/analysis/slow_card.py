@@ -41,7 +41,7 @@ def why_slow(analysis: Analysis, gpu: int, slow: Intervals) -> Reason | None:
     samples = analysis.evidence.samples.sure
     if not samples.of(gpu):
         return None
-    others = Intervals.between(0, analysis.trace.end_at_ms) - slow
+    others = Intervals.between(0, analysis.run.end_at_ms) - slow
 
     def under_load(column: str, times: Intervals) -> float | None:
         """The median clock, or the share of samples that have a flag."""
@@ -66,7 +66,7 @@ def why_slow(analysis: Analysis, gpu: int, slow: Intervals) -> Reason | None:
     steady = f"The card did not throttle: {clock}, as at other times." if kept_clock else ""
     utilisation = samples.readings(gpu, "utilisation_share").during(slow)
     if len(utilisation) >= _LEAST_SAMPLES:
-        own = float(expected_busy(analysis.trace, gpu).share(utilisation.start_ms, utilisation.end_ms).mean())
+        own = float(expected_busy(analysis.run, gpu).share(utilisation.start_ms, utilisation.end_ms).mean())
         measured = float(utilisation.values.mean())
         noise = 2 * float(utilisation.values.std()) / np.sqrt(len(utilisation))
         if measured - own > _FOREIGN_SHARE + noise:

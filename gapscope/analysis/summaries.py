@@ -1,4 +1,4 @@
-"""Figures and tables over a trace's calls: their spans, each logged time's spread, and their uploads."""
+"""Figures and tables over a run's calls: their spans, each logged time's spread, and their uploads."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.evidence.traces.activity import Activity
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, Indices, floats, known, quantile
 
 
@@ -53,17 +53,17 @@ class Upload:
     basis: str
 
 
-def span_table(trace: Trace, rows: Indices) -> pl.DataFrame:
+def span_table(run: Run, rows: Indices) -> pl.DataFrame:
     """The phases of these calls on the run's clock: call, gpu, worker, phase, start_at_ms and end_at_ms."""
-    phases = [span.phase for span in trace.spans]
-    phases = phases if trace.has_long_calls else list(dict.fromkeys(phases))
+    phases = [span.phase for span in run.spans]
+    phases = phases if run.has_long_calls else list(dict.fromkeys(phases))
     start_ms, end_ms = np.empty((2, len(phases), len(rows)))
     for n, phase in enumerate(phases):
-        edges_ms = trace.spans[n][1:3] if trace.has_long_calls else trace.extent(phase)
+        edges_ms = run.spans[n][1:3] if run.has_long_calls else run.extent(phase)
         start_ms[n], end_ms[n] = (edge_ms[rows] for edge_ms in edges_ms)
     phase_of, call_of = np.nonzero(some := end_ms > start_ms)
-    spans = trace.calls["call", "gpu", "worker"][rows[call_of]].with_columns(
-        phase=pl.Series(phases, dtype=trace.vocabulary.types["phase"]).gather(phase_of),
+    spans = run.calls["call", "gpu", "worker"][rows[call_of]].with_columns(
+        phase=pl.Series(phases, dtype=run.vocabulary.types["phase"]).gather(phase_of),
         start_at_ms=start_ms[some],
         end_at_ms=end_ms[some],
     )

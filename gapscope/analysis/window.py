@@ -7,7 +7,7 @@ from math import inf
 
 import polars as pl
 
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.times import latest, read_time, utc_now
 
@@ -34,18 +34,18 @@ class Selection:
 @dataclass(frozen=True)
 class Window:
     gpus: Mapping[int, tuple[float, float]]  # from and to; empty for a GPU with no calls
-    chosen: pl.Series  # for each of the trace's calls, whether it counts in the window
+    chosen: pl.Series  # for each of the run's calls, whether it counts in the window
     selection: Selection = field(default_factory=Selection)  # the flags that asked for it
     since_ms: float = -inf  # what they ask for on the run's clock, whether or not a GPU worked then
     until_ms: float = inf
 
     @classmethod
-    def between(cls, trace: Trace, start_ms: float, end_ms: float) -> "Window":
+    def between(cls, run: Run, start_ms: float, end_ms: float) -> "Window":
         """Any slice of time, on every GPU. A call counts where it leaves the GPU."""
         left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")
-        chosen = trace.calls.select(left_ms.is_between(start_ms, end_ms, closed="right").fill_null(False))
+        chosen = run.calls.select(left_ms.is_between(start_ms, end_ms, closed="right").fill_null(False))
         return cls(
-            dict.fromkeys(trace.setup.gpus, (start_ms, end_ms)),
+            dict.fromkeys(run.setup.gpus, (start_ms, end_ms)),
             chosen.to_series(),
             Selection(start_ms, end_ms),
             start_ms,
@@ -65,26 +65,26 @@ def parse_moment(text: str) -> Moment:
     return moment
 
 
-def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> Window:
+def select(run: Run, selection: Selection, later: Sequence[Run] = ()) -> Window:
     """On each chosen GPU, from its first call's start to its last one's end, within the selection.
 
     `later` are the runs that follow in the log, from whose end a time such as -1h counts.
     """
     narrowed = selection.since is not None or selection.until is not None
     if (
-        not trace.setup.has_clock
-        and len(trace.calls)
+        not run.setup.has_clock
+        and len(run.calls)
         and (narrowed or selection.job is not None or selection.gpus)
     ):
         raise GapscopeError(
-            f"this log has no {trace.vocabulary.busy_source} lines, so its calls have no time, job or GPU to "
+            f"this log has no {run.vocabulary.busy_source} lines, so its calls have no time, job or GPU to "
             "select by. Drop --since, --until, --job and --gpu, or capture the daemon's whole stderr."
         )
-    first, last = ("start_at_ms", "end_at_ms") if trace.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
-    last = "free_at_ms" if trace.has_long_calls else last
-    since_ms = _on_clock(selection.since, trace, later, -1e300)
-    until_ms = _on_clock(selection.until, trace, later, 1e300, None if selection.since is None else since_ms)
-    calls = trace.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)
+    first, last = ("start_at_ms", "end_at_ms") if run.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
+    last = "free_at_ms" if run.has_long_calls else last
+    since_ms = _on_clock(selection.since, run, later, -1e300)
+    until_ms = _on_clock(selection.until, run, later, 1e300, None if selection.since is None else since_ms)
+    calls = run.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)
     of_job = pl.lit(True) if selection.job is None else pl.col("job_id") == selection.job
     logged_first = pl.col("first").filter(pl.col("start_seq").is_not_null()).min()
     # Only the opening stretch is warm-up: a kind first seen hours later must not skip those hours.
@@ -99,7 +99,7 @@ def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> W
         )
         .filter(pl.col("end") >= pl.col("start"))
     )
-    gpus = trace.setup.gpus if trace.setup.has_clock else (0,) if len(calls) else trace.setup.gpus
+    gpus = run.setup.gpus if run.setup.has_clock else (0,) if len(calls) else run.setup.gpus
     windows = {gpu: (0.0, 0.0) for gpu in gpus if gpu in selection.gpus or not selection.gpus}
     windows |= {gpu: (start, end) for gpu, start, end in bounds.rows() if gpu in windows}
 
@@ -111,21 +111,19 @@ def select(trace: Trace, selection: Selection, later: Sequence[Trace] = ()) -> W
     return Window(windows, chosen.to_series(), selection, since_ms, until_ms)
 
 
-def select_traced(
-    trace: Trace, selection: Selection, extents_ms: Mapping[int, tuple[float, float]]
-) -> Window:
+def select_traced(run: Run, selection: Selection, extents_ms: Mapping[int, tuple[float, float]]) -> Window:
     """With no log: on each chosen GPU, from its first record to its last, within the selection."""
     if selection.job is not None or selection.skip_warmup:
         raise GapscopeError(
             "a trace alone has no jobs and no known warm-up. Select with --since and --until."
         )
-    if trace.setup.epoch is None and any(
+    if run.setup.epoch is None and any(
         isinstance(each, datetime | time) for each in (selection.since, selection.until)
     ):
         raise GapscopeError("this trace has no wall clock. Give a time after its start instead, such as 90s.")
     since_ms, until_ms = (
-        _on_clock(selection.since, trace, (), -inf),
-        _on_clock(selection.until, trace, (), inf),
+        _on_clock(selection.since, run, (), -inf),
+        _on_clock(selection.until, run, (), inf),
     )
     windows = {
         gpu: (max(first_ms, since_ms), min(last_ms, until_ms))
@@ -136,11 +134,11 @@ def select_traced(
     return Window(windows, pl.Series(dtype=pl.Boolean), selection, since_ms, until_ms)
 
 
-def within(selection: Selection, trace: Trace, covered_ms: tuple[float, float]) -> Selection:
+def within(selection: Selection, run: Run, covered_ms: tuple[float, float]) -> Selection:
     """Narrowed to a stretch that holds only some of the calls, unless it names a time or a job already."""
     if selection.since is not None or selection.until is not None or selection.job is not None:
         return selection
-    first_ms, last_ms = trace.calls.select(pl.min("unlock_at_ms"), pl.max("lock_at_ms")).row(0)
+    first_ms, last_ms = run.calls.select(pl.min("unlock_at_ms"), pl.max("lock_at_ms")).row(0)
     since, until = covered_ms
     return replace(
         selection, since=since if since > first_ms else None, until=until if until < last_ms else None
@@ -149,8 +147,8 @@ def within(selection: Selection, trace: Trace, covered_ms: tuple[float, float]) 
 
 def _on_clock(
     moment: Moment | None,
-    trace: Trace,
-    later: Sequence[Trace],
+    run: Run,
+    later: Sequence[Run],
     otherwise: float,
     after_ms: float | None = None,
 ) -> float:
@@ -158,20 +156,20 @@ def _on_clock(
     if moment is None:
         return otherwise
     if not isinstance(moment, datetime | time):
-        return moment if moment >= 0 else _log_end_ms(trace, later) + moment
-    if trace.setup.epoch is None:
+        return moment if moment >= 0 else _log_end_ms(run, later) + moment
+    if run.setup.epoch is None:
         raise GapscopeError(
             "this log has no timestamps (they are on the daemon's stdout), so a date cannot select from it. "
             "Give a time after the daemon's start instead, such as 90s."
         )
     if isinstance(moment, time):
-        before_ms = _log_end_ms(trace, later) if after_ms is None else after_ms + _DAY_MS
-        moment = latest(moment, trace.setup.epoch + timedelta(milliseconds=before_ms))
-    return (moment - trace.setup.epoch).total_seconds() * 1000
+        before_ms = _log_end_ms(run, later) if after_ms is None else after_ms + _DAY_MS
+        moment = latest(moment, run.setup.epoch + timedelta(milliseconds=before_ms))
+    return (moment - run.setup.epoch).total_seconds() * 1000
 
 
-def _log_end_ms(trace: Trace, later: Sequence[Trace]) -> float:
-    if later and trace.setup.epoch and later[-1].setup.epoch:
-        after_ms = (later[-1].setup.epoch - trace.setup.epoch).total_seconds() * 1000
-        return max(after_ms + later[-1].end_at_ms, trace.end_at_ms)
-    return trace.end_at_ms + sum(run.end_at_ms for run in later)  # as if each began when the last ended
+def _log_end_ms(run: Run, later: Sequence[Run]) -> float:
+    if later and run.setup.epoch and later[-1].setup.epoch:
+        after_ms = (later[-1].setup.epoch - run.setup.epoch).total_seconds() * 1000
+        return max(after_ms + later[-1].end_at_ms, run.end_at_ms)
+    return run.end_at_ms + sum(each.end_at_ms for each in later)  # as if each began when the last ended

@@ -11,7 +11,7 @@ import polars as pl
 from gapscope.adapters import Adapter, adapt
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.advice import Advice
-from gapscope.analysis.caveats import trace_caveats
+from gapscope.analysis.caveats import run_caveats
 from gapscope.analysis.incidents import Incident, find_incidents, with_incidents
 from gapscope.analysis.job_story import JobStory, job_stories
 from gapscope.analysis.jobs import job_table
@@ -26,7 +26,7 @@ from gapscope.evidence.traces.activity import read_activity
 from gapscope.evidence.traces.alignment import align_to_runs
 from gapscope.logs import Events, read_events
 from gapscope.model.findings import Findings
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import clock, counted
 
@@ -80,13 +80,13 @@ class RunDiagnosis:
     @cached_property
     def job_stories(self) -> list[JobStory]:
         """Empty unless the selection names a job."""
-        return [] if self.analysis.selection.job is None else job_stories(self.analysis.trace, self.jobs)
+        return [] if self.analysis.selection.job is None else job_stories(self.analysis.run, self.jobs)
 
     @cached_property
     def caveats(self) -> list[str]:
         """What is doubtful or missing in this run, and how to capture it."""
         notes = self.analysis.evidence.samples.notes
-        return [*notes, *self.adapter.caveats(self.analysis), *trace_caveats(self.analysis)]
+        return [*notes, *self.adapter.caveats(self.analysis), *run_caveats(self.analysis)]
 
     @cached_property
     def advice(self) -> Advice | None:
@@ -137,12 +137,12 @@ def diagnose_log(
     chosen = starts if is_whole else _without_most_short_runs(starts)
     adapters = _runs_to_analyse(chosen, request, str(paths[0]))
     adapters, samples, unused = apply_samples(sample_files, adapters, evidence.facts)
-    traces = [each.trace for each in adapters]
-    aligned = align_to_runs(activity, traces) if activity else [None] * len(traces)
+    runs = [each.run for each in adapters]
+    aligned = align_to_runs(activity, runs) if activity else [None] * len(runs)
     del activity  # memory
     known = [replace(evidence, activity=a, samples=s) for a, s in zip(aligned, samples, strict=True)]
-    runs = [
-        (each, _analyse(each.trace, own, request.selection, traces[number:]))
+    diagnosed_runs = [
+        (each, _analyse(each.run, own, request.selection, runs[number:]))
         for number, (each, own) in enumerate(zip(adapters, known, strict=True), start=1)
         if own.activity or not request.activity
     ]
@@ -152,21 +152,31 @@ def diagnose_log(
             f"Left out {len(starts) - len(chosen):,} of the {len(starts):,} runs, each with under "
             f"{_SHORT_RUN_CALLS} calls. --verbose and --json cover them all, and --run N any one."
         )
-    if len(runs) < len(adapters):
+    if len(diagnosed_runs) < len(adapters):
         caveats.append(f"Of the log's {len(adapters)} starts of the daemon, only what was traced is shown.")
     if request.selection != Selection():
-        runs = [run for run in runs if _has_something_to_show(RunDiagnosis(*run))]
-        if not runs:
-            raise GapscopeError(_why_nothing_is_selected(traces, request.selection))
-    if request.activity and not any(gpu.is_recorded for _, analysis in runs for gpu in analysis.gpus):
+        diagnosed_runs = [
+            diagnosed for diagnosed in diagnosed_runs if _has_something_to_show(RunDiagnosis(*diagnosed))
+        ]
+        if not diagnosed_runs:
+            raise GapscopeError(_why_nothing_is_selected(runs, request.selection))
+    if request.activity and not any(
+        gpu.is_recorded for _, analysis in diagnosed_runs for gpu in analysis.gpus
+    ):
         raise GapscopeError(
             f"{request.activity} covers none of the selection. Widen the selection, or leave out --activity."
         )
-    longest = [adapter for adapter, _ in sorted(runs, key=lambda run: run[1].window_ms)[-_REPLAYED_RUNS:]]
+    longest = [
+        adapter
+        for adapter, _ in sorted(diagnosed_runs, key=lambda diagnosed: diagnosed[1].window_ms)[
+            -_REPLAYED_RUNS:
+        ]
+    ]
     name = evidence.facts.host if evidence.facts else events.notes.host or str(paths[0])
-    spans_days = _spans_days(traces)
+    spans_days = _spans_days(runs)
     diagnosed = [
-        RunDiagnosis(adapter, analysis, adapter in longest, spans_days) for adapter, analysis in runs
+        RunDiagnosis(adapter, analysis, adapter in longest, spans_days)
+        for adapter, analysis in diagnosed_runs
     ]
     return LogDiagnosis(name, events, evidence.facts, diagnosed, caveats, unused)
 
@@ -174,18 +184,18 @@ def diagnose_log(
 def diagnose_events(events: Events, evidence: Evidence, name: str) -> LogDiagnosis:
     """Of every run, whole, whether or not it has had work yet."""
     runs = [
-        RunDiagnosis(each, _analyse(each.trace, evidence, Selection(), ()), is_replayed=False)
+        RunDiagnosis(each, _analyse(each.run, evidence, Selection(), ()), is_replayed=False)
         for each in adapt(events, evidence)
     ]
     return LogDiagnosis(name, events, evidence.facts, runs, _log_caveats(events))
 
 
-def _analyse(trace: Trace, evidence: Evidence, selection: Selection, later: Sequence[Trace]) -> Analysis:
+def _analyse(run: Run, evidence: Evidence, selection: Selection, later: Sequence[Run]) -> Analysis:
     """A recorder may have run for only part of the log. With our CSV, the rest is estimated instead."""
     activity = evidence.activity
     if activity and activity.covered_ms and activity.form is not Form.ACTIVITY:
-        selection = within(selection, trace, activity.covered_ms)
-    return analyse(trace, evidence, select(trace, selection, later))
+        selection = within(selection, run, activity.covered_ms)
+    return analyse(run, evidence, select(run, selection, later))
 
 
 def _without_most_short_runs(runs: list[Adapter]) -> list[Adapter]:
@@ -204,11 +214,9 @@ def _has_something_to_show(run: RunDiagnosis) -> bool:
     return run.analysis.window_ms > 0 or (is_about_a_job and len(run.jobs) > 0) or bool(run.incidents)
 
 
-def _spans_days(traces: list[Trace]) -> bool:
-    first, last = traces[0].setup.epoch, traces[-1].setup.epoch
-    return bool(
-        first and last and (last + timedelta(milliseconds=traces[-1].end_at_ms)).date() > first.date()
-    )
+def _spans_days(runs: list[Run]) -> bool:
+    first, last = runs[0].setup.epoch, runs[-1].setup.epoch
+    return bool(first and last and (last + timedelta(milliseconds=runs[-1].end_at_ms)).date() > first.date())
 
 
 def _log_caveats(events: Events) -> list[str]:
@@ -233,22 +241,22 @@ def _runs_to_analyse(runs: list[Adapter], request: Request, name: str) -> list[A
                 f"there is no run {request.run}: the log holds {counted(len(runs), 'run')}, from 1."
             )
         runs = [runs[request.run - 1]]
-    worked = [run for run in runs if request.keeps_idle_runs or len(run.trace.calls) or _went_wrong(run)]
+    worked = [run for run in runs if request.keeps_idle_runs or len(run.run.calls) or _went_wrong(run)]
     if not worked:
         raise GapscopeError(f"{name} is {runs[0].no_calls}")
     return worked
 
 
-def _went_wrong(run: Adapter) -> bool:
-    trace = run.trace
-    if len(trace.failures) or run.crash_loops():
+def _went_wrong(diagnosed: Adapter) -> bool:
+    run = diagnosed.run
+    if len(run.failures) or diagnosed.crash_loops():
         return True
-    return len(trace.jobs) > 0 and bool(
-        RunDiagnosis(run, analyse(trace, Evidence(), select(trace, Selection()))).incidents
+    return len(run.jobs) > 0 and bool(
+        RunDiagnosis(diagnosed, analyse(run, Evidence(), select(run, Selection()))).incidents
     )
 
 
-def _why_nothing_is_selected(runs: list[Trace], selection: Selection) -> str:
+def _why_nothing_is_selected(runs: list[Run], selection: Selection) -> str:
     job_ids = [job for run in runs for job in run.jobs["job_id"].drop_nulls().unique(maintain_order=True)]
     gpus = sorted({gpu for run in runs for gpu in run.calls["gpu"].drop_nulls().unique()})
     if selection.job is not None and selection.job not in job_ids:
@@ -262,5 +270,5 @@ def _why_nothing_is_selected(runs: list[Trace], selection: Selection) -> str:
     first_ms = min(last.calls["start_at_ms"].drop_nulls(), default=0)
     return (
         f"the selection leaves no GPU time. The calls run from {clock(first_ms)} to "
-        f"{clock(last.end_at_ms)} on the clock of run {last.run}{started}. Widen the selection."
+        f"{clock(last.end_at_ms)} on the clock of run {last.number}{started}. Widen the selection."
     )

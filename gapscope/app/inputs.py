@@ -55,8 +55,8 @@ def diagnose_trace(path: Path, request: Request) -> LogDiagnosis:
     if request.run not in (None, 1):
         raise GapscopeError(f"there is no run {request.run}: a trace is one run. Leave out --run.")
     adapter = ProgramAdapter(read_activity(path))
-    window = select_traced(adapter.trace, request.selection, adapter.extents_ms)
-    analysis = analyse(adapter.trace, Evidence(activity=adapter.activity), window)
+    window = select_traced(adapter.run, request.selection, adapter.extents_ms)
+    analysis = analyse(adapter.run, Evidence(activity=adapter.activity), window)
     if not analysis.window_ms:
         extents = [f"GPU {gpu} from {clock(a)} to {clock(b)}" for gpu, (a, b) in adapter.extents_ms.items()]
         raise GapscopeError(

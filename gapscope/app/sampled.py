@@ -37,7 +37,7 @@ def read_sample_files(given: Sequence[Path], logs: Sequence[Path]) -> SampleFile
 
 
 def apply_samples(files: SampleFiles, adapters: list[Adapter], facts: HostFacts | None) -> SampledRuns:
-    placed = place_samples(files.read, [adapter.trace for adapter in adapters], facts)
+    placed = place_samples(files.read, [adapter.run for adapter in adapters], facts)
     runs = SampledRuns([], [], files.unreadable | placed.unused)
     for adapter, samples in zip(adapters, placed.runs, strict=True):
         fitted, notes = adapter.with_samples(samples.sure) if samples.sure else (adapter, [])

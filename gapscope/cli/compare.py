@@ -107,7 +107,7 @@ def _read_sides(
     name = str(logs[0][0])
     if len(logs) == 1 and split is None:
         diagnosis = read_host(logs[0], request)
-        by_number = {run.analysis.trace.run: run for run in diagnosis.runs}
+        by_number = {run.analysis.run.number: run for run in diagnosis.runs}
         pair = {number: by_number[number] for number in pick_runs(list(by_number), *runs)}
         sides = [Side(f"{name}, run {number}", run.analysis, run.incidents) for number, run in pair.items()]
         return _noting_samples(sides, [diagnosis.unused_samples])
@@ -117,7 +117,7 @@ def _read_sides(
         diagnosis = read_host(paths, replace(request, run=number))
         unused.append(diagnosis.unused_samples)
         run, is_one_of_several = diagnosis.main_run, len(diagnosis.runs) > 1 or number is not None
-        name = str(paths[0]) + f", run {run.analysis.trace.run}" * is_one_of_several
+        name = str(paths[0]) + f", run {run.analysis.run.number}" * is_one_of_several
         sides.append(Side(name, run.analysis, diagnosis.incidents))
     _noting_samples(sides, unused)
     if split is None:

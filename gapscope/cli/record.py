@@ -65,7 +65,7 @@ def _diagnose(log: Path, activity: Path | None, report: Path) -> None:
         runs = adapt(read_events([log]), Evidence())
     except NotALogError:
         runs = []
-    if not any(len(run.trace.calls) or len(run.trace.failures) for run in runs):
+    if not any(len(run.run.calls) or len(run.run.failures) for run in runs):
         if activity:
             report_on(activity, None, report)
         return

@@ -86,7 +86,7 @@ def whatif(
     request = Request(selection, run, profile=profile, samples=samples or ())
     diagnosis = read_host(reach.paths(logs or []), request)
     analysis, runs = diagnosis.main_run.analysis, len(diagnosis.runs)
-    longest = f"This is run {analysis.trace.run}, the longest of {runs}. Choose another with --run."
+    longest = f"This is run {analysis.run.number}, the longest of {runs}. Choose another with --run."
     notes = [longest] if runs > 1 else []
     notes += [*diagnosis.unused_samples.values(), *analysis.evidence.samples.notes]
     notes += [f"The window is {window}."] if (window := resolved_window(analysis)) else []

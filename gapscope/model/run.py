@@ -1,4 +1,4 @@
-"""The Trace: all that the later stages know of one run, whichever prover or simulator made it.
+"""The Run: all that the later stages know of one run, whichever prover or simulator made it.
 
 `*_at_ms` is a moment on the run's clock and `*_ms` a duration. `*_seq` is a line's place in the log, from
 which `Lines` gives its file, number and text.
@@ -157,7 +157,7 @@ class CallRecords:
     # Columns of seqs: `all` its lines, and those of `leaving` the GPU, `arriving` and `waiting` for prep.
     lines: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     loose_timings: Mapping[str, Floats] = field(default_factory=dict)  # those that belong to no known call
-    job_stages: pl.DataFrame = field(default_factory=pl.DataFrame)  # more columns for the trace's jobs
+    job_stages: pl.DataFrame = field(default_factory=pl.DataFrame)  # more columns for the run's jobs
 
 
 class CircuitSize(NamedTuple):
@@ -166,8 +166,8 @@ class CircuitSize(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trace:
-    run: int = 1  # which start of the prover
+class Run:
+    number: int = 1  # which start of the prover
     setup: Setup = field(default_factory=Setup)
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     end_at_ms: float = 0.0  # the last line with a clock
@@ -201,7 +201,7 @@ class Trace:
             ("failures", FAILURES),
         ):
             if wrong := getattr(self, name).schema.items() ^ schema.items():
-                raise TypeError(f"a trace's {name} differ from their schema in {sorted(map(str, wrong))}")
+                raise TypeError(f"a run's {name} differ from their schema in {sorted(map(str, wrong))}")
 
     def held(self, gpu: int) -> Intervals:
         """While some call has that GPU's lock."""
@@ -218,9 +218,9 @@ class Trace:
         return own[0].start_ms, own[-1].end_ms
 
 
-def zero_ms(traces: Sequence[Trace]) -> float:
+def zero_ms(runs: Sequence[Run]) -> float:
     """When the first of these successive runs started, on the clock of the last."""
-    first, last = traces[0].setup.epoch, traces[-1].setup.epoch
+    first, last = runs[0].setup.epoch, runs[-1].setup.epoch
     if first and last:
         return (first - last) / timedelta(milliseconds=1)
-    return -sum(trace.end_at_ms for trace in traces[:-1])  # as if each began when the last ended
+    return -sum(run.end_at_ms for run in runs[:-1])  # as if each began when the last ended

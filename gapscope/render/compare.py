@@ -189,7 +189,7 @@ def _side_data(side: Side) -> dict[str, Any]:
     analysis = side.analysis
     return {
         "name": side.name,
-        "run": analysis.trace.run,
+        "run": analysis.run.number,
         "dialect": analysis.setup.dialect,
         "calls": len(analysis.calls),
         "elapsed_ms": analysis.elapsed_ms,

@@ -51,7 +51,7 @@ def fleet_data(fleet: Fleet) -> dict[str, Any]:
 def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
     analysis, setup = run.analysis, run.analysis.setup
     data = {
-        "run": analysis.trace.run,
+        "run": analysis.run.number,
         "incidents": [_incident(incident) for incident in run.incidents],
         "prover": setup.prover,
         "dialect": setup.dialect,

@@ -19,7 +19,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
     analysis = run.analysis
     facts = verdict.describe_run(analysis) + verdict.describe_host(diagnosis.facts)
     if len(diagnosis.runs) > 1:
-        facts.insert(0, f"run {analysis.trace.run}, the longest of {len(diagnosis.runs)}")
+        facts.insert(0, f"run {analysis.run.number}, the longest of {len(diagnosis.runs)}")
     if flags := narrowing(analysis.selection):
         facts.append(f"narrowed by {flags}")
     findings = (_finding(run, finding, rank) for rank, finding in enumerate(run.findings.found, start=1))

@@ -36,7 +36,7 @@ def write_trace(diagnosis: LogDiagnosis, path: Path) -> str | None:
             if not run.analysis.setup.has_log:
                 _write_records(trace, run.analysis)
             elif len(calls):
-                prefix = f"run {run.analysis.trace.run}: " if len(diagnosis.runs) > 1 else ""
+                prefix = f"run {run.analysis.run.number}: " if len(diagnosis.runs) > 1 else ""
                 _write_run(trace, run.analysis, calls, prefix)
         notice = _notice(diagnosis)
         trace.close({"generator": f"gapscope {__version__}", "notice": notice})
@@ -54,7 +54,7 @@ def _notice(diagnosis: LogDiagnosis) -> str | None:
         return None
     calls = diagnosis.main_run.analysis.calls
     next_ms = calls["start_at_ms"][MOST_CALLS] if len(calls) > MOST_CALLS else None
-    run = f"--run {diagnosis.main_run.analysis.trace.run} " if len(diagnosis.runs) > 1 else ""
+    run = f"--run {diagnosis.main_run.analysis.run.number} " if len(diagnosis.runs) > 1 else ""
     remedy = f"{run}--since {clock(next_ms)} gives the next" if next_ms else "select fewer for the rest"
     return f"The trace holds the first {MOST_CALLS:,} of {counted(total, 'call')}; {remedy}."
 
@@ -164,7 +164,7 @@ def _write_records(trace: _TraceFile, analysis: Analysis) -> None:
 
 def _supply(analysis: Analysis, stretches: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
     first_ms, last_ms = stretches.select(pl.min("start_at_ms"), pl.max("end_at_ms")).row(0)
-    syntheses = analysis.trace.syntheses.filter(
+    syntheses = analysis.run.syntheses.filter(
         pl.coalesce("pickup_at_ms", "end_at_ms", "failed_at_ms") >= first_ms,
         pl.coalesce("start_at_ms", "end_at_ms") <= last_ms,
     ).head(2 * MOST_CALLS)

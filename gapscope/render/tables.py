@@ -9,7 +9,7 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import replacing
 from gapscope.util.versioned import read_versioned, write_versioned
@@ -90,15 +90,15 @@ def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
         )
     if name not in (names := [*TABLE_NAMES, *_OF_A_TRACE]):
         raise GapscopeError(f"there is no table {name!r}. The tables are {', '.join(names)}.")
-    tables = [_with_run(_table_of(name, run), run.analysis.trace) for run in diagnosis.runs]
+    tables = [_with_run(_table_of(name, run), run.analysis.run) for run in diagnosis.runs]
     if any(table.schema != tables[0].schema for table in tables):  # provers differ in columns and in words
         tables = [table.with_columns(pl.col(pl.Enum).cast(pl.String)) for table in tables]
     return pl.concat(tables, how="diagonal_relaxed")
 
 
-def _with_run(table: pl.DataFrame, trace: Trace) -> pl.DataFrame:
+def _with_run(table: pl.DataFrame, run: Run) -> pl.DataFrame:
     """The run's number first, and the dates last. They are null where the log has no timestamps."""
-    epoch = pl.lit(trace.setup.epoch if trace.setup.has_clock else None, pl.Datetime("us"))
+    epoch = pl.lit(run.setup.epoch if run.setup.has_clock else None, pl.Datetime("us"))
     dates = {
         f"{name}_utc": (
             epoch
@@ -107,7 +107,7 @@ def _with_run(table: pl.DataFrame, trace: Trace) -> pl.DataFrame:
         for name in _DATED
         if f"{name}_at_ms" in table
     }
-    return table.select(pl.lit(trace.run, pl.UInt32).alias("run"), pl.all(), **dates).head(len(table))
+    return table.select(pl.lit(run.number, pl.UInt32).alias("run"), pl.all(), **dates).head(len(table))
 
 
 def holds_our_tables(folder: Path) -> bool:

@@ -65,7 +65,7 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
     facts = verdict.describe_run(analysis) + verdict.describe_host(diagnosis.facts)
     if len(diagnosis.runs) > 1:
         which = "" if full else ", the longest (see --run)"
-        facts.insert(0, f"run {analysis.trace.run} of {diagnosis.runs[-1].analysis.trace.run}{which}")
+        facts.insert(0, f"run {analysis.run.number} of {diagnosis.runs[-1].analysis.run.number}{which}")
     yield plain(" | ".join(facts), "dim")
     if analysis.window_ms:
         yield Padding(_causes(analysis), (1, 0, 1, 2), expand=False)

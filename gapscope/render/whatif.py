@@ -32,7 +32,7 @@ Terms = Mapping[str, Term]
 def whatif_data(analysis: Analysis, result: Answer | Advice, notes: list[str]) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
-        "run": analysis.trace.run,
+        "run": analysis.run.number,
         **result.to_json(),
         "notes": [*notes, *result.notes],
     }

@@ -30,7 +30,7 @@ def stem_of(name):
 
 @cache
 def trace_of(name):
-    return gapscope.load(f"{stem_of(name)}.log")._diagnosis.main_run.analysis.trace
+    return gapscope.load(f"{stem_of(name)}.log")._diagnosis.main_run.analysis.run
 
 
 @cache
@@ -136,7 +136,7 @@ def test_a_gpu_that_the_trace_lacks_stays_estimated(tmp_path):
 
 
 def test_a_log_in_local_time_is_placed_and_the_zone_named():
-    trace = gapscope.load(EVIDENCE / "prover.log")._diagnosis.main_run.analysis.trace
+    trace = gapscope.load(EVIDENCE / "prover.log")._diagnosis.main_run.analysis.run
     local = replace(trace, setup=replace(trace.setup, epoch=trace.setup.epoch + timedelta(hours=5.5)))
     assert "UTC+05:30" in align(read_activity(EVIDENCE / "prover.activity.gz"), local).notes[0]
 

@@ -42,7 +42,7 @@ def test_a_stall_that_ends_is_dated_and_no_slowdown():
 
 def test_a_silent_log_is_stalled_only_as_of_a_later_moment():
     (run,) = load_text(hung(late=False).text)._diagnosis.runs
-    end_ms = run.analysis.trace.end_at_ms
+    end_ms = run.analysis.run.end_at_ms
     assert run.incidents == run.incidents_at(end_ms + 60_000) == []
     (stall,) = run.incidents_at(600_000)
     assert (stall.is_open, stall.last_at_ms, stall.counts["waiting_jobs"]) == (True, 600_000, 2)

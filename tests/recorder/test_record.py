@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 # What `gapscope record -o out --no-report` calls, without the time that the command line takes to load.
 SESSION = """
 import pathlib, sys
-from gapscope.prover.recorder.session import record
+from gapscope.recorder.session import record
 sys.exit(record(sys.argv[1:], pathlib.Path("out"), 0, None, None))"""
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="record runs on Linux only")
 
@@ -267,7 +267,7 @@ def test_activity_that_does_not_fit_leaves_a_verdict_from_the_log(tmp_path, capf
 
 
 def test_recording_imports_no_heavy_library():
-    code = "import sys, gapscope.cli, gapscope.prover.recorder.session; print(*sys.modules)"
+    code = "import sys, gapscope.cli, gapscope.recorder.session; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"polars", "numpy"} & set(modules.split())
 

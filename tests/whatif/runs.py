@@ -28,7 +28,7 @@ VARIED = (
 
 def diagnosed(adapter, selection=None):
     return RunDiagnosis(
-        adapter, analyse(adapter.trace, adapter.evidence, select(adapter.trace, selection or Selection()))
+        adapter, analyse(adapter.run, adapter.evidence, select(adapter.run, selection or Selection()))
     )
 
 

@@ -138,8 +138,8 @@ def test_a_card_that_the_daemon_was_not_given_is_a_setting_and_no_purchase():
 @pytest.mark.parametrize(("ram_gib", "is_named"), [(155, True), (512, False), (None, False)])
 def test_the_safety_margin_is_named_only_with_an_automatic_budget(ram_gib, is_named):
     adapter = engine("budget-tight").adapter
-    host = replace(read_host(adapter.run, adapter.phases, adapter.evidence), ram_gib=ram_gib)
-    assert ("safety_margin" in remedies.feed_the_pool(adapter.run, host).text) == is_named
+    host = replace(read_host(adapter.stitched, adapter.phases, adapter.evidence), ram_gib=ram_gib)
+    assert ("safety_margin" in remedies.feed_the_pool(adapter.stitched, host).text) == is_named
 
 
 @pytest.mark.parametrize(

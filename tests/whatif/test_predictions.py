@@ -65,11 +65,11 @@ def test_a_replay_that_runs_free_does_not_repeat_the_logged_order_at_the_lock():
 def test_the_baseline_is_worked_out_and_not_echoed():
     """A quarter of the work is taken out of the log, whose first and last moments stay."""
     whole = recorded("release-pinned")
-    run, adapter = whole.adapter.run, CuzkAdapter(whole.adapter.log, 1, whole.adapter.evidence)
+    run, adapter = whole.adapter.stitched, CuzkAdapter(whole.adapter.log, 1, whole.adapter.evidence)
     calls = run.calls.filter(pl.col("call") % 4 != 2).with_columns(
         call=pl.int_range(pl.len(), dtype=pl.UInt32)
     )
-    adapter.run = replace(
+    adapter.stitched = replace(
         run, calls=calls, syntheses=run.syntheses.with_columns(call=pl.lit(None, pl.UInt32))
     )
     thinned = diagnosed(adapter)

@@ -16,7 +16,7 @@ from gapscope.analysis.rules import RuleContext
 from gapscope.evidence.recognise import Form
 from gapscope.evidence.traces.records import Activity
 from gapscope.model.findings import Findings
-from gapscope.model.run import Setup, Trace
+from gapscope.model.run import Run, Setup
 from gapscope.model.vocabulary import CAUSES, COPY_CAUSES, Phase, Term, Vocabulary
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import clock, duration
@@ -58,7 +58,7 @@ class ProgramAdapter(Adapter):
         return {gpu: (first, last) for gpu, first, last in rows}
 
     @cached_property
-    def trace(self) -> Trace:
+    def run(self) -> Run:
         cards = sorted({card.name for card in self.activity.gpus.values() if card.name})
         origin_ns = self.activity.origin_unix_ns
         setup = Setup(
@@ -70,14 +70,14 @@ class ProgramAdapter(Adapter):
             gpus=tuple(self.extents_ms),
         )
         end_at_ms = max(last for _, last in self.extents_ms.values())
-        return Trace(setup=setup, vocabulary=VOCABULARY, end_at_ms=end_at_ms, is_over=True)
+        return Run(setup=setup, vocabulary=VOCABULARY, end_at_ms=end_at_ms, is_over=True)
 
     def findings(self, analysis: Analysis) -> Findings:
         context = RuleContext(analysis)
         return context.conclude(outcomes(context))
 
     def caveats(self, analysis: Analysis) -> Iterator[str]:
-        last_ms, covered_ms = self.trace.end_at_ms, self.activity.covered_ms
+        last_ms, covered_ms = self.run.end_at_ms, self.activity.covered_ms
         silent_ms = covered_ms[1] - last_ms if covered_ms else 0
         if silent_ms > max(_LEAST_SILENCE_MS, _LEAST_SILENT_SHARE * analysis.elapsed_ms):
             yield (

@@ -1,4 +1,4 @@
-"""One run of bellperson or SupraSeal: its Trace, its rules and its caveats."""
+"""One run of bellperson or SupraSeal: its Run, its rules and its caveats."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,14 +9,14 @@ from gapscope.adapters.bellperson.context import BellpersonContext, more_lines, 
 from gapscope.adapters.bellperson.incidents import incidents_of
 from gapscope.adapters.bellperson.lines import RunLog
 from gapscope.adapters.bellperson.rules import RULES
-from gapscope.adapters.bellperson.stages import Run, stitch_run
-from gapscope.adapters.bellperson.to_run import trace_of
+from gapscope.adapters.bellperson.stages import StitchedRun, stitch_run
+from gapscope.adapters.bellperson.to_run import run_of
 from gapscope.adapters.bellperson.vocabulary import KINDS, PHASES, VOCABULARY
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents import Incident
 from gapscope.analysis.summaries import CallTime
 from gapscope.model.findings import Findings
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import counted, duration
 
@@ -31,30 +31,30 @@ class BellpersonAdapter(Adapter):
         self.log, self.number = log, number
 
     @cached_property
-    def run(self) -> Run:
+    def stitched(self) -> StitchedRun:
         return stitch_run(self.log)
 
     @cached_property
-    def trace(self) -> Trace:
-        if not self.run.calls:
-            return Trace(run=self.number, vocabulary=VOCABULARY)
-        return trace_of(self.run, self.number)
+    def run(self) -> Run:
+        if not self.stitched.calls:
+            return Run(number=self.number, vocabulary=VOCABULARY)
+        return run_of(self.stitched, self.number)
 
     def findings(self, analysis: Analysis) -> Findings:
-        context = BellpersonContext(analysis, self.run)
+        context = BellpersonContext(analysis, self.stitched)
         return context.conclude(outcome for rule in RULES for outcome in rule(context))
 
     def own_incidents(self, analysis: Analysis) -> list[Incident]:
-        return list(incidents_of(analysis, self.run))
+        return list(incidents_of(analysis, self.stitched))
 
     def caveats(self, analysis: Analysis) -> list[str]:
-        return list(_caveats(BellpersonContext(analysis, self.run)))
+        return list(_caveats(BellpersonContext(analysis, self.stitched)))
 
     def call_time(self, analysis: Analysis) -> CallTime | None:
         """The stages of each kind's mean proof, or of what the log has of a cut one."""
-        context, sentences = BellpersonContext(analysis, self.run), []
+        context, sentences = BellpersonContext(analysis, self.stitched), []
         whole = [
-            calls for calls in context.by_proof if self.trace.jobs["status"][calls[0].attempt] == "complete"
+            calls for calls in context.by_proof if self.run.jobs["status"][calls[0].attempt] == "complete"
         ]
         for kind in dict.fromkeys(calls[0].proof.kind for calls in whole):
             own = [calls for calls in whole if calls[0].proof.kind == kind]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gapscope.adapters.bellperson.lines import Line, RunLog, Version
-from gapscope.adapters.bellperson.stages import Call, Piece, Run
+from gapscope.adapters.bellperson.stages import Call, Piece, StitchedRun
 from gapscope.adapters.bellperson.vocabulary import PHASES
 from gapscope.analysis import Analysis
 from gapscope.analysis.rules import RuleContext
@@ -39,17 +39,17 @@ def stages_in_words(calls: list[Call], proofs: int = 1) -> str:
 
 
 class BellpersonContext(RuleContext):
-    def __init__(self, analysis: Analysis, run: Run, calls: list[Call] | None = None) -> None:
+    def __init__(self, analysis: Analysis, stitched: StitchedRun, calls: list[Call] | None = None) -> None:
         """`calls` takes the place of those in the window."""
         super().__init__(analysis)
-        self.run, self.log = run, run.log
+        self.stitched, self.log = stitched, stitched.log
         self.calls = calls or [
-            call for call, is_chosen in zip(run.calls, self.chosen, strict=True) if is_chosen
+            call for call, is_chosen in zip(stitched.calls, self.chosen, strict=True) if is_chosen
         ]
 
     @cached_property
     def _numbers(self) -> dict[Call, int]:
-        return {call: number for number, call in enumerate(self.run.calls)}
+        return {call: number for number, call in enumerate(self.stitched.calls)}
 
     @cached_property
     def by_proof(self) -> list[list[Call]]:
@@ -78,7 +78,7 @@ class BellpersonContext(RuleContext):
         return list(
             dict.fromkeys(
                 call.proof.job_id
-                for call in self.run.calls
+                for call in self.stitched.calls
                 if call.proof is not but.proof
                 and call.start_ms < during.end_ms
                 and call.until_ms > during.start_ms

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gapscope.adapters.bellperson.context import BellpersonContext
 from gapscope.adapters.bellperson.rules import cards, posts
-from gapscope.adapters.bellperson.stages import Call, Run
+from gapscope.adapters.bellperson.stages import Call, StitchedRun
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents import Incident
 from gapscope.model.findings import Finding
@@ -12,7 +12,7 @@ from gapscope.model.findings import Finding
 _APART_MS = 3_600_000  # faulty proofs further apart, with a sound one between them, are separate incidents
 
 
-def incidents_of(analysis: Analysis, run: Run) -> Iterator[Incident]:
+def incidents_of(analysis: Analysis, stitched: StitchedRun) -> Iterator[Incident]:
     """Of the whole run."""
     for rule, is_faulty, kind in (
         (cards.no_gpu, cards.never_had_a_kernel, None),
@@ -20,21 +20,23 @@ def incidents_of(analysis: Analysis, run: Run) -> Iterator[Incident]:
         (posts.late_posts, posts.is_late, "winning-post"),
         (posts.late_posts, posts.is_late, "window-post"),
     ):
-        alike = [call for call in run.calls if kind in (None, call.proof.kind)]
+        alike = [call for call in stitched.calls if kind in (None, call.proof.kind)]
         for calls in _spells(alike, [n for n, call in enumerate(alike) if is_faulty(call)]):
             finding = next(
-                each for each in rule(BellpersonContext(analysis, run, calls)) if isinstance(each, Finding)
+                each
+                for each in rule(BellpersonContext(analysis, stitched, calls))
+                if isinstance(each, Finding)
             )
             title, faulty = finding.title, [call for call in calls if is_faulty(call)]
             yield Incident(
                 kind="slowdown",
                 finding=finding.id,
-                run=analysis.trace.run,
+                run=analysis.run.number,
                 epoch=analysis.setup.epoch,
                 start_at_ms=calls[0].start_ms,
                 last_at_ms=max(call.until_ms for call in calls),
                 # A PoSt's lateness ends with it. A card's fault lasts until a proof is spared.
-                is_open=kind is None and calls[-1] is alike[-1] and not run.log.is_over,
+                is_open=kind is None and calls[-1] is alike[-1] and not stitched.log.is_over,
                 what=title if title[1].isupper() else title[0].lower() + title[1:],
                 details=finding.evidence,
                 remedies=finding.remedies,

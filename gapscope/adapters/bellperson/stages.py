@@ -68,14 +68,14 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Run:
+class StitchedRun:
     log: RunLog
     proofs: list[Proof]
     calls: list[Call]  # in order of starting
     silences: list[tuple[float, float]]  # after a proof's last line, while it may still have held the GPU
 
 
-def stitch_run(log: RunLog) -> Run:
+def stitch_run(log: RunLog) -> StitchedRun:
     restarts_ms = find_restarts(log)
     batches = outline_batches(log, restarts_ms)
     gather_proofs(log, batches, restarts_ms)  # the holds need to know which batches are PoSts
@@ -96,7 +96,7 @@ def stitch_run(log: RunLog) -> Run:
             elif proof.batches and not proof.batches[-1].end:
                 silences.append((until_ms, min([until_ms + LONGEST_SILENCE_MS, *next_ms])))
         calls += divider.calls(proof, attempt, until_ms)
-    return Run(log, proofs, sorted(calls, key=lambda call: call.start_ms), silences)
+    return StitchedRun(log, proofs, sorted(calls, key=lambda call: call.start_ms), silences)
 
 
 class _Divider:

@@ -1,4 +1,4 @@
-"""A stitched run as a Trace. The lock covers every card, so all of them are GPU 0."""
+"""A stitched run as a Run. The lock covers every card, so all of them are GPU 0."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,10 +12,10 @@ import polars as pl
 from gapscope.adapters.bellperson.batches import LONGEST_SILENCE_MS
 from gapscope.adapters.bellperson.lines import RunLog
 from gapscope.adapters.bellperson.proofs import Proof
-from gapscope.adapters.bellperson.stages import Call, Piece, Run
+from gapscope.adapters.bellperson.stages import Call, Piece, StitchedRun
 from gapscope.adapters.bellperson.vocabulary import PHASES, VOCABULARY
 from gapscope.logs.parse.grammar import DROPPED
-from gapscope.model.run import CALLS, FAILURES, JOBS, SYNTHESES, CallRecords, QueueState, Setup, Span, Trace
+from gapscope.model.run import CALLS, FAILURES, JOBS, SYNTHESES, CallRecords, QueueState, Run, Setup, Span
 from gapscope.util.intervals import Intervals
 
 Row = dict[str, Any]  # of a frame, which has null for what the row lacks
@@ -26,22 +26,22 @@ _MOST_LINES = 40  # quoted for a call
 _FAILURE = "the proof returned an error, which the calling program logs"
 
 
-def trace_of(run: Run, number: int) -> Trace:
-    log, workers = run.log, _workers(run.calls)
+def run_of(stitched: StitchedRun, number: int) -> Run:
+    log, workers = stitched.log, _workers(stitched.calls)
     by_proof = defaultdict(list)
-    for call in run.calls:
+    for call in stitched.calls:
         by_proof[call.attempt].append(call)
-    statuses = [_status(proof, log) for proof in run.proofs]
+    statuses = [_status(proof, log) for proof in stitched.proofs]
     rows = (
         _call(call, by_proof[call.attempt], statuses[call.attempt]) | {"call": n, "worker": workers[n]}
-        for n, call in enumerate(run.calls)
+        for n, call in enumerate(stitched.calls)
     )
     calls = pl.from_dicts(rows, CALLS)
-    jobs = [_job(proof, by_proof[n], statuses[n]) | {"attempt": n} for n, proof in enumerate(run.proofs)]
-    silences = _covering(Piece("unknown", *edges_ms) for edges_ms in run.silences)
+    jobs = [_job(proof, by_proof[n], statuses[n]) | {"attempt": n} for n, proof in enumerate(stitched.proofs)]
+    silences = _covering(Piece("unknown", *edges_ms) for edges_ms in stitched.silences)
     cards = log.values("card_named", "card")
-    return Trace(
-        run=number,
+    return Run(
+        number=number,
         setup=_setup(log),
         vocabulary=VOCABULARY,
         end_at_ms=log.end_at_ms,
@@ -51,15 +51,17 @@ def trace_of(run: Run, number: int) -> Trace:
             Piece("unknown", a.at_ms, b.at_ms) for a, b in pairwise(log.lines) if a.kind == DROPPED
         ),
         has_long_calls=True,
-        unexplained=silences | _during(run, "unknown") | (_during(run, "lock_wait") - _with_priority(run)),
+        unexplained=silences
+        | _during(stitched, "unknown")
+        | (_during(stitched, "lock_wait") - _with_priority(stitched)),
         jobs=pl.from_dicts(jobs, JOBS),
-        syntheses=pl.from_dicts(_syntheses(run.calls), SYNTHESES),
+        syntheses=pl.from_dicts(_syntheses(stitched.calls), SYNTHESES),
         calls=calls,
-        failures=pl.from_dicts((_failure(proof) for proof in run.proofs if proof.has_failed), FAILURES),
-        spans=_spans(run.calls),
-        queue=_queue(run),
+        failures=pl.from_dicts((_failure(proof) for proof in stitched.proofs if proof.has_failed), FAILURES),
+        spans=_spans(stitched.calls),
+        queue=_queue(stitched),
         settings={"prover": _title(log)} | ({"card": cards[0]} if cards else {}),
-        records=_records(run.calls, calls, jobs),
+        records=_records(stitched.calls, calls, jobs),
         lines=log.events,
     )
 
@@ -216,31 +218,31 @@ def _covering(pieces: Iterable[Piece]) -> Intervals:
     return Intervals.covering(edges_ms[:, 0], edges_ms[:, 1])
 
 
-def _during(run: Run, *phases: str) -> Intervals:
-    return _covering(piece for call in run.calls for piece in call.pieces if piece.phase in phases)
+def _during(stitched: StitchedRun, *phases: str) -> Intervals:
+    return _covering(piece for call in stitched.calls for piece in call.pieces if piece.phase in phases)
 
 
-def _with_priority(run: Run) -> Intervals:
+def _with_priority(stitched: StitchedRun) -> Intervals:
     """While a PoSt of this log makes the others wait, though it does not hold the GPU."""
     return _covering(
         piece
-        for call in run.calls
+        for call in stitched.calls
         if call.batch and call.batch.is_post and call.batch.holds
         for piece in call.pieces
         if piece.phase in ("cpu_steps", "kernel_setup") and piece.start_ms >= (call.batch.timer_ms or 0)
     )
 
 
-def _queue(run: Run) -> QueueState:
+def _queue(stitched: StitchedRun) -> QueueState:
     synthesised = _covering(
         Piece("proving", call.batch.timer_ms or call.start_ms, call.until_ms)
-        for call in run.calls
+        for call in stitched.calls
         if call.batch and (call.batch.timer_ms is not None or call.batch.holds)
     )
     return QueueState(
-        queued=synthesised - (_during(run, "synthesis") - _during(run, "cpu_steps", "cpu_proving")),
-        accepted={0: _during(run, *PHASES)},
-        starved_by=[(reason, _during(run, reason)) for reason in VOCABULARY.reasons],
+        queued=synthesised - (_during(stitched, "synthesis") - _during(stitched, "cpu_steps", "cpu_proving")),
+        accepted={0: _during(stitched, *PHASES)},
+        starved_by=[(reason, _during(stitched, reason)) for reason in VOCABULARY.reasons],
     )
 
 

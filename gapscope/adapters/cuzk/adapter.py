@@ -1,4 +1,4 @@
-"""One start of the cuzk daemon: its Trace, and its rules and simulator at work on an analysis of it."""
+"""One start of the cuzk daemon: its Run, and its rules and simulator at work on an analysis of it."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -18,10 +18,10 @@ from gapscope.adapters.cuzk.simulator.predict import Predictor
 from gapscope.adapters.cuzk.simulator.ranking import rank_changes
 from gapscope.adapters.cuzk.simulator.replay import Replay
 from gapscope.adapters.cuzk.starts import crash_loops_in
-from gapscope.adapters.cuzk.stitch import Run, stitch_run
+from gapscope.adapters.cuzk.stitch import StitchedRun, stitch_run
 from gapscope.adapters.cuzk.stitch.runs import RunLog
 from gapscope.adapters.cuzk.stitch.setup import DaemonSetup
-from gapscope.adapters.cuzk.to_run import trace_of
+from gapscope.adapters.cuzk.to_run import run_of
 from gapscope.analysis import Analysis
 from gapscope.analysis.advice import Advice, Answer
 from gapscope.analysis.incidents.restarts import CrashLoop
@@ -29,7 +29,7 @@ from gapscope.analysis.summaries import CallTime
 from gapscope.evidence.samples.sampling import Sampling
 from gapscope.evidence.sources import Evidence
 from gapscope.model.findings import Findings
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.memory import release_freed_memory
 
@@ -61,32 +61,32 @@ class CuzkAdapter(Adapter):
         return action_for(replay, change)
 
     @cached_property
-    def run(self) -> Run:
+    def stitched(self) -> StitchedRun:
         return stitch_run(self.log, self.number, self.setup)
 
     @cached_property
     def phases(self) -> Phases:
-        return cut_phases(self.run, self.hardware)
+        return cut_phases(self.stitched, self.hardware)
 
     @cached_property
-    def trace(self) -> Trace:
+    def run(self) -> Run:
         phases = self.phases
-        release_freed_memory(len(self.run.calls))
-        return trace_of(self.run, phases, self.evidence.facts)
+        release_freed_memory(len(self.stitched.calls))
+        return run_of(self.stitched, phases, self.evidence.facts)
 
     def with_samples(self, samples: Sampling) -> tuple[Adapter, list[str]]:
         fitted = type(self)(self.log, self.number, replace(self.evidence, samples=samples))
-        fitted.run = self.run
-        fitted.phases, notes = fit_to_samples(cut_phases(self.run, fitted.hardware), samples)
+        fitted.stitched = self.stitched
+        fitted.phases, notes = fit_to_samples(cut_phases(self.stitched, fitted.hardware), samples)
         return fitted, notes
 
     def findings(self, analysis: Analysis) -> Findings:
-        context = CuzkContext(analysis, self.run, self.phases)
+        context = CuzkContext(analysis, self.stitched, self.phases)
         rules = self.rules if analysis.window_ms else [health.failed_proofs, health.lost_jobs]
         return context.conclude(outcome for rule in rules for outcome in rule(context))
 
     def caveats(self, analysis: Analysis) -> list[str]:
-        return list(cuzk_caveats(analysis, self.run, self.phases))
+        return list(cuzk_caveats(analysis, self.stitched, self.phases))
 
     def logged_calls(self) -> int:
         return max(self.log.rows(kind)[1] for kind in ("gpu_start", "hot_path", "tail_msm", "ntt_h"))
@@ -111,4 +111,4 @@ class CuzkAdapter(Adapter):
         return rank_changes(self.predictor(analysis, _CALLS_IN_A_RANKING, cost_per_hour))
 
     def predictor(self, analysis: Analysis, most_calls: int, cost_per_hour: float | None = None) -> Predictor:
-        return Predictor(Replay(analysis, self.run, self.phases, most_calls), self.action, cost_per_hour)
+        return Predictor(Replay(analysis, self.stitched, self.phases, most_calls), self.action, cost_per_hour)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from gapscope.adapters.cuzk.estimate.phases import Phases
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.analysis import Analysis
 from gapscope.util.text import counted
 
 
-def cuzk_caveats(analysis: Analysis, run: Run, phases: Phases) -> Iterator[str]:
-    yield from _missing_families(run)
-    yield from run.setup.notes
+def cuzk_caveats(analysis: Analysis, stitched: StitchedRun, phases: Phases) -> Iterator[str]:
+    yield from _missing_families(stitched)
+    yield from stitched.setup.notes
     calls = analysis.calls
     if locked := (calls["doubt"] == "locked lines").sum():
         yield (
@@ -27,8 +27,8 @@ def cuzk_caveats(analysis: Analysis, run: Run, phases: Phases) -> Iterator[str]:
         yield "Kernel time is read off the fastest calls, and there are under five: the estimate is rough."
 
 
-def _missing_families(run: Run) -> Iterator[str]:
-    log, setup = run.log, run.setup
+def _missing_families(stitched: StitchedRun) -> Iterator[str]:
+    log, setup = stitched.log, stitched.setup
     adds = []
     if not setup.has_clock:
         adds.append(
@@ -42,5 +42,5 @@ def _missing_families(run: Run) -> Iterator[str]:
         adds.append("CUZK_NTT_H would separate the upload from the H MSM")
     if not log.has("engine_start", "hot_path", "synthesis_complete", "partition_done", "capacity_hint"):
         adds.append("stdout would add the circuit's size, the settings and any failures")
-    if adds and len(run.calls):
+    if adds and len(stitched.calls):
         yield f"Lines are missing: {'; '.join(adds)}. Keep the whole log: `cuzk ... > cuzk.log 2>&1`."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gapscope.adapters.cuzk.estimate.hardware import line_rate_gbps
 from gapscope.adapters.cuzk.estimate.phases import Group, Phases
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts
 from gapscope.evidence.numbering import card_of
 from gapscope.evidence.sources import Evidence
@@ -76,14 +76,14 @@ def most_synthesis_workers(budget_gib: float) -> int:
     return max(int(budget_gib // PARTITION_GIB), 2)
 
 
-def synthesis_cores(run: Run, facts: HostFacts | None) -> int | None:
+def synthesis_cores(stitched: StitchedRun, facts: HostFacts | None) -> int | None:
     """Those that synthesis may use, as the daemon's log and the host's facts give them."""
-    cores = (run.log.last("synthesis_threads", "rayon_threads"), facts.cpu_count if facts else None)
+    cores = (stitched.log.last("synthesis_threads", "rayon_threads"), facts.cpu_count if facts else None)
     return min(filter(None, cores), default=None)
 
 
-def read_host(run: Run, phases: Phases, evidence: Evidence) -> Host:
-    setup, log, facts = run.setup, run.log, evidence.facts
+def read_host(stitched: StitchedRun, phases: Phases, evidence: Evidence) -> Host:
+    setup, log, facts = stitched.setup, stitched.log, evidence.facts
     budget_gib = log.last("memory_budget", "total_budget_gib") or log.last("budget_wait", "total_gib")
     if not budget_gib and setup.partitions_in_budget and setup.prover == "cuzk":
         budget_gib = setup.partitions_in_budget * PARTITION_GIB
@@ -96,7 +96,7 @@ def read_host(run: Run, phases: Phases, evidence: Evidence) -> Host:
     return Host(
         budget_gib=budget_gib,
         pacer_target=log.last("pacer_enabled", "gpu_queue_target") or 0,
-        cores=synthesis_cores(run, facts) or said_cores,
+        cores=synthesis_cores(stitched, facts) or said_cores,
         installed_cores=facts.cpu_count if facts else None,
         ram_gib=facts.ram_gib if facts else None,
         link=link,

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.estimate.phases import Phases
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.adapters.cuzk.stitch.schema import LINE_KINDS
 from gapscope.adapters.cuzk.vocabulary import VOCABULARY
 from gapscope.analysis.summaries import CallTime
@@ -21,24 +21,26 @@ _LINES = {
 _NOTABLE_FACTOR = 1.25  # a call this much longer than its GPU phases, lock wait aside
 
 
-def call_records(run: Run, phases: Phases) -> CallRecords:
-    count = len(run.calls)
-    synthesis = invert(first_known(floats(run.syntheses, "call"), -1).astype(np.int64), count)
-    seqs = run.calls.with_columns(
-        synth_start_seq=as_column(take(floats(run.syntheses, "start_seq"), synthesis), pl.UInt32(), count)
+def call_records(stitched: StitchedRun, phases: Phases) -> CallRecords:
+    count = len(stitched.calls)
+    synthesis = invert(first_known(floats(stitched.syntheses, "call"), -1).astype(np.int64), count)
+    seqs = stitched.calls.with_columns(
+        synth_start_seq=as_column(
+            take(floats(stitched.syntheses, "start_seq"), synthesis), pl.UInt32(), count
+        )
     )
-    loose = () if run.setup.has_clock else ("prep_msm", "b_g2_msm")  # nothing ties these lines to a call
+    loose = () if stitched.setup.has_clock else ("prep_msm", "b_g2_msm")  # nothing ties these lines to a call
     return CallRecords(
-        run.calls.drop("free_at_ms"),
-        _breakdown(run, phases),
+        stitched.calls.drop("free_at_ms"),
+        _breakdown(stitched, phases),
         {role: seqs[[f"{kind}_seq" for kind in kinds]] for role, kinds in _LINES.items()},
-        {f"{kind}_ms": run.log.numbers(kind, f"{kind}_ms") for kind in loose},
+        {f"{kind}_ms": stitched.log.numbers(kind, f"{kind}_ms") for kind in loose},
     )
 
 
-def _breakdown(run: Run, phases: Phases) -> pl.DataFrame:
+def _breakdown(stitched: StitchedRun, phases: Phases) -> pl.DataFrame:
     """Whole milliseconds per phase. They sum to gpu_ms wherever that is logged."""
-    calls = run.calls
+    calls = stitched.calls
     gpu_ms, start_ms, lock_ms = (floats(calls, name) for name in ("gpu_ms", "start_at_ms", "lock_at_ms"))
     request_ms = floats(calls, "lock_request_at_ms")
     wait_ms = first_known(floats(calls, "mutex_wait_ms"), np.round(lock_ms - request_ms))

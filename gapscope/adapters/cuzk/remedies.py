@@ -4,7 +4,7 @@ A remedy's `action` is the id under which the ranking tries it. Where it does, t
 """
 
 from gapscope.adapters.cuzk.host import NEWEST_GENERATION, PARTITION_GIB, Host, Link
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.model.findings import Remedy
 from gapscope.util.text import listed
 
@@ -42,13 +42,13 @@ LOOSER_PACER = Remedy(
 )
 
 
-def is_outdated(run: Run) -> bool:
-    return run.setup.prover == "cuzk" and not run.setup.is_at_least("lock-timed")
+def is_outdated(stitched: StitchedRun) -> bool:
+    return stitched.setup.prover == "cuzk" and not stitched.setup.is_at_least("lock-timed")
 
 
-def upgrade(run: Run) -> Remedy:
+def upgrade(stitched: StitchedRun) -> Remedy:
     """One upgrade brings all of these, so every finding names the same one."""
-    setup = run.setup
+    setup = stitched.setup
     brings = [
         "uploads a/b/c from a pool of pinned memory",
         *["locks a GPU only while it works"] * (setup.lock_scope == "whole"),
@@ -57,34 +57,36 @@ def upgrade(run: Run) -> Remedy:
         *["uses every GPU"] * (len(setup.gpus) > 1 and not setup.is_at_least("ntt-detail")),
     ]
     text = f"Move to {RELEASE}, which {listed(brings)}."
-    if slots := run.log.last("dispatcher_start", "partition_workers"):
+    if slots := stitched.log.last("dispatcher_start", "partition_workers"):
         text += (
             f" It ignores synthesis.partition_workers = {slots}, and reads pipeline.max_parallel_synthesis."
         )
     return Remedy("upgrade", text, "upgrade")
 
 
-def second_worker(run: Run, hides: str) -> list[Remedy]:
-    if not run.setup.is_at_least("narrow-lock"):
-        return [upgrade(run)]
+def second_worker(stitched: StitchedRun, hides: str) -> list[Remedy]:
+    if not stitched.setup.is_at_least("narrow-lock"):
+        return [upgrade(stitched)]
     text = {
         1: f"Set gpus.gpu_workers_per_device = 2, so that one worker's GPU work hides {hides}.",
         None: f"Check that gpus.gpu_workers_per_device is 2 or more, so that one worker hides {hides}.",
-    }.get(run.setup.workers_per_gpu)
+    }.get(stitched.setup.workers_per_gpu)
     return [Remedy("setting", text, "gpu-workers")] if text else []
 
 
-def synthesis_setting(run: Run) -> str:
+def synthesis_setting(stitched: StitchedRun) -> str:
     """The key that bounds how many partitions are synthesised at once."""
-    if run.log.last("dispatcher_start", "partition_workers") or not run.setup.is_at_least("ntt-detail"):
+    if stitched.log.last("dispatcher_start", "partition_workers") or not stitched.setup.is_at_least(
+        "ntt-detail"
+    ):
         return "synthesis.partition_workers"
-    if run.setup.dialect == "lock-timed" or run.log.last("pipeline_start", "synth_worker_count"):
+    if stitched.setup.dialect == "lock-timed" or stitched.log.last("pipeline_start", "synth_worker_count"):
         return "pipeline.max_parallel_synthesis"
-    return "memory.total_budget" if run.log.has("memory_budget") else "synthesis.partition_workers"
+    return "memory.total_budget" if stitched.log.has("memory_budget") else "synthesis.partition_workers"
 
 
-def fewer_syntheses(run: Run, why: str) -> Remedy:
-    text = f"Lower {synthesis_setting(run)} as far as the GPU stays fed, which {why}."
+def fewer_syntheses(stitched: StitchedRun, why: str) -> Remedy:
+    text = f"Lower {synthesis_setting(stitched)} as far as the GPU stays fed, which {why}."
     return Remedy("setting", text, "synthesis-workers")
 
 
@@ -95,13 +97,13 @@ def larger_budget(host: Host) -> list[Remedy]:
     return [Remedy("setting", f"Raise memory.total_budget, {limit}.", "memory-budget-gib"), MORE_RAM]
 
 
-def feed_the_pool(run: Run, host: Host) -> Remedy:
+def feed_the_pool(stitched: StitchedRun, host: Host) -> Remedy:
     """For a build that has the pinned pool, and yet uploads from pageable memory."""
     if host.has_automatic_budget:
         lever = "raise memory.safety_margin, since the budget is automatic"
     else:
         lever = "lower memory.total_budget" + (f" from {host.budget_gib:.0f} GiB" if host.budget_gib else "")
-    if run.log.has("pool_fallback", "pool_alloc_failed"):
+    if stitched.log.has("pool_fallback", "pool_alloc_failed"):
         text = f"The daemon could not get enough pinned memory. To leave the host more RAM, {lever}."
         return Remedy("setting", text, "pinned")
     text = (
@@ -137,7 +139,7 @@ def link_remedies(host: Host) -> list[Remedy]:
     return [step[1]] if (step := faster_link(host)) else []
 
 
-def b_g2_threads(run: Run) -> list[Remedy]:
-    if threads := run.log.last("gpu_threads", "gpu_threads"):
+def b_g2_threads(stitched: StitchedRun) -> list[Remedy]:
+    if threads := stitched.log.last("gpu_threads", "gpu_threads"):
         return [Remedy("setting", f"Try gpus.gpu_threads above {threads}, the threads that b_g2 runs on.")]
     return []

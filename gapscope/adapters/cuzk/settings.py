@@ -1,6 +1,6 @@
 """Every setting that a run's log or its host's facts give, for a comparison to list those that changed."""
 
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.evidence.hostfacts import HostFacts
 
 # The key in cuzk.toml, and the kind of line and the field that give it.
@@ -19,8 +19,8 @@ _LOGGED_IF_SET = {
 }
 
 
-def settings_of(run: Run, facts: HostFacts | None) -> dict[str, str]:
-    setup, log = run.setup, run.log
+def settings_of(stitched: StitchedRun, facts: HostFacts | None) -> dict[str, str]:
+    setup, log = stitched.setup, stitched.log
     unset = 0 if log.has("daemon_start") else None
     settings = {
         "dialect": setup.dialect if setup.dialect_is_certain else None,

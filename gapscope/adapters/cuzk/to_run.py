@@ -1,4 +1,4 @@
-"""A stitched run as a Trace."""
+"""A stitched run as a Run."""
 
 import numpy as np
 import polars as pl
@@ -7,11 +7,11 @@ from gapscope.adapters.cuzk.estimate.phases import Phases, locked_spans
 from gapscope.adapters.cuzk.queue import queue_state
 from gapscope.adapters.cuzk.records import call_records
 from gapscope.adapters.cuzk.settings import settings_of
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.adapters.cuzk.stitch.circuits import PROOF_KINDS, VECTOR_BYTES_PER_CONSTRAINT
 from gapscope.adapters.cuzk.vocabulary import VOCABULARY
 from gapscope.evidence.hostfacts import HostFacts
-from gapscope.model.run import CALLS, CircuitSize, Span, Trace
+from gapscope.model.run import CALLS, CircuitSize, Run, Span
 from gapscope.util.arrays import first_known, floats, quantile
 from gapscope.util.intervals import Intervals
 from gapscope.util.tables import as_column
@@ -28,41 +28,41 @@ _UNLOCKED = {
 }
 
 
-def trace_of(run: Run, phases: Phases, facts: HostFacts | None) -> Trace:
-    setup = run.setup
+def run_of(stitched: StitchedRun, phases: Phases, facts: HostFacts | None) -> Run:
+    setup = stitched.setup
     guessed = {
         group.proof_kind: not quantile(group.inputs["constraints"], 0.5) > 0 for group in phases.groups
     }
-    return Trace(
-        run=run.number,
+    return Run(
+        number=stitched.number,
         setup=setup,
         vocabulary=VOCABULARY,
-        end_at_ms=run.end_at_ms,
-        is_over=run.log.has("daemon_stop") or not run.log.is_last,
+        end_at_ms=stitched.end_at_ms,
+        is_over=stitched.log.has("daemon_stop") or not stitched.log.is_last,
         holes=Intervals.covering(
-            first_known(run.holes_at_ms[0], -np.inf), first_known(run.holes_at_ms[1], np.inf)
+            first_known(stitched.holes_at_ms[0], -np.inf), first_known(stitched.holes_at_ms[1], np.inf)
         ),
-        jobs=run.jobs,
-        syntheses=run.syntheses,
-        calls=_calls(run, phases),
-        failures=run.failures,
-        spans=_spans(run, phases),
-        queue=queue_state(run),
+        jobs=stitched.jobs,
+        syntheses=stitched.syntheses,
+        calls=_calls(stitched, phases),
+        failures=stitched.failures,
+        spans=_spans(stitched, phases),
+        queue=queue_state(stitched),
         model=phases,
-        logged_causes=("barrier_wait",) if run.log.has("barrier_wait") else (),
-        settings=settings_of(run, facts),
+        logged_causes=("barrier_wait",) if stitched.log.has("barrier_wait") else (),
+        settings=settings_of(stitched, facts),
         sizes={
             group.proof_kind: CircuitSize(
                 group.floors.constraints, "batch_add_ms" if guessed[group.proof_kind] else None
             )
             for group in phases.groups
         },
-        records=call_records(run, phases),
-        lines=run.log.events,
+        records=call_records(stitched, phases),
+        lines=stitched.log.events,
     )
 
 
-def _calls(run: Run, phases: Phases) -> pl.DataFrame:
+def _calls(stitched: StitchedRun, phases: Phases) -> pl.DataFrame:
     usual = {name: kind.partitions for name, kind in PROOF_KINDS.items()}
     partitions = pl.max_horizontal(
         pl.col("partition").max().over("proof_kind") + 1,
@@ -70,13 +70,13 @@ def _calls(run: Run, phases: Phases) -> pl.DataFrame:
     )
     sectors = pl.coalesce("batch_size", (pl.col("circuits") / partitions).ceil())
     share = (
-        pl.when(pl.col("partition").is_null() | run.setup.proves_whole)
+        pl.when(pl.col("partition").is_null() | stitched.setup.proves_whole)
         .then(sectors)
         .otherwise(1 / partitions)
     )
 
-    waits, never = run.setup.b_g2_joined, as_column(None, pl.Float64(), len(run.calls))
-    return run.calls.with_columns(
+    waits, never = stitched.setup.b_g2_joined, as_column(None, pl.Float64(), len(stitched.calls))
+    return stitched.calls.with_columns(
         pl.col("doubt").cast(pl.String),
         is_timed=pl.col("gpu_total_ms").is_not_null() | pl.col("mutex_held_ms").is_not_null(),
         cpu_wait_at_ms="phases_end_at_ms" if waits else never,
@@ -89,11 +89,11 @@ def _calls(run: Run, phases: Phases) -> pl.DataFrame:
     )[CALLS.names()]
 
 
-def _spans(run: Run, phases: Phases) -> list[Span]:
+def _spans(stitched: StitchedRun, phases: Phases) -> list[Span]:
     def at(moment: str) -> np.ndarray:
-        return floats(run.calls, f"{moment}_at_ms")
+        return floats(stitched.calls, f"{moment}_at_ms")
 
-    held_for_b_g2 = run.setup.lock_scope == "whole" and run.setup.b_g2_joined
+    held_for_b_g2 = stitched.setup.lock_scope == "whole" and stitched.setup.b_g2_joined
     start, end = dict(phases.start), dict(phases.end)
     if (unplaced := np.isnan(at("lock"))).any():  # all of such a call is unknown
         start["unknown"] = np.where(unplaced, at("start"), start["unknown"])

@@ -18,7 +18,7 @@ from gapscope.adapters.reference.prefetch import read_prefetching
 from gapscope.adapters.reference.uploads import early_uploads, unhidden_upload
 from gapscope.analysis import Analysis
 from gapscope.model.findings import Finding, Findings, Remedy
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.model.vocabulary import Term
 from gapscope.util.errors import GapscopeError
 
@@ -86,7 +86,7 @@ class ReferenceAdapter(CuzkAdapter):
     def hardware(self, gpu: int) -> Hardware:
         card, setup, resident_share = (
             super().hardware(gpu),
-            self.run.setup,
+            self.stitched.setup,
             self.number_said("resident_share"),
         )
         resident_share = (
@@ -109,7 +109,7 @@ class ReferenceAdapter(CuzkAdapter):
         if self.said.get("srs") != "prefetched" or setup.proves_on_cpu:
             return hardware
         link_gbps, exposed_share = read_prefetching(
-            self.run,
+            self.stitched,
             (hardware.srs_bytes or 0) * hardware.streamed_share,
             packs=bool(self.number_said("pack_threads")),
             assumed_gbps=card.link_gbps or hardware.parameters.link_gbps,
@@ -123,16 +123,16 @@ class ReferenceAdapter(CuzkAdapter):
         )
 
     @cached_property
-    def trace(self) -> Trace:
-        trace = super().trace
+    def run(self) -> Run:
+        run = super().run
         return replace(
-            trace,
-            vocabulary=_CPU_VOCABULARY if self.run.setup.proves_on_cpu else _VOCABULARY,
+            run,
+            vocabulary=_CPU_VOCABULARY if self.stitched.setup.proves_on_cpu else _VOCABULARY,
             settings={
-                **trace.settings,
+                **run.settings,
                 **{name: value for name, value in self.said.items() if name not in _NOT_COMPARED},
             },
-            early_uploads=early_uploads(self.run, self.phases),
+            early_uploads=early_uploads(self.stitched, self.phases),
         )
 
     def findings(self, analysis: Analysis) -> Findings:
@@ -147,9 +147,9 @@ class ReferenceAdapter(CuzkAdapter):
             switch = "more of the card's memory, so that c need not wait for b's buffer"
         elif finding.id in ("srs-streaming", "unhidden-upload") and prefetches:
             if self.number_said("pack_threads"):
-                return tuple(remedies.link_remedies(read_host(self.run, self.phases, self.evidence)))
+                return tuple(remedies.link_remedies(read_host(self.stitched, self.phases, self.evidence)))
             switch = "--pack-threads 6, so that fewer points cross the link"
-        elif finding.id == "handoff" and self.run.setup.overlaps_upload:
+        elif finding.id == "handoff" and self.stitched.setup.overlaps_upload:
             switch = "more --prep-threads: an overlapped call waits for its prep before it asks for the lock"
         return (_switch(switch),) if switch else finding.remedies
 
@@ -157,10 +157,10 @@ class ReferenceAdapter(CuzkAdapter):
         on_cpu = (
             "No GPU was measured: the CPU did the GPU's work, so nothing here says how a card would fare."
         )
-        return [on_cpu] * self.run.setup.proves_on_cpu + super().caveats(analysis)
+        return [on_cpu] * self.stitched.setup.proves_on_cpu + super().caveats(analysis)
 
     def action(self, replay: Replay, change: Change) -> Action:
-        if self.run.setup.proves_on_cpu and (
+        if self.stitched.setup.proves_on_cpu and (
             change.pinned or change.gpus or change.resident_srs or change.prefetch_srs or change.h2d_gbps
         ):
             raise GapscopeError("the CPU stood in for the GPU in this run, so no card or link was timed")

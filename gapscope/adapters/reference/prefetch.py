@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.adapters.cuzk.stitch.circuits import G1_BYTES, VECTOR_BYTES_PER_CONSTRAINT
 from gapscope.util.arrays import floats, quantile
 
@@ -17,14 +17,19 @@ class Prefetching(NamedTuple):
     exposed_share: float  # of the batch additions, those that ran in their own phase
 
 
-def read_prefetching(run: Run, streamed_bytes: float, packs: bool, assumed_gbps: float) -> Prefetching:
+def read_prefetching(
+    stitched: StitchedRun, streamed_bytes: float, packs: bool, assumed_gbps: float
+) -> Prefetching:
     """Bytes over time is the link's rate where points were left over, and otherwise only a lower bound."""
     constraints, before_ms, barrier_ms, batch_ms = (
-        floats(run.calls, name) for name in ("constraints", "ntt_msm_h_ms", "barrier_wait_ms", "batch_add_ms")
+        floats(stitched.calls, name)
+        for name in ("constraints", "ntt_msm_h_ms", "barrier_wait_ms", "batch_add_ms")
     )
     h_bytes = np.minimum(2 ** np.ceil(np.log2(np.maximum(constraints, 1))) * G1_BYTES, streamed_bytes)
     batch_bytes = (streamed_bytes - h_bytes) * (_PACKED_SHARE if packs else 1)
-    vector_bytes = constraints * VECTOR_BYTES_PER_CONSTRAINT * (2 / 3 if run.setup.overlaps_upload else 1)
+    vector_bytes = (
+        constraints * VECTOR_BYTES_PER_CONSTRAINT * (2 / 3 if stitched.setup.overlaps_upload else 1)
+    )
     bytes_per_ms = np.where(
         barrier_ms > _ROUNDING_MS,  # prep ended too late for any to be prefetched
         batch_bytes / np.maximum(batch_ms, 1),

@@ -7,29 +7,29 @@ import polars as pl
 
 from gapscope.adapters.cuzk.estimate.phases import Phases
 from gapscope.adapters.cuzk.rules.context import CuzkContext
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.model.findings import Outcome
 from gapscope.util.arrays import floats, known
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import duration
 
 
-def early_uploads(run: Run, phases: Phases) -> dict[int, Intervals]:
+def early_uploads(stitched: StitchedRun, phases: Phases) -> dict[int, Intervals]:
     """Each call uploads as soon as it starts, and the link takes the calls in turn.
 
     A prefetching call keeps the link, so the next one uploads its first vector just before it has the lock.
     """
     uploading: dict[int, Intervals] = {}
     for group in phases.groups:
-        if group.gpu is not None and run.setup.overlaps_upload and not run.setup.proves_on_cpu:
+        if group.gpu is not None and stitched.setup.overlaps_upload and not stitched.setup.proves_on_cpu:
             each_ms = group.floors.pinned_vectors_ms
-            start_ms = floats(run.calls, "start_at_ms")[group.rows]
+            start_ms = floats(stitched.calls, "start_at_ms")[group.rows]
             start_ms = np.sort(start_ms[known(start_ms)])
             earlier_ms = np.arange(len(start_ms)) * each_ms
             turn_ms = np.maximum.accumulate(start_ms - earlier_ms) + earlier_ms
             own = Intervals.covering(turn_ms, turn_ms + each_ms)
             if group.hardware.prefetches:
-                lock_ms = floats(run.calls, "lock_at_ms")[group.rows]
+                lock_ms = floats(stitched.calls, "lock_at_ms")[group.rows]
                 own = Intervals.covering(lock_ms - each_ms / 3, lock_ms)
             uploading[group.gpu] = uploading.get(group.gpu, Intervals.none()) | own
     return uploading
@@ -37,7 +37,7 @@ def early_uploads(run: Run, phases: Phases) -> dict[int, Intervals]:
 
 def unhidden_upload(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("unhidden-upload", "Some overlapped uploads have no kernels to hide behind")
-    if context.trace.early_uploads and context.matters("h2d_vectors"):
+    if context.run.early_uploads and context.matters("h2d_vectors"):
         lost_ms = context.total_ms("h2d_vectors")
         free_ms = lost_ms - context.per_call_ms("h2d_vectors").sum()
         prefetches = any(group.hardware.prefetches for group in context.phases.groups)

@@ -46,7 +46,7 @@ def find_incidents(
         *own,
     ]
     found += find_slowdowns(context, diagnose, tuple(found))
-    release_freed_memory(len(analysis.trace.calls))
+    release_freed_memory(len(analysis.run.calls))
     return sorted(_selected(found, analysis), key=lambda incident: incident.start_at_ms)
 
 
@@ -54,7 +54,7 @@ def _selected(incidents: list[Incident], analysis: Analysis) -> Iterable[Inciden
     window, selection = analysis.window, analysis.selection
     since_ms, until_ms = window.since_ms, window.until_ms
     if selection.job is not None and incidents:
-        jobs = analysis.trace.jobs.filter(pl.col("job_id") == selection.job)
+        jobs = analysis.run.jobs.filter(pl.col("job_id") == selection.job)
         since_ms = max(since_ms, min(jobs["accepted_at_ms"].drop_nulls(), default=float("inf")))
         until_ms = min(until_ms, max(jobs["finished_at_ms"].fill_null(float("inf")), default=since_ms))
     for incident in incidents:

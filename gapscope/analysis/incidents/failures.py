@@ -20,22 +20,22 @@ READ_THE_ERRORS = Remedy(
 
 
 def find_failures(context: RuleContext) -> Iterator[Incident]:
-    trace = context.trace
-    status, finished_ms = trace.jobs["status"], floats(trace.jobs, "finished_at_ms")
+    run = context.run
+    status, finished_ms = run.jobs["status"], floats(run.jobs, "finished_at_ms")
     lost = np.flatnonzero((status == "lost").to_numpy())
-    if trace.failures.is_empty() and not len(lost):
+    if run.failures.is_empty() and not len(lost):
         return
     good_ms = np.sort(finished_ms[(status == "complete").to_numpy()])
     failed = np.flatnonzero((status == "failed").to_numpy())
-    errors_ms = first_known(floats(trace.failures, "at_ms"), trace.end_at_ms)
+    errors_ms = first_known(floats(run.failures, "at_ms"), run.end_at_ms)
     for rows in _spells(errors_ms, good_ms):
         first_ms, last_ms = errors_ms[rows].min(), errors_ms[rows].max()
         own = failed[(finished_ms[failed] >= first_ms) & (finished_ms[failed] <= last_ms)]
-        errors = trace.failures[rows]
+        errors = run.failures[rows]
         yield _incident(context, "failed-proofs", (first_ms, last_ms), good_ms, own, errors)
     for rows in _spells(finished_ms[lost], good_ms):
         when_ms = finished_ms[lost[rows]].min(), finished_ms[lost[rows]].max()
-        yield _incident(context, "lost-jobs", when_ms, good_ms, lost[rows], trace.failures.clear())
+        yield _incident(context, "lost-jobs", when_ms, good_ms, lost[rows], run.failures.clear())
 
 
 def error_summaries(failures: pl.DataFrame) -> list[str]:
@@ -74,15 +74,15 @@ def _incident(
     jobs: Indices,
     errors: pl.DataFrame,
 ) -> Incident:
-    trace, is_loss = context.trace, finding == "lost-jobs"
+    run, is_loss = context.run, finding == "lost-jobs"
     before, until = np.searchsorted(good_ms, when_ms)
-    job_ids = [job_id or "a job" for job_id in trace.jobs["job_id"].gather(jobs)]
+    job_ids = [job_id or "a job" for job_id in run.jobs["job_id"].gather(jobs)]
     names, good = listed([shown(job_id, 80) for job_id in job_ids]), int(until - before)
     summaries = error_summaries(errors)
     if is_loss:
         what = f"the prover dropped {counted(len(jobs), 'job')} from its queue without a word: {names}"
         instances = context.instances(
-            [(job_id, None, None, seq) for job_id, seq in trace.jobs[jobs[:5]]["job_id", "start_seq"].rows()]
+            [(job_id, None, None, seq) for job_id, seq in run.jobs[jobs[:5]]["job_id", "start_seq"].rows()]
         )
     else:
         if len(jobs) == 1:
@@ -96,12 +96,12 @@ def _incident(
     return Incident(
         kind="failures",
         finding=finding,
-        run=trace.run,
-        epoch=trace.setup.epoch,
+        run=run.number,
+        epoch=run.setup.epoch,
         start_at_ms=float(when_ms[0]),
         last_at_ms=float(when_ms[1]),
         # It is over once a proof has succeeded. A loss is over at once: the prover works on.
-        is_open=bool(until == len(good_ms)) and not is_loss and not trace.is_over,
+        is_open=bool(until == len(good_ms)) and not is_loss and not run.is_over,
         what=what,
         details=(
             *(f"{each}." for each in summaries[1:]),

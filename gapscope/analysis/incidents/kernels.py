@@ -6,7 +6,7 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.incidents.signals import KERNEL_FACTOR, phase_ms
 from gapscope.analysis.slow_card import why_slow
 from gapscope.model.findings import Remedy
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Indices, quantile
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import duration
@@ -15,16 +15,16 @@ from gapscope.util.text import duration
 _LINK_SHARE = 0.5
 
 
-def slower_kernels(trace: Trace, slow: Indices, normal: Indices) -> str | None:
+def slower_kernels(run: Run, slow: Indices, normal: Indices) -> str | None:
     """The evidence for that, in a sentence, if the logged phases of these calls give any."""
-    words = trace.vocabulary
+    words = run.vocabulary
     if words.kernel_phase is None or words.link_phase is None:
         return None
     kernel, link = words.phases[words.kernel_phase], words.phases[words.link_phase]
-    if kernel.estimated_if and np.mean(trace.records.breakdown[kernel.estimated_if].to_numpy()[slow]) > 0.5:
+    if kernel.estimated_if and np.mean(run.records.breakdown[kernel.estimated_if].to_numpy()[slow]) > 0.5:
         return None
     (was_ms, is_ms), (link_was_ms, link_is_ms) = (
-        [quantile(phase_ms(trace, phase, calls), 0.5) for calls in (normal, slow)]
+        [quantile(phase_ms(run, phase, calls), 0.5) for calls in (normal, slow)]
         for phase in (words.kernel_phase, words.link_phase)
     )
     is_slower = is_ms > (1 + (KERNEL_FACTOR - 1) / 2) * was_ms

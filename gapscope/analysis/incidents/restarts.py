@@ -48,16 +48,16 @@ def crash_loops(starts: Sequence[Start]) -> Iterator[CrashLoop]:
 
 def crash_loop_incident(context: RuleContext, loop: CrashLoop) -> Incident:
     """On the clock of the run in which the loop ends, so it may begin before 0."""
-    trace, (*dead, last) = context.trace, loop.starts
-    epoch = trace.setup.epoch or last.time
+    run, (*dead, last) = context.run, loop.starts
+    epoch = run.setup.epoch or last.time
     at_ms = [(start.time - epoch).total_seconds() * 1000 for start in loop.starts]
     lives_ms = sorted(after - before for before, after in pairwise(at_ms))
-    has_outlived = trace.end_at_ms - at_ms[-1] > 2 * lives_ms[-1]
+    has_outlived = run.end_at_ms - at_ms[-1] > 2 * lives_ms[-1]
     calls = sum(start.calls for start in dead)
     return Incident(
         kind="failures",
         finding="crash-loop",
-        run=trace.run,
+        run=run.number,
         epoch=epoch,
         start_at_ms=at_ms[0],
         last_at_ms=at_ms[-1],

@@ -11,7 +11,7 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents.shifts import LEAST_VALUES, find_shifts
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, Indices, floats, known, quantile, take
 from gapscope.util.intervals import Intervals
 
@@ -38,24 +38,24 @@ class Rise:
     slow_ms: float
 
 
-def phase_ms(trace: Trace, phase: str, calls: Indices) -> Floats:
-    spans = [span for span in trace.spans if span.phase == phase]
+def phase_ms(run: Run, phase: str, calls: Indices) -> Floats:
+    spans = [span for span in run.spans if span.phase == phase]
     return np.asarray(
         sum((span.end_ms[calls] - span.start_ms[calls] for span in spans), np.zeros(len(calls)))
     )
 
 
-def held_ms(trace: Trace, calls: Indices) -> Floats:
-    return floats(trace.calls, "unlock_at_ms")[calls] - floats(trace.calls, "lock_at_ms")[calls]
+def held_ms(run: Run, calls: Indices) -> Floats:
+    return floats(run.calls, "unlock_at_ms")[calls] - floats(run.calls, "lock_at_ms")[calls]
 
 
 def find_rises(analysis: Analysis) -> list[Rise]:
-    trace = analysis.trace
-    if len(trace.calls) < LEAST_VALUES or not trace.setup.has_clock:
+    run = analysis.run
+    if len(run.calls) < LEAST_VALUES or not run.setup.has_clock:
         return []
-    end_ms = floats(trace.calls, "end_at_ms")
+    end_ms = floats(run.calls, "end_at_ms")
     run_ms = np.nanmax(end_ms, initial=0) - np.nanmin(end_ms, initial=np.inf)
-    least_ms, starts_cold = min(_LASTING_MS, _LASTING_SHARE * run_ms), bool(trace.calls["cold"].any())
+    least_ms, starts_cold = min(_LASTING_MS, _LASTING_SHARE * run_ms), bool(run.calls["cold"].any())
     return [
         rise
         for rise in _all_rises(analysis)
@@ -69,57 +69,57 @@ def _is_warm_up(rise: Rise) -> bool:
 
 
 def _all_rises(analysis: Analysis) -> Iterator[Rise]:
-    trace, words = analysis.trace, analysis.vocabulary
-    spanned, gpus = {span.phase for span in trace.spans}, floats(trace.calls, "gpu")
+    run, words = analysis.run, analysis.vocabulary
+    spanned, gpus = {span.phase for span in run.spans}, floats(run.calls, "gpu")
     on_gpu = [name for name, phase in words.phases.items() if phase.host_work or phase.has_kernels]
     on_cpu = ["synthesis", *words.placed("beside")]
-    groups, pace_ms = _alike(trace), paces_ms(trace)
+    groups, pace_ms = _alike(run), paces_ms(run)
     for calls in groups:
-        least_ms = _LEAST_SHARE * np.fmax(quantile(held_ms(trace, calls), 0.25), 0)
-        for gpu in trace.setup.gpus:
+        least_ms = _LEAST_SHARE * np.fmax(quantile(held_ms(run, calls), 0.25), 0)
+        for gpu in run.setup.gpus:
             own = calls[gpus[calls] == gpu]
             for phase in filter(spanned.__contains__, on_gpu):
                 is_kernels = phase == words.kernel_phase
                 factor, at_least_ms = (KERNEL_FACTOR, 1.0) if is_kernels else (_LOCKED_FACTOR, least_ms)
-                yield from _rises(trace, phase, gpu, own, phase_ms(trace, phase, own), factor, at_least_ms)
+                yield from _rises(run, phase, gpu, own, phase_ms(run, phase, own), factor, at_least_ms)
         for phase in filter(spanned.__contains__, on_cpu):
-            rises = _rises(trace, phase, None, calls, phase_ms(trace, phase, calls), _CPU_FACTOR, least_ms)
+            rises = _rises(run, phase, None, calls, phase_ms(run, phase, calls), _CPU_FACTOR, least_ms)
             yield from (rise for rise in rises if not _follows_the_load(analysis, rise))
-        yield from _rises(trace, PACE, None, calls, pace_ms[calls], _PACE_FACTOR, 0)
+        yield from _rises(run, PACE, None, calls, pace_ms[calls], _PACE_FACTOR, 0)
 
 
-def _alike(trace: Trace) -> list[Indices]:
+def _alike(run: Run) -> list[Indices]:
     """The warm calls that ended, by kind and size, in the order in which they left the GPU."""
-    calls = trace.calls.select(
+    calls = run.calls.select(
         "call", "proof_kind", "circuits", "cold", "status", left=_LEFT_MS, whole=pl.col("partition").is_null()
     )
     keys = ["proof_kind", "circuits", "whole"]
     if calls["proof_kind"].has_nulls():  # then the number of partitions tells the kinds apart
         parts = pl.when(pl.col("proof_kind").is_null()).then(pl.col("partition").max().over("attempt"))
-        calls, keys = calls.hstack(trace.calls.select(parts=parts)), [*keys, "parts"]
+        calls, keys = calls.hstack(run.calls.select(parts=parts)), [*keys, "parts"]
     warm = calls.filter(~pl.col("cold").fill_null(False), pl.col("status") == "complete").sort("left")
     groups = warm.group_by(keys, maintain_order=True).agg("call")["call"]
     return [group.to_numpy().astype(np.int64) for group in groups if len(group) >= LEAST_VALUES]
 
 
 def _rises(
-    trace: Trace, signal: str, gpu: int | None, calls: Indices, ms: Floats, factor: float, least_ms: float
+    run: Run, signal: str, gpu: int | None, calls: Indices, ms: Floats, factor: float, least_ms: float
 ) -> Iterator[Rise]:
     calls, ms = calls[known(ms)], ms[known(ms)]
     for shift in find_shifts(ms, factor, least_ms):
         slow = calls[shift.first : shift.last + 1]
         if signal == PACE or gpu is not None:
-            own = trace.calls[slow].select(start=pl.coalesce("lock_at_ms", "start_at_ms"), end=_LEFT_MS)
+            own = run.calls[slow].select(start=pl.coalesce("lock_at_ms", "start_at_ms"), end=_LEFT_MS)
             start_ms, end_ms = floats(own, "start"), floats(own, "end")
         else:
-            start_ms, end_ms = (edge_ms[slow] for edge_ms in trace.extent(signal))
+            start_ms, end_ms = (edge_ms[slow] for edge_ms in run.extent(signal))
         edges_ms = float(np.nanmin(start_ms)), float(np.nanmax(end_ms))
         yield Rise(signal, gpu, slow, calls, *edges_ms, shift.normal_ms, shift.slow_ms)
 
 
 def _follows_the_load(analysis: Analysis, rise: Rise) -> bool:
     """CPU work that shares the cores with twice as many syntheses may take up to twice as long."""
-    start_ms, end_ms = analysis.trace.extent(rise.signal)
+    start_ms, end_ms = analysis.run.extent(rise.signal)
     beside = analysis.syntheses_beside(start_ms[rise.peers], end_ms[rise.peers])
     is_slow = np.isin(rise.peers, rise.calls)
     was_normal = ~is_slow & (end_ms[rise.peers] - start_ms[rise.peers] < (rise.normal_ms + rise.slow_ms) / 2)
@@ -129,26 +129,26 @@ def _follows_the_load(analysis: Analysis, rise: Rise) -> bool:
     return bool(rise.slow_ms < _LOCKED_FACTOR * load * rise.normal_ms)
 
 
-def paces_ms(trace: Trace) -> Floats:
+def paces_ms(run: Run) -> Floats:
     """For each call, the time since the one before it left any GPU. Unknown unless more work was waiting."""
-    left_ms = trace.calls.select(_LEFT_MS).to_series().to_numpy()
+    left_ms = run.calls.select(_LEFT_MS).to_series().to_numpy()
     order = np.argsort(left_ms, kind="stable")[: np.count_nonzero(known(left_ms))]
     before_ms, at_ms = left_ms[order[:-1]], left_ms[order[1:]]
-    kind = trace.calls["proof_kind"].fill_null("").gather(order)
-    backlog = _backlog(trace, at_ms[(kind[1:] != kind[:-1]).to_numpy()])
+    kind = run.calls["proof_kind"].fill_null("").gather(order)
+    backlog = _backlog(run, at_ms[(kind[1:] != kind[:-1]).to_numpy()])
     is_paced = take(backlog.end, np.searchsorted(backlog.start, before_ms, side="right") - 1) >= at_ms
-    is_paced &= at_ms - before_ms < trace.least_stall_ms
+    is_paced &= at_ms - before_ms < run.least_stall_ms
     paces = np.full(len(left_ms), np.nan)
     paces[order[1:]] = np.where(is_paced, at_ms - before_ms, np.nan)
     return paces
 
 
-def _backlog(trace: Trace, kind_changes_ms: Floats) -> Intervals:
+def _backlog(run: Run, kind_changes_ms: Floats) -> Intervals:
     """While work of one kind had long been waiting for a synthesis or a GPU, so the prover set the pace."""
-    syntheses = trace.syntheses.join(trace.jobs["attempt", "accepted_at_ms"], on="attempt", how="left")
+    syntheses = run.syntheses.join(run.jobs["attempt", "accepted_at_ms"], on="attempt", how="left")
     start_ms = floats(syntheses, "start_at_ms")
-    waiting = Intervals.covering(floats(syntheses, "accepted_at_ms"), start_ms) | trace.queue.queued
+    waiting = Intervals.covering(floats(syntheses, "accepted_at_ms"), start_ms) | run.queue.queued
     filling_ms = np.fmax(quantile(floats(syntheses, "end_at_ms") - start_ms, 0.5), 0)
-    waiting -= trace.holes | Intervals.covering(kind_changes_ms - filling_ms - 1, kind_changes_ms + 1)
+    waiting -= run.holes | Intervals.covering(kind_changes_ms - filling_ms - 1, kind_changes_ms + 1)
     long = waiting.end - waiting.start > _BACKLOG_SYNTHESES * filling_ms
     return Intervals(waiting.start[long] + filling_ms, waiting.end[long])

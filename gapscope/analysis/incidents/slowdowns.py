@@ -78,30 +78,30 @@ def _gathered(rises: list[Rise]) -> Iterator[_Stretch]:
 
 class _Explainer:
     def __init__(self, context: RuleContext, diagnose: Callable[[Analysis], Findings], abnormal: Intervals):
-        self.context, self.trace, self.diagnose, self.abnormal = context, context.trace, diagnose, abnormal
-        self.end_ms, self.pace_ms = floats(self.trace.calls, "end_at_ms"), paces_ms(self.trace)
-        start_ms = floats(self.trace.calls, "start_at_ms")
+        self.context, self.run, self.diagnose, self.abnormal = context, context.run, diagnose, abnormal
+        self.end_ms, self.pace_ms = floats(self.run.calls, "end_at_ms"), paces_ms(self.run)
+        start_ms = floats(self.run.calls, "start_at_ms")
         self.is_normal = (abnormal.overlap(start_ms, self.end_ms) == 0) & known(self.end_ms)
-        self.is_normal &= ~self.trace.calls["cold"].fill_null(False).to_numpy()
+        self.is_normal &= ~self.run.calls["cold"].fill_null(False).to_numpy()
 
     def incident(self, stretch: _Stretch, is_diagnosed: bool) -> Incident:
-        trace, lead = self.trace, stretch.lead
+        run, lead = self.run, stretch.lead
         slow, normal = lead.calls, lead.peers[self.is_normal[lead.peers]]
         normal = normal if len(normal) else np.setdiff1d(lead.peers, slow)
         gpus = tuple(sorted({rise.gpu for rise in stretch.rises if rise.gpu is not None}))
         what, factor = self._effect(stretch, slow, normal)
         later = self.end_ms > max(stretch.end_ms, *(self.end_ms[rise.calls].max() for rise in stretch.rises))
-        later &= np.isin(floats(trace.calls, "gpu"), gpus or trace.setup.gpus)
-        extra_ms = np.zeros(len(trace.calls))
-        extra_ms[slow] = self.pace_ms[slow] if lead.signal == PACE else phase_ms(trace, lead.signal, slow)
+        later &= np.isin(floats(run.calls, "gpu"), gpus or run.setup.gpus)
+        extra_ms = np.zeros(len(run.calls))
+        extra_ms[slow] = self.pace_ms[slow] if lead.signal == PACE else phase_ms(run, lead.signal, slow)
         incident = Incident(
             kind="slowdown",
             finding=None,
-            run=trace.run,
-            epoch=trace.setup.epoch,
+            run=run.number,
+            epoch=run.setup.epoch,
             start_at_ms=stretch.start_ms,
             last_at_ms=stretch.end_ms,
-            is_open=bool(later.sum() < _SETTLED_CALLS) and not trace.is_over,
+            is_open=bool(later.sum() < _SETTLED_CALLS) and not run.is_over,
             what=what,
             details=tuple(self._phase_sentences(stretch)),
             instances=self.context.worst_calls(extra_ms - lead.normal_ms),
@@ -109,19 +109,19 @@ class _Explainer:
             gpus=gpus,
             slower_by=factor,
         )
-        kernels = slower_kernels(trace, slow, normal) if lead.gpu is not None else None
+        kernels = slower_kernels(run, slow, normal) if lead.gpu is not None else None
         # Kernels a little slower do not explain an upload that takes five times as long.
-        kernel = trace.vocabulary.kernel_phase or ""
-        kernel_ms = _added_ms(phase_ms(trace, kernel, normal), phase_ms(trace, kernel, slow))
-        if kernels and kernel_ms >= _MAIN_SHARE * _added_ms(held_ms(trace, normal), held_ms(trace, slow)):
+        kernel = run.vocabulary.kernel_phase or ""
+        kernel_ms = _added_ms(phase_ms(run, kernel, normal), phase_ms(run, kernel, slow))
+        if kernels and kernel_ms >= _MAIN_SHARE * _added_ms(held_ms(run, normal), held_ms(run, slow)):
             return self._by_kernels(incident, kernels)
         return self._by_rules(incident) if is_diagnosed else incident
 
     def _effect(self, stretch: _Stretch, slow: Indices, normal: Indices) -> tuple[str, float]:
         """In seconds a proof where work was waiting both then and at normal times. Else by the call."""
-        trace, lead = self.trace, stretch.lead
-        kind, share = trace.calls["proof_kind"][int(slow[0])], trace.calls["proof_share"][int(slow[0])]
-        alike = trace.calls["proof_kind"].eq_missing(kind).to_numpy() & known(self.pace_ms)
+        run, lead = self.run, stretch.lead
+        kind, share = run.calls["proof_kind"][int(slow[0])], run.calls["proof_share"][int(slow[0])]
+        alike = run.calls["proof_kind"].eq_missing(kind).to_numpy() & known(self.pace_ms)
         during = alike & (self.end_ms > stretch.start_ms) & (self.end_ms <= stretch.end_ms)
         paces_ms = self.pace_ms[alike & self.is_normal], self.pace_ms[during]
         if share and min(map(len, paces_ms)) >= LEAST_VALUES // 2:
@@ -129,8 +129,8 @@ class _Explainer:
             if is_ms > _NOTABLE_FACTOR * was_ms:
                 return f"{duration(is_ms)} a proof instead of {duration(was_ms)}", is_ms / was_ms
         if lead.gpu is not None:
-            was_ms, is_ms = (float(np.nanmean(held_ms(trace, calls))) for calls in (normal, slow))
-            gpu = "the GPU" if len(trace.setup.gpus) == 1 else f"GPU {lead.gpu}"
+            was_ms, is_ms = (float(np.nanmean(held_ms(run, calls))) for calls in (normal, slow))
+            gpu = "the GPU" if len(run.setup.gpus) == 1 else f"GPU {lead.gpu}"
             if is_ms > _NOTABLE_FACTOR * was_ms:
                 return (
                     f"a call held {gpu} for {duration(is_ms)} instead of {duration(was_ms)}",
@@ -142,9 +142,7 @@ class _Explainer:
         slow, normal = duration(rise.slow_ms), duration(rise.normal_ms)
         if rise.signal == PACE:
             return f"a call finished every {slow} instead of every {normal}"
-        return (
-            f"the phase '{self.trace.vocabulary.phases[rise.signal].label}' took {slow} instead of {normal}"
-        )
+        return f"the phase '{self.run.vocabulary.phases[rise.signal].label}' took {slow} instead of {normal}"
 
     def _phase_sentences(self, stretch: _Stretch) -> Iterator[str]:
         by_cost = sorted(stretch.rises, key=lambda rise: (rise.slow_ms - rise.normal_ms) * len(rise.calls))
@@ -156,7 +154,7 @@ class _Explainer:
         gpus, edges_ms = incident.gpus, (incident.start_at_ms, incident.last_at_ms)
         reason, remedy = why_kernels_slowed(self.context.analysis, gpus, *edges_ms)
         whose = "the GPU's kernels"
-        if len(self.trace.setup.gpus) > 1 and gpus:
+        if len(self.run.setup.gpus) > 1 and gpus:
             whose = f"the kernels of GPU {listed([str(gpu) for gpu in gpus], 8)}"
         return replace(
             incident,
@@ -189,7 +187,7 @@ class _Explainer:
         ms, finding = max(costs, key=lambda cost: cost[0], default=(0, None))
         if finding is None or ms < _MAIN_SHARE * added_ms:
             cause = max(grown_ms, key=grown_ms.__getitem__)
-            label = self.trace.vocabulary.causes[cause].label
+            label = self.run.vocabulary.causes[cause].label
             grew = f"The cause that grew most is '{label}', by {duration(grown_ms[cause])} a call."
             return replace(incident, details=(*incident.details, grew))
         return replace(
@@ -211,9 +209,7 @@ class _Explainer:
 
     def _costs(self, start_ms: float, end_ms: float) -> _Costs:
         """What each cause and each finding cost a call in that stretch."""
-        own = analyse(
-            self.trace, self.context.analysis.evidence, Window.between(self.trace, start_ms, end_ms)
-        )
+        own = analyse(self.run, self.context.analysis.evidence, Window.between(self.run, start_ms, end_ms))
         calls = max(len(own.calls), 1)
         return (
             {cause: time.ms / calls for cause, time in own.causes.items()},

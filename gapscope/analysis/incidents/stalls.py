@@ -13,7 +13,7 @@ import polars as pl
 from gapscope.analysis.rules import RuleContext
 from gapscope.model.findings import Remedy
 from gapscope.model.incident import Incident
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, Indices, first_known, floats, known, neighbour_in_group, take
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import counted, duration, listed, shown
@@ -26,33 +26,31 @@ _REMEDY = Remedy(
 )
 
 
-def stall_after_ms(trace: Trace) -> float:
+def stall_after_ms(run: Run) -> float:
     """How long this run may hold work and finish nothing."""
-    steps = trace.calls.group_by("proof_kind").agg(ms=(pl.col("end_at_ms") - pl.col("start_at_ms")).median())
-    made_ms = np.nanmax(
-        floats(trace.syntheses, "end_at_ms") - floats(trace.syntheses, "start_at_ms"), initial=0
-    )
-    usual_ms = np.nanmax(floats(steps, "ms"), initial=0) + min(made_ms, trace.least_stall_ms)
-    return float(max(trace.least_stall_ms, _PATIENCE * usual_ms))
+    steps = run.calls.group_by("proof_kind").agg(ms=(pl.col("end_at_ms") - pl.col("start_at_ms")).median())
+    made_ms = np.nanmax(floats(run.syntheses, "end_at_ms") - floats(run.syntheses, "start_at_ms"), initial=0)
+    usual_ms = np.nanmax(floats(steps, "ms"), initial=0) + min(made_ms, run.least_stall_ms)
+    return float(max(run.least_stall_ms, _PATIENCE * usual_ms))
 
 
 def find_stalls(context: RuleContext, now_ms: float | None = None) -> Iterator[Incident]:
     """`now_ms` says that the log is complete up to then, though its last line is older."""
-    trace = context.trace
-    now_ms = trace.end_at_ms if trace.is_over or now_ms is None else max(now_ms, trace.end_at_ms)
-    if not trace.setup.has_clock and len(trace.calls):
+    run = context.run
+    now_ms = run.end_at_ms if run.is_over or now_ms is None else max(now_ms, run.end_at_ms)
+    if not run.setup.has_clock and len(run.calls):
         return
-    accepted_ms = floats(trace.jobs, "accepted_at_ms")
-    if not now_ms - np.nanmin(accepted_ms, initial=np.inf) > trace.least_stall_ms:
+    accepted_ms = floats(run.jobs, "accepted_at_ms")
+    if not now_ms - np.nanmin(accepted_ms, initial=np.inf) > run.least_stall_ms:
         return
-    limit_ms, until_ms = stall_after_ms(trace), _held_until_ms(trace, now_ms)
-    silences = _silences(trace, Intervals.covering(accepted_ms, until_ms), limit_ms)
-    start_ms, gone_ms = floats(trace.calls, "start_at_ms"), _busy_until_ms(trace, now_ms)
+    limit_ms, until_ms = stall_after_ms(run), _held_until_ms(run, now_ms)
+    silences = _silences(run, Intervals.covering(accepted_ms, until_ms), limit_ms)
+    start_ms, gone_ms = floats(run.calls, "start_at_ms"), _busy_until_ms(run, now_ms)
     stuck = np.flatnonzero(gone_ms - start_ms > limit_ms)
-    stuck = stuck[trace.holes.overlap(start_ms[stuck], gone_ms[stuck]) == 0]
+    stuck = stuck[run.holes.overlap(start_ms[stuck], gone_ms[stuck]) == 0]
 
     # A GPU can hang while the others work on. Its stall begins when it last finished a call.
-    gpus, end_ms = floats(trace.calls, "gpu"), floats(trace.calls, "end_at_ms")
+    gpus, end_ms = floats(run.calls, "gpu"), floats(run.calls, "end_at_ms")
     stalls = silences
     for gpu in np.unique(gpus[stuck]):
         own, ends_ms = stuck[gpus[stuck] == gpu], end_ms[gpus == gpu]
@@ -66,26 +64,26 @@ def find_stalls(context: RuleContext, now_ms: float | None = None) -> Iterator[I
             context,
             first_ms,
             last_ms,
-            is_open=last_ms >= now_ms and not trace.is_over,
+            is_open=last_ms >= now_ms and not run.is_over,
             calls=stuck[(start_ms[stuck] < last_ms) & (gone_ms[stuck] > middle_ms)],
             jobs=np.flatnonzero((accepted_ms < last_ms + (last_ms >= now_ms)) & (until_ms >= last_ms - 1)),
         )
 
 
-def _held_until_ms(trace: Trace, now_ms: float) -> Floats:
+def _held_until_ms(run: Run, now_ms: float) -> Floats:
     """A job with no end waits until now, unless a later one has passed it: then its lines are missing."""
-    jobs = trace.jobs
+    jobs = run.jobs
     accepted_ms, last_ms = floats(jobs, "accepted_at_ms"), floats(jobs, "last_at_ms")
     passed_ms = np.nanmax(accepted_ms[(jobs["status"] == "complete").to_numpy()], initial=-np.inf)
     last_ms = first_known(last_ms, accepted_ms)
     is_gone = (jobs["status"] != "cut").to_numpy() | (last_ms < passed_ms)
-    is_gone |= trace.holes.overlap(last_ms, np.full(len(jobs), now_ms)) > 0
+    is_gone |= run.holes.overlap(last_ms, np.full(len(jobs), now_ms)) > 0
     return first_known(floats(jobs, "finished_at_ms"), np.where(is_gone, last_ms, now_ms))
 
 
-def _busy_until_ms(trace: Trace, now_ms: float) -> Floats:
+def _busy_until_ms(run: Run, now_ms: float) -> Floats:
     """A call with no end still runs if its job is unfinished and its worker has done nothing since."""
-    calls, jobs = trace.calls, trace.jobs
+    calls, jobs = run.calls, run.jobs
     end_ms = floats(calls, "end_at_ms")
     if known(end_ms).all():
         return end_ms
@@ -96,16 +94,16 @@ def _busy_until_ms(trace: Trace, now_ms: float) -> Floats:
     return first_known(end_ms, np.where(runs.to_numpy() & is_last, now_ms, np.nan))
 
 
-def _silences(trace: Trace, held: Intervals, limit_ms: float) -> Intervals:
-    end_ms = floats(trace.calls, "end_at_ms")
-    progress_ms = np.append(end_ms, floats(trace.jobs, "finished_at_ms"))
-    silent = _longer_than(_cut_at(held - trace.holes, progress_ms), limit_ms)
+def _silences(run: Run, held: Intervals, limit_ms: float) -> Intervals:
+    end_ms = floats(run.calls, "end_at_ms")
+    progress_ms = np.append(end_ms, floats(run.jobs, "finished_at_ms"))
+    silent = _longer_than(_cut_at(held - run.holes, progress_ms), limit_ms)
     # A call that ends, and was never seen to start, shows that the lines before it are missing.
-    unseen_ms = end_ms[np.isnan(floats(trace.calls, "start_seq"))]
+    unseen_ms = end_ms[np.isnan(floats(run.calls, "start_seq"))]
     real = ~np.isin(silent.end, unseen_ms)
     # The first call also waits for the parameters to load.
     is_first = silent.start < np.nanmin(end_ms, initial=np.inf)
-    real &= ~is_first | (silent.end - silent.start > _PATIENCE * trace.least_stall_ms)
+    real &= ~is_first | (silent.end - silent.start > _PATIENCE * run.least_stall_ms)
     return Intervals(silent.start[real], silent.end[real])
 
 
@@ -124,16 +122,16 @@ def _longer_than(pieces: Intervals, limit_ms: float) -> Intervals:
 def _described(
     context: RuleContext, first_ms: float, last_ms: float, *, is_open: bool, calls: Indices, jobs: Indices
 ) -> Incident:
-    trace = context.trace
-    end_ms, gpus = floats(trace.calls, "end_at_ms"), floats(trace.calls, "gpu")
+    run = context.run
+    end_ms, gpus = floats(run.calls, "end_at_ms"), floats(run.calls, "gpu")
     meanwhile = (end_ms > first_ms) & (end_ms < last_ms)
     working = set(gpus[meanwhile].tolist())
     # The call that holds the lock comes first: the others only wait for it.
-    calls = calls[np.argsort(first_known(floats(trace.calls, "lock_at_ms")[calls], np.inf), kind="stable")]
+    calls = calls[np.argsort(first_known(floats(run.calls, "lock_at_ms")[calls], np.inf), kind="stable")]
     hung = sorted({int(gpu) for gpu in gpus[calls] if gpu == gpu})
-    is_stuck = trace.jobs["attempt"].is_in(trace.calls["attempt"].gather(calls).implode())
+    is_stuck = run.jobs["attempt"].is_in(run.calls["attempt"].gather(calls).implode())
     jobs = np.union1d(jobs, np.flatnonzero(is_stuck.to_numpy()))
-    waiting = [job_id or "a job" for job_id in trace.jobs["job_id"].gather(jobs)]
+    waiting = [job_id or "a job" for job_id in run.jobs["job_id"].gather(jobs)]
     took = duration(last_ms - first_ms)
     if not working:
         what = f"nothing {'has ' * is_open}finished for {took}, with {counted(len(jobs), 'job')} waiting"
@@ -142,7 +140,7 @@ def _described(
     else:
         what = f"a call {'has run' if is_open else 'ran'} for {took}, while others finished"
     places = [_place(context, int(call), first_ms, last_ms, len(calls) == 1) for call in calls[:3]]
-    details = [sentence for sentence, _ in places] or [_before_the_gpu(trace, first_ms, last_ms)]
+    details = [sentence for sentence, _ in places] or [_before_the_gpu(run, first_ms, last_ms)]
     if len(calls):
         what += f"; {shown(context.label(int(calls[0])), 80)} {'is' if is_open else 'was'} stuck"
     if waiting:
@@ -154,8 +152,8 @@ def _described(
     return Incident(
         kind="stall",
         finding="stalled",
-        run=trace.run,
-        epoch=trace.setup.epoch,
+        run=run.number,
+        epoch=run.setup.epoch,
         start_at_ms=first_ms,
         last_at_ms=last_ms,
         is_open=is_open,
@@ -173,11 +171,11 @@ def _place(
     context: RuleContext, call: int, first_ms: float, last_ms: float, is_alone: bool
 ) -> tuple[str, int | None]:
     """A sentence on how far a stuck call got, and its last line."""
-    trace = context.trace
-    row, phases = trace.calls.row(call, named=True), trace.vocabulary.placed("call")
-    spans = [span for span in trace.spans if span.phase in phases and span.phase != "unknown"]
+    run = context.run
+    row, phases = run.calls.row(call, named=True), run.vocabulary.placed("call")
+    spans = [span for span in run.spans if span.phase in phases and span.phase != "unknown"]
     name = f"{shown(context.label(call), 80)}, on GPU {row['gpu']},"
-    lines = trace.records.lines.get("all")
+    lines = run.records.lines.get("all")
     seq = row["start_seq"] if lines is None else max(filter(None, lines.row(call)), default=None)
     for span in spans:
         if span.end_ms[call] - span.start_ms[call] > (last_ms - first_ms) / 2:
@@ -193,18 +191,18 @@ def _place(
             else f"after the phase '{phases[last.phase].label}'"
         )
         # Where no line times the lock, two calls that wait together cannot be told apart.
-        is_sure = not row["doubt"] and (is_alone or trace.logged_causes)
+        is_sure = not row["doubt"] and (is_alone or run.logged_causes)
         return f"{name} {'went' if is_sure else 'or a call beside it, went'} silent {place}.", seq
     return f"{name} started, and no later line can be tied to it.", seq
 
 
-def _before_the_gpu(trace: Trace, first_ms: float, last_ms: float) -> str:
+def _before_the_gpu(run: Run, first_ms: float, last_ms: float) -> str:
     middle_ms = (first_ms + last_ms) / 2
-    start_ms, end_ms = (floats(trace.syntheses, name) for name in ("start_at_ms", "end_at_ms"))
-    if trace.queue.queued.overlap(np.array([middle_ms]), np.array([last_ms]))[0] > 0:
+    start_ms, end_ms = (floats(run.syntheses, name) for name in ("start_at_ms", "end_at_ms"))
+    if run.queue.queued.overlap(np.array([middle_ms]), np.array([last_ms]))[0] > 0:
         return "Synthesised work was queued, and no GPU worker took it."
     running = (start_ms < middle_ms) & (
-        first_known(end_ms, floats(trace.syntheses, "failed_at_ms"), np.inf) > middle_ms
+        first_known(end_ms, floats(run.syntheses, "failed_at_ms"), np.inf) > middle_ms
     )
     if count := int(running.sum()):
         return f"No call was on a GPU. {counted(count, 'synthesis', 'syntheses')} had begun and not ended."

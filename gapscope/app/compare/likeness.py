@@ -89,9 +89,9 @@ def _different_sizes(before: Analysis, after: Analysis) -> Iterator[str]:
 
 def _sizes(analysis: Analysis) -> dict[str | None, CircuitSize]:
     present = set(analysis.calls["proof_kind"].unique())
-    return {kind: size for kind, size in analysis.trace.sizes.items() if kind in present}
+    return {kind: size for kind, size in analysis.run.sizes.items() if kind in present}
 
 
 def _settings(analysis: Analysis) -> dict[str, str]:
     in_use = {"GPUs in use": str(len(analysis.used_gpus))} if analysis.setup.has_clock else {}
-    return {**in_use, **analysis.trace.settings}
+    return {**in_use, **analysis.run.settings}

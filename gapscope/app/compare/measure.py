@@ -56,7 +56,7 @@ def measure_phases(analysis: Analysis) -> dict[str, Estimate]:
         elif phase.timings:
             values_ms[name] = analysis.timing_ms(phase.timings[0])
         else:
-            start_ms, end_ms = analysis.trace.extent(name)
+            start_ms, end_ms = analysis.run.extent(name)
             values_ms[name] = np.maximum(end_ms - start_ms, 0)[analysis.window.chosen.to_numpy()]
     means = {phase: _mean(values, analysis) for phase, values in values_ms.items()}
     return {phase: mean for phase, mean in means.items() if mean}

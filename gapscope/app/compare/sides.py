@@ -22,7 +22,7 @@ def split_run(analysis: Analysis, at: Moment | None) -> tuple[Analysis, Analysis
         done_ms = analysis.calls["unlock_at_ms"].fill_null(analysis.calls["end_at_ms"]).drop_nulls().sort()
         at = float(done_ms[(len(done_ms) - 1) // 2]) if len(done_ms) else 0.0
     before, after = (
-        analyse(analysis.trace, analysis.evidence, select(analysis.trace, selection))
+        analyse(analysis.run, analysis.evidence, select(analysis.run, selection))
         for selection in (replace(analysis.selection, until=at), replace(analysis.selection, since=at))
     )
     if (

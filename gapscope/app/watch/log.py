@@ -20,7 +20,7 @@ from gapscope.app.watch.recent import PlacedRun, RecentLines
 from gapscope.app.watch.totals import Tally, Totals
 from gapscope.evidence.sources import Evidence
 from gapscope.logs.read.limits import MIB
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import floats
 from gapscope.util.errors import GapscopeError
 from gapscope.util.memory import trim_heap
@@ -100,9 +100,9 @@ class WatchedLog:
         events, name = self._recent.events(), self.inbox.name
         diagnosis = diagnose_events(events, Evidence(facts=self.inbox.facts), name)
         runs = self._recent.place(events, diagnosis.runs)
-        last_line_s = self._date_last_line(runs[-1].trace, batch, now_s)
+        last_line_s = self._date_last_line(runs[-1].run, batch, now_s)
         silent = timedelta(seconds=max(now_s - last_line_s, 0))
-        now_ms = runs[-1].trace.end_at_ms + silent / timedelta(milliseconds=1)
+        now_ms = runs[-1].run.end_at_ms + silent / timedelta(milliseconds=1)
 
         is_skipped = not self._counts_backlog and batch is not None and batch.earliest_s == -inf
         uncounted_ms = self._tally.add(runs, now_ms, settles_all=has_ended or is_skipped)
@@ -112,7 +112,7 @@ class WatchedLog:
         if self._recent.is_cut_short:
             whole_ms = now_ms - self._recent.whole_since_ms(runs) - _MARGIN_MS / 10
             limits = replace(limits, last_ms=float(np.clip(whole_ms, _MARGIN_MS / 10, limits.last_ms)))
-        live = [run for run in runs if not run.trace.is_over]
+        live = [run for run in runs if not run.run.is_over]
         incidents = [
             (run, incident)
             for run in live
@@ -130,7 +130,7 @@ class WatchedLog:
         )
         # The recent past counts back from the last work, so a daemon that hangs keeps the lines that show it.
         worked_ms = max(
-            run.zero_ms + np.nanmax(floats(run.trace.calls, "start_at_ms"), initial=-inf) for run in runs
+            run.zero_ms + np.nanmax(floats(run.run.calls, "start_at_ms"), initial=-inf) for run in runs
         )
         slow_ms = (
             run.zero_ms + each.start_at_ms - _NORMAL_MS for run, each in incidents if each.kind == "slowdown"
@@ -139,10 +139,10 @@ class WatchedLog:
         self._recent.forget(events, runs, needed_ms - _MARGIN_MS)
         return snapshot
 
-    def _date_last_line(self, trace: Trace, batch: Batch | None, now_s: float) -> float:
+    def _date_last_line(self, run: Run, batch: Batch | None, now_s: float) -> float:
         """By this machine's clock. A line that was seen to arrive is new, whatever its timestamp says."""
-        epoch = trace.setup.epoch
-        logged_s = trace.end_at_ms / 1000 + (epoch.replace(tzinfo=UTC).timestamp() if epoch else 0)
+        epoch = run.setup.epoch
+        logged_s = run.end_at_ms / 1000 + (epoch.replace(tzinfo=UTC).timestamp() if epoch else 0)
         if self._end and (not batch or abs(logged_s - self._end[0]) < 0.01):
             at_s = self._end[1]
         elif not batch:
@@ -151,7 +151,7 @@ class WatchedLog:
             if self._end:
                 at_s = self._end[1] + logged_s - self._end[0] if logged_s > self._end[0] else inf
             else:
-                is_dated = epoch and not trace.setup.is_local_time and batch.earliest_s == -inf
+                is_dated = epoch and not run.setup.is_local_time and batch.earliest_s == -inf
                 at_s = logged_s - self.inbox.clock_ahead_s if is_dated else inf
             at_s = min(max(at_s, batch.earliest_s), batch.latest_s)
         self._end = logged_s, at_s
@@ -159,7 +159,7 @@ class WatchedLog:
 
 
 def _until_stall_s(run: PlacedRun, now_ms: float) -> float:
-    limit_ms = stall_after_ms(run.trace)
+    limit_ms = stall_after_ms(run.run)
     context = RuleContext(run.diagnosis.analysis)
     shown = {stall.start_at_ms for stall in find_stalls(context, now_ms)}
     coming = [stall.start_at_ms for stall in find_stalls(context, now_ms + 4 * limit_ms)]
@@ -167,10 +167,10 @@ def _until_stall_s(run: PlacedRun, now_ms: float) -> float:
     return wait_ms / 1000 + 1 if wait_ms > 0 else _RECHECK_S  # a run's first call is given longer
 
 
-def _last_shares(run: PlacedRun, now_ms: float) -> list[Share]:
+def _last_shares(diagnosed: PlacedRun, now_ms: float) -> list[Share]:
     """Up to the last call's end, since the time of a call that is under way cannot be divided yet."""
-    whole, trace = run.diagnosis.analysis, run.trace
-    if not whole.window_ms or not trace.setup.has_clock:
+    whole, run = diagnosed.diagnosis.analysis, diagnosed.run
+    if not whole.window_ms or not run.setup.has_clock:
         return []
     since_ms = max(now_ms - LAST_MINUTES * 60_000, min(gpu.start_at_ms for gpu in whole.used_gpus))
     until_ms = max(gpu.end_at_ms for gpu in whole.used_gpus)
@@ -179,5 +179,5 @@ def _last_shares(run: PlacedRun, now_ms: float) -> list[Share]:
     causes_ms = {
         cause: float(ms[0]) for cause, ms in whole.causes_between(np.array([since_ms, until_ms])).items()
     }
-    total_ms, terms = sum(causes_ms.values()), trace.vocabulary.causes
+    total_ms, terms = sum(causes_ms.values()), run.vocabulary.causes
     return [Share(cause, terms[cause].label, ms / total_ms) for cause, ms in causes_ms.items() if ms > 0]

@@ -17,7 +17,7 @@ from gapscope.app.watch.inbox import PIECE_BYTES, Batch, Packed
 from gapscope.logs import Events, read_texts
 from gapscope.logs.parse.grammar import PLACE_SCHEMA, kinds, start_kinds
 from gapscope.logs.read.blocks import Block
-from gapscope.model.run import Trace, zero_ms
+from gapscope.model.run import Run, zero_ms
 
 Ids = NDArray[np.int64]
 
@@ -40,14 +40,14 @@ class PlacedRun:
     job_ids: Ids
 
     @property
-    def trace(self) -> Trace:
-        return self.diagnosis.analysis.trace
+    def run(self) -> Run:
+        return self.diagnosis.analysis.run
 
     @cached_property
     def starts_ms(self) -> dict[int, float]:
         """By line id."""
         ids = np.concatenate([self.call_ids, self.job_ids]).tolist()
-        times = [*self.trace.calls["start_at_ms"], *self.trace.jobs["accepted_at_ms"]]
+        times = [*self.run.calls["start_at_ms"], *self.run.jobs["accepted_at_ms"]]
         return {
             line: at_ms for line, at_ms in zip(ids, times, strict=True) if line >= 0 and at_ms is not None
         }
@@ -90,9 +90,9 @@ class RecentLines:
     def events(self) -> Events:
         return read_texts({name: stream.packed.pieces() for name, stream in self._streams.items()})
 
-    def place(self, events: Events, runs: Sequence[RunDiagnosis]) -> list[PlacedRun]:
-        traces = [run.analysis.trace for run in runs]
-        seqs = [frame["start_seq"] for trace in traces for frame in (trace.calls, trace.jobs)]
+    def place(self, events: Events, diagnosed_runs: Sequence[RunDiagnosis]) -> list[PlacedRun]:
+        runs = [diagnosed.analysis.run for diagnosed in diagnosed_runs]
+        seqs = [frame["start_seq"] for run in runs for frame in (run.calls, run.jobs)]
         found = events.locate(pl.concat(seqs))
         ids = np.full(len(found) + 1, -1)
         for source, name in enumerate(events.sources):
@@ -101,8 +101,8 @@ class RecentLines:
         known = found["seq"].to_numpy()
         each = [ids[np.searchsorted(known, seq.fill_null(2**32 - 1).to_numpy())] for seq in seqs]
         return [
-            PlacedRun(run, zero_ms(traces[number:]), each[2 * number], each[2 * number + 1])
-            for number, run in enumerate(runs)
+            PlacedRun(diagnosed, zero_ms(runs[number:]), each[2 * number], each[2 * number + 1])
+            for number, diagnosed in enumerate(diagnosed_runs)
         ]
 
     def whole_since_ms(self, runs: Sequence[PlacedRun]) -> float:
@@ -119,7 +119,7 @@ class RecentLines:
     def forget(self, events: Events | None, runs: Sequence[PlacedRun], before_ms: float) -> None:
         """Drop the lines before a moment on the last run's clock, and more if there is too much text."""
         is_large = self.size_bytes > self._most_bytes
-        ended_ms = sorted(run.zero_ms for run in runs if run.trace.is_over)
+        ended_ms = sorted(run.zero_ms for run in runs if run.run.is_over)
         if is_looping := len(ended_ms) > _MOST_ENDED_RUNS:
             before_ms = max(before_ms, ended_ms[-_MOST_ENDED_RUNS // 2])
         if not (is_large or is_looping or self.whole_since_ms(runs) < before_ms - _SLACK_MS):
@@ -152,9 +152,9 @@ class RecentLines:
 def _dated_lines(events: Events, runs: Sequence[PlacedRun]) -> pl.DataFrame:
     """Every event, with `at_ms` on the last run's clock for those that have a time or start a call."""
     starts = pl.concat(
-        run.trace.calls.select(seq="start_seq", at_ms=pl.col("start_at_ms") + run.zero_ms) for run in runs
+        run.run.calls.select(seq="start_seq", at_ms=pl.col("start_at_ms") + run.zero_ms) for run in runs
     )
-    epoch = pl.lit(runs[-1].trace.setup.epoch, pl.Datetime("us"))
+    epoch = pl.lit(runs[-1].run.setup.epoch, pl.Datetime("us"))
     tables = [
         events.table(name, *(column for column in _COLUMNS if column in kind.schema))
         for name, kind in kinds().items()
@@ -190,16 +190,16 @@ def _lasting(events: Events, dropped: pl.DataFrame) -> pl.DataFrame:
     return events.locate(seqs)["source", "line"]
 
 
-def _of_open_jobs(dropped: pl.DataFrame, runs: Sequence[PlacedRun], cut_ms: float) -> pl.DataFrame:
+def _of_open_jobs(dropped: pl.DataFrame, diagnosed_runs: Sequence[PlacedRun], cut_ms: float) -> pl.DataFrame:
     """The lines of the jobs that were under way at the cut, which date their arrival and any stuck call."""
     found = []
-    for run in runs:
-        trace, own_cut_ms = run.trace, cut_ms - run.zero_ms
+    for diagnosed in diagnosed_runs:
+        run, own_cut_ms = diagnosed.run, cut_ms - diagnosed.zero_ms
         finished_ms, last_ms = pl.col("finished_at_ms"), pl.coalesce("last_at_ms", "accepted_at_ms")
         is_forgotten = (last_ms < finished_ms.max() - _FORGOTTEN_MS).fill_null(False)
         is_waiting = finished_ms.is_null() & (pl.col("status") == "cut") & ~is_forgotten
-        if trace.end_at_ms >= own_cut_ms or not trace.is_over:
-            found.append(trace.jobs.filter((finished_ms >= own_cut_ms) | is_waiting)["job_id", "start_seq"])
+        if run.end_at_ms >= own_cut_ms or not run.is_over:
+            found.append(run.jobs.filter((finished_ms >= own_cut_ms) | is_waiting)["job_id", "start_seq"])
     if not found:
         return dropped.select("source", "line").clear()
     jobs = pl.concat(found).group_by("job_id").agg(pl.min("start_seq"))

@@ -15,7 +15,7 @@ from gapscope.analysis import analyse
 from gapscope.analysis.incidents import stall_after_ms
 from gapscope.analysis.window import Window
 from gapscope.app.watch.recent import PlacedRun
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, floats, known
 from gapscope.util.text import shown
 
@@ -82,25 +82,27 @@ class Tally:
         self.totals = Totals()
         self._runs: list[_Progress] = []
 
-    def add(self, runs: Sequence[PlacedRun], now_ms: float, settles_all: bool = False) -> float:
+    def add(self, diagnosed_runs: Sequence[PlacedRun], now_ms: float, settles_all: bool = False) -> float:
         """Returns the moment from which a later pass will count. Both are on the last run's clock."""
         known_runs, self._runs, needed_ms = self._runs, [], inf
-        for run in (each for each in runs if each.trace.setup.has_clock):
-            trace, progress = run.trace, _progress_of(run, known_runs)
-            own_now_ms = inf if settles_all or trace.is_over else now_ms - run.zero_ms
-            for gpu in trace.setup.gpus:  # a series that begins above 0 loses its first rise
+        for diagnosed in (each for each in diagnosed_runs if each.run.setup.has_clock):
+            run, progress = diagnosed.run, _progress_of(diagnosed, known_runs)
+            own_now_ms = inf if settles_all or run.is_over else now_ms - diagnosed.zero_ms
+            for gpu in run.setup.gpus:  # a series that begins above 0 loses its first rise
                 self.totals.calls[gpu] += 0
-                for cause in trace.vocabulary.causes:
+                for cause in run.vocabulary.causes:
                     self.totals.gpu_seconds[gpu, cause] += 0
-            self._add_jobs(run, progress, min(own_now_ms - SETTLE_MS, trace.end_at_ms + 1))
-            first_ms = np.nanmin(floats(trace.calls, "start_at_ms"), initial=inf)
-            settled_ms, is_busy = _settled_ms(trace, own_now_ms), trace.jobs["finished_at_ms"].has_nulls()
-            is_warm = trace.calls["end_at_ms"].count() >= _WARM_CALLS or own_now_ms - first_ms > _WARM_MS
-            if progress.gpus_ms or is_warm or (settled_ms > trace.end_at_ms and not is_busy):
-                self._add_calls(run, progress, settled_ms)
-                self._add_time(run, progress, settled_ms)
-            if not trace.is_over:
-                needed_ms = min(needed_ms, run.zero_ms + min(progress.gpus_ms.values(), default=first_ms))
+            self._add_jobs(diagnosed, progress, min(own_now_ms - SETTLE_MS, run.end_at_ms + 1))
+            first_ms = np.nanmin(floats(run.calls, "start_at_ms"), initial=inf)
+            settled_ms, is_busy = _settled_ms(run, own_now_ms), run.jobs["finished_at_ms"].has_nulls()
+            is_warm = run.calls["end_at_ms"].count() >= _WARM_CALLS or own_now_ms - first_ms > _WARM_MS
+            if progress.gpus_ms or is_warm or (settled_ms > run.end_at_ms and not is_busy):
+                self._add_calls(diagnosed, progress, settled_ms)
+                self._add_time(diagnosed, progress, settled_ms)
+            if not run.is_over:
+                needed_ms = min(
+                    needed_ms, diagnosed.zero_ms + min(progress.gpus_ms.values(), default=first_ms)
+                )
             self._runs.append(progress)
         return needed_ms
 
@@ -113,7 +115,7 @@ class Tally:
             self.totals.kind(kind)
 
     def _add_jobs(self, run: PlacedRun, progress: _Progress, until_ms: float) -> None:
-        jobs, totals = run.trace.jobs, self.totals
+        jobs, totals = run.run.jobs, self.totals
         finished_ms = floats(jobs, "finished_at_ms")
         is_new = (finished_ms > progress.jobs_ms - _LATE_MS) & (finished_ms <= until_ms)
         is_new &= ~np.isin(run.job_ids, list(progress.counted_jobs)) & (jobs["status"] != "cut").to_numpy()
@@ -128,12 +130,12 @@ class Tally:
         progress.counted_jobs = counted & set(run.job_ids.tolist()) - {-1}
         progress.jobs_ms = max(progress.jobs_ms, until_ms)
 
-    def _add_calls(self, run: PlacedRun, progress: _Progress, until_ms: float) -> None:
-        trace, totals = run.trace, self.totals
-        end_ms, breakdown = floats(trace.calls, "end_at_ms"), trace.records.breakdown
+    def _add_calls(self, diagnosed: PlacedRun, progress: _Progress, until_ms: float) -> None:
+        run, totals = diagnosed.run, self.totals
+        end_ms, breakdown = floats(run.calls, "end_at_ms"), run.records.breakdown
         is_new = (end_ms >= progress.calls_ms) & (end_ms < until_ms)
-        totals.calls.update(trace.calls["gpu"].filter(is_new).drop_nulls())
-        for phase in trace.vocabulary.placed("call"):
+        totals.calls.update(run.calls["gpu"].filter(is_new).drop_nulls())
+        for phase in run.vocabulary.placed("call"):
             if f"{phase}_ms" in breakdown:
                 took_ms = floats(breakdown, f"{phase}_ms")[is_new]
                 totals.phases.setdefault(phase, Histogram.empty(PHASE_BOUNDS_S)).add(took_ms)
@@ -146,15 +148,15 @@ class Tally:
             min(max((end_ms for _, end_ms in windows.values()), default=-inf), until_ms) - _IDLE_GPU_MS
         )
         spans = {}
-        for gpu in {*windows, *progress.gpus_ms} & set(run.trace.setup.gpus):
+        for gpu in {*windows, *progress.gpus_ms} & set(run.run.setup.gpus):
             start_ms, end_ms = windows.get(gpu, (-inf, -inf))
             since_ms = progress.gpus_ms.setdefault(gpu, start_ms)
             if (end_ms := min(max(end_ms, others_ms), until_ms)) > since_ms:
                 spans[gpu], progress.gpus_ms[gpu] = (since_ms, end_ms), end_ms
         if spans:
             edges_ms = np.array(list(spans.values()))
-            window = Window.between(run.trace, edges_ms.min(), edges_ms.max())
-            analysis = analyse(run.trace, run.diagnosis.analysis.evidence, window)
+            window = Window.between(run.run, edges_ms.min(), edges_ms.max())
+            analysis = analyse(run.run, run.diagnosis.analysis.evidence, window)
             for gpu, span in spans.items():
                 for cause, ms in analysis.causes_between(np.array(span), gpu).items():
                     self.totals.gpu_seconds[gpu, cause] += max(float(ms[0]), 0) / 1000
@@ -177,9 +179,9 @@ def _median(values: Iterable[float]) -> float:
     return float(np.median(list(values)))
 
 
-def _settled_ms(trace: Trace, now_ms: float) -> float:
+def _settled_ms(run: Run, now_ms: float) -> float:
     """A call that is overdue holds nothing back: it is stuck, or its last lines are lost."""
-    start_ms = floats(trace.calls, "start_at_ms")
-    is_open = ~known(floats(trace.calls, "end_at_ms")) & (trace.calls["status"] != "failed").to_numpy()
-    is_open &= start_ms > now_ms - stall_after_ms(trace)
-    return float(np.min(start_ms[is_open], initial=min(now_ms - SETTLE_MS, trace.end_at_ms + 1)))
+    start_ms = floats(run.calls, "start_at_ms")
+    is_open = ~known(floats(run.calls, "end_at_ms")) & (run.calls["status"] != "failed").to_numpy()
+    is_open &= start_ms > now_ms - stall_after_ms(run)
+    return float(np.min(start_ms[is_open], initial=min(now_ms - SETTLE_MS, run.end_at_ms + 1)))

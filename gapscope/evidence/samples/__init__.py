@@ -1,1 +1,1 @@
-"""nvidia-smi's samples against a Trace: where they lie, whether they fit, and what they say."""
+"""nvidia-smi's samples against a Run: where they lie, whether they fit, and what they say."""

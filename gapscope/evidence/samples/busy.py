@@ -1,11 +1,11 @@
-"""When a trace has a GPU busy, in the sense of nvidia-smi's utilisation."""
+"""When a run has a GPU busy, in the sense of nvidia-smi's utilisation."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, first_known, floats, known, or_zero
 
 # Utilisation counts a pinned copy whole, but of a pageable one only the part that crosses the link.
@@ -39,18 +39,18 @@ class Busy:
         return np.asarray(np.minimum((until_ms - before_ms) / (end_ms - start_ms), 1))
 
 
-def expected_busy(trace: Trace, gpu: int) -> Busy:
+def expected_busy(run: Run, gpu: int) -> Busy:
     """By the prover's model. With no model it is the whole time under the lock, which is only a bound."""
-    own = (floats(trace.calls, "gpu") == gpu) & known(floats(trace.calls, "lock_at_ms"))
-    if trace.model is None:
-        held = trace.held(gpu)
+    own = (floats(run.calls, "gpu") == gpu) & known(floats(run.calls, "lock_at_ms"))
+    if run.model is None:
+        held = run.held(gpu)
         return Busy.of_phases([(held.start, held.end, held.end - held.start)])
-    pinned = first_known(floats(trace.calls, "pinned")[own], 0.5)
+    pinned = first_known(floats(run.calls, "pinned")[own], 0.5)
     counted = pinned + (1 - pinned) * _PAGEABLE_COUNTED_SHARE
     return Busy.of_phases(
         (
-            *(edge_ms[own] for edge_ms in trace.extent(phase)),
+            *(edge_ms[own] for edge_ms in run.extent(phase)),
             ms["compute"][own] + ms["h2d_points"][own] + counted * ms["h2d_vectors"][own],
         )
-        for phase, ms in trace.model.estimate(gpu).items()
+        for phase, ms in run.model.estimate(gpu).items()
     )

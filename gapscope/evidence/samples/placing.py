@@ -18,7 +18,7 @@ from gapscope.evidence.samples.busy import Busy, expected_busy
 from gapscope.evidence.samples.fit import Fit, fit_cards
 from gapscope.evidence.samples.reading import Samples
 from gapscope.evidence.samples.sampling import Sampling, Series
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, floats
 from gapscope.util.text import percent
 
@@ -28,18 +28,18 @@ _EDGE_MS = 1000  # samples this long after the last call may still speak of it
 
 
 class Placed(NamedTuple):
-    runs: list[Sampling]  # for each trace
+    runs: list[Sampling]  # for each run
     unused: dict[str, str]  # by path: a sentence on why no run has a use for the file
 
 
 @dataclass(frozen=True)
-class _Run:
-    trace: Trace
+class _Candidate:
+    run: Run
 
     @cached_property
     def busy(self) -> dict[int, Busy]:
-        gpus = self.trace.calls["gpu"].drop_nulls().unique().sort()
-        curves = {gpu: expected_busy(self.trace, gpu) for gpu in gpus}
+        gpus = self.run.calls["gpu"].drop_nulls().unique().sort()
+        curves = {gpu: expected_busy(self.run, gpu) for gpu in gpus}
         return {gpu: busy for gpu, busy in curves.items() if busy.total_ms[-1] > 0}
 
 
@@ -94,22 +94,22 @@ class _Trial(NamedTuple):
         return max((match.fit.strength * match.fit.is_confirmed for match in self.matches), default=-1)
 
 
-def place_samples(files: Sequence[Samples], traces: Sequence[Trace], facts: HostFacts | None) -> Placed:
-    runs = [_Run(trace) for trace in traces]
-    series: list[list[Series]] = [[] for _ in runs]
-    notes: list[dict[str, list[str]]] = [{} for _ in runs]  # the files of which each sentence holds
+def place_samples(files: Sequence[Samples], runs: Sequence[Run], facts: HostFacts | None) -> Placed:
+    tried = [_Candidate(run) for run in runs]
+    series: list[list[Series]] = [[] for _ in tried]
+    notes: list[dict[str, list[str]]] = [{} for _ in tried]  # the files of which each sentence holds
     unused, likely_zone_ms = {}, 0.0
     # A query's times are exact, so it goes first and tells the host's zone.
     for samples in sorted(files, key=lambda each: each.form != Form.QUERY):
         file = _File(samples)
         try:
-            trials, is_sure = _choose(file, runs, facts, likely_zone_ms, any(series))
+            trials, is_sure = _choose(file, tried, facts, likely_zone_ms, any(series))
         except _Unplaced as why:
             unused[str(samples.path)] = f"Set aside {samples.path.name}, which changes no figure: {why}"
             continue
         for trial in trials:
             likely_zone_ms = trial.shift.utc_offset_ms or 0.0
-            series[trial.run] += [_series(file, runs[trial.run], trial, m, is_sure) for m in trial.matches]
+            series[trial.run] += [_series(file, tried[trial.run], trial, m, is_sure) for m in trial.matches]
             for sentence in (*_account(file, trial, is_sure), *samples.notes):
                 notes[trial.run].setdefault(sentence, []).append(samples.path.name)
     return Placed(
@@ -128,7 +128,7 @@ class _Unplaced(Exception):
 
 
 def _choose(
-    file: _File, runs: list[_Run], facts: HostFacts | None, likely_zone_ms: float, zone_is_known: bool
+    file: _File, runs: list[_Candidate], facts: HostFacts | None, likely_zone_ms: float, zone_is_known: bool
 ) -> tuple[list[_Trial], bool]:
     """The best trial, with those of other runs at the same time of day; and whether that time is sure."""
     samples = file.samples
@@ -137,7 +137,7 @@ def _choose(
         remedy = "`-o DT` to dmon" if samples.form == Form.DMON else "`timestamp` to --query-gpu"
         shown = "" if mean is None else f" Its mean utilisation is {percent(mean)}."
         raise _Unplaced(f"it has no times to place it by.{shown} Add {remedy}.")
-    if not any(run.trace.setup.has_clock and not run.trace.setup.proves_on_cpu for run in runs):
+    if not any(run.run.setup.has_clock and not run.run.setup.proves_on_cpu for run in runs):
         raise _Unplaced("the log does not say when a GPU worked.")
     trials = [
         trial
@@ -146,7 +146,7 @@ def _choose(
         if (trial := _try(file, number, run, shift, facts))
     ]
     fitting = [trial for trial in trials if trial.matches]
-    if not any(run.trace.setup.epoch for run in runs):
+    if not any(run.run.setup.epoch for run in runs):
         return [_by_pattern_alone(fitting)], True
     if not trials:
         raise _Unplaced(_why_no_overlap(file, runs))
@@ -166,20 +166,20 @@ def _choose(
     return [trial for trial in fitting if _moment(trial, runs) == _moment(best, runs)], is_sure
 
 
-def _moment(trial: _Trial, runs: list[_Run]) -> tuple[int, ...]:
+def _moment(trial: _Trial, runs: list[_Candidate]) -> tuple[int, ...]:
     """The same for two runs' trials that put a file at the same time of day."""
-    epoch = runs[trial.run].trace.setup.epoch
+    epoch = runs[trial.run].run.setup.epoch
     if epoch is None:
         return trial.run, round(trial.shift.ms)
     return (round((epoch - epoch.min) / timedelta(minutes=1) + trial.shift.ms / 60_000),)
 
 
-def _shifts(file: _File, run: _Run) -> list[clocks.Shift]:
-    setup = run.trace.setup
+def _shifts(file: _File, run: _Candidate) -> list[clocks.Shift]:
+    setup = run.run.setup
     if not setup.has_clock or setup.proves_on_cpu:
         return []
     if setup.epoch:
-        return clocks.shifts_by_zone(file.samples, file.times_ms, setup.epoch, run.trace.end_at_ms)
+        return clocks.shifts_by_zone(file.samples, file.times_ms, setup.epoch, run.run.end_at_ms)
     busy = max(run.busy.values(), key=lambda busy: busy.total_ms[-1], default=None)
     rows = file.utilisation if busy else ()
     return [shift for row in rows for shift in clocks.shifts_by_pattern(file.times_ms, row, busy)]  # type: ignore[arg-type]
@@ -198,10 +198,10 @@ def _by_pattern_alone(fitting: list[_Trial]) -> _Trial:
     )
 
 
-def _why_no_overlap(file: _File, runs: list[_Run]) -> str:
+def _why_no_overlap(file: _File, runs: list[_Candidate]) -> str:
     form = "%Y-%m-%d %H:%M:%S" if file.samples.dating == "date" else "%H:%M:%S"
     first, last = file.samples.table.select(first=pl.min("local_time"), last=pl.max("local_time")).row(0)
-    dated = [(run.trace.setup.epoch, run.trace.end_at_ms) for run in runs if run.trace.setup.epoch]
+    dated = [(run.run.setup.epoch, run.run.end_at_ms) for run in runs if run.run.setup.epoch]
     start, end = dated[0][0], dated[-1][0] + timedelta(milliseconds=dated[-1][1])
     zones = "" if file.samples.is_utc else ", in any time zone"
     return (
@@ -210,7 +210,9 @@ def _why_no_overlap(file: _File, runs: list[_Run]) -> str:
     )
 
 
-def _try(file: _File, number: int, run: _Run, shift: clocks.Shift, facts: HostFacts | None) -> _Trial | None:
+def _try(
+    file: _File, number: int, run: _Candidate, shift: clocks.Shift, facts: HostFacts | None
+) -> _Trial | None:
     """None where the file meets no GPU's calls."""
     options: list[_Match] = []
     faults = []
@@ -224,7 +226,7 @@ def _try(file: _File, number: int, run: _Run, shift: clocks.Shift, facts: HostFa
             file.utilisation[:, rows],
             busy,
             file.is_coarse,
-            not run.trace.model,
+            not run.run.model,
         )
         cards, is_identified = _cards_for(file, gpu, facts)
         sound = sorted(
@@ -275,13 +277,13 @@ def _likely_index(gpu: int, facts: HostFacts | None) -> int:
     return card.index if card else gpu
 
 
-def _series(file: _File, run: _Run, trial: _Trial, match: _Match, is_sure: bool) -> Series:
+def _series(file: _File, run: _Candidate, trial: _Trial, match: _Match, is_sure: bool) -> Series:
     table = file.cards[match.card].with_columns(at_ms=pl.col("file_ms") + trial.shift.ms).drop("file_ms")
     fit = match.fit
     return Series(
         path=file.samples.path,
         gpu=match.gpu,
-        table=table.filter(pl.col("at_ms").is_between(0, run.trace.end_at_ms + _EDGE_MS)),
+        table=table.filter(pl.col("at_ms").is_between(0, run.run.end_at_ms + _EDGE_MS)),
         utc_offset_ms=trial.shift.utc_offset_ms,
         matched_by=match.matched_by,
         is_sure=is_sure and match.matched_by != "number",

@@ -11,7 +11,7 @@ from gapscope.evidence.traces.clock_search import search
 from gapscope.evidence.traces.fit import Clock, Fit, Logged, Recorded, calls_within, fit_of
 from gapscope.evidence.traces.records import Activity, Alignment
 from gapscope.evidence.traces.vectors import with_vectors_named
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import floats
 from gapscope.util.errors import GapscopeError
 from gapscope.util.intervals import Intervals
@@ -38,22 +38,22 @@ class _Placing(NamedTuple):
     zone_ms: int = 0
 
 
-def align_to_runs(activity: Activity, traces: Sequence[Trace]) -> list[Activity | None]:
+def align_to_runs(activity: Activity, runs: Sequence[Run]) -> list[Activity | None]:
     """For each start of the prover, the trace on its clock; None where it shows none of that run."""
     aligned: list[Activity | None] = []
     misfits = []
-    for trace in traces:
+    for run in runs:
         try:
-            aligned.append(align(activity, trace))
+            aligned.append(align(activity, run))
         except MisfitError as misfit:
             aligned.append(None)
             misfits.append(str(misfit))
     methods = [each.alignment and each.alignment.method for each in aligned if each]
-    if not methods and len(traces) == 1:
+    if not methods and len(runs) == 1:
         raise MisfitError(misfits[0])
     if not methods:
         raise MisfitError(
-            f"{activity.path} fits none of the log's {len(traces)} starts of the daemon. "
+            f"{activity.path} fits none of the log's {len(runs)} starts of the daemon. "
             "With --run N, the message says why."
         )
     if len(methods) > 1 and set(methods) != {"wall clock"}:
@@ -64,16 +64,16 @@ def align_to_runs(activity: Activity, traces: Sequence[Trace]) -> list[Activity 
     return aligned
 
 
-def align(activity: Activity, trace: Trace) -> Activity:
+def align(activity: Activity, run: Run) -> Activity:
     """The records of the GPUs that fit, on the log's clock, with a/b/c uploads named."""
-    if not trace.setup.has_clock:
+    if not run.setup.has_clock:
         raise MisfitError(
-            f"this log has no {trace.vocabulary.busy_source} lines, so its calls have no times to match "
+            f"this log has no {run.vocabulary.busy_source} lines, so its calls have no times to match "
             f"{activity.path} to. Give the whole log, or diagnose either alone."
         )
-    if activity.clock == "log" and not trace.calls["lock_at_ms"].count():
-        return _checked_by_calls(activity, trace)
-    pairing = _Pairing(activity, trace)
+    if activity.clock == "log" and not run.calls["lock_at_ms"].count():
+        return _checked_by_calls(activity, run)
+    pairing = _Pairing(activity, run)
     placing = pairing.place()
     fits = pairing.match_gpus(placing.clock)
     numbers = {recorded: logged for logged, (recorded, _) in fits.items()}
@@ -98,17 +98,17 @@ def align(activity: Activity, trace: Trace) -> Activity:
         aligned = aligned.on_log_clock(*clock)
     return replace(
         aligned,
-        records=with_vectors_named(aligned.records, trace),
+        records=with_vectors_named(aligned.records, run),
         covered_ms=covered_ms,
         notes=(*activity.notes, *notes),
         alignment=alignment,
     )
 
 
-def _checked_by_calls(activity: Activity, trace: Trace) -> Activity:
+def _checked_by_calls(activity: Activity, run: Run) -> Activity:
     """With no phases to go by, all that can be asked is that kernels run while a call is in flight."""
     inside_ms = total_ms = 0.0
-    for (gpu,), calls in trace.calls.drop_nulls("gpu").group_by("gpu"):
+    for (gpu,), calls in run.calls.drop_nulls("gpu").group_by("gpu"):
         in_flight = Intervals.covering(floats(calls, "start_at_ms"), floats(calls, "end_at_ms"))
         if len(in_flight):
             kernels = activity.busy(gpu)["compute"] & Intervals.between(in_flight.start[0], in_flight.end[-1])
@@ -125,16 +125,16 @@ def _checked_by_calls(activity: Activity, trace: Trace) -> Activity:
 
 
 class _Pairing:
-    def __init__(self, activity: Activity, trace: Trace) -> None:
-        self.activity, self.trace = activity, trace
-        used = trace.calls["gpu"].drop_nulls().unique().sort()
-        self.logged = {gpu: each for gpu in used if len((each := Logged.of(trace, gpu)).lock_ms)}
+    def __init__(self, activity: Activity, run: Run) -> None:
+        self.activity, self.run = activity, run
+        used = run.calls["gpu"].drop_nulls().unique().sort()
+        self.logged = {gpu: each for gpu in used if len((each := Logged.of(run, gpu)).lock_ms)}
         counts = activity.records.lazy().group_by("gpu").len().collect(engine="streaming")
         busiest_first = counts.sort("len", "gpu", descending=[True, False])["gpu"].head(64)
         self.recorded = {gpu: Recorded.of(activity.records, gpu) for gpu in busiest_first}
         # The same number first, since that is the usual case.
         self.pairs = sorted(((a, b) for b in self.recorded for a in self.logged), key=lambda p: p[0] != p[1])
-        epoch, origin_ns = trace.setup.epoch, activity.origin_unix_ns
+        epoch, origin_ns = run.setup.epoch, activity.origin_unix_ns
         self.wall_zero_ms = None
         if epoch is not None and origin_ns is not None:
             self.wall_zero_ms = origin_ns / 1e6 - 1000 * epoch.replace(tzinfo=UTC).timestamp()
@@ -203,7 +203,7 @@ class _Pairing:
 
     def _works_too_soon(self, gpu: int, clock: Clock) -> bool:
         """In a steady run any call is like the next, but nothing runs just before the prover's first."""
-        calls = self.trace.calls
+        calls = self.run.calls
         if not calls["cold"].any():
             return False
         first_ms = floats(calls.select(pl.coalesce("start_at_ms", "lock_at_ms").min()), "start_at_ms") - 5
@@ -211,7 +211,7 @@ class _Pairing:
 
     @property
     def _no_wall_clock(self) -> str:
-        return "the trace has no wall clock" if self.trace.setup.epoch else "the log has no timestamps"
+        return "the trace has no wall clock" if self.run.setup.epoch else "the log has no timestamps"
 
     def _best_fit(self, clock: Clock) -> Fit:
         fits = (fit_of(self.logged[a], self.recorded[b], clock) for a, b in self.pairs)
@@ -231,7 +231,7 @@ class _Pairing:
         return MisfitError(" ".join([doubt, *self.activity.notes, _ALONE]))
 
     def _dates(self, stretch_ms: tuple[float, float], zero_ms: float) -> str:
-        epoch = self.trace.setup.epoch or datetime.min
+        epoch = self.run.setup.epoch or datetime.min
         try:
             first, last = (epoch + timedelta(milliseconds=zero_ms + ms) for ms in stretch_ms)
         except OverflowError:

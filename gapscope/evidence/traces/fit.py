@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gapscope.model.run import Trace
+from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, Mask, first_known, floats, known, or_zero
 from gapscope.util.intervals import Intervals
 
@@ -63,11 +63,11 @@ class Logged:
     uploads_early: bool
 
     @classmethod
-    def of(cls, trace: Trace, gpu: int) -> "Logged":
-        calls, phases = trace.calls, trace.vocabulary.phases
+    def of(cls, run: Run, gpu: int) -> "Logged":
+        calls, phases = run.calls, run.vocabulary.phases
         own, lock_ms = floats(calls, "gpu") == gpu, floats(calls, "lock_at_ms")
         unlock_ms, is_timed = floats(calls, "unlock_at_ms"), floats(calls, "is_timed") == 1
-        locked = [span for span in trace.spans if span.cause]
+        locked = [span for span in run.spans if span.cause]
         rows = np.flatnonzero(own & is_timed & known(lock_ms) & known(unlock_ms))
         rows = rows[np.argsort(lock_ms[rows], kind="stable")]
 
@@ -77,7 +77,7 @@ class Logged:
         flags = [phases[span.phase].estimated_if for span in working]
         for at, flag in enumerate(flags[:-1]):
             if flag and flag == flags[at + 1]:  # only their sum is logged
-                joined = floats(trace.records.breakdown, flag)[rows] == 1
+                joined = floats(run.records.breakdown, flag)[rows] == 1
                 start_ms[at + 1, joined], end_ms[at, joined] = start_ms[at, joined], np.nan
         end_ms[~(end_ms > start_ms)] = np.nan
 
@@ -88,7 +88,7 @@ class Logged:
             edge_ms[shared.overlap(edge_ms - 2 * slack_ms, edge_ms + 2 * slack_ms) > 0] = np.nan
 
         vague = own & ~(is_timed & known(lock_ms))
-        may_work = trace.holes | Intervals.covering(
+        may_work = run.holes | Intervals.covering(
             first_known(floats(calls, "start_at_ms"), -np.inf)[vague],
             first_known(floats(calls, "end_at_ms"), np.inf)[vague],
         )
@@ -97,7 +97,7 @@ class Logged:
                 until_ms = span.end_ms[rows] + slack_ms + _ROUNDED_DOWN_MS
                 may_work |= Intervals.covering(span.start_ms[rows] - slack_ms, until_ms)
         whole = Intervals.covering(lock_ms[rows[:1]], unlock_ms[rows[-1:]])
-        uploads_early = gpu in trace.early_uploads
+        uploads_early = gpu in run.early_uploads
         kinds = floats(calls.select(kind=pl.struct("proof_kind", "circuits").hash() % 2**32), "kind")[rows]
         return cls(
             lock_ms[rows], slack_ms, kinds, start_ms, end_ms, edges_ms, whole - may_work, uploads_early

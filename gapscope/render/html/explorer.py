@@ -45,7 +45,7 @@ def explorer_data(
         "call_total": words.call_total,
         "calls": calls,
         "gaps": gaps,
-        "lines": quote_lines(analysis.trace.lines, [seq for each in calls + gaps for seq in each["lines"]]),
+        "lines": quote_lines(analysis.run.lines, [seq for each in calls + gaps for seq in each["lines"]]),
         "timeline": slices and _timeline(analysis, excerpt, slices),
     }
 
@@ -65,7 +65,7 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
             "start": start_ms,
             "end": end_ms,
             "lock": None if lock_ms is None or unlock_ms is None else [lock_ms, unlock_ms],
-            **({"holds": _holds(analysis, row["call"])} if analysis.trace.has_long_calls else {}),
+            **({"holds": _holds(analysis, row["call"])} if analysis.run.has_long_calls else {}),
             "estimated": row["estimated"],
             "ms": {phase: ms for phase in analysis.vocabulary.phases if (ms := row.get(f"{phase}_ms"))},
             "spans": spans[row["call"]],
@@ -79,7 +79,7 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
 
 def _holds(analysis: Analysis, call: int) -> list[list[float]]:
     """Each stretch for which a call has the lock."""
-    spans = [(span.start_ms[call], span.end_ms[call]) for span in analysis.trace.spans if span.cause]
+    spans = [(span.start_ms[call], span.end_ms[call]) for span in analysis.run.spans if span.cause]
     edges_ms = np.array(spans).reshape(-1, 2)
     held = Intervals.covering(edges_ms[:, 0], edges_ms[:, 1])
     return np.column_stack([held.start, held.end]).round(1).tolist()  # type: ignore[no-any-return]
@@ -87,7 +87,7 @@ def _holds(analysis: Analysis, call: int) -> list[list[float]]:
 
 def _lines(analysis: Analysis, numbers: pl.Series, role: str) -> list[list[int]]:
     """For each call, its lines of that role in the log's order."""
-    seqs = analysis.trace.records.lines.get(role)
+    seqs = analysis.run.records.lines.get(role)
     rows = [()] * len(numbers) if seqs is None else seqs.select(pl.all().gather(numbers)).rows()
     return [sorted({seq for seq in row if seq is not None}) for row in rows]
 
@@ -192,7 +192,7 @@ def _stretches(stretches: pl.DataFrame, causes: Iterable[str]) -> list[tuple[Any
 
 def _syntheses(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> list[Row]:
     done_ms = pl.coalesce("stopped_at_ms", "start_at_ms")
-    syntheses = analysis.trace.syntheses.select(
+    syntheses = analysis.run.syntheses.select(
         "job_id",
         "partition",
         "call",

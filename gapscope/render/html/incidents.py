@@ -15,7 +15,7 @@ _COLOURS = ("muted", "starved", "handoff", "no_work", "compute", "cpu_msm")
 
 def incident_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
     told, left_out = incidents.leading_incidents(diagnosis, _MOST_INCIDENTS)
-    run = diagnosis.main_run.analysis.trace.run
+    run = diagnosis.main_run.analysis.run.number
     return {
         "told": told,
         "left_out": left_out,

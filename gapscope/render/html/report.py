@@ -80,7 +80,7 @@ def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
 def _runs_to_list(diagnosis: LogDiagnosis) -> list[RunDiagnosis]:
     """The longest, in the log's order."""
     longest = sorted(diagnosis.runs, key=lambda run: run.analysis.window_ms)[-MOST_RUNS:]
-    return sorted(longest, key=lambda run: run.analysis.trace.run)
+    return sorted(longest, key=lambda run: run.analysis.run.number)
 
 
 def _charts(

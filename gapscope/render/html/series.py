@@ -149,14 +149,14 @@ class UploadScatter:
 
 
 def upload_scatter(analysis: Analysis) -> UploadScatter | None:
-    trace, phase = analysis.trace, analysis.vocabulary.upload_phase
-    if trace.queue.accepted is None or not trace.setup.has_clock or phase is None:
+    run, phase = analysis.run, analysis.vocabulary.upload_phase
+    if run.queue.accepted is None or not run.setup.has_clock or phase is None:
         return None
-    calls = trace.calls.select(
+    calls = run.calls.select(
         "proof_kind",
         "upload_ms",
         pinned=pl.col("pinned").fill_null(False),
-        syntheses=pl.Series(analysis.syntheses_beside(*trace.extent(phase))),
+        syntheses=pl.Series(analysis.syntheses_beside(*run.extent(phase))),
     ).filter(analysis.window.chosen, pl.col("upload_ms").is_not_null())
     if len(calls) < 3:
         return None

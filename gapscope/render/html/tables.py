@@ -27,7 +27,7 @@ class PartitionTable:
 
 def partition_table(analysis: Analysis, excerpt: Excerpt) -> PartitionTable:
     own, beside = (analysis.vocabulary.placed(place) for place in ("call", "beside"))
-    records, numbers = analysis.trace.records, excerpt.calls["call"]
+    records, numbers = analysis.run.records, excerpt.calls["call"]
     logged, breakdown = records.logged[numbers], records.breakdown[numbers]
     calls = excerpt.calls.with_columns(
         *breakdown.drop("call"),
@@ -94,5 +94,5 @@ def _gap_list(analysis: Analysis, gaps: pl.DataFrame, listed: pl.DataFrame) -> G
 
 
 def call_labels(analysis: Analysis, numbers: pl.Series) -> pl.Series:
-    calls = analysis.trace.calls.select(pl.col("call", "job_id", "partition").gather(numbers)).to_dicts()
+    calls = analysis.run.calls.select(pl.col("call", "job_id", "partition").gather(numbers)).to_dicts()
     return pl.Series([None if call["call"] is None else call_label(call) for call in calls], dtype=pl.String)

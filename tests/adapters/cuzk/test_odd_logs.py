@@ -80,8 +80,8 @@ def test_daemons_side_by_side_are_runs_of_their_own_and_no_crash_loop():
 def test_a_verdict_leaves_out_most_runs_of_a_crash_loop(tmp_path):
     lines = [line for start in range(30) for line in moved(PLAIN[: 200 if start == 7 else 66], 60 * start)]
     diagnosis = diagnose_log([write(tmp_path / "loop.log", lines)], Request(every_run=False))
-    assert [run.analysis.trace.run for run in diagnosis.runs] == [8, 27, 28, 29, 30]
-    assert diagnosis.main_run.analysis.trace.run == 8
+    assert [run.analysis.run.number for run in diagnosis.runs] == [8, 27, 28, 29, 30]
+    assert diagnosis.main_run.analysis.run.number == 8
     assert "Left out 25 of the 30 runs" in diagnosis.caveats[0]
     assert [incident.finding for incident in diagnosis.incidents] == ["crash-loop"]
 

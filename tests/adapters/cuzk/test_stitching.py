@@ -11,7 +11,7 @@ UNLOCKED = ("prep_msm_ms", "b_g2_msm_ms")
 
 
 def calls_in(text):
-    return adapted(text).run.calls.to_dicts()
+    return adapted(text).stitched.calls.to_dicts()
 
 
 def wrong_calls(daemon, calls, fields):
@@ -27,7 +27,7 @@ def wrong_calls(daemon, calls, fields):
 @pytest.mark.parametrize("workers", [1, 2, 3, 4])
 def test_one_gpu_gets_every_locked_line_right(dialect, workers):
     daemon = simulate(dialect=dialect, workers=workers, seed=workers)
-    run = adapted(daemon.text).run
+    run = adapted(daemon.text).stitched
     calls = run.calls.to_dicts()
     assert (run.setup.dialect, run.setup.dialect_is_certain) == (dialect, True)
     assert wrong_calls(daemon, calls, LOCKED) == []

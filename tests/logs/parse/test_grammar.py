@@ -32,10 +32,10 @@ fields.baking_ms = { type = "duration", unit = "ms", meaning = "how long" }
 WITH_NEW_GRAMMAR = """
 import json, sys, tomllib
 from pathlib import Path
-from gapscope.ingest.markers import grammar_files
+from gapscope.logs.read.markers import grammar_files
 grammar_files()["oven.toml"] = tomllib.loads(sys.argv[1])
-from gapscope.parse import read_events
-from gapscope.remote import lines
+from gapscope.logs import read_events
+from gapscope.remote.pull import lines
 for path in map(Path, sys.argv[2:]):
     events = read_events([path])
     rows = events.table("baked", "time", "loaves", "baking_ms").unique(maintain_order=True).rows()

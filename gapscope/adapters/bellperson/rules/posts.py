@@ -136,7 +136,7 @@ def preempted(context: BellpersonContext) -> Iterator[Outcome]:
         "the operation in hand again. The log does not say how much work that repeats.",
         f"The waits for the GPU came to {duration(sum(ms for _, ms in waits))}.",
     ]
-    if not any(call.batch and call.batch.is_post for call in context.run.calls):
+    if not any(call.batch and call.batch.is_post for call in context.stitched.calls):
         evidence.append("No PoSt is in this log, so another process with the same TMPDIR asked for it.")
     yield context.finding(
         ("preempted", "A proof gave way to a PoSt"),

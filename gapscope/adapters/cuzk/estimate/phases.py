@@ -12,7 +12,7 @@ from gapscope.adapters.cuzk.estimate.floors import Floors, assume_pinning, find_
 from gapscope.adapters.cuzk.estimate.hardware import Hardware
 from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.adapters.cuzk.estimate.slowdown import find_slowdown
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.adapters.cuzk.stitch.circuits import rows_by_kind
 from gapscope.model.estimate import DeviceTime
 from gapscope.model.run import Span
@@ -109,12 +109,12 @@ def locked_spans(start: Columns, end: Columns, b_g2_end_ms: Floats | None) -> li
     return spans
 
 
-def cut_phases(run: Run, hardware_of: Callable[[int], Hardware]) -> Phases:
+def cut_phases(stitched: StitchedRun, hardware_of: Callable[[int], Hardware]) -> Phases:
     def column(name: str) -> Floats:
-        return floats(run.calls, name)
+        return floats(stitched.calls, name)
 
-    groups = list(_groups(run, hardware_of))
-    estimated_msm_ms = unknown(len(run.calls))
+    groups = list(_groups(stitched, hardware_of))
+    estimated_msm_ms = unknown(len(stitched.calls))
     for group in groups:
         parameters = group.hardware.parameters
         estimated_msm_ms[group.rows] = model.h_msm_phase_ms(
@@ -167,8 +167,8 @@ def _move_unknown_to_front(start: Columns, end: Columns, front: np.ndarray) -> N
         start[phase], end[phase] = start[phase] + unknown_ms, end[phase] + unknown_ms
 
 
-def _groups(run: Run, hardware_of: Callable[[int], Hardware]) -> Iterator[Group]:
-    calls = run.calls
+def _groups(stitched: StitchedRun, hardware_of: Callable[[int], Hardware]) -> Iterator[Group]:
+    calls = stitched.calls
     inputs = {name: floats(calls, name) for name in _MODEL_INPUTS}
     gpus = floats(calls, "gpu")
     inputs["b_g2_overlap"] = _tail_share_beside_b_g2(calls, gpus)

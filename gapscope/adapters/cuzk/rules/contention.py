@@ -51,9 +51,9 @@ def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
         costly = context.is_costly(worst.cause, worst.lost_ms.sum())
         evidence = [slowdown.sentence for slowdown in real]
         evidence += [] if costly else ["Other work hides this for now, so it costs the GPU little."]
-        remedies = [fewer_syntheses(context.run, "leaves the rest more memory bandwidth")]
+        remedies = [fewer_syntheses(context.stitched, "leaves the rest more memory bandwidth")]
         if worst.cause == "h2d_vectors" and context.setup.dialect != "lock-timed":
-            remedies.append(upgrade(context.run))
+            remedies.append(upgrade(context.stitched))
         remedies.append(
             Remedy("hardware", "Fill every memory channel, and keep the daemon on the GPU's NUMA node.")
         )
@@ -69,7 +69,8 @@ def _slowdowns(context: CuzkContext) -> Iterator[_Slowdown]:
     kinds = context.analysis.calls["proof_kind"]
     # One kind of call at a time, or a mix of sizes would pass for a slowdown.
     alike = (
-        context.chosen & context.run.calls["proof_kind"].eq_missing(kinds.mode().sort().first()).to_numpy()
+        context.chosen
+        & context.stitched.calls["proof_kind"].eq_missing(kinds.mode().sort().first()).to_numpy()
     )
     alike &= context.column("circuits") == quantile(context.column("circuits")[alike], 0.5)
     entry_ms, prep_end_ms, b_g2_end_ms = (
@@ -77,7 +78,7 @@ def _slowdowns(context: CuzkContext) -> Iterator[_Slowdown]:
     )
     pageable = alike & (context.pinned == 0)
     uploading = pageable if pageable.sum() >= _LEAST_CALLS else alike & (context.pinned == 1)
-    upload_ms = floats(context.trace.calls, "upload_ms")
+    upload_ms = floats(context.run.calls, "upload_ms")
     for what, cause, calls, took_ms, start_ms, end_ms in (
         (
             "The upload",

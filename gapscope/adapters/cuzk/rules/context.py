@@ -1,4 +1,4 @@
-"""What cuzk's rules may ask beyond the trace: the run's own lines, settings and phase model."""
+"""What cuzk's rules may ask beyond the Run: its own lines, settings and phase model."""
 
 from functools import cached_property
 
@@ -6,24 +6,24 @@ import numpy as np
 
 from gapscope.adapters.cuzk.estimate.phases import Phases
 from gapscope.adapters.cuzk.host import Host, read_host, synthesis_cores
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.analysis import Analysis
 from gapscope.analysis.rules import RuleContext
 from gapscope.util.arrays import Floats, floats
 
 
 class CuzkContext(RuleContext):
-    def __init__(self, analysis: Analysis, run: Run, phases: Phases) -> None:
+    def __init__(self, analysis: Analysis, stitched: StitchedRun, phases: Phases) -> None:
         super().__init__(analysis)
-        self.run, self.setup, self.log, self.phases = run, run.setup, run.log, phases
-        self.cores = synthesis_cores(run, analysis.evidence.facts)
+        self.stitched, self.setup, self.log, self.phases = stitched, stitched.setup, stitched.log, phases
+        self.cores = synthesis_cores(stitched, analysis.evidence.facts)
 
     @cached_property
     def host(self) -> Host:
-        return read_host(self.run, self.phases, self.analysis.evidence)
+        return read_host(self.stitched, self.phases, self.analysis.evidence)
 
     def column(self, name: str) -> Floats:
-        return floats(self.run.calls, name)
+        return floats(self.stitched.calls, name)
 
     def logs(self, name: str) -> bool:
         """Whether any selected call has this field."""

@@ -17,7 +17,7 @@ def no_work(context: CuzkContext) -> Iterator[Outcome]:
         yield NotChecked(rule[0], "lack of jobs", "TIMELINE lines (stderr)")
         return
     # A GPU's window ends with its last call, whose CPU work follows the unlock.
-    last_unlock_ms = dict(context.trace.calls.group_by("gpu").agg(pl.max("unlock_at_ms")).drop_nulls().rows())
+    last_unlock_ms = dict(context.run.calls.group_by("gpu").agg(pl.max("unlock_at_ms")).drop_nulls().rows())
     in_tail = pl.col("start_at_ms") >= pl.col("gpu").replace_strict(
         last_unlock_ms, default=float("inf"), return_dtype=pl.Float64
     )

@@ -52,8 +52,8 @@ def pinning_every_call(context: CuzkContext) -> Iterator[Outcome]:
         f"About {duration(typical_ms)} a call passes before the lock. No line times it; prep's end dates it."
     ]
     remedies = [
-        upgrade(context.run),
-        *second_worker(context.run, "the other's pinning"),
+        upgrade(context.stitched),
+        *second_worker(context.stitched, "the other's pinning"),
     ]
     yield context.finding(
         rule, "handoff", lost_ms.sum(), evidence, remedies, context.worst_calls(lost_ms, "prestage_setup")
@@ -81,7 +81,7 @@ def tracker_lock(context: CuzkContext) -> Iterator[Outcome]:
         )
         return
     remedies = [
-        *second_worker(context.run, "the other's wait"),
+        *second_worker(context.stitched, "the other's wait"),
         Remedy(
             "code change", "cuzk would have to run malloc_trim and the PoRep self-check outside that lock."
         ),
@@ -118,7 +118,7 @@ def slow_handoff(context: CuzkContext) -> Iterator[Outcome]:
         "start and set-up.",
     ]
     remedies = [
-        *second_worker(context.run, "the other's hand-off"),
+        *second_worker(context.stitched, "the other's hand-off"),
         Remedy(
             "code change", "cuzk would have to free a/b/c on another thread, so that the worker can move on."
         ),

@@ -59,7 +59,7 @@ def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("unused-gpu", "A configured GPU gets no calls")
     if not context.setup.has_clock:
         return
-    used = set(context.run.calls["gpu"].unique()) | set(
+    used = set(context.stitched.calls["gpu"].unique()) | set(
         context.log.column("tail_msm", "gpu_tid").unique()
     ) - {0}
     unused = [gpu.gpu for gpu in context.analysis.gpus if gpu.gpu not in used]
@@ -68,7 +68,7 @@ def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
             yield RuledOut(rule[0], "unused GPU", f"All {len(context.analysis.gpus)} GPUs got calls.")
         return
     evidence = [
-        f"GPU {', '.join(map(str, unused))} ran none of {counted(len(context.run.calls), 'call')}. "
+        f"GPU {', '.join(map(str, unused))} ran none of {counted(len(context.stitched.calls), 'call')}. "
         "The shares here leave it out."
     ]
     if context.setup.is_at_least("ntt-detail"):
@@ -81,12 +81,12 @@ def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
         ]
     else:
         evidence.append("This build runs every single-circuit call on device 0, whatever its log says.")
-        remedies = [upgrade(context.run)]
+        remedies = [upgrade(context.stitched)]
     yield context.finding(rule, None, None, evidence, remedies)
 
 
 def failed_proofs(context: CuzkContext) -> Iterator[Outcome]:
-    failures, jobs = _selected(context, context.trace.failures, "at_ms"), context.trace.jobs
+    failures, jobs = _selected(context, context.run.failures, "at_ms"), context.run.jobs
     if failures.is_empty():
         if not context.log.has(
             "engine_start", "synthesis_complete", "job_enqueued", "job_done", "partition_done"
@@ -96,7 +96,9 @@ def failed_proofs(context: CuzkContext) -> Iterator[Outcome]:
             yield RuledOut("failed-proofs", "failed proofs", "The daemon logged no error and no panic.")
         return
     evidence = error_summaries(failures)
-    doomed = context.run.calls["attempt"].is_in(jobs.filter("failed")["attempt"].implode()).fill_null(False)
+    doomed = (
+        context.stitched.calls["attempt"].is_in(jobs.filter("failed")["attempt"].implode()).fill_null(False)
+    )
     held_ms = context.column("unlock_at_ms") - context.column("lock_at_ms")
     if wasted_ms := or_zero(held_ms[doomed.to_numpy() & context.chosen]).sum():
         evidence.append(f"The failed jobs held the GPU {context.amount(wasted_ms)} for nothing.")
@@ -113,7 +115,7 @@ def failed_proofs(context: CuzkContext) -> Iterator[Outcome]:
 
 
 def lost_jobs(context: CuzkContext) -> Iterator[Outcome]:
-    jobs = _selected(context, context.trace.jobs, "finished_at_ms").filter(pl.col("status") == "lost")
+    jobs = _selected(context, context.run.jobs, "finished_at_ms").filter(pl.col("status") == "lost")
     if jobs.is_empty():
         return
     evidence = [
@@ -162,7 +164,7 @@ def missing_lines(context: CuzkContext) -> Iterator[Outcome]:
         evidence.append(f"A call takes {context.typical('prove_start_ms')}, its wait for the lock included.")
     if not context.setup.has_queue and context.setup.has_clock:
         evidence.append("No line shows synthesis or the queue, so an idle GPU's reason is unknown.")
-    if holes := len(context.run.holes_at_ms[0]):
+    if holes := len(context.stitched.holes_at_ms[0]):
         evidence.append(f"The log itself reports dropped lines in {counted(holes, 'place')}.")
     remedies = [
         Remedy("setting", "Capture stdout and stderr together and unfiltered: `cuzk ... > cuzk.log 2>&1`.")

@@ -38,7 +38,7 @@ def host_work_under_lock(context: CuzkContext) -> Iterator[Outcome]:
     large = (
         by_phase.filter(pl.col("ms") >= total_ms / 20).sort("ms", "phase", descending=[True, False]).rows()
     )
-    phases = context.trace.vocabulary.phases
+    phases = context.run.vocabulary.phases
     evidence = [
         f"{context.amount(ms)} in {phases[phase].label}: {phases[phase].host_work}." for phase, ms in large
     ]
@@ -47,9 +47,9 @@ def host_work_under_lock(context: CuzkContext) -> Iterator[Outcome]:
         evidence.append(
             f"The tail's kernels are the same on every call, yet it logs {context.typical('tail_msm_ms')}."
         )
-        remedies += b_g2_threads(context.run)
+        remedies += b_g2_threads(context.stitched)
     if not context.setup.is_at_least("ntt-detail"):
-        remedies.append(upgrade(context.run))
+        remedies.append(upgrade(context.stitched))
     remedies.append(
         Remedy("code change", "cuzk would have to finish its bucket sums on the GPU, or outside the lock.")
     )
@@ -87,8 +87,8 @@ def barrier_wait(context: CuzkContext) -> Iterator[Outcome]:
             "call hid their prep."
         )
     remedies = [
-        *second_worker(context.run, "the other's prep"),
-        fewer_syntheses(context.run, "speeds up prep"),
+        *second_worker(context.stitched, "the other's prep"),
+        fewer_syntheses(context.stitched, "speeds up prep"),
         Remedy(
             "code change",
             "cuzk would have to take the lock only once prep is nearly done, or run prep on more threads.",
@@ -122,10 +122,10 @@ def b_g2_critical_path(context: CuzkContext) -> Iterator[Outcome]:
                 f"{context.typical('b_g2_msm_ms')} starts only after prep, and outlasts the GPU phases by "
                 f"{duration(time.parts_ms['b_g2_wait_ms'])} a call."
             )
-        remedies = second_worker(context.run, "the other's b_g2")
+        remedies = second_worker(context.stitched, "the other's b_g2")
         if context.setup.is_at_least("narrow-lock"):
-            remedies.append(upgrade(context.run))
-        remedies += b_g2_threads(context.run)
+            remedies.append(upgrade(context.stitched))
+        remedies += b_g2_threads(context.stitched)
         yield context.finding(
             rule, "cpu_msm", total_ms, evidence, remedies, context.worst_calls(lost_ms, "b_g2_msm")
         )
@@ -144,7 +144,7 @@ def whole_call_lock(context: CuzkContext) -> Iterator[Outcome]:
     ]
     if not context.setup.dialect_is_certain:
         evidence.append("With no start-up lines, this may instead be a later build that has one worker.")
-    remedies = [upgrade(context.run)]
+    remedies = [upgrade(context.stitched)]
     blamed, lost_ms = (cause, context.total_ms(cause)) if context.matters(cause) else (None, None)
     yield context.finding(
         rule, blamed, lost_ms, evidence, remedies, context.worst_calls(context.per_call_ms(cause), "epilogue")

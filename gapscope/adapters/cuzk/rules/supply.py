@@ -55,7 +55,7 @@ def starvation(context: CuzkContext) -> Iterator[Outcome]:
             )
             title, explain = _EXPLANATIONS[reason]
             evidence, remedies = explain(context, running)
-            labels = context.trace.vocabulary.reasons
+            labels = context.run.vocabulary.reasons
             evidence += [
                 f"{context.amount(lost_ms[other])} of it is due to {labels[other]} instead."
                 for other in others
@@ -108,7 +108,7 @@ def _by_slots(context: CuzkContext, running: float) -> _Advice:
         evidence.append(
             "That many run, but they start and finish together, and the queue empties in between."
         )
-    key, host = synthesis_setting(context.run), context.host
+    key, host = synthesis_setting(context.stitched), context.host
     most = min(most_synthesis_workers(host.budget_gib) if host.budget_gib else np.inf, host.cores or np.inf)
     count = min(np.ceil(needed), most)
     target = f" to about {count:.0f}" if count > (slots or 0) and "total_budget" not in key else ""

@@ -58,8 +58,8 @@ def unpinned_calls(context: CuzkContext) -> Unpinned:
 
 def _describe_upload(context: CuzkContext, calls: Mask) -> str:
     calls = calls & context.chosen
-    took_ms = floats(context.trace.calls, "upload_ms")[calls]
-    size_bytes = floats(context.trace.calls, "upload_bytes")[calls]
+    took_ms = floats(context.run.calls, "upload_ms")[calls]
+    size_bytes = floats(context.run.calls, "upload_bytes")[calls]
     typical_ms, gbps = quantile(took_ms, 0.5), quantile(size_bytes / took_ms / 1e6, 0.5)
     if np.isnan(typical_ms):
         return ""
@@ -104,13 +104,13 @@ def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
 
 
 def _pinning_remedies(context: CuzkContext, always: Mask) -> list[Remedy]:
-    calmer = fewer_syntheses(context.run, "leaves the copy more memory bandwidth")
+    calmer = fewer_syntheses(context.stitched, "leaves the copy more memory bandwidth")
     if context.setup.dialect != "lock-timed":
-        return [upgrade(context.run), calmer]
+        return [upgrade(context.stitched), calmer]
     whole_jobs = [NO_BATCHES] * bool((always & (context.column("circuits") > 1)).any())
     if context.setup.has_clock and np.isnan(context.column("partition")[always]).all():
         return [*whole_jobs, POOL_FOR_WHOLE_JOBS]
-    return [*whole_jobs, feed_the_pool(context.run, context.host), calmer]
+    return [*whole_jobs, feed_the_pool(context.stitched, context.host), calmer]
 
 
 def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
@@ -140,16 +140,16 @@ def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
             evidence.append(f"The daemon warned `{message}` {counted(warnings, 'time')}.")
     if context.setup.dialect in ("prestage", "split"):
         too_small = "Free some GPU memory or use a larger card, if the log says `prestage_setup=skip_vram`."
-        remedies = [upgrade(context.run), Remedy("hardware", too_small)]
+        remedies = [upgrade(context.stitched), Remedy("hardware", too_small)]
     else:
-        remedies = [feed_the_pool(context.run, context.host)]
+        remedies = [feed_the_pool(context.stitched, context.host)]
     instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
     yield context.finding(rule, "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
 
 
 def exposed_upload(context: CuzkContext) -> Iterator[Outcome]:
     rule = ("exposed-upload", "Even pinned, a/b/c are uploaded while the lock is held")
-    if context.trace.early_uploads:
+    if context.run.early_uploads:
         return
     pinned = context.pinned == 1
     lost_ms = context.per_call_ms("h2d_vectors") * pinned

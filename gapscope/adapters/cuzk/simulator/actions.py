@@ -51,8 +51,8 @@ def link_gbps(replay: Replay) -> float:
 
 def together(replay: Replay, actions: Sequence[Action]) -> list[Action]:
     """The actions as they bear on each other. Raises GapscopeError where one lacks another."""
-    change, setup = combined(actions), replay.run.setup
-    if remedies.is_outdated(replay.run) and not change.upgrade:
+    change, setup = combined(actions), replay.stitched.setup
+    if remedies.is_outdated(replay.stitched) and not change.upgrade:
         if change.gpus and not setup.is_at_least("ntt-detail"):
             raise RuledOutError(
                 "this build runs every partition on device 0, however many GPUs there are. Add --upgrade"
@@ -78,18 +78,18 @@ def together(replay: Replay, actions: Sequence[Action]) -> list[Action]:
 
 
 def _upgrade(replay: Replay, change: Change) -> Action:
-    if not remedies.is_outdated(replay.run):
+    if not remedies.is_outdated(replay.stitched):
         raise AlreadySoError("no newer build is known to gapscope")
     answers: tuple[str, ...] = (*_PINNING_ANSWERS, "whole-call-lock", "b-g2-critical-path", "unused-gpu")
-    answers += ("barrier-wait", "handoff") * replay.run.setup.enters_under_lock
+    answers += ("barrier-wait", "handoff") * replay.stitched.setup.enters_under_lock
     label = f"Upgrade to {remedies.RELEASE}"
-    return Action(change, label, remedies.upgrade(replay.run), answers, _size_doubt(replay))
+    return Action(change, label, remedies.upgrade(replay.stitched), answers, _size_doubt(replay))
 
 
 def _part_of_the_upgrade(replay: Replay, change: Change, label: str, answers: tuple[str, ...]) -> Action:
     note = "This is one part of that upgrade. `gapscope whatif --upgrade` predicts the whole."
-    notes = (note,) * remedies.is_outdated(replay.run)
-    return Action(change, label, remedies.upgrade(replay.run), answers, notes=notes)
+    notes = (note,) * remedies.is_outdated(replay.stitched)
+    return Action(change, label, remedies.upgrade(replay.stitched), answers, notes=notes)
 
 
 def _pinned(replay: Replay, change: Change) -> Action:
@@ -108,12 +108,12 @@ def _pinned(replay: Replay, change: Change) -> Action:
     action = _part_of_the_upgrade(replay, change, "Pin the a/b/c buffers", _PINNING_ANSWERS)
     action = replace(action, extrapolations=_size_doubt(replay))
     if not calls["partition"].count():
-        if (calls["circuits"] > 1).any() and replay.run.setup.has_pool:
+        if (calls["circuits"] > 1).any() and replay.stitched.setup.has_pool:
             return replace(action, remedy=remedies.NO_BATCHES, setting="scheduler.max_batch_size = 1")
         return replace(action, remedy=remedies.POOL_FOR_WHOLE_JOBS, notes=())
-    if remedies.is_outdated(replay.run):
+    if remedies.is_outdated(replay.stitched):
         return action
-    return replace(action, remedy=remedies.feed_the_pool(replay.run, replay.host))
+    return replace(action, remedy=remedies.feed_the_pool(replay.stitched, replay.host))
 
 
 def _has_warm_pageable_partitions(replay: Replay) -> bool:
@@ -141,9 +141,11 @@ def _gpu_workers(replay: Replay, change: Change) -> Action:
     action = _part_of_the_upgrade(
         replay, change, f"Run {counted(count, 'worker')} a GPU", answers * (count > was)
     )
-    if replay.run.setup.enters_under_lock and count == 2:
+    if replay.stitched.setup.enters_under_lock and count == 2:
         return action
-    notes = ("This build has no such setting, so it needs an upgrade.",) * replay.run.setup.enters_under_lock
+    notes = (
+        "This build has no such setting, so it needs an upgrade.",
+    ) * replay.stitched.setup.enters_under_lock
     beyond = "cuzk's authors measured no gain from more than 2 workers a GPU, on a host that 2 kept busy."
     action = replace(action, notes=notes, extrapolations=(beyond,) * (count > max(was, 2)))
     return as_setting(action, "gpus.gpu_workers_per_device", count)

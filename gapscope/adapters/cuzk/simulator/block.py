@@ -19,7 +19,7 @@ from gapscope.adapters.cuzk.simulator.contention import (
     assumed_sensitivity,
     fit_sensitivity,
 )
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.util.arrays import (
     Columns,
     Floats,
@@ -86,15 +86,15 @@ class Block:
         return {step: np.nan_to_num(values_ms) for step, values_ms in work_ms.items()}
 
 
-def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: float) -> Block:
-    calls = run.calls[rows]
+def read_block(stitched: StitchedRun, phases: Phases, rows: Indices, lead_in: int, weight: float) -> Block:
+    calls = stitched.calls[rows]
     at = {name.removesuffix("_at_ms"): floats(calls, name) for name in calls.columns if "_at_" in name}
-    at["accepted"] = run.accepted_ms(calls)
+    at["accepted"] = stitched.accepted_ms(calls)
     _put_in_order(at)
-    at["dispatched"] = _dispatched_ms(run, calls, at)
+    at["dispatched"] = _dispatched_ms(stitched, calls, at)
     start, end = ({k: v[rows] for k, v in edge.items()} for edge in (phases.start, phases.end))
 
-    whole_lock = run.setup.lock_scope == "whole"
+    whole_lock = stitched.setup.lock_scope == "whole"
     prep_start_ms = at["lock"] if whole_lock else at["entry"]
     prep_end_ms = prep_start_ms + floats(calls, "prep_msm_ms") + 0.5
     # The barrier dates prep's end more surely than a prep line, which may be another call's.
@@ -105,7 +105,7 @@ def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: fl
     b_g2_end_ms = np.minimum(prep_end_ms + floats(calls, "b_g2_msm_ms") + 0.5, at["end"])
     b_g2_narrows_ms = prep_end_ms + _B_G2_PARALLEL_SHARE * (b_g2_end_ms - prep_end_ms)
     done_ms = np.maximum(at["unlock"], first_known(b_g2_end_ms, -np.inf))
-    held_for_b_g2 = whole_lock and run.setup.b_g2_joined
+    held_for_b_g2 = whole_lock and stitched.setup.b_g2_joined
     rest_start_ms = np.fmax(start["lock_rest"], b_g2_end_ms) if held_for_b_g2 else start["lock_rest"]
     entry_ms = at["start"] if whole_lock else at["entry"]
     holding_ms = at["end"] + or_zero(floats(calls, "finalizer_lock_wait_ms"))
@@ -116,7 +116,7 @@ def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: fl
         "tracker": (at["pickup"], at["start"]),
         "finalize": holds,
         "enter": (at["start"], entry_ms),
-        "pre_lock": (prep_end_ms if run.setup.overlaps_upload else entry_ms, at["lock_request"]),
+        "pre_lock": (prep_end_ms if stitched.setup.overlaps_upload else entry_ms, at["lock_request"]),
         "lock_setup": (
             start["lock_setup"],
             end["lock_setup"] + unknown_ms + _unwaited_ms(start, end, waited),
@@ -127,14 +127,14 @@ def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: fl
         "b_g2": (prep_end_ms, b_g2_narrows_ms),
         "b_g2_rest": (b_g2_narrows_ms, b_g2_end_ms),
         "finish": (done_ms, at["end"]),
-        "rejoin": _rejoining(calls, at, done_ms if run.setup.b_g2_joined else at["unlock"]),
+        "rejoin": _rejoining(calls, at, done_ms if stitched.setup.b_g2_joined else at["unlock"]),
     }
     groups = [_narrowed(group, rows) for group in phases.groups]
     groups = [group for group in groups if len(group.rows)]
     pageable = np.zeros(len(rows), dtype=bool)
     for group in groups:
         pageable[group.rows] = group.inputs["pinned"] == 0
-    cold, whole_job = _beyond_the_pool(run, calls, pageable)
+    cold, whole_job = _beyond_the_pool(stitched, calls, pageable)
     pinnable = pageable & ~cold & ~whole_job
     load = Load(spans["synthesis"], spans["b_g2"])
     return Block(
@@ -142,10 +142,10 @@ def read_block(run: Run, phases: Phases, rows: Indices, lead_in: int, weight: fl
     )
 
 
-def fit_contention(blocks: list[Block], run: Run, cores: float | None, gpus: int) -> Contention:
+def fit_contention(blocks: list[Block], stitched: StitchedRun, cores: float | None, gpus: int) -> Contention:
     """Every call has a prep and a b_g2, which show best how much syntheses disturb this host."""
     calm = Contention({}, cores, gpus)
-    assumed = {step: assumed_sensitivity(step, run, cores) for step in SENSITIVE_STEPS}
+    assumed = {step: assumed_sensitivity(step, stitched, cores) for step in SENSITIVE_STEPS}
     fitted = {step: _fit(step, assumed[step], blocks, calm) for step in ("prep", "b_g2")}
     factor = float(np.mean([fitted[step].per_synthesis / assumed[step].per_synthesis for step in fitted]))
     for step in assumed.keys() - fitted.keys():
@@ -166,11 +166,11 @@ def _fit(step: str, assumed: Sensitivity, blocks: list[Block], calm: Contention)
     return fit_sensitivity(assumed, samples)
 
 
-def _beyond_the_pool(run: Run, calls: pl.DataFrame, pageable: Mask) -> tuple[Mask, Mask]:
+def _beyond_the_pool(stitched: StitchedRun, calls: pl.DataFrame, pageable: Mask) -> tuple[Mask, Mask]:
     """cuzk pins no synthesis that begins before it knows the circuit's size, and no whole-job proof."""
     cold, whole_job = calls["cold"].fill_null(False).to_numpy(), calls["partition"].is_null().to_numpy()
     # A scheduler that stands in for cuzk's may pin from the start, so the log must show that this one cannot.
-    cold_stay_pageable = run.log.has("no_capacity_hint") or (pageable[cold].all() and not pageable.all())
+    cold_stay_pageable = stitched.log.has("no_capacity_hint") or (pageable[cold].all() and not pageable.all())
     return cold & pageable & ~whole_job & cold_stay_pageable, whole_job & ~whole_job.all()
 
 
@@ -179,12 +179,12 @@ def _unwaited_ms(start: Columns, end: Columns, waited: Mask) -> Floats:
     return np.where(waited, 0, end["barrier"] - start["barrier"])
 
 
-def _dispatched_ms(run: Run, calls: pl.DataFrame, at: Columns) -> Floats:
+def _dispatched_ms(stitched: StitchedRun, calls: pl.DataFrame, at: Columns) -> Floats:
     """When each call's job was ready for synthesis: its input parsed and its SRS loaded."""
-    if not run.log.has("job_dispatched"):
+    if not stitched.log.has("job_dispatched"):
         return np.where(known(floats(calls, "partition")), at["accepted"], at["synth_start"])
     last_ms = first_known(at["synth_start"], at["queued"]) + _ROUNDING_MS
-    lines = run.timed("job_dispatched").filter(pl.col("job_id").is_in(calls["job_id"].implode()))
+    lines = stitched.timed("job_dispatched").filter(pl.col("job_id").is_in(calls["job_id"].implode()))
     moments_ms: dict[str, list[float]] = {}
     for job_id, at_ms in lines.select("job_id", "at_ms").drop_nulls().rows():
         moments_ms.setdefault(job_id, []).append(at_ms)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.util.arrays import Floats, known
 
 Span = tuple[Floats, Floats]  # starts and ends
@@ -127,10 +127,10 @@ class Contention:
         return replace(self, sensitivities=scaled)
 
 
-def assumed_sensitivity(step: str, run: Run, cores: float | None) -> Sensitivity:
+def assumed_sensitivity(step: str, stitched: StitchedRun, cores: float | None) -> Sensitivity:
     """A b_g2 that is confined to some of the cores disturbs the rest of the host that much less."""
-    threads = run.log.last("gpu_threads", "gpu_threads")
-    if not threads or (step == "b_g2" and run.setup.shares_b_g2_threads):
+    threads = stitched.log.last("gpu_threads", "gpu_threads")
+    if not threads or (step == "b_g2" and stitched.setup.shares_b_g2_threads):
         return _PRIORS[step]
     share = min(threads / cores, 1) if cores else _USUAL_B_G2_CORE_SHARE
     return _PRIORS[step]._replace(beside_b_g2=math.log1p(share * math.expm1(_PRIORS[step].beside_b_g2)))

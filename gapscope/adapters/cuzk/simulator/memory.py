@@ -9,7 +9,7 @@ import polars as pl
 from gapscope.adapters.cuzk.host import PARTITION_GIB
 from gapscope.adapters.cuzk.simulator.block import Block
 from gapscope.adapters.cuzk.simulator.demand import Demand
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.util.arrays import first_known, floats, known, quantile
 from gapscope.util.intervals import most_at_once
 
@@ -56,15 +56,15 @@ def partition_gib(block: Block) -> list[float]:
     ]
 
 
-def read_memory(run: Run, block: Block, demand: Demand, budget_gib: float) -> Memory:
+def read_memory(stitched: StitchedRun, block: Block, demand: Demand, budget_gib: float) -> Memory:
     sizes = partition_gib(block)
     size_gib, end_ms = float(np.median(sizes)), float(block.at["end"].max())
-    srs_gib = srs_in_use_gib(run, block)
-    if not block.lead_in and run.log.has("engine_start"):
+    srs_gib = srs_in_use_gib(stitched, block)
+    if not block.lead_in and stitched.log.has("engine_start"):
         # The first job finds taken only what the daemon keeps: its SRS, and a circuit loaded from disk.
-        available_gib = run.log.numbers("job_dispatched", "budget_available_gib")[:1]
+        available_gib = stitched.log.numbers("job_dispatched", "budget_available_gib")[:1]
         free_gib = float(np.fmin(available_gib, budget_gib - srs_gib).min(initial=budget_gib - srs_gib))
-        return Memory(free_gib, sizes, _EARLY_SHARE, True, _extractions(run, size_gib, end_ms))
+        return Memory(free_gib, sizes, _EARLY_SHARE, True, _extractions(stitched, size_gib, end_ms))
     free_gib = budget_gib - srs_gib - _EXTRACTED_PER_PARTITION * size_gib
     if demand.refilled_at:  # the log shows how many fit, whatever else holds memory
         free_gib = min(free_gib, (demand.refilled_at + 0.5) * size_gib)
@@ -72,19 +72,19 @@ def read_memory(run: Run, block: Block, demand: Demand, budget_gib: float) -> Me
     return Memory(max(free_gib, (seen + 0.5) * min(sizes)), sizes, _EARLY_SHARE, True)
 
 
-def srs_in_use_gib(run: Run, block: Block) -> float:
-    loads = run.log.table("srs_loading").group_by("circuit_id").agg(pl.max("file_size_gib")).drop_nulls()
+def srs_in_use_gib(stitched: StitchedRun, block: Block) -> float:
+    loads = stitched.log.table("srs_loading").group_by("circuit_id").agg(pl.max("file_size_gib")).drop_nulls()
     kinds = block.calls["proof_kind"].unique().to_list()
     if len(loads) >= len(kinds):
         return float(loads["file_size_gib"].top_k(len(kinds)).sum())
     return sum(_SRS_GIB.get(kind, _POREP_SRS_GIB) for kind in kinds)
 
 
-def _extractions(run: Run, working_gib: float, before_ms: float) -> tuple[Extraction, ...]:
-    if not run.log.has("pce_started"):
+def _extractions(stitched: StitchedRun, working_gib: float, before_ms: float) -> tuple[Extraction, ...]:
+    if not stitched.log.has("pce_started"):
         return ()
-    starts_ms = floats(run.timed("pce_started"), "at_ms") + _AFTER_ITS_JOB_MS
-    took_ms = quantile(run.log.numbers("pce_done", "extract_ms"), 0.5)
+    starts_ms = floats(stitched.timed("pce_started"), "at_ms") + _AFTER_ITS_JOB_MS
+    took_ms = quantile(stitched.log.numbers("pce_done", "extract_ms"), 0.5)
     kept_gib = _EXTRACTED_PER_PARTITION * working_gib
     work_ms = took_ms if took_ms > 0 else _EXTRACTION_MS
     return tuple(

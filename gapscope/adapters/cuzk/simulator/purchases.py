@@ -59,7 +59,7 @@ def purchases(replay: Replay, fixed: Change, hoped: Change) -> Iterator[Candidat
 
 
 def all_cards(replay: Replay) -> set[int]:
-    return {*replay.gpus, *replay.run.setup.gpus, *replay.host.other_cards}
+    return {*replay.gpus, *replay.stitched.setup.gpus, *replay.host.other_cards}
 
 
 def faster_link(replay: Replay) -> Change:
@@ -110,7 +110,7 @@ def _enough_cores(replay: Replay, change: Change) -> int:
 
 def _gpu(replay: Replay, fixed: Change) -> Change:
     change = replace(fixed, gpus=min(len(all_cards(replay)) + 1, MAX_WORKERS))
-    if not replay.run.setup.is_at_least("ntt-detail"):
+    if not replay.stitched.setup.is_at_least("ntt-detail"):
         change = replace(change, upgrade=True)
     return _fed(replay, change)
 

@@ -59,7 +59,7 @@ def rank_changes(predictor: Predictor) -> Advice:
         first_fix=None,
         notes=tuple(predictor.notes(baseline)),
     )
-    if len(replay.analysis.trace.failures) and most_failed(job_table(replay.analysis)):
+    if len(replay.analysis.run.failures) and most_failed(job_table(replay.analysis)):
         return replace(advice, first_fix=_FAILURES_FIRST)
     first = next((each for each in advice.fixes if each.takes != "code change"), None)
     if best and (first is None or first.gain_share < _LEADING_SHARE * best.gain_share):
@@ -82,12 +82,12 @@ def _plans(predictor: Predictor, candidates: Iterator[Candidate]) -> tuple[Plans
 
 def _fixes(replay: Replay) -> Iterator[Candidate]:
     """What needs no purchase."""
-    layout, host, run = replay.layout, replay.host, replay.run
-    if remedies.is_outdated(run):
+    layout, host, stitched = replay.layout, replay.host, replay.stitched
+    if remedies.is_outdated(stitched):
         yield "upgrade", "An upgrade", lambda: Change(upgrade=True)
     else:
         yield "pinned", "Pin the a/b/c buffers", lambda: Change(pinned=True)
-    if run.setup.prover != "cuzk":  # it has a switch for each part of cuzk's upgrade
+    if stitched.setup.prover != "cuzk":  # it has a switch for each part of cuzk's upgrade
         second = 2 if layout.gpu_workers == 1 else None  # a narrow lock is no use to a lone worker
         yield "narrow-lock", "Narrow the lock", lambda: Change(narrow_lock=True, gpu_workers=second)
         yield "split-finalize", "Split off the finalizer", lambda: Change(split_finalize=True)
@@ -102,7 +102,7 @@ def _fixes(replay: Replay) -> Iterator[Candidate]:
         yield "keep-queued", "Keep the next job queued", lambda: Change(keep_queued=True)
     if host.cores and host.cores < (host.installed_cores or 0):
         yield "cores", "More synthesis threads", lambda: Change(cores=host.installed_cores)
-    if len(all_cards(replay)) > layout.gpus and run.setup.is_at_least("ntt-detail"):
+    if len(all_cards(replay)) > layout.gpus and stitched.setup.is_at_least("ntt-detail"):
         yield "gpus", "Use every GPU", lambda: Change(gpus=len(all_cards(replay)))
     if host.full_link:
         yield "h2d-gbps", "A full-width PCIe link", lambda: faster_link(replay)

@@ -21,7 +21,7 @@ from gapscope.adapters.cuzk.simulator.memory import Memory, partition_gib, read_
 from gapscope.adapters.cuzk.simulator.pipeline import ColdStart, Layout, Workload, simulate
 from gapscope.adapters.cuzk.simulator.sample import read_blocks
 from gapscope.adapters.cuzk.simulator.to_run import Replayed, replayed_causes
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.analysis import Analysis
 from gapscope.util.arrays import Columns, Floats, Mask, first_known, floats, known, quantile
 from gapscope.util.errors import GapscopeError
@@ -80,15 +80,15 @@ class Outcome:
 class Replay:
     """Raises GapscopeError where the log is too thin, or where the model cannot reproduce it."""
 
-    def __init__(self, analysis: Analysis, run: Run, phases: Phases, most_calls: int) -> None:
-        self.analysis, self.run, self.phases = analysis, run, phases
-        self.blocks, self.calls = read_blocks(analysis, run, phases, most_calls)
-        self.host = read_host(run, phases, analysis.evidence)
+    def __init__(self, analysis: Analysis, stitched: StitchedRun, phases: Phases, most_calls: int) -> None:
+        self.analysis, self.stitched, self.phases = analysis, stitched, phases
+        self.blocks, self.calls = read_blocks(analysis, stitched, phases, most_calls)
+        self.host = read_host(stitched, phases, analysis.evidence)
         self.gpus: list[int] = sorted({g for each in self.blocks for g in each.calls["gpu"].to_list()})
         self.layout, self._room = self._read_layout()
         self.demands = [read_demand(each, self.layout.synthesis_workers, self._room) for each in self.blocks]
         self.partition_gib = float(np.median([gib for each in self.blocks for gib in partition_gib(each)]))
-        self._fitted = fit_contention(self.blocks, run, self.host.cores, len(self.gpus))
+        self._fitted = fit_contention(self.blocks, stitched, self.host.cores, len(self.gpus))
         self._contentions: dict[tuple[Outlook, int | None, int], Contention] = {}
         self._work_ms: dict[Outlook, list[Columns]] = {}
         self._workloads: dict[tuple[Change, Outlook], list[Workload]] = {}
@@ -104,7 +104,7 @@ class Replay:
 
     @property
     def srs_gib(self) -> float:
-        return min(max(srs_in_use_gib(self.run, each) for each in self.blocks), self.kept_gib)
+        return min(max(srs_in_use_gib(self.stitched, each) for each in self.blocks), self.kept_gib)
 
     def outcome(self, change: Change, outlook: Outlook = "central") -> Outcome:
         change = self.spelt_out(change)
@@ -151,7 +151,7 @@ class Replay:
 
     def spelt_out(self, change: Change) -> Change:
         """With all that an upgrade brings, and the synthesis workers that the daemon would really run."""
-        setup, was = self.run.setup, self.layout
+        setup, was = self.stitched.setup, self.layout
         if change.upgrade:
             brought = Change(
                 pinned=True,
@@ -182,10 +182,10 @@ class Replay:
 
     def _model_the_dispatcher(self) -> None:
         """Work out the budget's and the pacer's waits too, unless the log's own reasons replay it better."""
-        if not self.host.budget_gib or not self.run.log.has("memory_budget", "budget_wait"):
+        if not self.host.budget_gib or not self.stitched.log.has("memory_budget", "budget_wait"):
             return
         memories = self._memories = [
-            read_memory(self.run, block, demand, self.host.budget_gib)
+            read_memory(self.stitched, block, demand, self.host.budget_gib)
             for block, demand in zip(self.blocks, self.demands, strict=True)
         ]
         self.kept_gib = max(self.host.budget_gib - each.free + each.extracting_gib for each in memories)
@@ -240,7 +240,7 @@ class Replay:
         else:
             work_ms["tracker"] = np.maximum(work_ms["tracker"] - block.tracker_wait_ms, 0)
         if change.cores and self.host.cores:
-            threads = self.run.log.last("gpu_threads", "gpu_threads") or np.inf
+            threads = self.stitched.log.last("gpu_threads", "gpu_threads") or np.inf
             work_ms["b_g2"] = work_ms["b_g2"] * min(self.host.cores, threads) / min(change.cores, threads)
         work_ms = change_work(work_ms, block, change, parameters)
         pageable, cold_start = block.pageable & ~(block.pinnable & change.pinned), None
@@ -288,7 +288,7 @@ class Replay:
 
     @cached_property
     def is_paced(self) -> bool:
-        return self.run.log.has("pacer_enabled", "pacer_status")
+        return self.stitched.log.has("pacer_enabled", "pacer_status")
 
     def _retakes(self, block: Block, change: Change, outlook: Outlook) -> Mask:
         """The race for the mutex is luck, so only the baseline repeats the log's results."""
@@ -309,7 +309,7 @@ class Replay:
 
     def _read_layout(self) -> tuple[Layout, int | None]:
         """The logged settings, or more where the log shows more at once; and the partitions that fit."""
-        setup = self.run.setup
+        setup = self.stitched.setup
 
         def most(start: str, end: str) -> int:
             return max(most_at_once(each.at[start], each.at[end]) for each in self.blocks)

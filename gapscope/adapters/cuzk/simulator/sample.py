@@ -6,7 +6,7 @@ import numpy as np
 
 from gapscope.adapters.cuzk.estimate.phases import Phases
 from gapscope.adapters.cuzk.simulator.block import Block, read_block
-from gapscope.adapters.cuzk.stitch import Run
+from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.analysis import Analysis
 from gapscope.util.arrays import Floats, first_known, floats, known
 from gapscope.util.errors import GapscopeError
@@ -29,15 +29,19 @@ class Cut(NamedTuple):
     weight: float  # the share of the selection's time that it stands for
 
 
-def read_blocks(analysis: Analysis, run: Run, phases: Phases, most_calls: int) -> tuple[list[Block], int]:
+def read_blocks(
+    analysis: Analysis, stitched: StitchedRun, phases: Phases, most_calls: int
+) -> tuple[list[Block], int]:
     """The blocks to replay, and how many calls they stand for."""
-    if not run.setup.has_clock or not run.setup.has_queue:
+    if not stitched.setup.has_clock or not stitched.setup.has_queue:
         raise GapscopeError(
             "this log is too thin to replay: without TIMELINE's SYNTH and GPU lines, nothing says when "
             "partitions were made or taken. Capture the daemon's whole stderr, unfiltered."
         )
-    end_at_ms = floats(run.calls, "end_at_ms")
-    rows = np.flatnonzero((end_at_ms >= floats(run.calls, "start_at_ms")) & known(floats(run.calls, "gpu")))
+    end_at_ms = floats(stitched.calls, "end_at_ms")
+    rows = np.flatnonzero(
+        (end_at_ms >= floats(stitched.calls, "start_at_ms")) & known(floats(stitched.calls, "gpu"))
+    )
     chosen = np.flatnonzero(analysis.window.chosen.to_numpy()[rows])
     if len(chosen) < LEAST_CALLS or not analysis.seconds_per_proof:
         raise GapscopeError(
@@ -45,16 +49,16 @@ def read_blocks(analysis: Analysis, run: Run, phases: Phases, most_calls: int) -
             f"pipeline shows only in {LEAST_CALLS} or more. Capture a longer run, or widen the selection."
         )
     first, end = int(chosen[0]), int(chosen[-1]) + 1
-    if first == 0 and run.calls["synth_start_at_ms"][int(rows[0])] is None:
+    if first == 0 and stitched.calls["synth_start_at_ms"][int(rows[0])] is None:
         # The log begins in mid-flight, and its first calls waited for others that it does not show.
-        first = min((run.setup.workers_per_gpu or 1) * len(run.setup.gpus), end - LEAST_CALLS)
-    probed = run.calls[rows[max((first + end - _PROBED_CALLS) // 2, 0) :][:_PROBED_CALLS]]
+        first = min((stitched.setup.workers_per_gpu or 1) * len(stitched.setup.gpus), end - LEAST_CALLS)
+    probed = stitched.calls[rows[max((first + end - _PROBED_CALLS) // 2, 0) :][:_PROBED_CALLS]]
     in_flight = most_at_once(
         first_known(floats(probed, "synth_start_at_ms"), floats(probed, "start_at_ms")),
         floats(probed, "end_at_ms"),
     )
     blocks = [
-        read_block(run, phases, rows[cut.first - cut.lead_in : cut.end], cut.lead_in, cut.weight)
+        read_block(stitched, phases, rows[cut.first - cut.lead_in : cut.end], cut.lead_in, cut.weight)
         for cut in choose_cuts(end_at_ms[rows], first, end, in_flight, most_calls)
     ]
     timed_share = np.mean(np.concatenate([known(floats(each.calls, "gpu_total_ms")) for each in blocks]))

@@ -21,7 +21,7 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
     _check_synthesis_is_logged(replay)
     if count == was:
         raise AlreadySoError(f"synthesis already has {counted(was, 'worker')}")
-    label, key = f"Run {counted(count, 'synthesis worker')}", remedies.synthesis_setting(replay.run)
+    label, key = f"Run {counted(count, 'synthesis worker')}", remedies.synthesis_setting(replay.stitched)
     by_budget = Remedy("setting", f"Set {key} so that it holds {counted(count, 'partition')} beside the SRS.")
     action = Action(change, label, by_budget, ("memory-contention", "barrier-wait", "pageable-upload"))
     if count > was:
@@ -46,7 +46,7 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
 
 def _has_an_unlogged_budget(replay: Replay) -> bool:
     """As in a log that begins after the daemon's start."""
-    setup = replay.run.setup
+    setup = replay.stitched.setup
     is_unlogged = setup.has_pool and not replay.host.budget_gib and not setup.synthesis_workers
     return is_unlogged and all(demand.refilled_at for demand in replay.demands)
 
@@ -131,7 +131,11 @@ def cores(replay: Replay, change: Change) -> Action:
 
 
 def gpus(replay: Replay, change: Change) -> Action:
-    was, count, configured = replay.layout.gpus, change.gpus or 0, replay.run.setup.gpus or tuple(replay.gpus)
+    was, count, configured = (
+        replay.layout.gpus,
+        change.gpus or 0,
+        replay.stitched.setup.gpus or tuple(replay.gpus),
+    )
     if count == was:
         raise AlreadySoError(f"{counted(was, 'GPU')} already took calls")
     cards = [*replay.gpus, *sorted(set(configured) - set(replay.gpus)), *replay.host.other_cards]

@@ -1,4 +1,4 @@
-"""A replay as a Trace, whose time the analysis divides into causes as it does a log's."""
+"""A replay as a Run, whose time the analysis divides into causes as it does a log's."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -13,7 +13,7 @@ from gapscope.adapters.cuzk.vocabulary import VOCABULARY
 from gapscope.analysis import analyse
 from gapscope.analysis.window import Window
 from gapscope.evidence.sources import Evidence
-from gapscope.model.run import CALL_MOMENTS, CALLS, QueueState, Setup, Trace
+from gapscope.model.run import CALL_MOMENTS, CALLS, QueueState, Run, Setup
 from gapscope.util.arrays import Columns, Floats, Indices, first_known, floats, or_zero
 from gapscope.util.intervals import Intervals
 from gapscope.util.tables import as_frame
@@ -26,7 +26,7 @@ _NEGLIGIBLE_SHARE = 0.05
 Replayed = tuple[Block, Columns]  # with its moments
 
 
-def replayed_trace(replays: list[tuple[Layout, Replayed]]) -> tuple[Trace, list[Columns]]:
+def replayed_run(replays: list[tuple[Layout, Replayed]]) -> tuple[Run, list[Columns]]:
     """The blocks laid end to end, and each one's moments on that clock."""
     moments: list[Columns] = []
     members: dict[int, tuple[Group, list[Indices]]] = {}
@@ -58,7 +58,7 @@ def replayed_trace(replays: list[tuple[Layout, Replayed]]) -> tuple[Trace, list[
     }
     gpus = tuple(range(max(layout.gpus for layout, _ in replays)))
     accepted = Intervals.covering(at["accepted"], at["queued"])
-    trace = Trace(
+    run = Run(
         setup=Setup(gpus=gpus),
         vocabulary=VOCABULARY,
         end_at_ms=clock_ms,
@@ -71,16 +71,16 @@ def replayed_trace(replays: list[tuple[Layout, Replayed]]) -> tuple[Trace, list[
         ),
         model=Phases(groups, start, end, with_ranges=False),
     )
-    return trace, moments
+    return run, moments
 
 
 def replayed_causes(outcomes: list[tuple[Layout, list[Replayed]]]) -> list[dict[str, float]]:
     """Each cause's share of each outcome's time. One analysis of them all costs no more than that of one."""
     replays = [(layout, each) for layout, own in outcomes for each in own]
-    trace, moments = replayed_trace(replays)
-    gpus = trace.setup.gpus[:_MOST_GPUS]
-    chosen = pl.Series(floats(trace.calls, "gpu") < len(gpus))
-    analysis = analyse(trace, Evidence(), Window(dict.fromkeys(gpus, (0.0, trace.end_at_ms)), chosen))
+    run, moments = replayed_run(replays)
+    gpus = run.setup.gpus[:_MOST_GPUS]
+    chosen = pl.Series(floats(run.calls, "gpu") < len(gpus))
+    analysis = analyse(run, Evidence(), Window(dict.fromkeys(gpus, (0.0, run.end_at_ms)), chosen))
     blocks = [block for _, (block, _) in replays]
     causes_ms = np.zeros((len(VOCABULARY.causes), len(replays)))
     for gpu in gpus:

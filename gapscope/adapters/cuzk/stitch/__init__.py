@@ -1,5 +1,5 @@
 """events -> calls: the anonymous C++ lines, stitched to their job, worker and GPU and placed on the clock."""
 
-from gapscope.adapters.cuzk.stitch.assemble import Run, stitch_run
+from gapscope.adapters.cuzk.stitch.assemble import StitchedRun, stitch_run
 
-__all__ = ["Run", "stitch_run"]
+__all__ = ["StitchedRun", "stitch_run"]

@@ -39,8 +39,8 @@ _FRESH_START_MS = 120_000  # a log whose clock begins below this began with the 
 
 
 @dataclass(frozen=True)
-class Run:
-    """One start of the daemon. `calls` has cuzk's own schema; the other frames have the Trace's."""
+class StitchedRun:
+    """One start of the daemon. `calls` has cuzk's own schema; the other frames have the Run's."""
 
     number: int
     setup: DaemonSetup
@@ -62,7 +62,7 @@ class Run:
         return self.jobs["accepted_at_ms"].gather(rows["attempt"]).to_numpy()
 
 
-def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonSetup]) -> Run:
+def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonSetup]) -> StitchedRun:
     timeline = Timeline(log)
     calls = anchors.anchor_calls(timeline)
     lines = locked_lines(log)
@@ -96,7 +96,9 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     stamps = Stamps(timeline)
     failures = list_failures(stamps)
     jobs = list_jobs(stamps, synthesis_frame, call_frame, failures)
-    return Run(number, setup, call_frame, synthesis_frame, jobs, failures, log, stamps.end_ms(), holes)
+    return StitchedRun(
+        number, setup, call_frame, synthesis_frame, jobs, failures, log, stamps.end_ms(), holes
+    )
 
 
 def _is_tangled(sections: Columns, setup: DaemonSetup) -> bool:

@@ -53,7 +53,7 @@ class RunLog:
 
 def split_runs(events: Events) -> list[RunLog]:
     """Each daemon's runs, one daemon after the other."""
-    return [run for first, end, _ in events.daemons for run in _runs_of(RunLog(events, first, end))]
+    return [log for first, end, _ in events.daemons for log in _runs_of(RunLog(events, first, end))]
 
 
 def _runs_of(log: RunLog) -> list[RunLog]:
