@@ -10,7 +10,7 @@ import typer
 
 from gapscope.cli import options
 from gapscope.cli.command import Command
-from gapscope.cli.hosts import Reach
+from gapscope.cli.hosts import HostTargets
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import json_text, printable
 from gapscope.util.times import length_ms, past_moment, utc_now
@@ -34,7 +34,7 @@ Deadline = Annotated[
 
 
 def check(
-    reach: Reach,
+    reach: HostTargets,
     logs: Annotated[
         list[str] | None,
         typer.Argument(metavar="LOG...", help="Files, folders, - for stdin, or user@host[:path]."),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.hosts import Reach
+from gapscope.cli.hosts import HostTargets
 from gapscope.cli.whatif import read_host
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import write_text
@@ -78,7 +78,7 @@ def compare(
     if before == after == "-":
         raise GapscopeError("standard input can be read only once. Save one of the two logs to a file.")
     request = Request(Selection.parse(since, until, None, gpu or (), skip_warmup), samples=samples or ())
-    logs = [Reach().paths([log]) for log in (before, after) if log is not None]
+    logs = [HostTargets().paths([log]) for log in (before, after) if log is not None]
 
     comparison = comparing.compare(*_read_sides(logs, request, split, (before_run, after_run)))
     gate = None if fail_if_slower is None else comparing.judge_gate(comparison, fail_if_slower, strict)

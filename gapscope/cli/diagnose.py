@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.hosts import Reach
+from gapscope.cli.hosts import HostTargets
 from gapscope.util.errors import GapscopeError
 
 Logs = Annotated[
@@ -26,7 +26,7 @@ Output = Annotated[
 
 
 def diagnose(
-    reach: Reach,
+    reach: HostTargets,
     logs: Logs = None,
     output: Output = None,
     no_report: Annotated[bool, typer.Option("--no-report", help="Write no HTML report.")] = False,

@@ -14,7 +14,7 @@ from gapscope.remote.target import is_remote
 from gapscope.util.errors import GapscopeError
 
 
-class Reach(SshFlags):
+class HostTargets(SshFlags):
     """Turns the logs and hosts that a command names into local files."""
 
     def logs_by_host(
@@ -85,11 +85,11 @@ def with_ssh_flags(command: Callable[..., None]) -> Callable[..., None]:
     own = dict(inspect.signature(command).parameters)
     if own.pop("reach", None) is None:
         return command
-    flags = inspect.signature(Reach).parameters
+    flags = inspect.signature(HostTargets).parameters
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        command(Reach(**{name: given.pop(name) for name in flags}), **given)
+        command(HostTargets(**{name: given.pop(name) for name in flags}), **given)
 
     run.__signature__ = inspect.Signature([*own.values(), *flags.values()])  # type: ignore[attr-defined]
     run.__annotations__ = {name: each.annotation for name, each in (own | flags).items()}

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from gapscope.cli import check
-from gapscope.cli.hosts import Reach
+from gapscope.cli.hosts import HostTargets
 
 
 def watch(
-    reach: Reach,
+    reach: HostTargets,
     logs: Annotated[
         list[str] | None,
         typer.Argument(metavar="LOG...", help="Files, folders, - for stdin, or user@host[:path]."),

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.hosts import Reach
+from gapscope.cli.hosts import HostTargets
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import json_text
 
@@ -32,7 +32,7 @@ Faster = Annotated[
 
 
 def whatif(
-    reach: Reach,
+    reach: HostTargets,
     logs: Logs = None,
     upgrade: Annotated[bool, _change("--upgrade", help="All that the newest cuzk brings.")] = False,
     pinned: Annotated[bool, _change("--pinned", help="Upload a/b/c from a pool of pinned memory.")] = False,
