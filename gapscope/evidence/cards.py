@@ -5,6 +5,14 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+# Each pattern spans a product line and its model, as whole words. A number alone tells nothing: the Quadro
+# RTX 5000, the RTX 5000 Ada and the RTX 5090 are three generations.
+_PCIE_GENERATIONS = {
+    3: r"QUADRO (RTX \d000|G?[MPTV]\d+)|TITAN|GTX (9|1[06])\d0|RTX 20[5-8]0|T4|T\d+00|V100S?|P(4|40|100)",
+    4: r"ADA|RTX [34]0[5-9]0|RTX A\d+|A(2|10|16|30|40|100|800)[GMX]?|L(2|4|20|40)[GS]?",
+    5: r"BLACKWELL|RTX PRO|RTX 50[5-9]0|G?H[12]00|H(20|800)|G?B[123]00",
+}
+
 
 @dataclass(frozen=True)
 class Card:
@@ -17,6 +25,13 @@ class Card:
     @classmethod
     def spelt(cls, name: object, uuid: object, bus: object) -> "Card":
         return cls(str(name or "").strip() or None, plain_uuid(str(uuid)), plain_bus(str(bus)))
+
+
+def pcie_generation(name: str) -> int | None:
+    """The newest PCIe that a card of this name speaks. None for a name that is unknown or fits several."""
+    words = re.sub(r"(?<=RTX|GTX)(?=A?\d)|(?<=\d)(?=TI|SUPER|D\b)|[\W_]+", " ", name.upper())
+    fitting = [number for number, models in _PCIE_GENERATIONS.items() if re.search(rf"\b({models})\b", words)]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def plain_uuid(text: str) -> str | None:

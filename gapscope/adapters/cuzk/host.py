@@ -1,13 +1,13 @@
 """What a host leaves room for: its RAM, its cores, its other cards and their links."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gapscope.adapters.cuzk.estimate.hardware import line_rate_gbps
+from gapscope.adapters.cuzk.estimate.hardware import line_rate_gbps, pinned_rate_gbps
 from gapscope.adapters.cuzk.estimate.phases import Group, Phases
 from gapscope.adapters.cuzk.stitch import StitchedRun
+from gapscope.evidence.cards import pcie_generation
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts
 from gapscope.evidence.numbering import card_of
 from gapscope.evidence.sources import Evidence
@@ -15,13 +15,7 @@ from gapscope.evidence.sources import Evidence
 PARTITION_GIB = 14  # PoRep's. The daemon runs at most one synthesis worker for each in its budget
 SAFETY_MARGIN_GIB = 5  # the default, which an automatic budget leaves to the rest of the host
 _DEFAULT_SYNTHESIS_WORKERS = 18
-_X16_GBPS = {1: 3, 2: 6, 3: 12, 4: 25, 5: 50, 6: 100}  # what pinned copies reach, by PCIe generation
 NEWEST_GENERATION = 5
-_CARD_GENERATIONS = {
-    5: r"RTX 50\d0\b(?! Ada)|RTX PRO|\bG?[HB][1-3]00\b|\bH(20|800)\b",
-    4: r"RTX [34]0[5-9]0|RTX A\d|\bAda\b|\bA(10|16|30|40|100|800)G?\b|\bL(4|20|40S?)\b",
-    3: r"RTX 20[6-8]0|GTX|Quadro|TITAN|\b(T4|V100|P100|P40)\b",
-}
 
 
 class Link(NamedTuple):
@@ -30,7 +24,8 @@ class Link(NamedTuple):
 
     @property
     def gbps(self) -> float:
-        return _X16_GBPS.get(self.generation, _X16_GBPS[6]) * self.width / 16
+        """What pinned copies reach, to two digits."""
+        return float(f"{pinned_rate_gbps(self.generation, self.width) or 0:.2g}")
 
     def __str__(self) -> str:
         return f"PCIe {self.generation} x{self.width}"
@@ -90,7 +85,8 @@ def read_host(stitched: StitchedRun, phases: Phases, evidence: Evidence) -> Host
     groups = {group.gpu or 0: group for group in sorted(phases.groups, key=lambda each: len(each.rows))}
     links = [pair for gpu, group in groups.items() if (pair := _links(gpu, group, evidence))]
     link, full_link = min(links, key=lambda pair: pair[0].gbps, default=(None, None))
-    generations = [_card_generation(group.hardware.card or "") for group in groups.values()]
+    # The host's facts give only the lower of card and slot, so the card's own comes from its name.
+    generations = [pcie_generation(group.hardware.card or "") or 0 for group in groups.values()]
     said_cores = next((int(each.hardware.cores) for each in groups.values() if each.hardware.cores), None)
     visible = [gpu for gpu in range(len(facts.gpus) if facts else 0) if card_of(facts, gpu).card]
     return Host(
@@ -121,8 +117,3 @@ def _links(gpu: int, group: Group, evidence: Evidence) -> tuple[Link, Link] | No
     return Link(int(generation), int(width)), Link(
         int(most_generation or generation), int(most_width or width)
     )
-
-
-def _card_generation(name: str) -> int:
-    """0 for a card that is not listed. The host's facts give only the lower of card and slot."""
-    return next((generation for generation, names in _CARD_GENERATIONS.items() if re.search(names, name)), 0)

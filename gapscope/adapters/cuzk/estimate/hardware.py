@@ -69,8 +69,14 @@ class Hardware:
 
 
 def line_rate_gbps(generation: float | None, width: float | None) -> float | None:
-    lane_gbps = _LANE_GBPS.get(int(generation or 0))
+    """A generation newer than the table counts as its last."""
+    lane_gbps = _LANE_GBPS.get(min(int(generation or 0), max(_LANE_GBPS)))
     return lane_gbps * width if lane_gbps and width else None
+
+
+def pinned_rate_gbps(generation: float | None, width: float | None) -> float | None:
+    line_gbps = line_rate_gbps(generation, width)
+    return line_gbps * Parameters.link_efficiency if line_gbps else None
 
 
 def hardware_of(gpu: int, evidence: Evidence) -> Hardware:
@@ -81,11 +87,10 @@ def hardware_of(gpu: int, evidence: Evidence) -> Hardware:
     else:
         card = card_of(facts, gpu).card or GpuFacts(gpu)
         # An idle card may lower its link, so only samples under load can show it below its most.
-        line_gbps = line_rate_gbps(
+        link_gbps = pinned_rate_gbps(
             samples.median(gpu, "link_generation", under_load=True) or card.pcie_generation,
             samples.median(gpu, "link_width", under_load=True) or card.pcie_width,
         )
-        link_gbps = line_gbps * usual.link_efficiency if line_gbps else None
         hardware = Hardware(samples.card_name(gpu) or card.name, card.memory_mib, link_gbps, cores=cores)
     received = samples.readings(gpu, "pcie_rx_bytes_per_s").values
     if len(received) >= Fitting.least_samples:
