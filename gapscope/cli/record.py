@@ -1,6 +1,5 @@
 """`gapscope record`: run a CUDA program with its kernels and copies recorded, and diagnose it."""
 
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +7,10 @@ from typing import Annotated
 import typer
 
 from gapscope.util.errors import GapscopeError
+from gapscope.util.times import length_ms
 
 # Everything from the command's first word on is the command's, with or without `--` before it.
 SETTINGS = {"allow_interspersed_args": False}
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
-_PART = r"(\d{1,6}(?:\.\d+)?)(ms|min|s|m|h)"
 
 
 def record(
@@ -43,10 +41,10 @@ def record(
 
 
 def _seconds(flag: str, text: str) -> float:
-    spelt = text + "s" * text.replace(".", "").isdigit()
-    if not re.fullmatch(f"(?:{_PART}){{1,3}}", spelt):
-        raise GapscopeError(f"{flag} {text} is not a length of time. Write it as 90s, 10m or 1h30m.")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, spelt))
+    ms = length_ms(text, bare_unit="s")
+    if ms is None:
+        raise GapscopeError(f"{flag} {text} is not a length of time. Write it as 90s, 10m, 1h30m or 1d.")
+    return ms / 1000
 
 
 def _diagnose(log: Path, activity: Path | None, report: Path) -> None:

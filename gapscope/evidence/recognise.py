@@ -4,11 +4,12 @@ import re
 from enum import Enum
 from pathlib import Path
 
-from gapscope.evidence.opening import head_lines, opened
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import opened, split_lines
 
 RECORDING_MARK = "#gapscope-recording"
 _TITLE_LINES = 12  # a prompt, a title, or what nsys prints before its table
+_HEADER_CHARACTERS = 16 << 10
 _EDGE, _END = r'(?:^|[,;\t])[\s"]*', r'[\s"]*(?:[,;\t]|$)'
 ACTIVITY_HEADER = rf"(?i){_EDGE}(?:start|end)_us{_END}"
 _START, _DURATION = rf"{_EDGE}Start ?\(\S+?\)", r'[,;\t][\s"]*Duration ?\(\S+?\)'
@@ -20,6 +21,8 @@ QUERY_HEADER = (
 )
 DMON_HEADER = r"(?i)^\s*#\s*(?:(?:date|time)[\s,;]+)*gpu[\s,;]+[a-z]"
 _BARE_QUERY = r"^(?:[^,]*, ){0,30}\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, |^(?:[^,]*, ){1,30}\d+ %(?:,|$)"
+# The members with which the profiler's JSON begins. Its list of devices can push the events far down.
+_PYTORCH = r'(?s)\s*\{(?=.*"schemaVersion"\s*:).*"(?:deviceProperties|traceEvents)"\s*:\s*\['
 
 
 class Form(Enum):
@@ -30,6 +33,7 @@ class Form(Enum):
     NSIGHT_SQLITE = "an SQLite file, as Nsight Systems exports"
     NSIGHT_CSV = "an Nsight Systems trace"
     NSIGHT_REPORT = "an Nsight Systems report"
+    PYTORCH = "a PyTorch profiler trace"
     QUERY = "samples from `nvidia-smi --query-gpu`"
     DMON = "samples from `nvidia-smi dmon`"
 
@@ -45,11 +49,16 @@ class Form(Enum):
     @property
     def is_certain(self) -> bool:
         """Told by its first bytes, and not by a header that a log could hold too."""
-        return self in (Form.RECORDING, Form.NSIGHT_SQLITE, Form.NSIGHT_REPORT)
+        return self in (Form.RECORDING, Form.NSIGHT_SQLITE, Form.NSIGHT_REPORT, Form.PYTORCH)
 
     @property
     def refusal(self) -> str:
         """Completes "FILE is ...", where a log was expected."""
+        if self is Form.PYTORCH:
+            return (
+                f"{self.value}, which gapscope does not read. Open it in Perfetto, or run the program under "
+                "`gapscope record` or `nsys profile --trace=cuda`."
+            )
         alone = "" if self.is_samples else ", or alone to `gapscope diagnose`"
         return f"{self.value}, not a log. Give it with {self.flag} beside the log{alone}."
 
@@ -73,12 +82,14 @@ def recognise(path: Path) -> Form | None:
         return None
 
 
-def form_of(head: bytes, path: Path) -> Form | None:
-    if head.startswith(b"SQLite format 3"):
+def form_of(head: str, path: Path) -> Form | None:
+    if head.startswith("SQLite format 3"):
         return Form.NSIGHT_SQLITE
-    if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
+    if head.startswith("NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
         return Form.NSIGHT_REPORT
-    lines = [line for line in head_lines(head) if line.strip()]
+    if re.match(_PYTORCH, head):
+        return Form.PYTORCH
+    lines = [line for line in split_lines(head[:_HEADER_CHARACTERS]) if line.strip()]
     if lines and lines[0].startswith(RECORDING_MARK):
         return Form.RECORDING
     for line in lines[:_TITLE_LINES]:

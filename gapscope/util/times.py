@@ -16,8 +16,10 @@ def utc_now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
-def length_ms(text: str) -> float | None:
-    """Such as `90s`, `1h30m` or `2 hours`. None for anything else."""
+def length_ms(text: str, bare_unit: str = "") -> float | None:
+    """Such as `90s`, `1h30m`, `2 hours`, or a bare number if it has a `bare_unit`. Else None."""
+    if re.fullmatch(r"[0-9.]+", text.strip()):
+        text += bare_unit
     if not re.fullmatch(rf"(?:{_PART} *)+", text.strip()):
         return None
     return sum(float(size) * _UNIT_MS[unit] for size, unit in re.findall(_PART, text))

@@ -10,6 +10,7 @@ import msgspec
 
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import write_text
+from gapscope.util.opener import read_text
 from gapscope.util.text import json_text
 
 T = TypeVar("T")
@@ -26,9 +27,7 @@ def write_versioned(
 def read_versioned(path: Path, format_name: str, newest: int, remedy: str) -> dict[str, Any]:
     """The file's keys, `version` among them. `remedy` says how to make a good file."""
     try:
-        stored = json.loads(path.read_bytes())
-    except OSError as problem:
-        raise GapscopeError(f"cannot read {path}: {problem.strerror}. {remedy}") from problem
+        stored = json.loads(read_text(path, remedy))
     except (ValueError, RecursionError) as problem:
         raise GapscopeError(f"{path} is not JSON, so it is no {format_name} file. {remedy}") from problem
     if not isinstance(stored, dict) or stored.get("format") != format_name:

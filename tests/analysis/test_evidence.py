@@ -27,7 +27,7 @@ def activity_text(name):
         (f"{HEADER}5,2,0,kernel,k,0,\n".encode(), "line 2: end_us is before"),
         (f"{HEADER}1,2,0,dance,k,0,\n".encode(), "line 2: kind is none of"),
         (f"{HEADER}1,2,0,kernel,k,0,\n".encode(), "no kernel or upload inside this log's window"),
-        (gzip.compress(HEADER.encode() * 99, mtime=0)[:-20], "truncated gzip"),
+        (gzip.compress(HEADER.encode() * 99, mtime=0)[:-20], "is cut short"),
     ],
 )
 def test_a_bad_activity_file_says_why(tmp_path, content, message):

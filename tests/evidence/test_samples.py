@@ -172,7 +172,7 @@ def test_cards_without_a_name_are_told_apart_by_their_times(read, cards):
         ("index, name, power.draw\n0, A, [N/A]\n", "no utilisation, power, clock or link figure"),
         ("index, power.draw, power.draw\n0, 1, 2\n", "column power.draw twice"),
         (QUERY + "index, power.draw\n0, 70\n", "dated in different ways"),
-        (gzip.compress(QUERY.encode())[:-30], "truncated gzip"),
+        (gzip.compress(QUERY.encode())[:-30], "is cut short"),
         ((EVIDENCE / "plain.activity.gz").read_bytes(), "Give it with --activity"),
     ],
     ids=lambda value: "" if len(value) > 40 else None,

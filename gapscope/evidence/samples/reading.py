@@ -9,10 +9,10 @@ from typing import Literal
 import polars as pl
 
 from gapscope.evidence.cards import plain_bus, plain_uuid
-from gapscope.evidence.opening import Opened, head_lines, opened
 from gapscope.evidence.recognise import DMON_HEADER, QUERY_HEADER, Form, form_of
 from gapscope.evidence.samples.columns import MEASURES, SAMPLES, plain_heading, read_cells
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import Opened, opened, split_lines
 from gapscope.util.text import counted
 
 _EXPECTED = (
@@ -46,7 +46,9 @@ def samples_beside(log: Path) -> list[Path]:
 
 def read_samples(path: Path) -> Samples:
     with opened(path, _EXPECTED) as file:
-        if (form := form_of(file.head, path)) and not form.is_samples:
+        if (form := form_of(file.head, path)) is Form.PYTORCH:
+            raise GapscopeError(f"{path} is {form.refusal}")
+        if form and not form.is_samples:
             raise GapscopeError(f"{path} is {form.value}, not samples. Give it with {form.flag}.")
         reading = _Reading(file)
         table = pl.concat(reading.batches(), how="diagonal")
@@ -118,7 +120,7 @@ class _Reading:
     datings: set[Literal["date", "time", "none"]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        headers = enumerate(map(_Header.of, head_lines(self.file.head)), 1)
+        headers = enumerate(map(_Header.of, split_lines(self.file.head)), 1)
         if not (found := next(((line, header) for line, header in headers if header), None)):
             raise GapscopeError(
                 f"{self.file.path} has no header that names nvidia-smi's columns. {_EXPECTED}"

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import polars as pl
 
-from gapscope.evidence.opening import Opened, opened
 from gapscope.evidence.recognise import ACTIVITY_HEADER, Form, form_of
 from gapscope.evidence.traces.delimited import Delimited
 from gapscope.evidence.traces.nsight_csv import read_nsight_csv
@@ -13,6 +12,7 @@ from gapscope.evidence.traces.nsight_sqlite import read_nsight_report, read_nsig
 from gapscope.evidence.traces.recording import read_recording
 from gapscope.evidence.traces.records import KINDS, Activity, gather
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import Opened, opened
 
 __all__ = ["Activity", "read_activity"]
 
@@ -32,6 +32,8 @@ def read_activity(path: Path) -> Activity:
     }
     with opened(path, _EXPECTED) as file:
         form = form_of(file.head, path) or Form.ACTIVITY
+        if form is Form.PYTORCH:
+            raise GapscopeError(f"{path} is {form.refusal}")
         if form.is_samples:
             raise GapscopeError(f"{path} is {form.value}, not a trace. Give it with {form.flag}.")
         return readers.get(form, _read_our_csv)(file)

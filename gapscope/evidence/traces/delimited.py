@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
-from gapscope.evidence.opening import Opened, head_lines
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import Opened, split_lines
 
 
 class Delimited:
@@ -15,7 +15,7 @@ class Delimited:
 
     def __init__(self, file: Opened, header: str, wanted: Sequence[str], plain: Callable[[str], str]) -> None:
         self._file, self._wanted = file, wanted
-        lines = head_lines(file.head)
+        lines = split_lines(file.head)
         at = next((at for at, line in enumerate(lines) if re.search(header, line)), 0)
         self._header_line = at + 1
         self._separator = max(",;\t", key=lines[at].count)

@@ -7,11 +7,11 @@ from functools import cache
 import polars as pl
 
 from gapscope.evidence.cards import Card
-from gapscope.evidence.opening import Opened
 from gapscope.evidence.recognise import NSIGHT_HEADER, Form
 from gapscope.evidence.traces.delimited import Delimited
 from gapscope.evidence.traces.records import Activity, bare_name, gather
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import Opened
 
 _NEEDED = ("start", "duration", "device", "name")
 _OPTIONAL = ("bytes", "srcmemkd", "dstmemkd")

@@ -13,10 +13,10 @@ from typing import Any
 import polars as pl
 
 from gapscope.evidence.cards import Card
-from gapscope.evidence.opening import Opened
 from gapscope.evidence.recognise import Form
 from gapscope.evidence.traces.records import Activity, gather, with_cards
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import Opened
 from gapscope.util.text import counted
 
 _BATCH_ROWS = 100_000
@@ -72,7 +72,7 @@ def read_nsight_report(file: Opened) -> Activity:
 
 
 def read_nsight_sqlite(file: Opened) -> Activity:
-    if file.is_plain_file:
+    if file.is_verbatim and file.path.is_file():
         return _read(file.path, file.path, Form.NSIGHT_SQLITE)
     with TemporaryDirectory(prefix="gapscope-") as folder:
         database = Path(folder, "trace.sqlite")

@@ -20,10 +20,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from gapscope.evidence.cards import Card
-from gapscope.evidence.opening import Opened, head_lines
 from gapscope.evidence.recognise import Form
 from gapscope.evidence.traces.records import KINDS, Activity, bare_name, gather, with_cards
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import Opened, split_lines
 from gapscope.util.text import counted
 
 VERSION = 1
@@ -63,7 +63,7 @@ def read_recording(file: Opened) -> Activity:
 
 
 def _origin_ns(file: Opened) -> int:
-    match next(line for line in head_lines(file.head) if line.strip()).split():
+    match next(line for line in split_lines(file.head) if line.strip()).split():
         case [_, version, *_] if _is_whole_number(version) and int(version) > VERSION:
             raise GapscopeError(
                 f"{file.path} has format version {version}, from a later gapscope. Upgrade gapscope."

@@ -48,7 +48,7 @@ def why_no_log(source: Source, part: ParsedFile) -> NotALogError:
         )
     if not source.head.strip():
         return EmptyLogError(f"{name} is empty. {how_to_capture()}")
-    if form := form_of(source.head, source.path):
+    if form := form_of(source.head.decode(), source.path):
         return NotALogError(f"{name} is {form.refusal}")
     if part.examples:
         return NotALogError(

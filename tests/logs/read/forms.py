@@ -99,6 +99,7 @@ FORMS = {
     "stray-byte-at-line-ends": DATA.replace(b"\n", b"\xff\n"),
     "bom": b"\xef\xbb\xbf" + DATA,
     **{name: DATA.decode().encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    "utf-32-be-bom": ("\ufeff" + DATA.decode()).encode("utf-32-be"),
     "utf-16-be-bom": ("\ufeff" + DATA.decode()).encode("utf-16-be"),
     "utf-16-appended": joined(PLAIN[:300]) + joined(PLAIN[300:], "\r\n").decode().encode("utf-16"),
     "no-final-newline": DATA[:-1],
@@ -107,7 +108,6 @@ FORMS = {
     "other-programs": joined(among_other_programs()),
     "newest-first": joined(reversed(COLOURED)),
     "gzip-members": gzip.compress(DATA[:HALF]) + gzip.compress(DATA[HALF:]) + bytes(512),
-    "gzip-then-plain": gzip.compress(DATA[:HALF]) + DATA[HALF:],
     "gzip-twice": gzip.compress(gzip.compress(DATA)),
     "gzip-of-utf-16": gzip.compress(DATA.decode().encode("utf-16")),
     "zstd-frames": b"\x50\x2a\x4d\x18\x01\0\0\0x"

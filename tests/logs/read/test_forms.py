@@ -98,6 +98,12 @@ def test_a_failed_checksum_is_reported(tmp_path):
     assert content(events).height > 200
 
 
+def test_plain_text_joined_to_an_archive_is_not_dropped_in_silence(tmp_path):
+    events = read(tmp_path, gzip.compress(joined(PLAIN[:300])) + joined(PLAIN[300:]))
+    assert "other data joined to its end" in events.notes.warnings[0]
+    assert events.notes.lines_read > 250
+
+
 def test_a_hole_in_mid_line_is_not_read_across(tmp_path):
     data = joined(PLAIN[:50]) + b"CUZK_TIMING: prep_msm_ms=4" + bytes(4096) + b"37\n" + joined(PLAIN[50:])
     events = read(tmp_path, data)

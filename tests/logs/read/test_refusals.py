@@ -11,6 +11,7 @@ import zstandard
 from gapscope import GapscopeError
 from gapscope.logs import read_events
 from gapscope.logs.read import limits
+from gapscope.util import unpacking
 from tests.logs.texts import PLAIN, SAMPLE, joined, read, write
 
 
@@ -85,21 +86,21 @@ def test_the_limit_on_a_line(tmp_path, monkeypatch):
 @pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
 @pytest.mark.parametrize("filler", [b"\0", b"spam\n"])
 def test_an_archive_that_expands_absurdly(tmp_path, monkeypatch, compress, filler):
-    monkeypatch.setattr(limits, "FREE_TEXT_BYTES", limits.MIB)
-    monkeypatch.setattr(limits, "FREE_HOLE_BYTES", 2 * limits.MIB)
+    monkeypatch.setattr(unpacking, "FREE_TEXT_BYTES", limits.MIB)
+    monkeypatch.setattr(unpacking, "FREE_HOLE_BYTES", 2 * limits.MIB)
     with pytest.raises(GapscopeError, match="expands more than 250-fold"):
         read(tmp_path, compress(filler * (4 * limits.MIB // len(filler))))
 
 
 def test_a_plain_file_past_the_limit_is_refused_unread(tmp_path):
     path, progress = write(tmp_path / "run.log", PLAIN), []
-    os.truncate(path, limits.MAX_FILE_BYTES + 1)  # a hole, which takes no room
+    os.truncate(path, unpacking.MAX_FILE_BYTES + 1)  # a hole, which takes no room
     with pytest.raises(GapscopeError, match="over 16 GiB"):
         read_events([path], on_progress=lambda *state: progress.append(state))
     assert progress == []
 
 
 def test_the_limit_on_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 50_000)
+    monkeypatch.setattr(unpacking, "MAX_FILE_BYTES", 50_000)
     with pytest.raises(GapscopeError, match="the limit for one file"):
         read(tmp_path, gzip.compress(SAMPLE.read_bytes()))
