@@ -1,22 +1,29 @@
 """The prover's lines in one sequence, divided into runs."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from gapscope.logs import Events
 from gapscope.logs.parse.grammar import DROPPED, kinds
+from gapscope.util.arrays import floats, or_zero
 
 Version = tuple[int, ...]
 
 _STEP_BACK_MS = 60_000  # a clock that falls back further was set, as at the end of summer time
 _CHILDS_TIME = r'"timestamp": ?"[^"]*",? ?'
 _ENDS = ("batch_proved", "proof_edge")
+_NOT_FIELDS = ("seq", "source", "line", "time", "task", "thread", "extra")
+# The columns that divide the lines into runs and put them on a clock.
+_HEAD_SCHEMA = pl.Schema(
+    {"seq": pl.UInt32(), "time": pl.Datetime("us"), "took_ms": pl.Float64()}
+    | dict.fromkeys(("kind", "task", "thread", "zone", "version", "backend", "edge"), pl.String())
+)
 
 
 class Line(NamedTuple):
@@ -25,7 +32,7 @@ class Line(NamedTuple):
     at_ms: float
     task: str | None  # Curio's keys: lines with different ones are of different processes
     thread: str | None
-    fields: dict[str, Any]
+    fields: dict[str, Any]  # lines may share one, so it must not be changed
 
 
 @dataclass(frozen=True)
@@ -90,19 +97,18 @@ class RunLog:
 
 def split_runs(events: Events) -> list[RunLog]:
     """No line announces a start, so a run ends only with its process's lines, its version or its clock."""
-    lines = _all_lines(events)
-    seqs = [line.seq for line in lines]
-    firsts = [bisect_left(seqs, daemon.first_seq) for daemon in events.daemons]
+    lines, fields = _all_lines(events)
+    firsts = np.searchsorted(lines["seq"], [daemon.first_seq for daemon in events.daemons]).tolist()
     runs = []
     for first, end in pairwise(sorted({0, *firsts, len(lines)})):
         own = _with_a_time(lines[first:end])
         cuts = sorted({0, *_clock_steps(own), *_upgrades(own), len(own)})
-        runs += [_run(events, own[a:b], is_over=b < len(own)) for a, b in pairwise(cuts)]
+        runs += [_run(events, own[a:b], fields, is_over=b < len(own)) for a, b in pairwise(cuts)]
     return runs
 
 
-def _all_lines(events: Events) -> list[Line]:
-    """at_ms counts from 1970, and is None on a line without a time."""
+def _all_lines(events: Events) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
+    """A row for each line, whose `row` is its place in the list of fields. `at_ms` counts from 1970."""
     tables = {
         name: events.table(name)
         for name, kind in kinds().items()
@@ -114,71 +120,60 @@ def _all_lines(events: Events) -> list[Line]:
         for table in tables.values()
         if "took_ms" in table
     )
-    lines = []
+    heads, fields = [pl.DataFrame(schema=_HEAD_SCHEMA)], list[dict[str, Any]]()
     for name, table in tables.items():
-        if "time" not in table:
-            lines += [Line(row["seq"], name, float("nan"), None, None, row) for row in table.to_dicts()]
-            continue
-        if has_repeats:
+        if has_repeats and "time" in table:
             table = table.unique(list(kinds()[name].columns), keep="first", maintain_order=True)
-        heads = table.select(
-            "seq",
-            pl.col("time").dt.epoch("us") / 1000,
-            pl.col("task").str.replace(_CHILDS_TIME, ""),
-            "thread",
-        )
-        fields = table.drop("seq", "source", "line", "time", "task", "thread", "extra").to_dicts()
-        lines += [
-            Line(seq, name, at_ms, task, thread, own)
-            for (seq, at_ms, task, thread), own in zip(heads.rows(), fields, strict=True)
-        ]
-    return sorted(lines, key=lambda line: line.seq)
+        heads.append(table.select(*(each for each in _HEAD_SCHEMA if each in table), kind=pl.lit(name)))
+        fields += _dicts(table.drop(_NOT_FIELDS) if "time" in table else table)
+    lines = pl.concat(heads, how="diagonal").with_row_index("row").sort("seq")
+    at_ms = pl.col("time").dt.epoch("us") / 1000
+    return lines.with_columns(pl.col("task").str.replace(_CHILDS_TIME, ""), at_ms=at_ms), fields
 
 
-def _with_a_time(lines: list[Line]) -> list[Line]:
+def _dicts(table: pl.DataFrame) -> list[dict[str, Any]]:
+    """Equal rows share one dict, since most kinds have only a few different ones."""
+    places = table.with_row_index("row").select(pl.col("row").first().over(table.columns))["row"]
+    firsts = places.unique()
+    by_place = dict(zip(firsts.to_list(), table[firsts].to_dicts(), strict=True))
+    return [by_place[place] for place in places.to_list()]
+
+
+def _with_a_time(lines: pl.DataFrame) -> pl.DataFrame:
     """The rest of an error, or a notice of lost lines, takes the time of the line before it."""
-    timed = list[Line]()
-    for line in lines:
-        if line.at_ms == line.at_ms:
-            timed.append(line)
-        elif timed:
-            timed.append(line._replace(at_ms=timed[-1].at_ms, task=timed[-1].task))
-    return timed
+    timed = pl.when(pl.col("at_ms").is_not_null()).then(pl.int_range(pl.len())).forward_fill()
+    return lines.with_columns(pl.col("at_ms", "task").gather(timed)).drop_nulls("at_ms")
 
 
-def _clock_steps(lines: list[Line]) -> list[int]:
-    return [n for n in range(1, len(lines)) if lines[n].at_ms < lines[n - 1].at_ms - _STEP_BACK_MS]
+def _clock_steps(lines: pl.DataFrame) -> list[int]:
+    return (lines["at_ms"].diff() < -_STEP_BACK_MS).arg_true().to_list()
 
 
-def _upgrades(lines: list[Line]) -> list[int]:
+def _upgrades(lines: pl.DataFrame) -> list[int]:
     """Where one build gives way to another for good: after the last line that ends any of its work."""
-    starts = [
-        (n, (line.fields["version"], line.fields["backend"]))
-        for n, line in enumerate(lines)
-        if line.kind == "batch_start"
-    ]
+    is_start = lines["kind"] == "batch_start"
+    builds = lines.filter(is_start).select("version", "backend").rows()
+    starts = list(zip(is_start.arg_true().to_list(), builds, strict=True))
     last_of = {build: n for n, build in starts}
+    is_end = lines["kind"].is_in(_ENDS) & ~lines["edge"].fill_null("").str.ends_with("start")
     cuts, lasts_until = [], -1
     for (before, build), (after, _) in pairwise(starts):
         lasts_until = max(lasts_until, last_of[build])
         if lasts_until < after:
-            ends = (n for n in range(after - 1, before, -1) if _is_an_end(lines[n]))
-            cuts.append(next(ends, after - 1) + 1)
+            ends = is_end[before + 1 : after].arg_true()
+            cuts.append(before + 2 + ends[-1] if len(ends) else after)
     return cuts
 
 
-def _is_an_end(line: Line) -> bool:
-    return line.kind in _ENDS and not line.fields.get("edge", "").endswith("start")
-
-
-def _run(events: Events, lines: list[Line], is_over: bool) -> RunLog:
+def _run(events: Events, lines: pl.DataFrame, fields: list[dict[str, Any]], is_over: bool) -> RunLog:
+    at_ms = floats(lines, "at_ms")
     # A log that opens in mid-proof begins where that proof's duration points back to.
-    zero_ms = min(line.at_ms - (line.fields.get("took_ms") or 0) for line in lines)
-    is_coarse = all(line.at_ms % 1000 == 0 for line in lines)
-    zero_ms = zero_ms // 1000 * 1000 if is_coarse else zero_ms // 1
-    moved, latest_ms = [], 0.0
-    for line in lines:  # threads print a little out of order
-        latest_ms = max(latest_ms, round(line.at_ms - zero_ms, 3))
-        moved.append(line._replace(at_ms=latest_ms))
+    zero_ms = float((at_ms - or_zero(floats(lines, "took_ms"))).min())
+    zero_ms = zero_ms // 1 if (at_ms % 1000).any() else zero_ms // 1000 * 1000
+    at_ms = np.maximum.accumulate((at_ms - zero_ms).round(3))  # threads print a little out of order
+    seqs, names, tasks, threads, rows = (
+        lines[name].to_list() for name in ("seq", "kind", "task", "thread", "row")
+    )
+    moved = list(map(Line, seqs, names, at_ms.tolist(), tasks, threads, [fields[row] for row in rows]))
     epoch = datetime(1970, 1, 1) + timedelta(milliseconds=zero_ms)
-    return RunLog(events, moved, epoch, lines[0].fields.get("zone") is None, is_over)
+    return RunLog(events, moved, epoch, lines["zone"][0] is None, is_over)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gapscope.logs.parse.lines import YEARS
-from gapscope.logs.parse.shapes import STAMP_BYTES, Shape, Variable
+from gapscope.logs.parse.shapes import WORD, Shape, Variable
 from gapscope.logs.read.blocks import Block, Indexes
 
 Mask = NDArray[np.bool_]
@@ -33,8 +33,8 @@ _KEY_FACTOR = 1_000_000_007
 _ZERO = np.uint8(ord("0"))
 _POWERS = 10 ** np.arange(_MAX_DIGITS_SCANNED)
 _IS_WORD = bytes(chr(byte) in ascii_letters + digits + "_-" for byte in range(256))
-_STAMP_LOW = np.frombuffer(b"0000-00-00T00:00:00.000000Z", np.uint8)[:, None]
-_STAMP_RANGE = np.frombuffer(b"9999-19-39T29:59:59.999999Z", np.uint8)[:, None] - _STAMP_LOW
+_STAMP_LOW = np.frombuffer(b"0000-00-00T00:00:00.000000000", np.uint8)[:, None]
+_STAMP_RANGE = np.frombuffer(b"9999-19-39T29:59:59.999999999", np.uint8)[:, None] - _STAMP_LOW
 
 
 class Match(NamedTuple):
@@ -111,7 +111,7 @@ class _Walk:
             if isinstance(branch.step, bytes):
                 fits = first == branch.step[0]
             else:
-                fits = np.ones(len(at), bool) if branch.step is Variable.WORD else first - _ZERO < 10
+                fits = np.ones(len(at), bool) if branch.step == WORD else first - _ZERO < 10
             if np.count_nonzero(fits):
                 yield from self._along(branch, *_kept(fits, rows, at, found), text)
 
@@ -124,7 +124,7 @@ class _Walk:
             rows, at, found = _kept(self._has_text(at, text), rows, at + len(text), found)
             text = b""
         if isinstance(branch.step, Variable) and len(rows):
-            lengths, values = _SCANNERS[branch.step](self, at)
+            lengths, values = self._scan(branch.step, at)
             fits = lengths > 0 if np.count_nonzero(lengths) < len(at) else None
             rows, at, found = _kept(fits, rows, at + lengths, [*found, lengths, values])
         if not len(rows):
@@ -168,9 +168,16 @@ class _Walk:
         found = self._bytes.take(at).view("S1") if len(text) == 1 else self._windows(at, len(text))
         return None if found.tobytes() == text * len(at) else found == text
 
-    # Each scanner gives the lengths of its variable, 0 where there is none, and the values.
+    def _scan(self, variable: Variable, at: Indexes) -> Scanned:
+        """The variable's length at each position, 0 where there is none, and its values."""
+        if variable.type == "stamp":
+            return self._stamp(at, variable.size or 0, variable.zone_us)
+        lengths, values = self._word(at) if variable.type == "word" else self._digits(at)
+        if variable.size:
+            lengths[lengths != variable.size] = 0
+        return lengths, values
 
-    def digits(self, at: Indexes) -> Scanned:
+    def _digits(self, at: Indexes) -> Scanned:
         digit = self._bytes.take(at) - _ZERO
         is_digit, numbers = digit < 10, digit.astype(np.int64)
         lengths = is_digit.astype(np.uint8)
@@ -189,7 +196,7 @@ class _Walk:
             numbers += digit
         return lengths, numbers
 
-    def word(self, at: Indexes) -> Scanned:
+    def _word(self, at: Indexes) -> Scanned:
         size = self._data[at[0] : at[0] + _WORD_WINDOW].translate(_IS_WORD).find(0)
         if size > 0:  # Ids mostly have one length, which is much quicker to confirm than to find.
             words = self._windows(at, size + 1)
@@ -204,12 +211,10 @@ class _Walk:
         letters *= np.arange(letters.shape[1], dtype=np.uint8) < lengths[:, None]
         return lengths, words
 
-    def stamp(self, at: Indexes) -> Scanned:
+    def _stamp(self, at: Indexes, size: int, zone_us: int) -> Scanned:
         # A row for each character: the digit's value, or 0 for the right separator.
-        places = np.ascontiguousarray(
-            self._windows(at, STAMP_BYTES).view(np.uint8).reshape(-1, STAMP_BYTES).T
-        )
-        places -= _STAMP_LOW
+        places = np.ascontiguousarray(self._windows(at, size).view(np.uint8).reshape(-1, size).T)
+        places -= _STAMP_LOW[:size]
         # The calendar is slow, so it is consulted once a day.
         is_new = np.ones(len(at), bool)
         is_new[1:] = (places[:_DATE_BYTES, 1:] != places[:_DATE_BYTES, :-1]).any(axis=0)
@@ -220,13 +225,12 @@ class _Walk:
         is_date = (month > 0) & (month <= 12) & (days.astype(months.dtype) == months)
         is_date &= (year >= YEARS.start) & (year < YEARS.stop)
         counts, hour = np.diff(firsts, append=len(at)), _number(places[11:13])
-        is_real = is_date.repeat(counts) & (hour < 24) & (places <= _STAMP_RANGE).all(axis=0)
+        is_real = is_date.repeat(counts) & (hour < 24) & (places <= _STAMP_RANGE[:size]).all(axis=0)
         seconds = (hour * 60 + _number(places[14:16])) * 60 + _number(places[17:19])
-        seconds_us = (days.view(np.int64).repeat(counts) * 86_400 + seconds) * 1_000_000
-        return is_real * np.uint8(STAMP_BYTES), (seconds_us + _number(places[20:26])).view("datetime64[us]")
-
-
-_SCANNERS = {Variable.DIGITS: _Walk.digits, Variable.WORD: _Walk.word, Variable.STAMP: _Walk.stamp}
+        times_us = (days.view(np.int64).repeat(counts) * 86_400 + seconds) * 1_000_000 - zone_us
+        if len(fraction := places[20:26]):
+            times_us += _number(fraction) * 10 ** (6 - len(fraction))
+        return is_real * np.uint8(size), times_us.view("datetime64[us]")
 
 
 def _number(digits: NDArray[np.uint8]) -> NDArray[np.int32]:

@@ -37,7 +37,7 @@ _FIELD = re.compile(
 _WHOLE = re.compile(r"(\d+)(?:ms)?|Some\((\d+)\)", re.ASCII)
 _DECIMAL = re.compile(r"-?\d+(?:\.\d+)?|NaN|-?inf", re.ASCII)
 _DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)(ns|[u\u00b5\u03bc]s|ms|s)", re.ASCII)
-_MS_IN = {"n": 1e-6, "u": 1e-3, "\u00b5": 1e-3, "\u03bc": 1e-3, "m": 1.0, "s": 1e3}
+MS_IN = {"n": 1e-6, "u": 1e-3, "\u00b5": 1e-3, "\u03bc": 1e-3, "m": 1.0, "s": 1e3}
 _LIST = re.compile(r"\[(?:\d{1,6}(?:, ?\d{1,6})*)?\]", re.ASCII)
 _QUOTED = re.compile(r'(?:[^"\\]|\\.|"")*+(?=")')
 _TRAILING = " \t\r\ufffd\x1a"
@@ -61,6 +61,7 @@ class Record:
     values: list[Value]
     row: dict[str, object]
     has_misfits: bool = False  # known fields whose values went to `extra`
+    is_sentence: bool = False  # read by a grammar's patterns, and not as `key=value` fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,8 +204,11 @@ def _message(form: _Format, line: str, header: re.Match[str]) -> Record | None:
     for kind, pattern in form.patterns:
         if found := pattern.match(line, start, end):
             values = [value for value in _groups(header) if value.name in kind.fields]
-            return _record(kind, line, header.start(), values + _groups(found))
-    return Record(None, header.start(), [], {})
+            record = _record(kind, line, header.start(), values + _groups(found))
+            record.is_sentence = True
+            return record
+    times = [value for value in _groups(header) if value.name == "time"]
+    return Record(None, header.start(), times, {}, is_sentence=True)
 
 
 def _groups(found: re.Match[str]) -> list[Value]:
@@ -281,7 +285,7 @@ def _converted(field: Field, text: str) -> object:
             return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
     elif field_type == "duration":
         if duration := _DURATION.fullmatch(text):
-            return float(duration[1]) * _MS_IN[duration[2][0]]
+            return float(duration[1]) * MS_IN[duration[2][0]]
     elif field_type == "decimal":
         if _DECIMAL.fullmatch(text):
             return float(text)

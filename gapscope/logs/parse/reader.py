@@ -257,6 +257,8 @@ def _grouped(rows: Indexes, keys: NDArray[np.int64]) -> list[Indexes]:
 
 def _hinted(lines: list[bytes]) -> list[bool]:
     """Which lines are worth reading: other programs may have written nearly all of them."""
+    if not lines:
+        return []
     # One pass for all the hints. They are ASCII, so any reading of the other bytes will do.
     texts = pl.Series([line.decode("latin-1") for line in lines], dtype=pl.String)
     return texts.str.contains_any([hint.decode("latin-1") for hint in (*hints(), b"\0")]).to_list()

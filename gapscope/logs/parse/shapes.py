@@ -9,28 +9,36 @@ A log has a few dozen shapes, prefixes and colour codes included. `lines` reads 
 
 import re
 from dataclasses import dataclass
-from enum import Enum
+from datetime import datetime, timedelta
+from typing import Literal
 
 from gapscope.logs.parse.grammar import Kind
 from gapscope.logs.parse.lines import RECORD_START, TIMING_MARKER, Record, Value, by_column, read_line
 from gapscope.logs.parse.prefixes import host_span, writer_spans
-from gapscope.logs.read.colour import CODE
+from gapscope.logs.read.colour import CODE, cleaned
 
-STAMP_BYTES = len("2026-03-13T10:00:01.123456Z")
 _MAX_LINE_CHARS = 1024
 _MAX_VARIABLES = 64
 _DIGITS = re.compile(r"[0-9]+")
 _WORD = re.compile(r"[0-9A-Za-z_-]+")
+# Digits that end a name, as in `phase2` or `#011`, may tell one kind of line from another.
+_NUMBER = re.compile(r"(?<![\w#])\d+|(?<=\dT)\d+", re.ASCII)
+_STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?", re.ASCII)
 # Any other prefix could be a piece of a torn line, which has to be seen by the line reader.
 _CLEAN_PREFIX = re.compile(r"(?:[^\0]*[ \t:|=>-])?")
 
 
-class Variable(Enum):
-    """A piece that differs from line to line."""
+@dataclass(frozen=True)
+class Variable:
+    """A piece that differs from line to line. A stamp is a date and a time, up to its zone."""
 
-    DIGITS = "digits"
-    WORD = "word"
-    STAMP = "stamp"
+    type: Literal["digits", "word", "stamp"]
+    size: int | None = None  # in bytes, where it must have just so many
+    zone_us: int = 0  # how far a stamp is ahead of UTC
+
+
+DIGITS, WORD = Variable("digits"), Variable("word")
+Placed = list[tuple[int, int, Variable]]  # each with its start and end in the line
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,10 @@ def shape_of(raw: bytes) -> Shape | None:
     record = read_line(line)
     if record is None or not _is_plain(line, record):
         return None
-    variables = _variables(line, record)
+    try:
+        variables = _variables(line, record)
+    except ValueError:
+        return None
     steps, position = list[bytes | Variable](), 0
     for start, end, variable in variables:
         if places[end - 1] - places[start] != end - 1 - start:  # a colour code splits it
@@ -79,7 +90,7 @@ def _uncoloured(coloured: str) -> tuple[str, list[int]]:
         places += range(position, code.start())
         position = code.end()
     places += range(position, len(coloured))
-    return CODE.sub("", coloured), places
+    return cleaned(coloured.encode()), places
 
 
 def _is_plain(line: str, record: Record) -> bool:
@@ -90,51 +101,67 @@ def _is_plain(line: str, record: Record) -> bool:
         return False
     if record.kind is None:
         return bool(record.values)  # without them even its time would be fixed text
-    if any(value.name == "time" and not _is_stamp(line, value) for value in record.values):
-        return False
+    loose_types = ("list",) if record.is_sentence else ("prose", "list")
     return record.kind.grammar.syntax != "notice" and not any(
-        field.type in ("prose", "list") for field in record.kind.fields.values()
+        field.type in loose_types for field in record.kind.fields.values()
     )
-
-
-def _is_stamp(line: str, value: Value) -> bool:
-    return value.end - value.start == STAMP_BYTES and line[value.end - 1] == "Z"
 
 
 def _type_of(record: Record, value: Value) -> str | None:
     """None for a field that the grammar lacks."""
-    if value.name == "time" and value.start == record.start:
+    if value.name == "time" and (record.is_sentence or value.start == record.start):
         return "time"
     field = record.kind.fields.get(record.kind.column_for(value.name)) if record.kind else None
     return field.type if field else None
 
 
-def _variables(line: str, record: Record) -> list[tuple[int, int, Variable]]:
+def _variables(line: str, record: Record) -> Placed:
+    """Raises ValueError if the record has a value that cannot be read in bulk."""
     host_start, host_end = host_span(line[: record.start]) or (0, 0)
     variables = [
-        (*digits.span(), Variable.DIGITS)
+        (*digits.span(), DIGITS)
         for digits in _DIGITS.finditer(line, 0, record.start)
         if not host_start <= digits.start() < host_end
     ]
+    variables += [_stamp(line, value) for value in record.values if _type_of(record, value) == "time"]
+    variables += _in_sentence(line, record) if record.is_sentence else _in_fields(line, record)
+    return sorted(variables, key=lambda placed: placed[0])
+
+
+def _stamp(line: str, value: Value) -> tuple[int, int, Variable]:
+    found = _STAMP.match(line, value.start, value.end)
+    if not found:
+        raise ValueError("the time has another form")
+    zone = datetime.fromisoformat(line[value.start : value.end]).utcoffset() or timedelta()
+    return *found.span(), Variable("stamp", len(found[0]), zone // timedelta(microseconds=1))
+
+
+def _in_fields(line: str, record: Record) -> Placed:
+    variables = Placed()
     for value in record.values:
         field_type = _type_of(record, value)
-        if field_type == "time":
-            if _is_stamp(line, value):
-                variables.append((value.start, value.end, Variable.STAMP))
-        elif field_type in ("whole", "index", "decimal"):
-            variables += [
-                (*digits.span(), Variable.DIGITS) for digits in _DIGITS.finditer(line, value.start, value.end)
-            ]
+        if field_type in ("whole", "index", "decimal"):
+            variables += [(*each.span(), DIGITS) for each in _DIGITS.finditer(line, value.start, value.end)]
         elif field_type in ("text", None):
-            variables += [
-                (*word.span(), Variable.WORD) for word in _WORD.finditer(line, value.start, value.end)
-            ]
+            variables += [(*each.span(), WORD) for each in _WORD.finditer(line, value.start, value.end)]
     return variables
 
 
-def _captures(
-    line: str, record: Record, variables: list[tuple[int, int, Variable]]
-) -> dict[str, tuple[str | int, ...]]:
+def _in_sentence(line: str, record: Record) -> Placed:
+    """Each number keeps its count of digits, so that every pattern matches as it does in this line."""
+    times = [value for value in record.values if _type_of(record, value) == "time"]
+    edges = [edge for value in record.values for edge in (value.start, value.end)]
+    variables = Placed()
+    for number in _NUMBER.finditer(line, record.start):
+        start, end = number.span()
+        if any(start < edge < end for edge in edges):
+            raise ValueError("a value holds only part of a number")
+        if not any(time.start <= start < time.end for time in times):
+            variables.append((start, end, Variable("digits", end - start)))
+    return variables
+
+
+def _captures(line: str, record: Record, variables: Placed) -> dict[str, tuple[str | int, ...]]:
     if record.kind is None:
         return {}
     captures, extra = dict[str, tuple[str | int, ...]](), list[str | int]()
@@ -149,7 +176,7 @@ def _captures(
     return captures
 
 
-def _pieces(line: str, start: int, end: int, variables: list[tuple[int, int, Variable]]) -> list[str | int]:
+def _pieces(line: str, start: int, end: int, variables: Placed) -> list[str | int]:
     """That part of the line as fixed texts and the numbers of variables."""
     pieces, position = list[str | int](), start
     for number, (first, last, _) in enumerate(variables):

@@ -5,6 +5,7 @@ column's values, and each label or id a category. `widened` gives the declared t
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from gapscope.logs.parse.bulk import Match
 from gapscope.logs.parse.grammar import Kind
+from gapscope.logs.parse.lines import MS_IN
 from gapscope.logs.parse.shapes import Shape
 
 Tables = dict[str, pl.DataFrame]
@@ -110,13 +112,16 @@ def _frame_of_matches(shape: Shape, kind: Kind, matches: list[tuple[Slots, Match
             columns.append(pl.Series(name, arrays[0]).cast(_narrowest(int(arrays[0].max()))))
         elif arrays and arrays[0].dtype.kind == "M":
             columns.append(pl.Series(name, arrays[0].view(np.int64)).cast(kind.columns[name]))
+        elif name in kind.fields and kind.fields[name].type == "duration":
+            *number, unit = pieces
+            columns.append(_texts(number, arrays, height, pl.Float64()).alias(name) * MS_IN[str(unit)[0]])
         else:
             columns.append(_texts(pieces, arrays, height, _column(kind, name, []).dtype).alias(name))
     return pl.DataFrame(columns)
 
 
 def _texts(
-    pieces: tuple[str | int, ...], arrays: list[NDArray[np.bytes_]], height: int, dtype: pl.DataType
+    pieces: Sequence[str | int], arrays: list[NDArray[np.bytes_]], height: int, dtype: pl.DataType
 ) -> pl.Series:
     """Neighbours mostly share a job id, so only the texts that differ from the row before are made."""
     is_new = np.zeros(height, bool)

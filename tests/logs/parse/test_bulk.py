@@ -11,10 +11,11 @@ from gapscope.logs.parse.bulk import ShapeTree
 from gapscope.logs.parse.reader import read_file, source_at
 from gapscope.logs.parse.shapes import shape_of
 from gapscope.logs.read.blocks import Block
+from tests.adapters.bellperson.host import FORMS, Host, Proof, winning
 from tests.logs.texts import COLOURED, DAEMON_LINES, joined, seeded, write
 
 
-def varied(seed, prefix):
+def varied(seed, prefix, examples):
     """Lines of every kind with other digits, and some with a changed character."""
     rng = random.Random(seed)
 
@@ -24,7 +25,7 @@ def varied(seed, prefix):
         return "".join(rng.choices("0123456789", k=rng.choice([len(found[0])] * 8 + [1, 7, 13, 25])))
 
     lines = []
-    for line in rng.choices(DAEMON_LINES.read_text().splitlines() + COLOURED[20:90], k=900):
+    for line in rng.choices(examples, k=900):
         line = re.sub(r"(\x1b\[\d+m)|\d+", number, prefix + line + rng.choice([""] * 9 + [" added=17"]))
         if rng.random() < 0.1:
             place = rng.randrange(len(line))
@@ -33,9 +34,33 @@ def varied(seed, prefix):
     return lines
 
 
+PREFIXES = ["", "Mar 13 10:00:01 gpu01 cuzk[812]: ", "17:"]
+HOST = Host([Proof(fault="fallback"), winning(150)], per_card=True, cpu_share=0.25)
+
+
 @seeded(3)
 def test_bulk_and_line_by_line_agree(tmp_path, monkeypatch, seed):
-    lines = varied(seed, ["", "Mar 13 10:00:01 gpu01 cuzk[812]: ", "17:"][seed % 3])
+    lines = varied(seed, PREFIXES[seed % 3], DAEMON_LINES.read_text().splitlines() + COLOURED[20:90])
+    assert_agree(tmp_path, monkeypatch, lines)
+
+
+@pytest.mark.parametrize(("seed", "form"), list(enumerate(FORMS)))
+def test_they_agree_on_sentences(tmp_path, monkeypatch, seed, form):
+    text = HOST.log(form)
+    others = text.replace("phase2", "phase1").replace("GPU lock", "GPU\xa0lock")
+    assert_agree(tmp_path, monkeypatch, varied(seed, PREFIXES[seed % 3], (text + others).splitlines()))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_sentences_of_a_later_day_have_the_same_shapes(form):
+    text = HOST.log(form)
+    block = Block(text.replace("2026-03-13T10", "2027-11-30T23").replace("500", "731").encode())
+    shapes = {shape_of(raw) for raw in text.encode().splitlines()}
+    _, left = ShapeTree(shapes).read(block, np.arange(len(block)))
+    assert not len(left)
+
+
+def assert_agree(tmp_path, monkeypatch, lines):
     path = write(tmp_path / "run.log", lines)
 
     def read_with(name, value):
