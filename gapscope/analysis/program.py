@@ -6,6 +6,7 @@ import polars as pl
 from gapscope.analysis.attribution import GpuTime
 from gapscope.analysis.gaps import SHORTEST_GAP_MS
 from gapscope.analysis.stretches import stretch_schema
+from gapscope.evidence.recognise import Form
 from gapscope.evidence.traces.records import Activity
 from gapscope.model.estimate import TimeEstimate
 from gapscope.model.run import Run
@@ -44,7 +45,9 @@ def attribute_program(
         cause=pl.lit(IDLE),
         phase=pl.when(pl.Series(~np.isin(start_ms, gaps.start))).then(pl.lit(ACTIVE)),
     )
-    causes = {cause: TimeEstimate(ms, ms, ms, "measured") for cause, ms in totals_ms.items()}
+    # Nsight's CSV can lack work and can merge cards, so its sums hold only if it did neither.
+    basis = "derived" if activity.form is Form.NSIGHT_CSV else "measured"
+    causes = {cause: TimeEstimate(ms, ms, ms, basis) for cause, ms in totals_ms.items()}
     return GpuTime(gpu, *window, causes, None, True), stretches[schema.names()].cast(schema)
 
 

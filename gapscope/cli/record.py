@@ -11,6 +11,7 @@ from gapscope.util.times import length_ms
 
 # Everything from the command's first word on is the command's, with or without `--` before it.
 SETTINGS = {"allow_interspersed_args": False}
+_LONGEST_S = 1e9  # 30 years; the recorder counts nanoseconds in 64 bits
 
 
 def record(
@@ -44,7 +45,7 @@ def _seconds(flag: str, text: str) -> float:
     ms = length_ms(text, bare_unit="s")
     if ms is None:
         raise GapscopeError(f"{flag} {text} is not a length of time. Write it as 90s, 10m, 1h30m or 1d.")
-    return ms / 1000
+    return min(ms / 1000, _LONGEST_S)
 
 
 def _diagnose(log: Path, activity: Path | None, report: Path) -> None:

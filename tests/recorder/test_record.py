@@ -284,6 +284,7 @@ def test_the_pip_extras_cupti_is_found(tmp_path, monkeypatch):
 
 def test_lengths_of_time():
     assert [_seconds("--for", text) for text in ("90", "1.5s", "500ms", "1h30m")] == [90, 1.5, 0.5, 5400]
+    assert [_seconds("--for", text) for text in ("1d", "2 hours", "10min")] == [86_400, 7200, 600]
     for text in ("soon", "-5s", "1e9", "1h30"):
         with pytest.raises(GapscopeError, match="not a length of time"):
             _seconds("--for", text)

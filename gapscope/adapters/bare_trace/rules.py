@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gapscope.adapters.bare_trace.migrations import Migrations, migrations_in
 from gapscope.analysis.device_work import Transfer
 from gapscope.analysis.gaps import SHORTEST_GAP_MS, longest
 from gapscope.analysis.program import IDLE
@@ -17,6 +18,12 @@ _LOOK_AT_THE_HOST = Remedy(
 _LAUNCH_LESS = Remedy(
     "code change",
     "Queue more work before each synchronisation, or launch fewer and larger kernels, or use a CUDA graph.",
+)
+_COPY_LESS = Remedy("code change", "Gather small copies into fewer and larger ones.")
+_PREFETCH = Remedy(
+    "code change",
+    "Move managed memory in bulk with `cudaMemPrefetchAsync` before the GPU or the host touches it, or "
+    "allocate with `cudaMalloc` and copy it yourself.",
 )
 _PIN = Remedy(
     "code change",
@@ -34,7 +41,8 @@ _IN_PLACE = Remedy(
 
 
 def outcomes(context: RuleContext) -> Iterator[Outcome]:
-    yield from _idle(context)
+    migrations = migrations_in(context.analysis)
+    yield from _idle(context, migrations)
     work = context.analysis.device_work
     for cause, direction in (
         ("upload", "upload"),
@@ -42,10 +50,10 @@ def outcomes(context: RuleContext) -> Iterator[Outcome]:
         ("device_copy", "on the device"),
     ):
         if transfers := [each for each in (work.transfers if work else ()) if each.direction == direction]:
-            yield _copies(context, cause, transfers)
+            yield _copies(context, cause, transfers, migrations.moving_ms.get(cause, 0.0))
 
 
-def _idle(context: RuleContext) -> Iterator[Outcome]:
+def _idle(context: RuleContext, migrations: Migrations) -> Iterator[Outcome]:
     analysis, idle_ms = context.analysis, context.total_ms(IDLE)
     if not context.matters(IDLE):
         yield RuledOut("idle", "idle time", f"The GPU is idle for {context.amount(idle_ms)}.")
@@ -63,16 +71,30 @@ def _idle(context: RuleContext) -> Iterator[Outcome]:
         )
         rule = ("long-gaps", "The program leaves the GPU idle in gaps")
         yield context.finding(rule, IDLE, gaps_ms, evidence, [_LOOK_AT_THE_HOST], instances)
-    if context.is_costly(IDLE, pauses_ms := idle_ms - gaps_ms) and (work := analysis.device_work):
+    if migrations.count and context.is_costly(IDLE, migrations.pauses_ms):
         evidence = [
-            f"Outside its gaps the GPU pauses for {fine_duration(pauses_ms / max(work.records, 1))} on "
-            f"average after each of {counted(work.records, 'kernel or copy', 'kernels and copies')}."
+            f"The driver moved pages of managed memory {counted(migrations.count, 'time')}, as it does "
+            "after a page fault. The mean pause before each is "
+            f"{fine_duration(migrations.pauses_ms / migrations.count)}."
+        ]
+        if migrations.includes_prefetches:
+            evidence.append("The CSV cannot tell these from the program's own prefetches.")
+        rule = ("page-faults", "The GPU waits between page faults on managed memory")
+        yield context.finding(rule, IDLE, migrations.pauses_ms, evidence, [_PREFETCH])
+    pauses_ms = idle_ms - gaps_ms - migrations.pauses_ms
+    if context.is_costly(IDLE, pauses_ms) and (work := analysis.device_work):
+        records = max(work.records - migrations.count, 1)
+        copies = sum(each.copies for each in work.transfers) - migrations.count
+        evidence = [
+            f"Outside its gaps the GPU pauses for {fine_duration(pauses_ms / records)} on "
+            f"average after each of {counted(records, 'kernel or copy', 'kernels and copies')}."
         ]
         rule = ("short-pauses", "Short pauses between kernels and copies add up")
-        yield context.finding(rule, IDLE, pauses_ms, evidence, [_LAUNCH_LESS])
+        remedies = [_COPY_LESS, _LAUNCH_LESS] if copies > records / 2 else [_LAUNCH_LESS]
+        yield context.finding(rule, IDLE, pauses_ms, evidence, remedies)
 
 
-def _copies(context: RuleContext, cause: str, transfers: list[Transfer]) -> Outcome:
+def _copies(context: RuleContext, cause: str, transfers: list[Transfer], managed_ms: float) -> Outcome:
     noun = "copies on the GPU" if cause == "device_copy" else f"{cause}s"
     name, lost_ms = cause.replace("_", "-"), context.total_ms(cause)
     if not context.matters(cause):
@@ -87,6 +109,9 @@ def _copies(context: RuleContext, cause: str, transfers: list[Transfer]) -> Outc
         rule = (f"pageable-{name}", f"{noun.capitalize()} keep the GPU waiting, mostly on pageable memory")
         return context.finding(rule, cause, lost_ms, evidence, [_PIN, _OVERLAP])
     rule = (f"exposed-{name}", f"No kernel runs during some {noun}")
+    if managed_ms > all_ms / 2:
+        evidence.append("Most of that time is managed memory that the driver moves, as after a page fault.")
+        return context.finding(rule, cause, lost_ms, evidence, [_PREFETCH])
     return context.finding(
         rule, cause, lost_ms, evidence, [_IN_PLACE if cause == "device_copy" else _OVERLAP]
     )

@@ -9,13 +9,18 @@ import polars as pl
 from gapscope.evidence.cards import Card
 from gapscope.evidence.recognise import NSIGHT_HEADER, Form
 from gapscope.evidence.traces.delimited import Delimited
-from gapscope.evidence.traces.records import Activity, bare_name, gather
+from gapscope.evidence.traces.records import MANAGED, Activity, bare_name, gather
 from gapscope.util.errors import GapscopeError
 from gapscope.util.opener import Opened
 
 _NEEDED = ("start", "duration", "device", "name")
 _OPTIONAL = ("bytes", "srcmemkd", "dstmemkd")
 _REMEDY = "Make it with `nsys stats --report cuda_gpu_trace --format csv --output . REPORT.nsys-rep`."
+_BLIND_SPOTS = (
+    "Nsight's CSV names no process, so if several ran on different cards, those cards may show as one. "
+    "It can also leave out CUDA graphs that were traced whole, whose time then reads as idle. "
+    "The SQLite export shows both: `nsys export --type sqlite REPORT.nsys-rep`.",
+)
 _MS = {
     **dict.fromkeys(("ns", "nsec", "nanoseconds"), 1e-6),
     **dict.fromkeys(("us", "\u00b5s", "\u03bcs", "usec", "microseconds"), 1e-3),
@@ -45,7 +50,7 @@ def read_nsight_csv(file: Opened) -> Activity:
     figures["bytes"] = scaled("bytes", _BYTES).round().cast(pl.Int64, strict=False)
     gpus: dict[int, Card] = {}
     records = gather(file.path, _batches(table, figures, gpus), "Profile with `nsys profile --trace=cuda`.")
-    return Activity(file.path, records, Form.NSIGHT_CSV, "own", gpus=gpus)
+    return Activity(file.path, records, Form.NSIGHT_CSV, "own", gpus=gpus, notes=_BLIND_SPOTS)
 
 
 def _column(heading: str) -> str:
@@ -62,7 +67,7 @@ def _batches(table: Delimited, figures: dict[str, pl.Expr], gpus: dict[int, Card
         names = cells["name"].drop_nulls().unique().to_list()
         batch = cells.with_columns(
             **figures,
-            has_bytes=pl.col("bytes").is_not_null(),
+            has_bytes=(pl.col("bytes") != "None").fill_null(False),  # 2023.1 writes None for a kernel
             gpu=pl.col("device").replace_strict(numbers, default=None, return_dtype=pl.Int32),
             kind=name.replace_strict(names, list(map(_kind, names)), default=None, return_dtype=pl.String),
         )
@@ -77,7 +82,10 @@ def _batches(table: Delimited, figures: dict[str, pl.Expr], gpus: dict[int, Card
         table.require(batch, ~is_misnamed, "it moves bytes, but Name is no copy or memset")
         yield batch.filter(kind != "h2h").with_columns(
             name=pl.when(kind == "kernel").then(name.replace(names, list(map(shortened, names)))),
-            host_memory=pl.when(memory.is_in(["pinned", "pageable"])).then(memory),
+            host_memory=pl.when((kind != "kernel") & name.str.contains("Unified", literal=True))
+            .then(pl.lit(MANAGED))
+            .when(memory.is_in(["pinned", "pageable"]))
+            .then(memory),
         )
 
 

@@ -14,7 +14,7 @@ import polars as pl
 
 from gapscope.evidence.cards import Card
 from gapscope.evidence.recognise import Form
-from gapscope.evidence.traces.records import Activity, gather, with_cards
+from gapscope.evidence.traces.records import MANAGED, Activity, gather, with_cards
 from gapscope.util.errors import GapscopeError
 from gapscope.util.opener import Opened
 from gapscope.util.text import counted
@@ -23,14 +23,16 @@ _BATCH_ROWS = 100_000
 _KERNELS, _GRAPHS = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 # The numbers are those of the export's tables ENUM_CUDA_MEMCPY_OPER and ENUM_CUDA_MEM_KIND.
 _UPLOAD, _DOWNLOAD = "copyKind IN (1, 3, 11)", "copyKind IN (2, 4, 12)"
+_UNASKED = "migrationCause IS NOT 1"  # 1 is the program's own cudaMemPrefetchAsync
 _SELECTIONS = {  # kind, name, bytes, host_memory, and what follows FROM
     _KERNELS: ("'kernel', value, NULL, NULL", "LEFT JOIN StringIds ON StringIds.id = shortName"),
     _GRAPHS: ("'kernel', 'CUDA graph', NULL, NULL", ""),
     "CUPTI_ACTIVITY_KIND_MEMSET": ("'memset', NULL, bytes, NULL", ""),
     "CUPTI_ACTIVITY_KIND_MEMCPY": (
         f"CASE WHEN {_UPLOAD} THEN 'h2d' WHEN {_DOWNLOAD} THEN 'd2h' ELSE 'd2d' END, NULL, bytes, "
+        f"CASE WHEN copyKind IN (11, 12, 13) AND {{is_unasked}} THEN '{MANAGED}' ELSE "
         f"CASE (CASE WHEN {_UPLOAD} THEN srcKind WHEN {_DOWNLOAD} THEN dstKind END) "
-        "WHEN 0 THEN 'pageable' WHEN 1 THEN 'pinned' END",
+        "WHEN 0 THEN 'pageable' WHEN 1 THEN 'pinned' END END",
         "WHERE copyKind != 9",
     ),
 }
@@ -138,7 +140,9 @@ class _Export:
             if table not in self._tables:
                 continue
             common = 'start / 1e6, "end" / 1e6, coalesce((globalPid >> 24) & 0xFFFFFF, 0), deviceId'
-            cursor = self._connection.execute(f"SELECT {common}, {columns} FROM {table} {rest}")
+            has_cause = any("migrationCause" in row for row in self._rows(table, 1))
+            own = columns.format(is_unasked=_UNASKED if has_cause else "TRUE")
+            cursor = self._connection.execute(f"SELECT {common}, {own} FROM {table} {rest}")
             while rows := cursor.fetchmany(_BATCH_ROWS):
                 batch = pl.DataFrame(rows, schema=_ROW, orient="row")
                 batch = batch.filter(took_ms.is_finite(), took_ms >= 0, pl.col("gpu") >= 0)

@@ -15,6 +15,7 @@ from gapscope.util.errors import GapscopeError
 from gapscope.util.intervals import Intervals
 
 KINDS = ("kernel", "memset", "h2d", "d2h", "d2d")
+MANAGED = "managed"  # pages of managed memory, which the driver moved and the program did not copy
 # Text is kept once, as categories, so a record takes about 40 bytes.
 RECORDS = pl.Schema(
     {
@@ -24,7 +25,7 @@ RECORDS = pl.Schema(
         "kind": pl.Enum(KINDS),
         "name": pl.Categorical(),  # a kernel's bare name; in our CSV also `vector`, on an a/b/c upload
         "bytes": pl.Int64(),
-        "host_memory": pl.Categorical(),  # pinned or pageable, on a copy to or from the host
+        "host_memory": pl.Categorical(),  # pinned or pageable, on a copy to or from the host; or MANAGED
     }
 )
 _CHUNK_RECORDS = 500_000
