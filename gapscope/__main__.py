@@ -1,14 +1,27 @@
 """The program's entry. It imports little, so that Ctrl-C is handled from the start."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
 
 
-def main() -> None:
+def _tune_process() -> None:
+    """Settings for gapscope's own process. A program that imports gapscope keeps its own."""
+    # Start-up and a long log make many objects and few cycles, so most collections would find nothing.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # or Python searches every library's objects for cycles as it exits
+    if "record" in sys.argv[1:2]:  # whose program must get the environment as it was
+        return
     # Or polars holds on to freed memory for over a second, which on a long log adds to the peak.
-    if "record" not in sys.argv[1:2]:  # whose program must get the environment as it was
-        os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
+    # Or numpy starts a thread on each core, and each spins while it waits for matrices that never come.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def main() -> None:
+    _tune_process()
     was_interrupted = False
 
     def interrupt(*_: object) -> None:
