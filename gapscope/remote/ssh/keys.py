@@ -3,7 +3,6 @@
 import base64
 import copy
 import io
-import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,42 +11,28 @@ import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
-from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
+from gapscope.remote.ssh.agent import Agent, AgentKey
 from gapscope.remote.ssh.known_hosts import CERTIFICATE_SUFFIX
 from gapscope.remote.ssh.ssh_config import HostConfig
 from gapscope.remote.user import User
 
 _PASSPHRASE_TRIES = 3
-_AGENT_TIMEOUT_S = 60  # an agent may wait for a touch or a confirmation
-
-
-class _Agent(AgentSSH):
-    """paramiko's own Agent knows only SSH_AUTH_SOCK, not IdentityAgent. A dead agent just has no keys."""
-
-    def __init__(self, address: str | None) -> None:
-        super().__init__()
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(_AGENT_TIMEOUT_S)
-        if address:
-            with suppress(OSError, paramiko.SSHException):
-                self.socket.connect(address)
-                self._connect(self.socket)  # type: ignore[attr-defined]
 
 
 class Keyring:
     def __init__(self, config: HostConfig, named: tuple[Path, ...], user: User) -> None:
         self._config, self._named, self._user = config, named, user
-        self._agent = _Agent(config.agent_socket)
+        self._agent = Agent(config.agent_socket)
         self.unusable: list[str] = []  # why a key file could not be offered, with the remedy
 
     def close(self) -> None:
-        self._agent.socket.close()
+        self._agent.close()
 
     def keys(self) -> Iterator[tuple[str, paramiko.PKey]]:
         """Each key with its name. A passphrase is asked for only once the keys before it have failed."""
-        in_agent = list(self._agent.get_keys())
+        in_agent = self._agent.keys
         locked = []
         for path in filter(Path.is_file, self._config.identity_files):
             public = _public_half(path)
@@ -87,7 +72,8 @@ class Keyring:
                     )
                 outcome: paramiko.PKey | str = f"no passphrase was given for {path}. Run again and enter it."
                 for attempt in range(_PASSPHRASE_TRIES):
-                    if not (phrase := user.ask(f"{'Wrong. ' * bool(attempt)}Passphrase for {path}: ", True)):
+                    prefix = "Wrong. " if attempt else ""
+                    if not (phrase := user.ask(f"{prefix}Passphrase for {path}: ", True)):
                         break
                     try:
                         outcome = _load(path, phrase.encode(errors="surrogateescape"))
@@ -107,7 +93,7 @@ class Keyring:
 
 
 def _twin(key: paramiko.PKey) -> paramiko.PKey:
-    return paramiko.AgentKey(key.agent, key.blob) if isinstance(key, paramiko.AgentKey) else copy.copy(key)
+    return AgentKey(key.holder, key.blob) if isinstance(key, AgentKey) else copy.copy(key)
 
 
 def _as_offered(key: paramiko.PKey) -> paramiko.PKey:

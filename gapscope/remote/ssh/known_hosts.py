@@ -140,7 +140,8 @@ class KnownHosts:
             path.parent.mkdir(mode=0o700, exist_ok=True)
             is_mid_line = path.is_file() and path.read_bytes()[-1:] not in (b"", b"\n")
             with path.open("a") as file:
-                file.write("\n" * is_mid_line + f"{name} {key.get_name()} {key.get_base64()}\n")
+                newline = "\n" if is_mid_line else ""
+                file.write(f"{newline}{name} {key.get_name()} {key.get_base64()}\n")
         except OSError as problem:
             return f"{trusted}, but could not add it to {path}: {problem.strerror}"
         return f"{trusted} and added it to {path}"

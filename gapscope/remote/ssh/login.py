@@ -90,7 +90,7 @@ class Login:
         if known := self._user.passwords.get(f"{account}:{self._config.port}"):
             yield known
         for attempt in range(_PASSWORD_TRIES):
-            if not (password := ask(f"{'Refused. ' * bool(attempt)}Password for {account}: ", True)):
+            if not (password := ask(f"{'Refused. ' if attempt else ''}Password for {account}: ", True)):
                 return
             yield password
 
@@ -122,11 +122,14 @@ class Login:
             return f"{server} refused the password for {name}. Check the user name and the password."
         files = [key for key in self._refused_keys if key != "agent"]
         from_agent = len(self._refused_keys) - len(files)
-        offered = ", ".join(files + [f"{counted(from_agent, 'key')} from the agent"] * bool(from_agent))
+        if from_agent:
+            files.append(f"{counted(from_agent, 'key')} from the agent")
+        offered = ", ".join(files)
         if unusable_keys:
-            return unusable_keys[0] + f" (The server did not take the others: {offered}.)" * bool(offered)
+            others = f" (The server did not take the others: {offered}.)" if offered else ""
+            return unusable_keys[0] + others
         takes_password = not {"password", "keyboard-interactive"}.isdisjoint(self._allowed)
-        or_password = ", or run in a terminal to give a password" * takes_password
+        or_password = ", or run in a terminal to give a password" if takes_password else ""
         if offered:
             return (
                 f"{server} refused the key for {name} (offered: {offered}). "
