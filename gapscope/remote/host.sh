@@ -76,13 +76,13 @@ sample() {
 
 # Files
 
-is_packed() { case $1 in *.gz | *.xz | *.zst | *.bz2) ;; *) false ;; esac; }
+is_packed() { case $1 in *.gz | *.xz | *.zst | *.zstd | *.bz2) ;; *) false ;; esac; }
 
 unpack() {
     case $1 in
     *.gz) gzip -dc ;;
     *.xz) xz -dc ;;
-    *.zst) zstd -dc ;;
+    *.zst | *.zstd) zstd -dc ;;
     *.bz2) bzip2 -dc ;;
     esac <"$1"
 }
@@ -124,8 +124,9 @@ describe() {
     printf '%s\000' "$1" "$2" "$about"
 }
 
+# rotations FILE: more names than are rotations of it. logs/read/rotated.py decides which are.
 rotations() {
-    for file in "$1"[._-][0-9]* "$1".old* "$1".gz "$1".xz "$1".zst "$1".bz2 \
+    for file in "$1"[._-][0-9_]* "$1"[._-]old* "$1".gz "$1".xz "$1".zst* "$1".bz2 \
         "${1%.*}"[._-][0-9_]*."${1##*.}"* "${1%.*}"[._-]old."${1##*.}"*; do describe near "$file"; done
 }
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gapscope.remote.pull.rotation import live_name, old_folders, oldest_first
+from gapscope.remote.pull.logrotate import old_folders
 from tests.remote.logs import NOISE, daemon_lines, saved
 from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 
@@ -121,18 +121,6 @@ def test_since_does_not_cut_the_start_of_a_later_file(rig, client):
     rig.write("cuzk.log.1", NOISE + stamp)
     rig.append("cuzk.log", stamp)
     assert pull(client, "--since", "2026-03-13") == stamp + daemon_lines(0, 100) + stamp
-
-
-@pytest.mark.parametrize(
-    "name", ["cuzk.log.2.gz", "cuzk.12.log", "cuzk-20260313.log.zst", "cuzk__2026-03-13_10-00-00.log"]
-)
-def test_names_of_rotations(name):
-    assert live_name(f"/a.b/{name}") == "/a.b/cuzk.log"
-
-
-def test_names_decide_within_a_scheme_and_times_between_schemes():
-    times = {"cuzk.log.2": 5, "cuzk-old.log.gz": 7, "cuzk.log.1": 9, "cuzk.log": 1}
-    assert oldest_first(sorted(times), str, times.get) == list(times)
 
 
 def test_only_the_logs_own_olddir_counts():

@@ -48,7 +48,8 @@ def readers_of(logs: Sequence[str], hosts: Sequence[str], request: Request, user
     seen = Counter[str]()
     for reader in readers:  # a name labels metrics, so no two may be alike
         seen[name := reader.inbox.name] += 1
-        reader.inbox.name += f" ({seen[name]})" * (seen[name] > 1)
+        if seen[name] > 1:
+            reader.inbox.name += f" ({seen[name]})"
     return readers
 
 

@@ -11,8 +11,8 @@ from gapscope.logs.join.clocks import on_one_wall_clock, without_wild_readings
 from gapscope.logs.join.daemons import by_daemon
 from gapscope.logs.join.notes import Assembly, warnings_about
 from gapscope.logs.join.provers import by_prover
-from gapscope.logs.join.repeats import without_repeats
-from gapscope.logs.join.rotation import forwards, in_order, without_overlaps
+from gapscope.logs.join.repeats import without_overlaps, without_repeats
+from gapscope.logs.join.rotation import forwards, in_order
 from gapscope.logs.join.segment import OVERLAP_SECONDS, Segment, chained, twins
 from gapscope.logs.join.streams import joined
 from gapscope.logs.parse.events import END_SEQ, Daemon, Events, Notes, Origin

@@ -9,13 +9,15 @@ from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 
-from gapscope.logs.join.rotation import forwards, overlap
+from gapscope.logs.join.repeats import repeat_of
+from gapscope.logs.join.rotation import forwards
 from gapscope.logs.join.segment import INVERSION_MS, JUNCTION_MS, OVERLAP_SECONDS, Segment, twins
 from gapscope.logs.parse.reader import read_file, source_at
 from gapscope.logs.parse.refusals import no_log_in
 from gapscope.logs.read.blocks import Block
 from gapscope.logs.read.limits import MIB
 from gapscope.logs.read.markers import find_sign
+from gapscope.logs.read.overlap import overlap
 from gapscope.logs.read.paths import STDIN, Found, expand, name_of, rotation_family
 from gapscope.logs.read.source import NotALogError, Source
 from gapscope.util.errors import GapscopeError
@@ -176,16 +178,8 @@ def _is_earlier_copy(a: _Preview, b: _Preview) -> bool:
     """Whether one file is the beginning of the other. Files that are equal are left to their names."""
     if not a.head.tables or not b.head.tables or a.opening != b.opening or a.ending == b.ending:
         return False
-    ours, theirs = (_text_of(preview.file.path) for preview in (a, b))
-    left = right = b""
     with suppress(GapscopeError):
-        while (left := left or next(ours, b"")) and (right := right or next(theirs, b"")):
-            size = min(len(left), len(right))
-            # The last line of a copy taken while the daemon wrote may be cut short.
-            if left[: size - 1] != right[: size - 1]:
-                return False
-            left, right = left[size:], right[size:]
-        return True
+        return overlap(_text_of(a.file.path), _text_of(b.file.path)).is_nested
     return False
 
 
@@ -195,7 +189,7 @@ def _text_of(path: Path) -> Iterator[bytes]:
 
 def _repeats(a: _Preview, b: _Preview) -> bool:
     """Whether b holds some of a's own lines."""
-    if any(edge.tables and b.head.tables and overlap(edge, b.head) for edge in (a.head, a.tail)):
+    if any(edge.tables and b.head.tables and repeat_of(edge, b.head) for edge in (a.head, a.tail)):
         return True
     # The shared lines may lie between the edges. Then it is the same start of the engine, seen twice.
     return not b.head.begins_a_run and any(

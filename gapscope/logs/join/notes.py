@@ -51,7 +51,7 @@ def _about_files(parts: list[ParsedFile]) -> Iterator[str]:
         elif width:
             yield (
                 f"{part.name} has {counted(width.lines, 'line')} wrapped at "
-                f"{'about ' * width.at_spaces}{width.columns} columns, which were joined again."
+                f"{'about ' if width.at_spaces else ''}{width.columns} columns, which were joined again."
             )
     if blobs := sum(part.blobs for part in parts):
         yield f"journalctl printed {counted(blobs, 'line')} as 'blob data'. Run it with -a to get them."
@@ -82,9 +82,8 @@ def _about_daemons(parts: list[ParsedFile], daemons: list[Daemon], assembly: Ass
 
 
 def _listed(names: list[str]) -> str:
-    return printable(", ".join(name[:60] for name in names[:_NAMES_SHOWN])) + ", ..." * (
-        len(names) > _NAMES_SHOWN
-    )
+    listed = printable(", ".join(name[:60] for name in names[:_NAMES_SHOWN]))
+    return f"{listed}, ..." if len(names) > _NAMES_SHOWN else listed
 
 
 def _about_clocks(parts: list[ParsedFile], faults: ClockFaults) -> Iterator[str]:

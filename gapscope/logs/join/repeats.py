@@ -1,4 +1,4 @@
-"""Drop the lines that a shipper, a syslog loop or `cat` put into a log more than once.
+"""Drop the lines that a shipper, a syslog loop, `cat` or a rotation put into a log more than once.
 
 Only a line with a clock can be known for the same line twice. A line without one, of which many are
 honestly alike, is a repeat if it stands beside repeats as its original stands beside theirs.
@@ -7,6 +7,7 @@ honestly alike, is a repeat if it stands beside repeats as its original stands b
     A A x x x x B B              everything twice: half of the x stay
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,44 @@ def without_repeats(segment: Segment) -> Segment:
         return segment
     _extend(shifts, lines.marks, is_clocked)
     return segment.without(lines.seqs[(shifts > 0) | _among_multiples(lines, shifts, is_clocked)])
+
+
+def without_overlaps(ordered: Sequence[Segment]) -> list[Segment]:
+    """Where a segment begins by repeating the end of the one before, keep those lines once."""
+    kept = list(ordered[:1])
+    for segment in ordered[1:]:
+        shared = repeat_of(kept[-1], segment) if _may_overlap(kept[-1], segment) else None
+        if shared is None:
+            kept.append(segment)
+        elif shared[1]:
+            kept[-1:] = [kept[-1].between(0, shared[0]), segment]
+    return [segment for segment in kept if segment.tables]
+
+
+def _may_overlap(a: Segment, b: Segment) -> bool:
+    if a.times and b.times and (b.times[0] - a.times[1]).total_seconds() <= 0:
+        return True
+    return bool(
+        a.offsets and b.offsets and b.offsets[0] <= a.offsets[1] + INVERSION_MS and b.first_job in a.jobs
+    )
+
+
+def repeat_of(a: Segment, b: Segment) -> tuple[int, bool] | None:
+    """If b repeats a from some `seq` on: that `seq`, and whether b goes at least as far as a."""
+    ours, theirs = fingerprints(a), fingerprints(b)
+    # Only a line with a clock is the same line twice rather than a like one.
+    has_clock = theirs.have(*CLOCKS)
+    if not has_clock.any():
+        return None
+    anchor = int(has_clock.argmax())
+    for place in np.flatnonzero(ours.marks == theirs.marks[anchor])[:8].tolist():
+        lead = min(place, anchor)
+        ours_on, theirs_on = ours.marks[place - lead :], theirs.marks[anchor - lead :]
+        # The last line of a copy taken while the daemon wrote may be cut short.
+        count = min(len(ours_on), len(theirs_on)) - 1
+        if np.array_equal(ours_on[:count], theirs_on[:count]):
+            return int(ours.seqs[place - lead]), len(theirs_on) >= len(ours_on)
+    return None
 
 
 def _has_duplicates(table: pl.DataFrame) -> bool:

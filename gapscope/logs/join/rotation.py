@@ -1,4 +1,4 @@
-"""Put rotated files in order by what they hold, and drop the lines that two of them share."""
+"""Put rotated files in order by what they hold."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,9 +8,7 @@ from itertools import permutations
 import numpy as np
 import polars as pl
 
-from gapscope.logs.join.repeats import fingerprints
 from gapscope.logs.join.segment import INVERSION_MS, Segment
-from gapscope.logs.parse.grammar import CLOCKS
 
 _MIN_STEPS = 10
 
@@ -69,41 +67,3 @@ def _distance(a: Segment, b: Segment) -> tuple[bool, int] | None:
     if gap_ms < -INVERSION_MS and not (shares_a_job and b.offsets[0] >= a.offsets[0]):
         return None
     return not shares_a_job, abs(gap_ms)
-
-
-def without_overlaps(ordered: Sequence[Segment]) -> list[Segment]:
-    """Where a segment begins by repeating the end of the one before, keep those lines once."""
-    kept = list(ordered[:1])
-    for segment in ordered[1:]:
-        shared = overlap(kept[-1], segment) if _may_overlap(kept[-1], segment) else None
-        if shared is None:
-            kept.append(segment)
-        elif shared[1]:
-            kept[-1:] = [kept[-1].between(0, shared[0]), segment]
-    return [segment for segment in kept if segment.tables]
-
-
-def _may_overlap(a: Segment, b: Segment) -> bool:
-    if a.times and b.times and (b.times[0] - a.times[1]).total_seconds() <= 0:
-        return True
-    return bool(
-        a.offsets and b.offsets and b.offsets[0] <= a.offsets[1] + INVERSION_MS and b.first_job in a.jobs
-    )
-
-
-def overlap(a: Segment, b: Segment) -> tuple[int, bool] | None:
-    """If b repeats a from some `seq` on: that `seq`, and whether b goes at least as far as a."""
-    ours, theirs = fingerprints(a), fingerprints(b)
-    # Only a line with a clock is the same line twice rather than a like one.
-    has_clock = theirs.have(*CLOCKS)
-    if not has_clock.any():
-        return None
-    anchor = int(has_clock.argmax())
-    for place in np.flatnonzero(ours.marks == theirs.marks[anchor])[:8].tolist():
-        lead = min(place, anchor)
-        ours_on, theirs_on = ours.marks[place - lead :], theirs.marks[anchor - lead :]
-        # The last line of a copy taken while the daemon wrote may be cut short.
-        count = min(len(ours_on), len(theirs_on)) - 1
-        if np.array_equal(ours_on[:count], theirs_on[:count]):
-            return int(ours.seqs[place - lead]), len(theirs_on) >= len(ours_on)
-    return None

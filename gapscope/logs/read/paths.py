@@ -1,23 +1,17 @@
 """Which files a command line names, and what their names hint at."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from gapscope.logs.read.limits import MAX_FILES
 from gapscope.logs.read.markers import provers
+from gapscope.logs.read.rotated import rotated_name
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import printable
 
 STDIN = Path("-")
-
-_COMPRESSED = re.compile(r"\.(gz|zstd?|xz|bz2)$")
-_ROTATED = re.compile(
-    r"(?:[-_.](?P<date>20\d\d-?\d\d-?\d\d(?:[-_T.:]?\d+)*Z?)|(?<!\.\d)(?<!\.\d\d)(?<!\.\d{3})\.(?P<age>\d{1,4}|old))"
-    r"(?=(?:\.(?:log|txt|json|out|err))?$)"
-)
 
 
 class Found(NamedTuple):
@@ -58,17 +52,12 @@ def cannot_read(path: Path, problem: OSError) -> GapscopeError:
 
 def rotation_family(path: Path) -> Path:
     """What the file was probably called before it was rotated."""
-    return path.parent / _ROTATED.sub("", _COMPRESSED.sub("", path.name), count=1)
+    return path.parent / rotated_name(path.name).live
 
 
 def rotation_rank(path: Path) -> tuple[int, str]:
     """Sorts rotated names oldest first: the last resort for files that hold no clock at all."""
-    suffix = _ROTATED.search(_COMPRESSED.sub("", path.name))
-    if not suffix:
-        return 1, ""
-    if suffix["date"]:
-        return 0, suffix["date"]
-    return -int(suffix["age"].replace("old", "1")), ""
+    return rotated_name(path.name).rank
 
 
 def _files_below(folder: Path) -> Iterator[Path]:

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from gapscope.logs.read.rotated import rotated_name
 from gapscope.remote.pull import lines
 from gapscope.remote.pull.files import Files
 from gapscope.remote.pull.listing import list_files
-from gapscope.remote.pull.rotation import without_suffix
 from gapscope.remote.pull.source import Source
 from gapscope.remote.pull.streams import Container, Journal, docker_fault, time_s_of
 from gapscope.remote.ssh.shell import CommandFailed, Shell
@@ -59,7 +59,8 @@ class _Output:
     def path(self) -> str:
         """Under the name that it was opened by, if rotation has renamed it since."""
         path = self.target.removesuffix(" (deleted)")
-        return without_suffix(path) if re.search(r"\.[a-z]+$", without_suffix(path)) else path
+        opened = rotated_name(path).without_suffix
+        return opened if re.search(r"\.[a-z]+$", opened) else path
 
 
 def discover(shell: Shell, note: Callable[[str], None]) -> Source:

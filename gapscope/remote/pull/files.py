@@ -1,11 +1,13 @@
 """Logs in files. A file is known by its content, not its name, so rotation of any kind cannot fool it."""
 
+import io
 import posixpath
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 
-from gapscope.remote.pull import lines, overlap
+from gapscope.logs.read.overlap import overlap
+from gapscope.remote.pull import lines
 from gapscope.remote.pull.chunks import (
     SUMMED_BYTES,
     Cut,
@@ -16,12 +18,13 @@ from gapscope.remote.pull.chunks import (
     request_chunk,
 )
 from gapscope.remote.pull.listing import Listing, RemoteFile, list_files, search_around
-from gapscope.remote.pull.packed import unpack
+from gapscope.remote.pull.packed import unpack, whole_lines
 from gapscope.remote.pull.source import Transfer
 from gapscope.remote.ssh.shell import CommandFailed
 from gapscope.util.errors import GapscopeError
 
 _PROBE_BYTES = 1 << 20
+_OPENING_BYTES = 4096  # fewer equal bytes could be another run that began the same way
 _MOST_LISTINGS = 4
 _MOST_VANISHED = 50
 _QUOTED_CHARACTERS = 200
@@ -81,6 +84,10 @@ class _Tail:
     mark: Bookmark
     size_bytes: int
     is_new: bool  # this fetch read some of the file
+
+
+def _blocks(text: io.BufferedIOBase) -> Iterator[bytes]:
+    return iter(lambda: text.read(_PROBE_BYTES), b"")
 
 
 class _Pass:
@@ -189,7 +196,9 @@ class _Pass:
     def _unread_bytes(self, file: RemoteFile, mark: Bookmark | None) -> int:
         if not mark:
             return file.size_bytes
-        return file.size_bytes * (not mark.packed_bytes) if file.is_packed else file.size_bytes - mark.offset
+        if file.is_packed:
+            return 0 if mark.packed_bytes else file.size_bytes
+        return file.size_bytes - mark.offset
 
     def _read_log(self, files: list[RemoteFile], is_live: bool) -> str:
         """Returns the line that the newest file ends in, if that is unfinished."""
@@ -290,16 +299,15 @@ class _Pass:
         if not (self._has_lost_a_file or has_twin) or end.offset <= mark.offset:
             return
         span = (file.path, mark.offset, min(end.offset, mark.offset + _PROBE_BYTES), self._transfer.pattern)
-        opening = b"".join(unpack(self._shell.stream("opening", *span, overlap.PROOF_BYTES)))
-        if len(opening) < overlap.PROOF_BYTES or not lines.matches(lines.DAEMON, opening):
+        opening = b"".join(unpack(self._shell.stream("opening", *span, _OPENING_BYTES)))
+        if len(opening) < _OPENING_BYTES or not lines.matches(lines.DAEMON, opening):
             return
-        with self._copy.text() as known:
-            if (found := overlap.find(known, opening)) is None:
+        with self._copy.text() as saved:
+            if not overlap(_blocks(saved), [opening], opening).size_bytes:
                 return
-            known.seek(found)
-            start = mark.cut
-            packed = request_chunk(self._shell, file, start, end, self._transfer.pattern)
-            for text in overlap.after_common_lines(unpack(packed), known):
+            saved.seek(0)
+            packed = request_chunk(self._shell, file, mark.cut, end, self._transfer.pattern)
+            for text in overlap(_blocks(saved), whole_lines(unpack(packed)), opening).rest:
                 self._copy.add_text(text)
         mark.move_to(end)
 

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gapscope.remote.pull.rotation import PACKED, live_name, old_folders, oldest_first, without_suffix
+from gapscope.logs.read.rotated import oldest_first, rotated_name
+from gapscope.remote.pull.logrotate import old_folders
 from gapscope.remote.ssh.shell import Shell
 
 LOGROTATE_CONFIGS = ("/etc/logrotate.conf", "/etc/logrotate.d/*")
@@ -23,7 +24,7 @@ class RemoteFile:
 
     @property
     def is_packed(self) -> bool:
-        return re.search(f"{PACKED}$", self.path) is not None
+        return rotated_name(self.path).is_packed
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ def list_files(
         entries = _entries(shell.ask("list_files", _anchored(pattern), *inodes))
         matched |= {path for role, path, _ in entries if role == "named"}
         for _, path, about in entries:
-            is_near = matched.isdisjoint((path, without_suffix(path), live_name(path)))
+            is_near = matched.isdisjoint((path, rotated_name(path).without_suffix, rotated_name(path).live))
             (nearby if is_near else named)[path] = about
-    family_of = {path: live_name(path) for path in named}
+    family_of = {path: rotated_name(path).live for path in named}
     logs = sorted({family_of[path] for path in matched if path == family_of[path]})
     for path, about, log in _in_other_folders(shell, logs, list(more_folders)):
         if path not in named:
@@ -62,7 +63,7 @@ def list_files(
         families[family_of[file.path]].append(file)
     ordered = sorted(families.items(), key=lambda item: (max(file.modified_s for file in item[1]), item[0]))
     forbidden = [path for path, about in named.items() if about == "forbidden"]
-    needed = [path for path in forbidden if not matched.isdisjoint((path, without_suffix(path)))]
+    needed = [path for path in forbidden if not matched.isdisjoint((path, rotated_name(path).without_suffix))]
     return Listing(
         families=[oldest_first(files, lambda f: f.path, lambda f: f.modified_s) for _, files in ordered],
         strays=[file for file in _readable(nearby) if file.path not in named],
@@ -91,7 +92,7 @@ def _in_other_folders(shell: Shell, logs: list[str], known: list[str]) -> list[t
             log_of[posixpath.normpath(posixpath.join(folder, posixpath.basename(log)))] = log
         log_of.pop(whole, None)
     entries = _entries(shell.ask("moved_rotations", *log_of))
-    return [(path, about, log_of[live_name(path)]) for _, path, about in entries if live_name(path) in log_of]
+    return [(path, about, own) for _, path, about in entries if (own := log_of.get(rotated_name(path).live))]
 
 
 def _anchored(pattern: str) -> str:

@@ -43,8 +43,10 @@ class Origin:
     keep_all: bool
 
     def __str__(self) -> str:
-        options = f" --since {self.since}" * bool(self.since) + " --all" * self.keep_all
-        return f"{self.source} on {self.host}" + f", fetched with{options}" * bool(options)
+        options = f" --since {self.since}" if self.since else ""
+        if self.keep_all:
+            options += " --all"
+        return f"{self.source} on {self.host}" + (f", fetched with{options}" if options else "")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class _Record:
     partial: Checkpoint | None = None  # of the working copy
 
 
-class _Taken(GapscopeError):
+class _NameTaken(GapscopeError):
     """The name belongs to something else."""
 
 
@@ -84,7 +86,7 @@ def open_copy(path: Path, origin: Origin, may_rename: bool) -> Iterator["LocalCo
                 try:
                     copy = LocalCopy(path.with_name(name), origin)
                     break
-                except _Taken:
+                except _NameTaken:
                     if not may_rename:
                         raise
         with closing(copy):
@@ -97,7 +99,7 @@ def open_copy(path: Path, origin: Origin, may_rename: bool) -> Iterator["LocalCo
 class LocalCopy:
     def __init__(self, path: Path, origin: Origin) -> None:
         if path.exists() and not path.is_file():
-            raise _Taken(
+            raise _NameTaken(
                 f"{path} is not a plain file, so a later fetch could not add to it. Choose another -o."
             )
         refuse_input(path)
@@ -221,7 +223,7 @@ class LocalCopy:
             except BlockingIOError:
                 work.close()
                 is_same_log = self._read_record().origin in (None, self._origin)
-                error = GapscopeError if is_same_log else _Taken
+                error = GapscopeError if is_same_log else _NameTaken
                 raise error(
                     f"another fetch is writing {self.path}. Wait for it, or choose another -o."
                 ) from None
@@ -236,15 +238,18 @@ class LocalCopy:
         if (held := record.origin) != self._origin:
             if has_log:
                 what = str(held or "something that has no fetch record")
-                what += " as it was under another host key" * (what == str(self._origin))
-                raise _Taken(f"{self.path} already holds {what}. Choose another -o, or delete it.")
+                if what == str(self._origin):
+                    what += " as it was under another host key"
+                raise _NameTaken(f"{self.path} already holds {what}. Choose another -o, or delete it.")
             return None, None
         saved, partial = record.saved, record.partial
         of_log = next(
             (mark for mark in (saved, partial) if has_log and mark and mark.describes(self.path)), None
         )
         if has_log and not of_log:
-            raise _Taken(f"{self.path} was changed after it was fetched. Choose another -o, or delete it.")
+            raise _NameTaken(
+                f"{self.path} was changed after it was fetched. Choose another -o, or delete it."
+            )
         return of_log, partial if partial and partial.describes(self._work_path, may_be_longer=True) else None
 
     def _read_record(self) -> _Record:

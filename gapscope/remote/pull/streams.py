@@ -2,11 +2,11 @@
 
 import re
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from gapscope.logs.read.overlap import overlap
 from gapscope.remote.pull.packed import unpack, whole_lines
 from gapscope.remote.pull.source import Transfer
 from gapscope.remote.ssh.shell import CommandFailed
@@ -16,6 +16,7 @@ _CURSOR = b"-- cursor: "
 # A container's two streams are stamped apart, so times can run backwards a little. A fetch therefore
 # starts this much before the last line that it has, and knows the lines of that stretch by their CRC.
 _OVERLAP_S = 2
+_CRC_LINE = b"%08x\n"
 _CHECKPOINT_BYTES = 1 << 20
 
 
@@ -113,12 +114,8 @@ class _Place:
     def __init__(self, transfer: Transfer, label: str) -> None:
         self._transfer, self._label = transfer, label
         self.at = transfer.copy.position_as(_Position) or _Position(transfer.since_s)
-        expected = [] if self.at.cursor else self.at.recent
+        self._expected = [] if self.at.cursor else self.at.recent  # saved lines that will come again
         self.has_lines = False
-        self._to_skip = Counter(crc for _, crc in expected)
-        self._skip_until_s = (self.at.from_s or 0) + 2 * _OVERLAP_S
-        # Old lines are dropped first, so none is lost if the last one that was saved comes again.
-        self._awaited = expected[-1] if expected else None
 
     def note_gap(self, last_s: int | None, next_s: int | None) -> None:
         since, until = (
@@ -134,23 +131,23 @@ class _Place:
         packed = self._transfer.shell.stream("send_stream", self._transfer.pattern, *command)
         pending: list[bytes] = []
         for batch in whole_lines(unpack(packed)):
-            if sum(map(len, pending)) >= _CHECKPOINT_BYTES:
+            if sum(map(len, pending)) >= _CHECKPOINT_BYTES and self._covers_expected(pending):
                 self._save(pending)
                 pending = []
             pending.append(batch)
             self.has_lines = True
         self._save(pending)
 
+    def _covers_expected(self, batches: list[bytes]) -> bool:
+        return sum(batch.count(b"\n") for batch in batches) >= 2 * len(self._expected)
+
     def _save(self, batches: Iterable[bytes]) -> None:
         lines = b"".join(batches).split(b"\n")[:-1]
         cursor = (
             lines.pop().removeprefix(_CURSOR).decode() if lines and lines[-1].startswith(_CURSOR) else None
         )
-        if self._to_skip:
-            lines = [line for line in lines if not self._is_saved(line)]
-        if self._awaited:
-            self.note_gap(self._awaited[0], time_s_of(lines[0]) if lines else None)
-            self._awaited = None
+        if self._expected:
+            lines = self._after_expected(lines)
         if lines:
             self._transfer.copy.add_text(b"\n".join(lines) + b"\n")
             self._remember(lines)
@@ -158,15 +155,19 @@ class _Place:
         self.at.cursor = cursor or self.at.cursor
         self._transfer.copy.checkpoint(dict(vars(self.at)))
 
-    def _is_saved(self, line: bytes) -> bool:
-        if self._to_skip and (time_s_of(line) or 0) > self._skip_until_s:
-            self._to_skip.clear()
-        if self._to_skip[crc := zlib.crc32(line)] == 0:
-            return False
-        self._to_skip[crc] -= 1
-        if self._awaited and self._awaited[1] == crc:
-            self._awaited = None
-        return True
+    def _after_expected(self, lines: list[bytes]) -> list[bytes]:
+        # Docker may also send a line among them that is stamped earlier, and whose CRC was not kept.
+        from_s = self.at.from_s or 0
+        places = [place for place, line in enumerate(lines) if (time_s_of(line) or from_s) >= from_s]
+        new = [_CRC_LINE % zlib.crc32(lines[place]) for place in places]
+        known = [_CRC_LINE % crc for _, crc in self._expected]
+        count = overlap(known, new, opening=new[0]).size_bytes // len(new[0]) if new else 0
+        rest = lines[places[count - 1] + 1 :] if count else lines
+        # Old lines are dropped first, so none is lost if the last one that was saved comes again.
+        if known[-1] not in new[:count]:
+            self.note_gap(self._expected[-1][0], time_s_of(rest[0]) if rest else None)
+        self._expected = []
+        return rest
 
     def _remember(self, lines: list[bytes]) -> None:
         last_s = next((time_s for time_s in map(time_s_of, reversed(lines)) if time_s), None)

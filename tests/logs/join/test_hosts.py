@@ -5,7 +5,6 @@ import pytest
 
 from gapscope import GapscopeError
 from gapscope.logs import group_by_host
-from gapscope.logs.read.paths import rotation_family
 from tests.logs.texts import PLAIN, RECORDINGS, SAMPLE, is_stdout, joined, later_run, moved, write
 
 OTHER = (RECORDINGS / "release-mixed.log").read_text().splitlines()
@@ -100,10 +99,3 @@ def test_a_file_named_twice():
 def test_an_empty_folder(tmp_path):
     with pytest.raises(GapscopeError, match="holds no cuzk or bellperson log"):
         group_by_host([tmp_path])
-
-
-@pytest.mark.parametrize(
-    "name", ["cuzk.log.1", "cuzk.log.12.zst", "cuzk.1.log", "cuzk-2026-01-01.log", "cuzk.log.old"]
-)
-def test_rotated_names(name):
-    assert rotation_family(Path(name)) == Path("cuzk.log")
