@@ -136,10 +136,10 @@ def fleet(options, folder):
 def week(options, folder):
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # both as the command does
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
-    from gapscope.analysis.health import Limits
     from gapscope.app.watch.files import FileReader
     from gapscope.app.watch.inbox import Inbox
     from gapscope.app.watch.watcher import Watcher
+    from gapscope.model.health import Limits
     from gapscope.render.metrics import Metrics
 
     class LargeInbox(Inbox):

@@ -11,7 +11,7 @@ from typing import Any
 
 from typer.testing import CliRunner
 
-from gapscope.app.diagnosis import Request, diagnose_log
+from gapscope.app.reading import Request, examine_log
 from gapscope.cli import app
 
 RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
@@ -34,7 +34,7 @@ def gapscope(command: str, log: Path, flags: str) -> Any:
 
 def measured_windows_ms(before: Path, after: Path) -> tuple[float, float]:
     """The after's is scaled to as many partitions as the before has."""
-    was, became = (diagnose_log([log], Request()).main_run.analysis for log in (before, after))
+    was, became = (examine_log([log], Request()).main_run.analysis for log in (before, after))
     return was.elapsed_ms, became.elapsed_ms * len(was.calls) / len(became.calls)
 
 
@@ -83,7 +83,8 @@ def print_halves() -> None:
 
 
 def time_ranking(log: Path) -> None:
-    run = diagnose_log([log], Request()).main_run
+    run = examine_log([log], Request()).main_run
+    assert run.analysis.window_ms  # worked out before the clock starts
     began = time.process_time()
     run.adapter.advise(run.analysis)
     print(f"\nRanking {len(run.analysis.calls):,} calls: {time.process_time() - began:.2f} CPU s")

@@ -15,7 +15,8 @@ import pytest
 
 import gapscope
 from gapscope import adapters, cli, logs
-from gapscope.app import diagnosis
+from gapscope.analysis.window import Selection
+from gapscope.app import reading
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "fixtures" / "recordings"
@@ -45,8 +46,18 @@ def load_text(text, **options):
         return gapscope.load(path, **options)
 
 
+def examined(text, since=None, until=None, job=None, gpus=(), **request):
+    """The log's runs before any rule or replay, which cost more than all the rest."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.log")
+        path.write_text(text)
+        return reading.examine_log(
+            [path], reading.Request(Selection.parse(since, until, job, gpus, False), **request)
+        )
+
+
 def incidents_in(text, **options):
-    return load_text(text, **options)._diagnosis.incidents
+    return [incident for run in examined(text, **options).runs for incident in run.incidents]
 
 
 def only_run(text, **options):
@@ -105,5 +116,5 @@ def shared_logs(monkeypatch):
             known[repr(evidence)] = adapters.adapt(events, evidence)
         return known[repr(evidence)]
 
-    monkeypatch.setattr(diagnosis, "read_events", read_events)
-    monkeypatch.setattr(diagnosis, "adapt", adapt)
+    monkeypatch.setattr(reading, "read_events", read_events)
+    monkeypatch.setattr(reading, "adapt", adapt)

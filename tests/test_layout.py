@@ -1,27 +1,40 @@
-"""Only a prover's own package knows that prover, and the wheel holds every package."""
+"""The packages keep to their layers, the catalogues match the code, and the wheel holds every package."""
 
 import re
 import tomllib
+from contextlib import chdir
+from string import Formatter
+from typing import get_args
 
-import pytest
+from importlinter.cli import lint_imports
 
+from gapscope.model.actions import Takes, action_types
+from gapscope.model.findings import Severity, finding_types
 from tests.helpers import ROOT
 
-NEUTRAL = [
-    *(f"gapscope/{name}" for name in ("util", "model", "analysis", "evidence", "logs", "render")),
-    "reports",
-]
-CUZK = r"b_g2|batch_add|ntt_msm_h|tail_msm"
-DIALECT = r"whole-lock|narrow-lock|ntt-detail|lock-timed|is_at_least|\.dialect *(==|!=|in\b|not in\b)"
-IMPORT = r"(from|import) gapscope\.adapters"
+SOURCE = "".join(path.read_text() for path in (ROOT / "gapscope").rglob("*.py"))
 
 
-@pytest.mark.parametrize("folder", NEUTRAL)
-def test_no_prover_is_named_outside_its_package(folder):
-    sources = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".j2", ".js", ".css")]
-    assert sources
-    pattern = re.compile(f"{CUZK}|{DIALECT}|{IMPORT}")
-    assert {str(path): found[0] for path in sources if (found := pattern.search(path.read_text()))} == {}
+def test_imports_keep_to_the_contracts():
+    with chdir(ROOT):
+        assert lint_imports(no_cache=True) == 0
+
+
+def test_every_remedy_is_in_the_catalogue_with_its_values_and_every_entry_is_used():
+    actions = action_types()
+    for name, values in re.findall(r'\bremedy\(\s*"([\w-]+)"(\)|,)', SOURCE):
+        wants_values = any(field for _, field, _, _ in Formatter().parse(actions[name].text))
+        assert wants_values == (values == ","), name
+    assert [name for name in actions if f'"{name}"' not in SOURCE] == []
+    assert {each.takes for each in actions.values()} <= set(get_args(Takes))
+
+
+def test_every_finding_is_in_the_catalogue():
+    findings = finding_types()
+    assert set(re.findall(r'\.finding\(\s*"([\w-]+)"', SOURCE)) <= set(findings)
+    suspects = re.findall(r'\b(?:ruled_out|not_checked)\(\s*"([\w-]+)"', SOURCE)
+    assert suspects and [name for name in suspects if not findings[name].suspect] == []
+    assert {each.severity for each in findings.values()} == set(get_args(Severity))
 
 
 def test_the_wheel_lists_every_package():

@@ -1,20 +1,18 @@
 """What a prover's package gives for one run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.advice import Advice, Answer
 from gapscope.analysis.incidents import Incident
 from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.evidence.samples.sampling import Sampling
-from gapscope.model.findings import Findings
+from gapscope.model.advice import Advice, Answer
+from gapscope.model.change import Change
+from gapscope.model.findings import Finding, Findings
 from gapscope.model.run import Run
-
-if TYPE_CHECKING:
-    from gapscope.adapters.cuzk.simulator.change import Change
 
 
 class Adapter(ABC):
@@ -45,6 +43,10 @@ class Adapter(ABC):
         """Of the whole run: those that only this prover's lines show."""
         return []
 
+    def alarms(self, analysis: Analysis) -> list[Finding]:
+        """The findings of only those rules that can make a host sick without an incident."""
+        return []
+
     def crash_loops(self) -> list[CrashLoop]:
         """Those that end with a start of this run's."""
         return []
@@ -58,6 +60,13 @@ class Adapter(ABC):
 
     @abstractmethod
     def predict(
-        self, analysis: Analysis, change: "Change", cost_per_hour: float | None = None
+        self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
     ) -> Answer | Advice:
         """What a change would do, or the ranking for an empty one. Raises GapscopeError if it cannot say."""
+
+
+class Start(NamedTuple):
+    """One start of a prover, as its package finds it in a log."""
+
+    seqs: range  # of its lines
+    adapter: Callable[[int], Adapter]  # from the run's number

@@ -1,10 +1,8 @@
-"""Is a host well? One judgement of its recent past, for `check` and `watch` alike."""
+"""Is a host well? One judgement of its recent past, for every command."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import polars as pl
 
@@ -12,100 +10,59 @@ from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.incidents import stall_after_ms
 from gapscope.analysis.jobs import most_failed
 from gapscope.analysis.window import Window
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
-from gapscope.model.run import zero_ms
-from gapscope.util.text import counted, duration, listed, percent, shown
+from gapscope.evidence.sources import Evidence
+from gapscope.model.findings import Finding
+from gapscope.model.health import Health, Limits, Problem, State
+from gapscope.model.incident import Incident
+from gapscope.model.run import Run, zero_ms
+from gapscope.util.text import counted, duration, percent, shown
 
 _RESTART_MS = 300_000  # a prover that stopped this long ago is not merely being restarted
-_CALLS_A_GPU = 4  # with so many calls for each GPU, every one would have got some
 
 
-class State(IntEnum):
-    """The exit codes of a monitoring plugin."""
-
-    OK = 0
-    WARNING = 1
-    CRITICAL = 2
-    UNKNOWN = 3
+class JudgedRun(Protocol):
+    """A whole run, with no selection."""
 
     @property
-    def urgency(self) -> int:
-        return (State.OK, State.WARNING, State.UNKNOWN, State.CRITICAL).index(self)
-
-
-@dataclass(frozen=True)
-class Limits:
-    last_ms: float = 3_600_000  # how far back to look
-    max_seconds_per_proof: float | None = None
-    min_computing_share: float | None = None
-    deadlines_ms: Mapping[str, float] = field(default_factory=dict)  # by proof kind
-
-
-class Problem(NamedTuple):
-    state: State
-    id: str
-    sentence: str
-
-
-@dataclass(frozen=True)
-class Health:
-    """The figures are of the recent past; None where they are unknown. Time with no work is left out."""
-
-    name: str
-    problems: tuple[Problem, ...] = ()  # the most urgent first
-    since: datetime | None = None  # UTC
-    until: datetime | None = None
-    complete_jobs: int | None = None
-    failed_jobs: int | None = None
-    lost_jobs: int | None = None
-    seconds_per_proof: float | None = None
-    computing_share: float | None = None
-    last_line_age_s: float | None = None
-
-    @classmethod
-    def unknown(cls, name: str, why: str) -> "Health":
-        return cls(name, (Problem(State.UNKNOWN, "unreadable", why),))
+    def run(self) -> Run: ...
 
     @property
-    def state(self) -> State:
-        return self.problems[0].state if self.problems else State.OK
+    def evidence(self) -> Evidence: ...
 
-    @property
-    def sentence(self) -> str:
-        if self.problems:
-            return " ".join(problem.sentence for problem in self.problems)
-        if not self.seconds_per_proof:
-            return "No proof was finished, and nothing is overdue."
-        return f"{counted(self.complete_jobs or 0, 'job')} done, at {self.seconds_per_proof:.1f} s a proof."
+    def incidents_at(self, now_ms: float) -> list[Incident]: ...
+
+    def alarms(self, analysis: Analysis) -> list[Finding]: ...
 
 
 class _Recent(NamedTuple):
     """A run, with the recent past on its clock."""
 
-    run: RunDiagnosis
+    judged: JudgedRun
     since_ms: float
     now_ms: float
     analysis: Analysis
     jobs: pl.DataFrame  # that finished in it
 
 
-def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) -> Health:
+def judge(name: str, runs: Sequence[JudgedRun], now: datetime | timedelta, limits: Limits) -> Health:
     """`now` is a moment in UTC, or how long the log has been silent since its last line."""
-    last = diagnosis.runs[-1].analysis.run
+    last = runs[-1].run
+    if not last.setup.has_log:
+        return Health.unknown(name, "A trace does not show what became of the jobs. Give the prover's log.")
     if not last.setup.has_clock and len(last.calls):
         why = "No line has a clock, so the recent past is unknown. Keep the daemon's whole output (2>&1)."
-        return Health.unknown(diagnosis.name, why)
+        return Health.unknown(name, why)
     epoch = last.setup.epoch
     if isinstance(now, timedelta):
         now_ms = last.end_at_ms + now.total_seconds() * 1000
     elif epoch is None:
         why = "The log has no timestamps to set a date against. Keep the daemon's stdout, or give --now end."
-        return Health.unknown(diagnosis.name, why)
+        return Health.unknown(name, why)
     else:
         now_ms = (now - epoch).total_seconds() * 1000
-    recent = list(_recent_runs(diagnosis, now_ms, limits.last_ms))
+    recent = list(_recent_runs(runs, now_ms, limits.last_ms))
     if not recent:
-        return Health.unknown(diagnosis.name, "The log begins after that time. Give a later --now.")
+        return Health.unknown(name, "The log begins after that time. Give a later --now.")
 
     jobs = pl.concat(each.jobs.select("status") for each in recent)
     complete, failed, lost = map(jobs["status"].to_list().count, ("complete", "failed", "lost"))
@@ -118,7 +75,7 @@ def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) ->
     ]
     until = epoch and epoch + timedelta(milliseconds=now_ms)
     return Health(
-        diagnosis.name,
+        name,
         tuple(sorted(problems, key=lambda problem: -problem.state.urgency)),
         since=until and until - timedelta(milliseconds=limits.last_ms),
         until=until,
@@ -131,21 +88,19 @@ def judge(diagnosis: LogDiagnosis, now: datetime | timedelta, limits: Limits) ->
     )
 
 
-def _recent_runs(diagnosis: LogDiagnosis, now_ms: float, last_ms: float) -> Iterator[_Recent]:
+def _recent_runs(judged: Sequence[JudgedRun], now_ms: float, last_ms: float) -> Iterator[_Recent]:
     """Those with a line in the recent past, and the one under way. `now_ms` is on the last one's clock."""
-    runs = [diagnosed.analysis.run for diagnosed in diagnosis.runs]
+    runs = [each.run for each in judged]
     own_nows_ms = (now_ms - zero_ms(runs[number:]) for number in range(len(runs)))
-    begun = [(diagnosed, ms) for diagnosed, ms in zip(diagnosis.runs, own_nows_ms, strict=True) if ms >= 0]
-    for diagnosed, own_now_ms in begun:
-        run, since_ms = diagnosed.analysis.run, own_now_ms - last_ms
-        if run.end_at_ms >= since_ms or not run.is_over or diagnosed is begun[-1][0]:
+    begun = [(each, ms) for each, ms in zip(judged, own_nows_ms, strict=True) if ms >= 0]
+    for each, own_now_ms in begun:
+        run, since_ms = each.run, own_now_ms - last_ms
+        if run.end_at_ms >= since_ms or not run.is_over or each is begun[-1][0]:
             end_ms = min(own_now_ms, run.end_at_ms)
             first_ms = min(run.calls["start_at_ms"].drop_nulls(), default=end_ms)
             window = Window.between(run, min(max(since_ms, first_ms), end_ms), end_ms)
             jobs = run.jobs.filter(pl.col("finished_at_ms").is_between(since_ms, own_now_ms))
-            yield _Recent(
-                diagnosed, since_ms, own_now_ms, analyse(run, diagnosed.analysis.evidence, window), jobs
-            )
+            yield _Recent(each, since_ms, own_now_ms, analyse(run, each.evidence, window), jobs)
 
 
 def _pace(analyses: list[Analysis]) -> tuple[float | None, float | None]:
@@ -162,7 +117,7 @@ def _pace(analyses: list[Analysis]) -> tuple[float | None, float | None]:
 
 
 def _incidents(recent: _Recent, is_failing: bool) -> Iterator[Problem]:
-    for incident in recent.run.incidents_at(recent.now_ms):
+    for incident in recent.judged.incidents_at(recent.now_ms):
         goes_on = incident.last_at_ms >= recent.now_ms or (
             incident.is_open and incident.finding != "failed-proofs"
         )
@@ -172,24 +127,21 @@ def _incidents(recent: _Recent, is_failing: bool) -> Iterator[Problem]:
             recent.analysis.run
         ):
             continue  # at that moment it was not yet one
-        is_critical = {
-            "stalled": goes_on,
-            "crash-loop": goes_on,
-            "lost-jobs": True,
-            "failed-proofs": is_failing,
-        }
-        state = State.CRITICAL if is_critical.get(incident.finding or "") else State.WARNING
+        if incident.kind == "failures" and incident.finding != "crash-loop":
+            is_acute = is_failing or incident.finding == "lost-jobs"
+        else:
+            is_acute = goes_on
+        state = State.CRITICAL if is_acute and incident.type.severity == "critical" else State.WARNING
         yield Problem(state, incident.finding or incident.kind, incident.sentence)
 
 
 def _idle_hardware(recent: _Recent) -> Iterator[Problem]:
-    run, calls = recent.analysis.run, recent.analysis.calls
+    run = recent.analysis.run
     if run.is_over and (stopped_ms := recent.now_ms - run.end_at_ms) > _RESTART_MS:
         yield Problem(State.WARNING, "stopped", f"The prover stopped {duration(stopped_ms)} ago.")
-    unused = sorted(set(run.setup.gpus) - set(calls["gpu"]))
-    if unused and len(calls) >= _CALLS_A_GPU * len(run.setup.gpus):
-        sentence = f"GPU {listed(list(map(str, unused)))} ran none of {counted(len(calls), 'call')}."
-        yield Problem(State.WARNING, "unused-gpu", sentence)
+    for finding in recent.judged.alarms(recent.analysis):
+        if finding.severity == "warning":
+            yield Problem(State.WARNING, finding.id, finding.evidence[0])
 
 
 def _beyond_limits(

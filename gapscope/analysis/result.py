@@ -19,7 +19,6 @@ from gapscope.model.run import Run, Setup
 from gapscope.model.vocabulary import Vocabulary
 from gapscope.util.arrays import Columns, Floats, Indices, floats
 from gapscope.util.intervals import concurrency
-from gapscope.util.memory import release_freed_memory
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,6 @@ class Analysis:
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
-        release_freed_memory(len(self.run.calls))
         return gap_table(self.run, self.stretches)
 
     @property
@@ -163,6 +161,5 @@ class Analysis:
 def analyse(run: Run, evidence: Evidence, window: Window) -> Analysis:
     attribute = attribute_gpu if run.setup.has_log else attribute_program
     attributed = [attribute(run, evidence.activity, gpu, edges) for gpu, edges in window.gpus.items()]
-    release_freed_memory(len(run.calls))
     frames = [frame for _, frame in attributed] or [stretch_schema(run.vocabulary).to_frame()]
     return Analysis(run, evidence, window, [gpu for gpu, _ in attributed], pl.concat(frames))

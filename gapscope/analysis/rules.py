@@ -7,10 +7,18 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.stretches import ROWS_AT_ONCE, cause_ms
-from gapscope.model.findings import Finding, Findings, Instance, NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import Remedy
+from gapscope.model.findings import (
+    Finding,
+    Findings,
+    Instance,
+    NotChecked,
+    Outcome,
+    RuledOut,
+    finding_types,
+)
 from gapscope.util.arrays import Columns, Floats, Mask, floats, or_zero
 from gapscope.util.intervals import Intervals
-from gapscope.util.memory import release_freed_memory
 from gapscope.util.text import clock, duration, percent
 
 LEAST_SHARE = 0.01  # of a GPU's window; a smaller cause is no finding
@@ -28,7 +36,6 @@ class RuleContext:
     def conclude(self, outcomes: Iterable[Outcome]) -> Findings:
         outcomes = list(outcomes)
         self._per_call_ms.clear()
-        release_freed_memory(len(self.chosen))
         found = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
         # The sort is stable, so findings about no cause keep the order of the rules.
         found.sort(key=lambda f: (-self.total_ms(f.cause), -(f.lost_ms or 0)) if f.cause else (0, 0))
@@ -83,16 +90,32 @@ class RuleContext:
 
     def finding(
         self,
-        rule: tuple[str, str],
+        name: str | tuple[str, str],
         cause: str | None,
         lost_ms: float | None,
         evidence: list[str],
         remedies: list[Remedy],
         instances: tuple[Instance, ...] = (),
+        variant: str | None = None,
     ) -> Finding:
+        """`name` is an id of the catalogue, and `variant` chooses among its titles."""
         basis = self.analysis.causes[cause].basis if cause else "estimated"
         lost_ms = None if lost_ms is None else float(min(lost_ms, self.total_ms(cause)) if cause else lost_ms)
-        return Finding(*rule, cause, lost_ms, tuple(evidence), tuple(remedies), instances, basis)
+        if isinstance(name, tuple):
+            return Finding(*name, cause, lost_ms, tuple(evidence), tuple(remedies), instances, basis)
+        kind = finding_types()[name]
+        title = kind.titles.get(variant or "", kind.title)
+        return Finding(
+            name,
+            title,
+            cause,
+            lost_ms,
+            tuple(evidence),
+            tuple(remedies),
+            instances,
+            basis,
+            severity=kind.severity,
+        )
 
     def label(self, call: int) -> str:
         job_id, partition = self.run.calls["job_id"][call], self.run.calls["partition"][call]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
-    from gapscope.app.diagnosis import LogDiagnosis
+    from gapscope.model.result import Result
 
 PathLike = str | os.PathLike[str]
 
@@ -21,7 +21,7 @@ PathLike = str | os.PathLike[str]
 class Diagnosis:
     """One host's diagnosed log. Get one from `load`."""
 
-    def __init__(self, diagnosis: "LogDiagnosis") -> None:
+    def __init__(self, diagnosis: "Result") -> None:
         self._diagnosis = diagnosis
 
     def to_polars(self, table: str) -> "pl.DataFrame":
@@ -67,8 +67,8 @@ def load(
     The other arguments are those of `gapscope diagnose`.
     """
     from gapscope.analysis.window import Selection
-    from gapscope.app.diagnosis import Request
     from gapscope.app.inputs import diagnose_input
+    from gapscope.app.reading import Request
 
     paths = _paths(path)
     if not paths:

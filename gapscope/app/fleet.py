@@ -6,27 +6,16 @@ from dataclasses import dataclass, field, replace
 from math import log
 from statistics import median
 
-from gapscope.adapters import CAUSES
-from gapscope.app.diagnosis import LogDiagnosis
+from gapscope.adapters import all_causes
+from gapscope.model.findings import finding_types
+from gapscope.model.health import Health
+from gapscope.model.result import Result
 from gapscope.model.vocabulary import Term, is_lost
 from gapscope.util.text import percent
 
+CAUSES = all_causes()
 _UNUSUAL_SHARE = 0.1  # of the window: a cause this far from the other hosts' sets a host apart
 _UNUSUAL_PACE = 1.25
-# What makes a host sick, the worst first: the finding of an incident or of a rule, and its word.
-_TROUBLES = {
-    "stalled": "stalled",
-    "crash-loop": "failing",
-    "lost-jobs": "failing",
-    "failed-proofs": "failing",
-    "unreadable": "not diagnosed",
-    "no-gpu": "no GPU",
-    "late-winning-post": "late PoSt",
-    "late-window-post": "late PoSt",
-    "cpu-fallback": "on the CPU",
-    "unused-gpu": "unused GPU",
-    "slow-kernels": "slow kernels",
-}
 
 
 @dataclass(frozen=True)
@@ -55,9 +44,11 @@ class HostSummary:
     findings: dict[str, str]  # of its main run, in order: each id and its title
     trouble: str | None  # the id of the worst thing that makes it sick
     trouble_text: str | None
+    health: Health
     rank: int = 0  # from 1, for the host to look at first
     differs: tuple[str, ...] = ()  # sentences on what sets it apart from the other hosts
     prover: str | None = None
+    is_diagnosed: bool = True
 
     def share(self, cause: str) -> float:
         return self.causes_ms[cause] / self.window_ms if self.window_ms else 0.0
@@ -68,7 +59,9 @@ class HostSummary:
 
     @property
     def state(self) -> str:
-        return _TROUBLES.get(self.trouble or "", "")
+        if not self.is_diagnosed:
+            return "not diagnosed"
+        return self.health.worst.word if self.health.worst else ""
 
 
 @dataclass(frozen=True)
@@ -86,9 +79,9 @@ class Fleet:
         )
 
 
-def summarise_host(diagnosis: LogDiagnosis, report: str | None) -> HostSummary:
-    analyses = [run.analysis for run in diagnosis.runs]
-    found = diagnosis.main_run.findings.found
+def summarise_host(result: Result, report: str | None) -> HostSummary:
+    analyses = [run.analysis for run in result.runs]
+    found = result.main_run.findings.found
     by_gpu: dict[int, dict[str, float]] = {}
     for gpu in (gpu for analysis in analyses for gpu in analysis.gpus):
         causes_ms = by_gpu.setdefault(gpu.gpu, dict.fromkeys(CAUSES, 0.0))
@@ -102,15 +95,11 @@ def summarise_host(diagnosis: LogDiagnosis, report: str | None) -> HostSummary:
         gpus.append(GpuSummary(number, window_ms, _lost_ms(causes_ms), causes_ms, top.title if top else None))
     total_ms = {cause: sum(gpu.causes_ms[cause] for gpu in gpus) for cause in CAUSES}
     window_ms, proofs = sum(total_ms.values()), sum(analysis.proofs for analysis in analyses)
-    troubles = {
-        f.id: f"{f.title}." for run in diagnosis.runs[-1:] for f in run.findings.found if f.id == "unused-gpu"
-    }
-    troubles |= {incident.finding or "": incident.sentence for incident in diagnosis.incidents}
-    trouble = next((name for name in _TROUBLES if name in troubles), None)
+    worst = result.health.worst
     return HostSummary(
-        name=diagnosis.name,
+        name=result.name,
         report=report,
-        dialect=diagnosis.main_run.analysis.setup.dialect,
+        dialect=result.main_run.analysis.setup.dialect,
         calls=sum(len(analysis.calls) for analysis in analyses),
         window_ms=window_ms,
         lost_ms=_lost_ms(total_ms),
@@ -119,11 +108,12 @@ def summarise_host(diagnosis: LogDiagnosis, report: str | None) -> HostSummary:
         top_finding_id=found[0].id if found else None,
         top_finding=found[0].title if found else None,
         gpus=sorted(gpus, key=lambda gpu: -gpu.lost_ms),
-        build=diagnosis.main_run.analysis.setup.title,
+        build=result.main_run.analysis.setup.title,
         findings={finding.id: finding.title for finding in found},
-        trouble=trouble,
-        prover=diagnosis.main_run.analysis.setup.prover,
-        trouble_text=trouble and troubles[trouble],
+        trouble=worst.id if worst else None,
+        prover=result.main_run.analysis.setup.prover,
+        trouble_text=worst.sentence if worst else None,
+        health=result.health,
     )
 
 
@@ -131,8 +121,8 @@ def rank_fleet(hosts: list[HostSummary], failures: list[tuple[str, str]]) -> Fle
     """Sick hosts first, then by pace and by the share lost. A log's length plays no part."""
 
     def order(host: HostSummary) -> tuple[float, ...]:
-        sickness = [*_TROUBLES, None].index(host.trouble)
-        return sickness, -float(f"{host.gpu_seconds_per_proof or 0:.2g}"), -host.lost_share
+        urgency, place = host.health.worst.gravity if host.health.worst else (0, 0)
+        return -urgency, -place, -float(f"{host.gpu_seconds_per_proof or 0:.2g}"), -host.lost_share
 
     timed = [host for host in hosts if host.window_ms]
     compared = [
@@ -141,21 +131,40 @@ def rank_fleet(hosts: list[HostSummary], failures: list[tuple[str, str]]) -> Fle
         )
         for host in hosts
     ]
-    nothing_ms = dict.fromkeys(CAUSES, 0.0)
-    unread = [
-        HostSummary(log, None, None, 0, 0, 0, nothing_ms, None, None, None, [], None, {}, "unreadable", why)
-        for log, why in failures
-    ]
+    unread = [_not_diagnosed(log, why) for log, why in failures]
     ranked = [
         replace(host, rank=rank) for rank, host in enumerate(sorted(compared + unread, key=order), start=1)
     ]
+    sick = {name for name, kind in finding_types().items() if kind.severity in ("critical", "warning")}
     shared = {
         name: title
         for name, title in (timed[0].findings if len(timed) > 1 else {}).items()
-        if name not in _TROUBLES and all(host.findings.get(name) == title for host in timed)
+        if name not in sick and all(host.findings.get(name) == title for host in timed)
     }
-    diagnosed = [host for host in ranked if host.trouble != "unreadable"]
+    diagnosed = [host for host in ranked if host.is_diagnosed]
     return Fleet(sorted(diagnosed, key=lambda host: -host.lost_ms), failures, ranked, shared)
+
+
+def _not_diagnosed(log: str, why: str) -> HostSummary:
+    return HostSummary(
+        name=log,
+        report=None,
+        dialect=None,
+        calls=0,
+        window_ms=0,
+        lost_ms=0,
+        causes_ms=dict.fromkeys(CAUSES, 0.0),
+        gpu_seconds_per_proof=None,
+        top_finding_id=None,
+        top_finding=None,
+        gpus=[],
+        build=None,
+        findings={},
+        trouble="unreadable",
+        trouble_text=why,
+        health=Health.unknown(log, why),
+        is_diagnosed=False,
+    )
 
 
 def _lost_ms(causes_ms: dict[str, float]) -> float:

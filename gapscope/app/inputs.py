@@ -4,31 +4,31 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gapscope.adapters.bare_trace.adapter import ProgramAdapter
-from gapscope.analysis import analyse
 from gapscope.analysis.window import select_traced
-from gapscope.app.diagnosis import LogDiagnosis, Progress, Request, RunDiagnosis, diagnose_log
+from gapscope.app.diagnosis import conclude
+from gapscope.app.examined import ExaminedLog, ExaminedRun
+from gapscope.app.reading import Progress, Request, examine_log
 from gapscope.evidence.recognise import recognise
 from gapscope.evidence.sources import Evidence
 from gapscope.evidence.traces.activity import read_activity
 from gapscope.logs import Events, read_events
 from gapscope.logs.parse.events import Notes
 from gapscope.logs.read.source import NotALogError
+from gapscope.model.result import Result
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import clock
 
 
-def diagnose_input(
-    paths: Sequence[Path], request: Request, on_progress: Progress | None = None
-) -> LogDiagnosis:
+def diagnose_input(paths: Sequence[Path], request: Request, on_progress: Progress | None = None) -> Result:
     form = recognise(paths[0]) if len(paths) == 1 else None
     if form and not form.is_samples and (form.is_certain or not _is_log(paths[0])):
         return diagnose_trace(paths[0], request)
     refuse_evidence_among(paths)
-    diagnosis = diagnose_log(paths, request, on_progress)
+    log = examine_log(paths, request, on_progress)
     beside = (found for path in paths if path.is_dir() for found in sorted(path.glob("*.activity")))
     if not request.activity and (found := next(beside, None)):  # a folder is read for its logs alone
-        diagnosis.caveats.append(f"{found} is a recording of the GPU. To use it, give it with --activity.")
-    return diagnosis
+        log.caveats.append(f"{found} is a recording of the GPU. To use it, give it with --activity.")
+    return conclude(log, request.replays)
 
 
 def refuse_evidence_among(paths: Sequence[Path]) -> None:
@@ -47,7 +47,7 @@ def _is_log(path: Path) -> bool:
     return True
 
 
-def diagnose_trace(path: Path, request: Request) -> LogDiagnosis:
+def diagnose_trace(path: Path, request: Request) -> Result:
     if request.activity:
         raise GapscopeError(
             f"{path} is a trace, and so is --activity. Give the log first, or one trace alone."
@@ -56,8 +56,8 @@ def diagnose_trace(path: Path, request: Request) -> LogDiagnosis:
         raise GapscopeError(f"there is no run {request.run}: a trace is one run. Leave out --run.")
     adapter = ProgramAdapter(read_activity(path))
     window = select_traced(adapter.run, request.selection, adapter.extents_ms)
-    analysis = analyse(adapter.run, Evidence(activity=adapter.activity), window)
-    if not analysis.window_ms:
+    run = ExaminedRun(adapter, Evidence(activity=adapter.activity), window=window)
+    if not run.analysis.window_ms:
         extents = [f"GPU {gpu} from {clock(a)} to {clock(b)}" for gpu, (a, b) in adapter.extents_ms.items()]
         raise GapscopeError(
             f"no GPU time is left to diagnose. {path} has work on {', '.join(extents[:8])}. "
@@ -67,4 +67,6 @@ def diagnose_trace(path: Path, request: Request) -> LogDiagnosis:
     events.sources = [str(path)]
     given = [*request.samples, *filter(None, [request.profile])]
     unused = [f"{each} is not used: a trace leaves nothing to estimate." for each in given]
-    return LogDiagnosis(str(path), events, None, [RunDiagnosis(adapter, analysis, is_replayed=False)], unused)
+    return conclude(
+        ExaminedLog(name=str(path), events=events, facts=None, runs=[run], whole_runs=[run], caveats=unused)
+    )

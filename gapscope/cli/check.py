@@ -2,7 +2,7 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +16,7 @@ from gapscope.util.text import json_text, printable
 from gapscope.util.times import length_ms, past_moment, utc_now
 
 if TYPE_CHECKING:
-    from gapscope.analysis.health import Health, Limits
+    from gapscope.model.health import Limits
 
 _UNKNOWN = 3
 
@@ -50,7 +50,8 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Say whether each host is well, and exit with 0 (OK), 1 (warning), 2 (critical) or 3 (unknown)."""
-    from gapscope.analysis.health import Health
+    from gapscope.app.check import check_log
+    from gapscope.model.health import Health
     from gapscope.render.check import check_data, check_line
 
     limits = limits_of(last, max_seconds_per_proof, min_computing, deadline)
@@ -63,7 +64,7 @@ def check(
         )
 
     hosts, failures = reach.logs_by_host(logs or [], goes_on=True)
-    results = [_judge(paths, moment, limits) for paths in hosts] + [
+    results = [check_log(paths, moment, limits) for paths in hosts] + [
         Health.unknown(*each) for each in failures
     ]
     results.sort(key=lambda health: (-health.state.urgency, health.name))
@@ -71,7 +72,10 @@ def check(
         print(json_text(check_data(results)))
     else:
         print(
-            *(check_line(each, limits, f"{Path(each.name).name}_" * (len(results) > 1)) for each in results),
+            *(
+                check_line(each, limits, f"{Path(each.name).name}_" if len(results) > 1 else "")
+                for each in results
+            ),
             sep="\n",
         )
     raise typer.Exit(results[0].state.value)
@@ -80,7 +84,7 @@ def check(
 def limits_of(
     last: str, max_seconds_per_proof: float | None, min_computing: float | None, deadline: list[str] | None
 ) -> "Limits":
-    from gapscope.analysis.health import Limits
+    from gapscope.model.health import Limits
 
     if max_seconds_per_proof is not None and not 0 < max_seconds_per_proof < math.inf:
         raise GapscopeError("--max-seconds-per-proof takes seconds above 0, such as 40.")
@@ -94,22 +98,6 @@ def limits_of(
     )
 
 
-def _judge(paths: list[Path], now: datetime | timedelta | None, limits: "Limits") -> "Health":
-    from gapscope.analysis.health import Health, judge
-    from gapscope.app.diagnosis import Request, diagnose_log
-
-    try:
-        diagnosis = diagnose_log(paths, Request(keeps_idle_runs=True))
-    except GapscopeError as problem:
-        return Health.unknown(str(paths[0]), str(problem))
-    setup = diagnosis.runs[-1].analysis.setup
-    if now is None and (setup.epoch is None or setup.is_local_time):
-        # With no timestamps, only the file's age tells for how long the daemon has been silent.
-        written_s = max((path.stat().st_mtime for path in paths if path.is_file()), default=math.inf)
-        now = timedelta(seconds=max(datetime.now().timestamp() - written_s, 0))
-    return judge(diagnosis, utc_now() if now is None else now, limits)
-
-
 def _length_ms(flag: str, text: str) -> float:
     if not (ms := length_ms(text)) or ms > 1e12:
         raise GapscopeError(f"{flag}: {text!r} is not a length of time. Give one such as 90s, 30m or 2h.")
@@ -117,13 +105,11 @@ def _length_ms(flag: str, text: str) -> float:
 
 
 def _deadline(text: str) -> tuple[str, float]:
-    from gapscope.adapters import PROOF_KINDS
+    from gapscope.adapters import all_proof_kinds
 
     kind, _, length = text.partition("=")
-    if kind not in PROOF_KINDS:
-        raise GapscopeError(
-            f"--deadline {text}: name one of {', '.join(PROOF_KINDS)}, as in window-post=25m."
-        )
+    if kind not in (kinds := all_proof_kinds()):
+        raise GapscopeError(f"--deadline {text}: name one of {', '.join(kinds)}, as in window-post=25m.")
     return kind, _length_ms("--deadline", length)
 
 

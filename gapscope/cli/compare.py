@@ -14,7 +14,7 @@ from gapscope.util.text import json_text
 
 if TYPE_CHECKING:
     from gapscope.app.compare import Side
-    from gapscope.app.diagnosis import Request
+    from gapscope.app.reading import Request
 
 _LOG_FORMS = "a file, a folder, - for stdin, or user@host[:path]"
 _NARROWING = "Narrow the window"
@@ -63,7 +63,7 @@ def compare(
     """Measure what a change did: better, worse or within noise, and where."""
     from gapscope.analysis.window import Selection
     from gapscope.app import compare as comparing
-    from gapscope.app.diagnosis import Request
+    from gapscope.app.reading import Request
     from gapscope.render.compare import comparison_data, print_comparison
     from gapscope.render.console import console
 
@@ -101,28 +101,27 @@ def compare(
 def _read_sides(
     logs: list[list[Path]], request: "Request", split: str | None, runs: tuple[int | None, int | None]
 ) -> "list[Side]":
-    from gapscope.app.compare import Side
-    from gapscope.app.compare.sides import parse_split, pick_runs, split_run
+    from gapscope.app.compare.sides import parse_split, pick_runs, side_of, split_run
 
-    name = str(logs[0][0])
     if len(logs) == 1 and split is None:
-        diagnosis = read_host(logs[0], request)
-        by_number = {run.analysis.run.number: run for run in diagnosis.runs}
+        log = read_host(logs[0], request)
+        by_number = {each.run.number: each for each in log.runs}
         pair = {number: by_number[number] for number in pick_runs(list(by_number), *runs)}
-        sides = [Side(f"{name}, run {number}", run.analysis, run.incidents) for number, run in pair.items()]
-        return _noting_samples(sides, [diagnosis.unused_samples])
+        sides = [side_of(f"{logs[0][0]}, run {number}", log, each, [each]) for number, each in pair.items()]
+        return _noting_samples(sides, [log.unused_samples])
     at = None if split is None else parse_split(split)
     sides, unused = [], []
     for paths, number in zip(logs, runs, strict=False):
-        diagnosis = read_host(paths, replace(request, run=number))
-        unused.append(diagnosis.unused_samples)
-        run, is_one_of_several = diagnosis.main_run, len(diagnosis.runs) > 1 or number is not None
-        name = str(paths[0]) + f", run {run.analysis.run.number}" * is_one_of_several
-        sides.append(Side(name, run.analysis, diagnosis.incidents))
+        log = read_host(paths, replace(request, run=number))
+        unused.append(log.unused_samples)
+        main, is_one_of_several = log.main_run, len(log.runs) > 1 or number is not None
+        name = f"{paths[0]}, run {main.run.number}" if is_one_of_several else str(paths[0])
+        sides.append(side_of(name, log, main, log.runs))
     _noting_samples(sides, unused)
     if split is None:
         return sides
-    return [Side(name, part, replace(run, analysis=part).incidents) for part in split_run(run.analysis, at)]
+    parts = [replace(main, window=part.window) for part in split_run(main.analysis, at)]
+    return [side_of(name, log, part, [part]) for part in parts]
 
 
 def _noting_samples(sides: "list[Side]", unused: list[dict[str, str]]) -> "list[Side]":

@@ -55,12 +55,12 @@ def diagnose(
 ) -> None:
     """Say where the GPU's time went and what to change, and write an HTML report."""
     from gapscope.analysis.window import Selection
-    from gapscope.app.diagnosis import Request
-    from gapscope.cli.presenting import Wanted, present_fleet, present_host
+    from gapscope.app.reading import Request
+    from gapscope.cli.presenting import OutputOptions, present_fleet, present_host
 
     if as_json and markdown:
         raise GapscopeError("--json and --markdown both print to standard output. Choose one.")
-    wanted = Wanted(
+    outputs = OutputOptions(
         printed="json" if as_json else "markdown" if markdown else "verbose" if verbose else "verdict",
         report=not no_report and (output is not None or not (as_json or markdown)),
         output=output,
@@ -71,8 +71,8 @@ def diagnose(
     request = Request(selection, run, activity, profile, samples=samples or ())
     hosts, failures = reach.logs_by_host(logs or [])
     if len(hosts) == 1:
-        present_host(hosts[0], request, wanted)
+        present_host(hosts[0], request, outputs)
     elif hosts:
-        failures = present_fleet(hosts, request, wanted, failures).failures
+        failures = present_fleet(hosts, request, outputs, failures).failures
     if failures:
         raise typer.Exit(1)

@@ -29,13 +29,13 @@ def parse(
     profile: options.Profile = None,
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
-    from gapscope.app.diagnosis import Request
     from gapscope.app.inputs import diagnose_input
+    from gapscope.app.reading import Request
     from gapscope.render.console import console, plain, reading_progress
     from gapscope.render.tables import holds_our_tables, write_tables
 
     with reading_progress(logs[0].name) as on_progress:
-        request = Request(activity=activity, profile=profile, samples=samples or ())
+        request = Request(activity=activity, profile=profile, samples=samples or (), replays=False)
         diagnosis = diagnose_input(logs, request, on_progress)
     folder = output or default_output(Path(f"{stem_of(logs[0].name)}-tables"), holds_our_tables)
     for file, rows in write_tables(folder, table_format.value, diagnosis).items():

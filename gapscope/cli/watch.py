@@ -35,9 +35,9 @@ def watch(
 ) -> None:
     """Follow logs as they grow: a live table, a line when a host's state changes, and Prometheus metrics."""
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # on tables this small, more threads only cost CPU time
-    from gapscope.app.watch.session import Outputs, Session
     from gapscope.app.watch.sources import readers_of
     from gapscope.app.watch.watcher import Watcher
+    from gapscope.cli.watching import Outputs, Session
     from gapscope.remote.user import User
 
     limits = check.limits_of(last, max_seconds_per_proof, min_computing, deadline)

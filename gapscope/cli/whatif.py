@@ -9,7 +9,8 @@ from gapscope.util.errors import GapscopeError
 from gapscope.util.text import json_text
 
 if TYPE_CHECKING:
-    from gapscope.app.diagnosis import LogDiagnosis, Request
+    from gapscope.app.examined import ExaminedLog
+    from gapscope.app.reading import Request
 
 
 def _change(*names: str, **settings: Any) -> Any:
@@ -68,9 +69,9 @@ def whatif(
     run: options.RunNumber = None,
 ) -> None:
     """Predict what a change would gain, by replaying the log. With no change, rank them all."""
-    from gapscope.adapters.cuzk.simulator.change import Change, parse_speedups
     from gapscope.analysis.window import Selection
-    from gapscope.app.diagnosis import Request
+    from gapscope.app.reading import Request
+    from gapscope.model.change import Change, parse_speedups
     from gapscope.render.console import console
     from gapscope.render.labels import resolved_window
     from gapscope.render.whatif import print_whatif, whatif_data
@@ -84,25 +85,25 @@ def whatif(
     )  # fmt: skip
     selection = Selection.parse(since, until, job, (), skip_warmup)
     request = Request(selection, run, profile=profile, samples=samples or ())
-    diagnosis = read_host(reach.paths(logs or []), request)
-    analysis, runs = diagnosis.main_run.analysis, len(diagnosis.runs)
+    log = read_host(reach.paths(logs or []), request)
+    analysis, runs = log.main_run.analysis, len(log.runs)
     longest = f"This is run {analysis.run.number}, the longest of {runs}. Choose another with --run."
     notes = [longest] if runs > 1 else []
-    notes += [*diagnosis.unused_samples.values(), *analysis.evidence.samples.notes]
+    notes += [*log.unused_samples.values(), *analysis.evidence.samples.notes]
     notes += [f"The window is {window}."] if (window := resolved_window(analysis)) else []
-    result = diagnosis.main_run.adapter.predict(analysis, change, cost_per_hour)
+    result = log.main_run.adapter.predict(analysis, change, cost_per_hour)
     if as_json:
         print(json_text(whatif_data(analysis, result, notes)))
     else:
         print_whatif(console(), analysis.vocabulary.causes, result, notes)
 
 
-def read_host(paths: list[Path], request: "Request") -> "LogDiagnosis":
-    from gapscope.app.diagnosis import diagnose_log
+def read_host(paths: list[Path], request: "Request") -> "ExaminedLog":
+    from gapscope.app.reading import examine_log
     from gapscope.logs import group_by_host
     from gapscope.render.console import reading_progress
 
     if len(hosts := group_by_host(paths)) > 1:
         raise GapscopeError(f"these logs come from {len(hosts)} hosts. Give one host's log at a time.")
     with reading_progress(paths[0].name) as on_progress:
-        return diagnose_log(paths, request, on_progress)
+        return examine_log(paths, request, on_progress)

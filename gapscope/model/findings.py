@@ -1,17 +1,34 @@
-"""What a rule can conclude."""
+"""What a rule can conclude. Every finding takes its title and severity from `catalogues/findings.toml`."""
 
-from dataclasses import dataclass
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
 from typing import Literal
 
-# The least demanding first.
-Takes = Literal["no change", "setting", "upgrade", "code change", "hardware", "investigation"]
+from gapscope.model.actions import Remedy as Remedy
+
+Severity = Literal["critical", "warning", "notice", "loss"]
 
 
 @dataclass(frozen=True)
-class Remedy:
-    takes: Takes
-    text: str
-    action: str | None = None  # the id of the change in the ranking that it stands for
+class FindingType:
+    """An entry of the catalogue, which explains each field."""
+
+    title: str
+    titles: Mapping[str, str] = field(default_factory=dict)
+    suspect: str = ""
+    severity: Severity = "loss"
+    state: str = "slow"  # a finding that only costs time makes a host sick when it explains a slowdown
+    label: str | None = None
+
+
+@cache
+def finding_types() -> dict[str, FindingType]:
+    """By id, the gravest first."""
+    text = files("gapscope.model").joinpath("catalogues/findings.toml").read_text(encoding="utf-8")
+    return {name: FindingType(**entry) for name, entry in tomllib.loads(text).items()}
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,7 @@ class Finding:
     instances: tuple[Instance, ...] = ()
     basis: str = "derived"  # of lost_ms
     reason: str | None = None  # where one id covers several: which of them it mainly is
+    severity: Severity = "loss"  # the catalogue's, unless the rule has too little evidence for that
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,14 @@ class NotChecked:
 
 
 Outcome = Finding | RuledOut | NotChecked
+
+
+def ruled_out(name: str, why: str) -> RuledOut:
+    return RuledOut(name, finding_types()[name].suspect, why)
+
+
+def not_checked(name: str, needs: str) -> NotChecked:
+    return NotChecked(name, finding_types()[name].suspect, needs)
 
 
 @dataclass(frozen=True)

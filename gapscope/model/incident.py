@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
-from gapscope.model.findings import Instance, Remedy
+from gapscope.model.findings import FindingType, Instance, Remedy, finding_types
 from gapscope.util.text import clock
 
 Kind = Literal["slowdown", "stall", "failures"]
+_LABELS = {"stall": "Stall", "failures": "Failure", "slowdown": "Slowdown"}  # the gravest first
 _SHORT_MS = 10 * 60_000  # a shorter incident is dated to the second
 
 
@@ -46,6 +47,19 @@ class Incident:
     @property
     def duration_ms(self) -> float:
         return self.last_at_ms - self.start_at_ms
+
+    @property
+    def type(self) -> FindingType:
+        return finding_types()[self.finding or self.kind]
+
+    @property
+    def label(self) -> str:
+        return self.type.label or _LABELS[self.kind]
+
+    @property
+    def gravity(self) -> tuple[object, ...]:
+        """Greater for the incident to tell first."""
+        return self.is_open, self.finding == "crash-loop", -list(_LABELS).index(self.kind), self.duration_ms
 
     def utc(self, at_ms: float | None) -> datetime | None:
         return None if self.epoch is None or at_ms is None else self.epoch + timedelta(milliseconds=at_ms)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gapscope.analysis.advice import Advice, Prediction
+from gapscope.model.advice import Advice, Prediction
 from gapscope.render.markdown_blocks import as_text, table, titled
 from gapscope.util.text import percent
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from gapscope.analysis.health import Health, Limits
+from gapscope.model.health import Health, Limits
 from gapscope.util.text import shown
 
 SCHEMA = 1
@@ -40,10 +40,14 @@ def check_line(health: Health, limits: Limits, label_prefix: str = "") -> str:
 
 
 def check_data(hosts: list[Health]) -> dict[str, Any]:
-    return {"schema": SCHEMA, "state": hosts[0].state.name.lower(), "hosts": [_host(each) for each in hosts]}
+    return {
+        "schema": SCHEMA,
+        "state": hosts[0].state.name.lower(),
+        "hosts": [health_data(each) for each in hosts],
+    }
 
 
-def _host(health: Health) -> dict[str, Any]:
+def health_data(health: Health) -> dict[str, Any]:
     data = {
         key: f"{value.isoformat()}Z" if isinstance(value, datetime) else value
         for key, value in asdict(health).items()

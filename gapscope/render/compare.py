@@ -13,6 +13,7 @@ from gapscope.app.compare import Comparison, Gate, Row, Side
 from gapscope.app.compare.statistics import CONFIDENCE, Difference
 from gapscope.model.vocabulary import Phase, Term
 from gapscope.render.advice import decimal_places
+from gapscope.render.check import health_data
 from gapscope.render.console import labelled, plain
 from gapscope.render.labels import narrowing, resolved_window
 from gapscope.util.text import counted, duration
@@ -193,6 +194,7 @@ def _side_data(side: Side) -> dict[str, Any]:
         "dialect": analysis.setup.dialect,
         "calls": len(analysis.calls),
         "elapsed_ms": analysis.elapsed_ms,
+        "health": side.health and health_data(side.health),
     }
 
 

@@ -7,15 +7,12 @@ import polars as pl
 from gapscope.analysis.incidents import Incident
 from gapscope.analysis.job_story import JobStory
 from gapscope.analysis.jobs import latency_by_kind
-from gapscope.app.diagnosis import LogDiagnosis
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import Remedy
+from gapscope.model.result import Result
 from gapscope.util.text import duration, shown
 
-_LABELS = {"stall": "Stall", "failures": "Failure", "slowdown": "Slowdown"}  # the gravest first
-_LABELS_BY_FINDING = {"crash-loop": "Crash loop", "lost-jobs": "Lost jobs"}
 
-
-class Told(NamedTuple):
+class IncidentText(NamedTuple):
     incident: Incident
     label: str
     sentence: str
@@ -23,30 +20,19 @@ class Told(NamedTuple):
     remedies: tuple[Remedy, ...]
 
 
-def leading_incidents(diagnosis: LogDiagnosis, most: int) -> tuple[list[Told], int]:
+def leading_incidents(result: Result, most: int) -> tuple[list[IncidentText], int]:
     """The gravest, in the log's order, and how many are left out."""
-    found = [(run, incident) for run in diagnosis.runs for incident in run.incidents]
-
-    def gravity(row: int) -> tuple[object, ...]:
-        incident = found[row][1]
-        kind = list(_LABELS).index(incident.kind)
-        return incident.is_open, incident.finding == "crash-loop", -kind, incident.duration_ms, row
-
-    told = []
-    for run, incident in (found[row] for row in sorted(sorted(range(len(found)), key=gravity)[::-1][:most])):
-        # Where the run has the same finding, its advice holds, so that no two places differ.
-        finding = next((each for each in run.findings.found if each.id == incident.finding), None)
-        details, remedies = incident.details, finding.remedies if finding else incident.remedies
-        if finding and incident.finding == "lost-jobs":
-            details = finding.evidence[1:]
-        label = _LABELS_BY_FINDING.get(incident.finding or "", _LABELS[incident.kind])
-        label += f" in run {incident.run}" if len(diagnosis.runs) > 1 else ""
-        told.append(Told(incident, label, incident.sentence, details, remedies))
-    return told, len(found) - len(told)
+    found = result.incidents
+    gravest = sorted(range(len(found)), key=lambda row: (found[row].gravity, row), reverse=True)[:most]
+    texts = []
+    for incident in (found[row] for row in sorted(gravest)):
+        label = f"{incident.label} in run {incident.run}" if len(result.runs) > 1 else incident.label
+        texts.append(IncidentText(incident, label, incident.sentence, incident.details, incident.remedies))
+    return texts, len(found) - len(texts)
 
 
-def stories(diagnosis: LogDiagnosis) -> list[JobStory]:
-    return [story for run in diagnosis.runs[-3:] for story in run.job_stories]
+def stories(result: Result) -> list[JobStory]:
+    return [story for run in result.runs[-3:] for story in run.job_stories]
 
 
 def job_counts(jobs: pl.DataFrame) -> str:
@@ -58,9 +44,9 @@ def job_counts(jobs: pl.DataFrame) -> str:
     return ", ".join(f"{counts[word]:,} {word}" for word in order if counts.get(word))
 
 
-def scope(diagnosis: LogDiagnosis) -> str | None:
+def scope(result: Result) -> str | None:
     """A warning where a stall lies after the time that the verdict's shares are of."""
-    run = diagnosis.main_run
+    run = result.main_run
     end_ms = max((gpu.end_at_ms for gpu in run.analysis.used_gpus), default=None)
     if end_ms is None or not any(
         each.kind == "stall" and each.start_at_ms >= end_ms for each in run.incidents

@@ -1,4 +1,4 @@
-"""The diagnosis as plain data. docs/output.md lists the keys."""
+"""The Result as plain data. docs/output.md lists the keys."""
 
 from dataclasses import asdict
 from typing import Any
@@ -10,9 +10,10 @@ from gapscope.analysis.attribution import GpuTime
 from gapscope.analysis.gaps import gap_histogram, longest
 from gapscope.analysis.incidents import Incident
 from gapscope.analysis.jobs import latency_by_kind
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.app.fleet import Fleet
 from gapscope.model.findings import Finding
+from gapscope.model.result import Result, RunResult
+from gapscope.render.check import health_data
 
 SCHEMA = 1
 _WORST_GAPS = 10
@@ -22,33 +23,34 @@ _PARTITION_KEYS = (
 )
 
 
-def diagnosis_data(diagnosis: LogDiagnosis, *, partitions: bool = True) -> dict[str, Any]:
-    notes = diagnosis.events.notes
+def diagnosis_data(result: Result, *, partitions: bool = True) -> dict[str, Any]:
+    notes = result.events.notes
     return {
         "schema": SCHEMA,
-        "host": asdict(diagnosis.facts) if diagnosis.facts else None,
+        "host": asdict(result.facts) if result.facts else None,
+        "health": health_data(result.health),
         "input": {
-            "files": diagnosis.events.sources,
+            "files": result.events.sources,
             "lines": notes.lines_read,
             "torn_lines_repaired": notes.torn_repaired,
             "unreadable_lines": notes.unreadable,
             "unreadable_examples": [example._asdict() for example in notes.examples],
         },
-        "caveats": diagnosis.caveats,
-        "runs": [{"name": diagnosis.name} | _run(run, partitions) for run in diagnosis.runs],
+        "caveats": result.caveats,
+        "runs": [{"name": result.name} | _run(run, partitions) for run in result.runs],
     }
 
 
 def fleet_data(fleet: Fleet) -> dict[str, Any]:
-    ranks = {host.name: host.rank for host in fleet.ranked if host.trouble == "unreadable"}
+    ranks = {host.name: host.rank for host in fleet.ranked if not host.is_diagnosed}
     return {
-        "hosts": [_rounded(asdict(host)) for host in fleet.hosts],
+        "hosts": [_rounded(asdict(host)) | {"health": health_data(host.health)} for host in fleet.hosts],
         "failures": [{"log": log, "error": error, "rank": ranks[log]} for log, error in fleet.failures],
         "shared_findings": list(fleet.shared),
     }
 
 
-def _run(run: RunDiagnosis, partitions: bool) -> dict[str, Any]:
+def _run(run: RunResult, partitions: bool) -> dict[str, Any]:
     analysis, setup = run.analysis, run.analysis.setup
     data = {
         "run": analysis.run.number,
@@ -100,7 +102,7 @@ def _incident(incident: Incident) -> dict[str, Any]:
     }
 
 
-def _jobs(run: RunDiagnosis) -> list[dict[str, Any]]:
+def _jobs(run: RunResult) -> list[dict[str, Any]]:
     return run.jobs.drop("start_seq").with_columns(pl.col(pl.Float64).round(3)).to_dicts()
 
 
@@ -129,7 +131,7 @@ def _samples(analysis: Analysis) -> list[dict[str, Any]]:
     ]
 
 
-def _finding(finding: Finding, run: RunDiagnosis) -> dict[str, Any]:
+def _finding(finding: Finding, run: RunResult) -> dict[str, Any]:
     data = asdict(finding)
     for instance in data["instances"]:
         del instance["seq"]

@@ -1,8 +1,8 @@
 """A verdict to paste into an issue."""
 
 from gapscope.analysis import Analysis
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.model.findings import Finding
+from gapscope.model.result import Result, RunResult
 from gapscope.model.vocabulary import is_lost
 from gapscope.render import markdown_incidents, verdict
 from gapscope.render.advice import advice_blocks
@@ -14,19 +14,19 @@ from gapscope.util.text import duration, percent
 _FULL_FINDINGS = 3  # the rest get a line each
 
 
-def render_markdown(diagnosis: LogDiagnosis) -> str:
-    run = diagnosis.main_run
+def render_markdown(result: Result) -> str:
+    run = result.main_run
     analysis = run.analysis
-    facts = verdict.describe_run(analysis) + verdict.describe_host(diagnosis.facts)
-    if len(diagnosis.runs) > 1:
-        facts.insert(0, f"run {analysis.run.number}, the longest of {len(diagnosis.runs)}")
+    facts = verdict.describe_run(analysis) + verdict.describe_host(result.facts)
+    if len(result.runs) > 1:
+        facts.insert(0, f"run {analysis.run.number}, the longest of {len(result.runs)}")
     if flags := narrowing(analysis.selection):
         facts.append(f"narrowed by {flags}")
     findings = (_finding(run, finding, rank) for rank, finding in enumerate(run.findings.found, start=1))
     ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
     return document(
-        f"## gapscope: {as_text(diagnosis.name)}",
-        *markdown_incidents.opening(diagnosis),
+        f"## gapscope: {as_text(result.name)}",
+        *markdown_incidents.opening(result),
         " ".join([f"**{as_text(verdict.headline(run))}**", *map(as_text, verdict.lead(run))]),
         as_text(" · ".join(facts)),
         _causes(analysis),
@@ -36,7 +36,7 @@ def render_markdown(diagnosis: LogDiagnosis) -> str:
         *_device_work(analysis),
         *advice_blocks(run.advice),
         ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
-        titled("Caveats", bullets(diagnosis.caveats + run.caveats)),
+        titled("Caveats", bullets(result.caveats + run.caveats)),
         f"**Next:** {as_text(analysis.next_step)}" if analysis.next_step else "",
     )
 
@@ -75,7 +75,7 @@ def _device_work(analysis: Analysis) -> list[str]:
     return [titled(each.title, table(each.headings, each.align, each.rows)) for each in tables]
 
 
-def _finding(run: RunDiagnosis, finding: Finding, rank: int) -> str:
+def _finding(run: RunResult, finding: Finding, rank: int) -> str:
     cost = verdict.cost(run.analysis, finding)
     title = f"{rank}. **{as_text(finding.title)}**" + (f" ({cost})" if cost else "")
     if rank > _FULL_FINDINGS:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gapscope.analysis.jobs import latency_by_kind
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.result import Result, RunResult
 from gapscope.render import incidents
 from gapscope.render.markdown_blocks import as_text, table
 from gapscope.util.text import counted, duration
@@ -11,22 +11,22 @@ from gapscope.util.text import counted, duration
 _MOST_INCIDENTS = 8
 
 
-def opening(diagnosis: LogDiagnosis) -> Iterator[str]:
-    told, left_out = incidents.leading_incidents(diagnosis, _MOST_INCIDENTS)
+def opening(result: Result) -> Iterator[str]:
+    told, left_out = incidents.leading_incidents(result, _MOST_INCIDENTS)
     for each in told:
         points = [*each.details[:3], *(f"Remedy ({r.takes}): {r.text}" for r in each.remedies[:1])]
         title = f"- **{each.label}. {as_text(each.sentence)}**"
         yield "\n".join([title, *(f"  - {as_text(point)}" for point in points)])
     if left_out:
         yield f"And {counted(left_out, 'more incident')}."
-    yield incidents.scope(diagnosis) or ""
-    for story in incidents.stories(diagnosis):
+    yield incidents.scope(result) or ""
+    for story in incidents.stories(result):
         yield " ".join([f"**{as_text(story.outcome)}**", *map(as_text, story.reasons)])
         rows = [[part.label, duration(part.ms), _time(part.usual_ms)] for part in story.parts]
         yield table(["Part", "Time", "Usually"], "lrr", rows)
 
 
-def latency_table(run: RunDiagnosis) -> str:
+def latency_table(run: RunResult) -> str:
     rows = [
         [
             kind["proof_kind"] or "unknown",

@@ -10,9 +10,9 @@ from prometheus_client import CollectorRegistry, generate_latest, start_http_ser
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gapscope.analysis.health import State
 from gapscope.app.watch.log import Snapshot, WatchedLog
 from gapscope.app.watch.totals import Histogram
+from gapscope.model.health import State
 from gapscope.model.incident import Kind
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import write_text

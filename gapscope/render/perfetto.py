@@ -11,7 +11,7 @@ import polars as pl
 from gapscope import __version__
 from gapscope.analysis import Analysis
 from gapscope.analysis.stretches import cause_ms
-from gapscope.app.diagnosis import LogDiagnosis
+from gapscope.model.result import Result
 from gapscope.model.vocabulary import DEVICE_CAUSES, Phase, Term, Vocabulary
 from gapscope.render.lanes import pack_rows
 from gapscope.util.files import replacing
@@ -24,37 +24,37 @@ _IN_US = {
 }
 
 
-def write_trace(diagnosis: LogDiagnosis, path: Path) -> str | None:
+def write_trace(result: Result, path: Path) -> str | None:
     """Returns a notice where the log is too long to export whole. The main run has the first claim."""
-    main = diagnosis.main_run
+    main = result.main_run
     room = MOST_CALLS
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         trace = _TraceFile(file)
-        for run in [main, *(run for run in diagnosis.runs if run is not main)]:
+        for run in [main, *(run for run in result.runs if run is not main)]:
             calls = run.analysis.calls.head(room)
             room -= len(calls)
             if not run.analysis.setup.has_log:
                 _write_records(trace, run.analysis)
             elif len(calls):
-                prefix = f"run {run.analysis.run.number}: " if len(diagnosis.runs) > 1 else ""
+                prefix = f"run {run.analysis.run.number}: " if len(result.runs) > 1 else ""
                 _write_run(trace, run.analysis, calls, prefix)
-        notice = _notice(diagnosis)
+        notice = _notice(result)
         trace.close({"generator": f"gapscope {__version__}", "notice": notice})
     return notice
 
 
-def _notice(diagnosis: LogDiagnosis) -> str | None:
-    analysis = diagnosis.main_run.analysis
+def _notice(result: Result) -> str | None:
+    analysis = result.main_run.analysis
     if not analysis.setup.has_log and analysis.device_work and analysis.device_work.records > _MOST_RECORDS:
         return (
             f"The trace holds at most the first {_MOST_RECORDS:,} kernels and copies; --since selects others."
         )
-    total = sum(len(run.analysis.calls) for run in diagnosis.runs)
+    total = sum(len(run.analysis.calls) for run in result.runs)
     if total <= MOST_CALLS:
         return None
-    calls = diagnosis.main_run.analysis.calls
+    calls = result.main_run.analysis.calls
     next_ms = calls["start_at_ms"][MOST_CALLS] if len(calls) > MOST_CALLS else None
-    run = f"--run {diagnosis.main_run.analysis.run.number} " if len(diagnosis.runs) > 1 else ""
+    run = f"--run {result.main_run.analysis.run.number} " if len(result.runs) > 1 else ""
     remedy = f"{run}--since {clock(next_ms)} gives the next" if next_ms else "select fewer for the rest"
     return f"The trace holds the first {MOST_CALLS:,} of {counted(total, 'call')}; {remedy}."
 

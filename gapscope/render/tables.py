@@ -1,4 +1,4 @@
-"""The diagnosis as tables: what `gapscope parse` writes and `gapscope.load` returns."""
+"""The Result as tables: what `gapscope parse` writes and `gapscope.load` returns."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.result import Result, RunResult
 from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import replacing
@@ -38,14 +38,14 @@ def _calls(analysis: Analysis) -> pl.DataFrame:
     return calls.with_columns(pl.lit(None, calls.schema[name]).alias(name) for name in unknown)
 
 
-def _incidents(run: RunDiagnosis) -> pl.DataFrame:
+def _incidents(run: RunResult) -> pl.DataFrame:
     texts, times = ("kind", "finding", "sentence"), ("start_at_ms", "end_at_ms")
     schema = pl.Schema(dict.fromkeys(texts, pl.String()) | dict.fromkeys(times, pl.Float64()))
     rows = [[getattr(incident, name) for name in schema] for incident in run.incidents]
     return pl.DataFrame(rows, schema=schema, orient="row").rename({"sentence": "summary"})
 
 
-_OF_A_RUN: dict[str, Callable[[RunDiagnosis], pl.DataFrame]] = {
+_OF_A_RUN: dict[str, Callable[[RunResult], pl.DataFrame]] = {
     "calls": lambda run: _calls(run.analysis),
     "breakdown": lambda run: run.analysis.breakdown,
     "spans": lambda run: run.analysis.spans(),
@@ -69,28 +69,28 @@ _OF_A_TRACE = {  # written only where there is one
 }  # fmt: skip
 
 
-def _table_of(name: str, run: RunDiagnosis) -> pl.DataFrame:
+def _table_of(name: str, run: RunResult) -> pl.DataFrame:
     if name in _OF_A_RUN:
         return _OF_A_RUN[name](run)
     rows = getattr(run.analysis.device_work, name, [])
     return pl.DataFrame([vars(row) for row in rows], schema=_OF_A_TRACE[name])
 
 
-def _names_to_write(diagnosis: LogDiagnosis) -> tuple[str, ...]:
-    analysis = diagnosis.main_run.analysis
+def _names_to_write(result: Result) -> tuple[str, ...]:
+    analysis = result.main_run.analysis
     own = TABLE_NAMES if analysis.setup.has_log else ("gaps", "causes")
     return (*own, *(_OF_A_TRACE if analysis.evidence.activity else ()))
 
 
-def build_table(name: str, diagnosis: LogDiagnosis) -> pl.DataFrame:
+def build_table(name: str, result: Result) -> pl.DataFrame:
     if name == "events":
-        frame = diagnosis.events.frame()
+        frame = result.events.frame()
         return frame.with_columns(
-            source=pl.Series(diagnosis.events.sources, dtype=pl.String).gather(frame["source"])
+            source=pl.Series(result.events.sources, dtype=pl.String).gather(frame["source"])
         )
     if name not in (names := [*TABLE_NAMES, *_OF_A_TRACE]):
         raise GapscopeError(f"there is no table {name!r}. The tables are {', '.join(names)}.")
-    tables = [_with_run(_table_of(name, run), run.analysis.run) for run in diagnosis.runs]
+    tables = [_with_run(_table_of(name, run), run.analysis.run) for run in result.runs]
     if any(table.schema != tables[0].schema for table in tables):  # provers differ in columns and in words
         tables = [table.with_columns(pl.col(pl.Enum).cast(pl.String)) for table in tables]
     return pl.concat(tables, how="diagonal_relaxed")
@@ -114,7 +114,7 @@ def holds_our_tables(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 
 
-def write_tables(folder: Path, suffix: str, diagnosis: LogDiagnosis) -> dict[str, int]:
+def write_tables(folder: Path, suffix: str, result: Result) -> dict[str, int]:
     """Every file appears, or none does. Returns each file's number of rows."""
     remedy = "Choose another folder with -o."
     ours = (
@@ -122,13 +122,13 @@ def write_tables(folder: Path, suffix: str, diagnosis: LogDiagnosis) -> dict[str
         if holds_our_tables(folder)
         else []
     )
-    names = {name: f"{name}.{suffix}" for name in _names_to_write(diagnosis)}
+    names = {name: f"{name}.{suffix}" for name in _names_to_write(result)}
     if foreign := [file for file in names.values() if (folder / file).exists() and file not in ours]:
         raise GapscopeError(f"{folder / foreign[0]} exists, and gapscope did not write it. {remedy}")
     rows = {}
     with ExitStack() as renames:
         for name, file in names.items():
-            table = build_table(name, diagnosis)
+            table = build_table(name, result)
             scratch = renames.enter_context(replacing(folder / file))
             with scratch.open("wb") as output:
                 if suffix == "csv":

@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from gapscope.analysis import Analysis
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.model.findings import Finding
+from gapscope.model.result import Result, RunResult
 from gapscope.render import terminal_incidents, verdict
 from gapscope.render.console import labelled, plain
 from gapscope.render.device_work import how_aligned, work_tables
@@ -37,35 +37,31 @@ _FULLEST_FIRST = (
 )
 
 
-def print_verdict(
-    screen: Console, diagnosis: LogDiagnosis, lines_after: int = 0, *, verbose: bool = False
-) -> None:
+def print_verdict(screen: Console, result: Result, lines_after: int = 0, *, verbose: bool = False) -> None:
     if verbose:
-        screen.print(
-            Group(*terminal_incidents.opening(diagnosis, _EVERYTHING.findings, _EVERYTHING.evidence))
-        )
-        for run in diagnosis.runs:
-            screen.print(Group(*_verdict(diagnosis, run, _EVERYTHING), Text()))
+        screen.print(Group(*terminal_incidents.opening(result, _EVERYTHING.findings, _EVERYTHING.evidence)))
+        for run in result.runs:
+            screen.print(Group(*_verdict(result, run, _EVERYTHING), Text()))
     else:
         height = max(screen.height if screen.is_terminal else 0, _SCREEN_LINES) - _PROMPT_LINES - lines_after
         for detail in _FULLEST_FIRST:
-            opening = terminal_incidents.opening(diagnosis, detail.findings + 1, detail.evidence + 1)
-            page = Group(*opening, *_verdict(diagnosis, diagnosis.main_run, detail))
+            opening = terminal_incidents.opening(result, detail.findings + 1, detail.evidence + 1)
+            page = Group(*opening, *_verdict(result, result.main_run, detail))
             if len(screen.render_lines(page)) <= height:
                 break
         screen.print(page)
 
 
-def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iterator[RenderableType]:
+def _verdict(result: Result, run: RunResult, detail: Detail) -> Iterator[RenderableType]:
     analysis, findings, full = run.analysis, run.findings, detail == _EVERYTHING
     findings = findings if full else replace(findings, found=terminal_incidents.unsaid(run))
     yield plain(verdict.headline(run), "bold")
     if lead := verdict.lead(run):
         yield plain(" ".join(lead), "bold")
-    facts = verdict.describe_run(analysis) + verdict.describe_host(diagnosis.facts)
-    if len(diagnosis.runs) > 1:
+    facts = verdict.describe_run(analysis) + verdict.describe_host(result.facts)
+    if len(result.runs) > 1:
         which = "" if full else ", the longest (see --run)"
-        facts.insert(0, f"run {analysis.run.number} of {diagnosis.runs[-1].analysis.run.number}{which}")
+        facts.insert(0, f"run {analysis.run.number} of {result.runs[-1].analysis.run.number}{which}")
     yield plain(" | ".join(facts), "dim")
     if analysis.window_ms:
         yield Padding(_causes(analysis), (1, 0, 1, 2), expand=False)
@@ -78,7 +74,7 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
     for number, finding in enumerate(findings.found[: detail.findings], start=1):
         yield from _finding(number, finding, run, detail)
     if rest := findings.found[detail.findings :]:
-        alarming = [finding for finding in rest if finding.id in ("unused-gpu", "narrow-link")]
+        alarming = [finding for finding in rest if finding.severity in ("notice", "warning")]
         for finding in alarming:
             yield labelled("Warning", f"{finding.title}: {finding.evidence[0]}", "bold yellow")
         if others := [finding for finding in rest if finding not in alarming and detail.lists]:
@@ -99,7 +95,7 @@ def _verdict(diagnosis: LogDiagnosis, run: RunDiagnosis, detail: Detail) -> Iter
         yield from _figures(analysis)
     elif findings.ruled_out and detail.lists:
         yield labelled("Ruled out", ", ".join(check.title for check in findings.ruled_out) + ".", "green")
-    caveats = diagnosis.caveats + run.caveats
+    caveats = result.caveats + run.caveats
     for number, caveat in enumerate(caveats[: detail.caveats], start=1):
         more = f" (+{len(caveats) - number} more)" if number == detail.caveats < len(caveats) else ""
         yield labelled("Note", caveat + more, "yellow")
@@ -129,7 +125,7 @@ def _causes(analysis: Analysis) -> Table:
     return table
 
 
-def _finding(number: int, finding: Finding, run: RunDiagnosis, detail: Detail) -> Iterator[RenderableType]:
+def _finding(number: int, finding: Finding, run: RunResult, detail: Detail) -> Iterator[RenderableType]:
     full = detail == _EVERYTHING
     cost = verdict.cost(run.analysis, finding)
     yield _hanging(

@@ -7,8 +7,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
 from gapscope.model.findings import Finding
+from gapscope.model.result import Result, RunResult
 from gapscope.render import incidents
 from gapscope.render.console import labelled, plain
 from gapscope.util.text import counted, duration
@@ -16,9 +16,9 @@ from gapscope.util.text import counted, duration
 _INDENT = (0, 0, 0, 3)
 
 
-def opening(diagnosis: LogDiagnosis, most: int, sentences: int) -> Iterator[RenderableType]:
+def opening(result: Result, most: int, sentences: int) -> Iterator[RenderableType]:
     """So many incidents, each with so many sentences of detail."""
-    told, left_out = incidents.leading_incidents(diagnosis, most)
+    told, left_out = incidents.leading_incidents(result, most)
     for each in told:
         colour = "yellow" if each.incident.kind == "slowdown" else "red"
         yield plain(f"{each.label}. ", f"bold {colour}") + plain(each.sentence, "bold")
@@ -28,9 +28,9 @@ def opening(diagnosis: LogDiagnosis, most: int, sentences: int) -> Iterator[Rend
             yield Padding(labelled(remedy.takes.capitalize(), remedy.text, "cyan"), _INDENT, expand=False)
     if left_out:
         yield plain(f"And {counted(left_out, 'more incident')}. See the report, or --verbose.", "bold")
-    if scope := incidents.scope(diagnosis):
+    if scope := incidents.scope(result):
         yield plain(scope)
-    stories = incidents.stories(diagnosis)
+    stories = incidents.stories(result)
     for story in stories:
         yield plain(story.outcome, "bold")
         if story.reasons:
@@ -48,13 +48,13 @@ def opening(diagnosis: LogDiagnosis, most: int, sentences: int) -> Iterator[Rend
         yield Text()
 
 
-def unsaid(run: RunDiagnosis) -> list[Finding]:
+def unsaid(run: RunResult) -> list[Finding]:
     """The findings, less those about no cause that an incident has already given."""
     told = {incident.finding for incident in run.incidents}
     return [finding for finding in run.findings.found if finding.cause or finding.id not in told]
 
 
-def jobs_line(run: RunDiagnosis) -> Iterator[RenderableType]:
+def jobs_line(run: RunResult) -> Iterator[RenderableType]:
     if len(run.jobs) and run.analysis.selection.job is None:
         text = f"{incidents.job_counts(run.jobs)}. {incidents.latencies(run.jobs)}"
         yield labelled("Jobs", text.strip())

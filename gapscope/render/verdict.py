@@ -3,16 +3,16 @@
 from collections import Counter
 
 from gapscope.analysis import Analysis
-from gapscope.app.diagnosis import RunDiagnosis
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.model.estimate import TimeEstimate
 from gapscope.model.findings import Finding
+from gapscope.model.result import RunResult
 from gapscope.model.vocabulary import is_lost
 from gapscope.render.labels import resolved_window
 from gapscope.util.text import counted, duration, percent
 
 
-def headline(run: RunDiagnosis) -> str:
+def headline(run: RunResult) -> str:
     """How much of the time the GPU really worked, beside what its calls suggest."""
     analysis = run.analysis
     setup, compute = analysis.setup, analysis.causes["compute"]
@@ -77,7 +77,7 @@ def _held_headline(analysis: Analysis) -> str:
     )
 
 
-def biggest_loss(run: RunDiagnosis) -> str | None:
+def biggest_loss(run: RunResult) -> str | None:
     cause = next((f.cause for f in run.findings.found if f.cause and is_lost(f.cause)), None)
     if cause is None:
         return None
@@ -87,7 +87,7 @@ def biggest_loss(run: RunDiagnosis) -> str | None:
     return f"Biggest loss: {label} ({about}{percent(run.analysis.share(figure.ms))})."
 
 
-def lead(run: RunDiagnosis) -> list[str]:
+def lead(run: RunResult) -> list[str]:
     """The sentences that follow the headline: the biggest loss, and what to fix."""
     return list(filter(None, [biggest_loss(run), run.advice.verdict if run.advice else None]))
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from rich.console import Group
 from rich.text import Text
 
-from gapscope.analysis.health import Health, State
 from gapscope.app.watch.log import LAST_MINUTES, Share, WatchedLog
+from gapscope.model.health import Health, State
 from gapscope.model.vocabulary import is_lost
 from gapscope.render.console import plain
 from gapscope.render.palette import CAUSE_COLOURS

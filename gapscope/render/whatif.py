@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.advice import Advice, Answer, Baseline, Prediction
+from gapscope.model.advice import Advice, Answer, Baseline, Prediction
 from gapscope.model.vocabulary import Term
 from gapscope.render.advice import (
     HARDWARE_QUESTION,

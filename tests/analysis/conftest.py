@@ -1,6 +1,6 @@
 import pytest
 
-from gapscope.app.diagnosis import RunDiagnosis
+from gapscope.adapters.cuzk.adapter import CuzkAdapter
 from tests.helpers import shared_logs  # noqa: F401
 
 
@@ -8,7 +8,7 @@ from tests.helpers import shared_logs  # noqa: F401
 def no_replays(request, monkeypatch):
     """Ranking the changes costs more than all the rest, so only tests that ask for `replays` do it."""
     if "replays" not in request.fixturenames:
-        monkeypatch.setattr(RunDiagnosis, "advice", None)
+        monkeypatch.setattr(CuzkAdapter, "advise", lambda *_: None)
 
 
 @pytest.fixture

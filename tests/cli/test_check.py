@@ -8,8 +8,10 @@ from functools import cache
 
 import pytest
 
-from gapscope.analysis.health import Limits, State, judge
-from gapscope.app.diagnosis import Request, diagnose_log
+from gapscope.analysis.health import judge
+from gapscope.app.diagnosis import Request
+from gapscope.app.reading import examine_log
+from gapscope.model.health import Limits, State
 from tests.daemon import Job, porep_jobs, simulate
 from tests.helpers import ROOT, grep
 from tests.whatif.command import gapscope
@@ -21,7 +23,7 @@ START, AT_END = datetime(2026, 3, 13, 10), timedelta()
 
 @cache
 def diagnosed(path):
-    return diagnose_log([path], Request(keeps_idle_runs=True))
+    return examine_log([path], Request(keeps_idle_runs=True))
 
 
 def written(tmp_path, text):
@@ -30,7 +32,10 @@ def written(tmp_path, text):
 
 
 def problems(path, now=AT_END, **limits):
-    return [(each.state, each.id) for each in judge(diagnosed(path), now, Limits(**limits)).problems]
+    return [
+        (each.state, each.id)
+        for each in judge(path.name, diagnosed(path).whole_runs, now, Limits(**limits)).problems
+    ]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 import gapscope
 from tests.daemon import EPOCH, Job, porep_jobs, simulate
-from tests.helpers import ROOT, by_id, grep, incidents_in, load_text, only_run
+from tests.helpers import ROOT, by_id, examined, grep, incidents_in, load_text, only_run
 
 ENGINE = ROOT / "fixtures" / "engine"
 STAMP = "2026-03-13T10:00:50.000000Z"
@@ -61,10 +61,8 @@ def test_a_panic_alone_is_no_provers_log():
 
 def test_an_error_that_names_no_job_ends_the_one_that_fell_silent():
     begun = simulate(jobs=[Job("w", None, kind="window-post")], killed_at_ms=1000).text
-    (run,) = load_text(
-        f"{begun}{STAMP} ERROR cuzk_core::engine: synthesis failed error=no input\n"
-    )._diagnosis.runs
-    assert run.jobs["status", "error"].rows() == [("failed", "synthesis failed: no input")]
+    (run,) = examined(f"{begun}{STAMP} ERROR cuzk_core::engine: synthesis failed error=no input\n").runs
+    assert run.run.jobs["status", "error"].rows() == [("failed", "synthesis failed: no input")]
     assert [each.kind for each in run.incidents_at(1e7)] == ["failures"]
 
 

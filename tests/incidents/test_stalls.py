@@ -6,7 +6,7 @@ import pytest
 
 from gapscope import GapscopeError
 from tests.daemon import EPOCH, Job, porep_jobs, simulate
-from tests.helpers import by_id, grep, incidents_in, load_text, only_run
+from tests.helpers import by_id, examined, grep, incidents_in, load_text, only_run
 
 HOUR_MS = 3_600_000
 LATE_JOB = Job("porep-1-9", 2, arrive_ms=3 * HOUR_MS)
@@ -41,7 +41,7 @@ def test_a_stall_that_ends_is_dated_and_no_slowdown():
 
 
 def test_a_silent_log_is_stalled_only_as_of_a_later_moment():
-    (run,) = load_text(hung(late=False).text)._diagnosis.runs
+    (run,) = examined(hung(late=False).text).runs
     end_ms = run.analysis.run.end_at_ms
     assert run.incidents == run.incidents_at(end_ms + 60_000) == []
     (stall,) = run.incidents_at(600_000)
@@ -67,7 +67,7 @@ def test_a_silent_log_is_stalled_only_as_of_a_later_moment():
     ],
 )
 def test_a_daemon_that_holds_no_work_is_never_stalled(text):
-    (run,) = load_text(text())._diagnosis.runs
+    (run,) = examined(text()).runs
     assert [each.sentence for each in run.incidents_at(9 * HOUR_MS) if each.kind == "stall"] == []
 
 

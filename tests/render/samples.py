@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from gapscope.analysis.advice import Advice, Baseline, Prediction, Unranked
 from gapscope.analysis.window import Selection
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.app.fleet import rank_fleet, summarise_host
+from gapscope.model.advice import Advice, Baseline, Prediction, Unranked
 from tests.daemon import Config, Daemon, Job, porep_jobs
 from tests.helpers import RECORDINGS, grep, recording
 
@@ -102,7 +102,7 @@ def advised():
         seconds = [5 * (1 - share) for share in (gain, gain + 0.05, gain - 0.05)]
         names = (label, label, f"--{label}", "setting", f"Do {label}.")
         return Prediction(
-            *names, 1e4, *seconds, gain, gain - 0.05, gain + 0.05, not gain, "starved", {}, **more
+            *names, (), 1e4, *seconds, gain, gain - 0.05, gain + 0.05, not gain, "starved", {}, **more
         )
 
     advice = Advice(
@@ -112,9 +112,8 @@ def advised():
         (Unranked("delta", "delta", "The card is unknown."),),
         "Fix alpha first.",
     )
-    run = replace(diagnosis.main_run)
-    vars(run)["advice"] = advice
-    return replace(diagnosis, runs=[run])
+    run = replace(diagnosis.main_run, advice=advice, findings=advice.applied_to(diagnosis.main_run.findings))
+    return replace(diagnosis, runs=[run], main_run=run)
 
 
 def fleet():

@@ -5,10 +5,10 @@ import time
 from collections import Counter
 from datetime import UTC
 
-from gapscope.analysis.health import Limits
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.app.watch.inbox import Inbox
 from gapscope.app.watch.log import WatchedLog
+from gapscope.model.health import Limits
 from tests.daemon import EPOCH, Config, Daemon
 from tests.helpers import ROOT
 

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from gapscope.analysis.health import Limits, State
 from gapscope.app.watch import hosts
 from gapscope.app.watch.log import WatchedLog
 from gapscope.app.watch.sources import readers_of
+from gapscope.model.health import Limits, State
 from gapscope.remote.request import Request, SshOptions
 from gapscope.remote.user import User
 from tests.remote import sshd, stand_ins

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-from gapscope.analysis.health import Limits, State
 from gapscope.app.watch.watcher import Watcher
+from gapscope.model.health import Limits, State
 from gapscope.render.watch_table import Changes, live_table
 from tests.daemon import porep_jobs
 from tests.watch.following import TimedDaemon, update, watched

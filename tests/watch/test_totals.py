@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from gapscope.analysis.health import Limits, State
 from gapscope.app.watch.files import FileReader
 from gapscope.app.watch.inbox import Inbox
 from gapscope.app.watch.log import WatchedLog
+from gapscope.model.health import Limits, State
 from tests.daemon import EPOCH, Job, porep_jobs
 from tests.watch.following import Clock, TimedDaemon, assert_as_diagnosed, fixture, pieces, update, watched
 

@@ -1,14 +1,14 @@
 """Diagnosed runs of the recordings and of the simulated daemon, for the what-if and comparison tests."""
 
 import tempfile
-from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from gapscope.adapters import adapt
-from gapscope.analysis import analyse
-from gapscope.analysis.window import Selection, select
-from gapscope.app.diagnosis import Request, RunDiagnosis, diagnose_log
+from gapscope.analysis.window import Selection
+from gapscope.app.diagnosis import Request, conclude_run, diagnose_log
+from gapscope.app.examined import ExaminedRun
+from gapscope.app.reading import examine_log
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.sources import Evidence
 from gapscope.logs import read_events
@@ -26,10 +26,19 @@ VARIED = (
 )
 
 
+class Diagnosed(ExaminedRun):
+    """Its conclusions are drawn only if a test asks for them."""
+
+    @cached_property
+    def result(self):
+        return conclude_run(self)
+
+    findings = property(lambda self: self.result.findings)
+    advice = property(lambda self: self.result.advice)
+
+
 def diagnosed(adapter, selection=None):
-    return RunDiagnosis(
-        adapter, analyse(adapter.run, adapter.evidence, select(adapter.run, selection or Selection()))
-    )
+    return Diagnosed(adapter, adapter.evidence, selection or Selection())
 
 
 def adapted(text, evidence=None):
@@ -66,6 +75,11 @@ def case(name):
     return diagnose_log([ROOT / "fixtures" / "cases" / f"{name}.log.xz"], Request())
 
 
+def case_run(name):
+    (run,) = examine_log([ROOT / "fixtures" / "cases" / f"{name}.log.xz"], Request()).runs
+    return diagnosed(run.adapter)
+
+
 def simulated(evidence=None, **settings):
     text = simulate(**{"jobs": porep_jobs(6)} | settings).text
     return analysed(text, evidence) if evidence else _analysed_once(text)
@@ -79,7 +93,7 @@ def cause_shares(run):
 
 def unranked(run):
     """Its findings with the rules' own remedies, which spares the replays."""
-    return replace(run, is_replayed=False).findings
+    return conclude_run(run, is_replayed=False).findings
 
 
 def advise(run):

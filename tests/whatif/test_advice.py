@@ -11,14 +11,14 @@ from rich.console import Console
 
 from gapscope.adapters.cuzk import remedies
 from gapscope.adapters.cuzk.host import Host, Link, read_host
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.evidence.hostfacts import GpuFacts
+from gapscope.model.change import Change
 from gapscope.render.html import render_report
 from gapscope.render.json_report import diagnosis_data
 from gapscope.render.markdown import render_markdown
 from gapscope.render.terminal import print_verdict
 from tests.helpers import ROOT
-from tests.whatif.runs import analysed, ask, case, engine
+from tests.whatif.runs import analysed, ask, case, case_run, engine
 
 
 def advised(run):
@@ -36,7 +36,7 @@ def hardware(run):
 
 
 def test_a_host_short_of_cores_is_told_to_get_cores():
-    run = case("cpu-starved").main_run
+    run = case_run("cpu-starved")
     assert run.advice.first_fix is None
     assert "get 32 cores" in run.advice.verdict
     assert [each.action for each in remedies_of(run, "starved-synthesis")] == ["cores"]
@@ -48,7 +48,7 @@ def test_a_host_short_of_cores_is_told_to_get_cores():
 
 
 def test_a_card_with_pcie_4_is_promised_no_more_than_that_carries():
-    run = case("r4090").main_run
+    run = case_run("r4090")
     assert "PCIe 4 x16" in run.advice.first_fix
     assert "PCIe 5" not in advised(run)
     assert float(run.advice.fixes[0].flags.removeprefix("--h2d-gbps ")) <= 25
@@ -56,7 +56,7 @@ def test_a_card_with_pcie_4_is_promised_no_more_than_that_carries():
 
 
 def test_one_upgrade_has_one_gain():
-    run = case("whole-lock").main_run
+    run = case_run("whole-lock")
     upgrades = {r.text for finding in run.findings.found for r in finding.remedies if r.takes == "upgrade"}
     first = run.advice.fixes[0]
     assert upgrades == {f"{first.how} A replay predicts {first.gain}."}
@@ -78,7 +78,7 @@ def test_every_output_gives_the_same_advice_and_no_flag_as_a_setting(name):
         run.advice.verdict,
         remedy,
     )
-    assert run.adapter.predict(run.analysis, Change()) == run.advice
+    assert ask(case_run(name), Change()) == run.advice
     assert not re.search(r"--(?!skip-warmup)\w", advised(run))
 
 

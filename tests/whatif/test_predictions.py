@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from gapscope.adapters.cuzk.adapter import CuzkAdapter
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.analysis.window import Selection
+from gapscope.model.change import Change
 from tests.daemon import Job, porep_jobs, simulate
 from tests.helpers import PROVER_RUNS, grep, recording, truth
 from tests.whatif.runs import (

@@ -4,8 +4,8 @@ from functools import cache
 
 import pytest
 
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.prefetch import hidden_ms
+from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 from tests.helpers import PROVER_RUNS, recording
 from tests.whatif.runs import advise, analysed, ask, recorded

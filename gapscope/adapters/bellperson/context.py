@@ -8,16 +8,12 @@ from gapscope.adapters.bellperson.stages import Call, Piece, StitchedRun
 from gapscope.adapters.bellperson.vocabulary import PHASES
 from gapscope.analysis import Analysis
 from gapscope.analysis.rules import RuleContext
-from gapscope.model.findings import Instance, Remedy
+from gapscope.model.actions import Remedy, remedy
+from gapscope.model.findings import Instance
 from gapscope.util.text import counted, duration, listed
 
 _NAMED_SHARE = 0.03  # of a proof's time
-KEEP_PC1_OFF = Remedy(
-    "setting",
-    "Keep PC1 off these cores and this RAM: lower Lotus's `PC1_32G_MAX_CONCURRENT`, or seal on another "
-    "worker.",
-)
-BUSY_HOST = [KEEP_PC1_OFF, Remedy("investigation", "Watch `vmstat` for swapping while a proof runs.")]
+BUSY_HOST = [remedy("keep-pc1-off"), remedy("watch-for-swapping")]
 
 
 def more_lines(log: RunLog) -> str:
@@ -109,17 +105,7 @@ class BellpersonContext(RuleContext):
 
     def own_card(self) -> list[Remedy]:
         """For a PoSt that shares a card with other proofs."""
-        remedies = [
-            Remedy(
-                "setting",
-                "Give PoSts a worker and a card of their own, each process with its own "
-                "`CUDA_VISIBLE_DEVICES` and `TMPDIR`.",
-            )
-        ]
+        remedies = [remedy("card-for-posts")]
         if self.log.version in ((0, 19), (0, 20), (0, 22), (0, 23), (0, 24)):
-            text = (
-                f"Move to a build with bellperson 0.25 or later: in {self.log.version_text} other proofs do "
-                "not give way to a PoSt."
-            )
-            remedies.append(Remedy("upgrade", text))
+            remedies.append(remedy("build-with-priority", version=self.log.version_text))
         return remedies

@@ -13,7 +13,6 @@ from gapscope.adapters.cuzk.rules import RULES, health
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.adapters.cuzk.simulator.action import Action
 from gapscope.adapters.cuzk.simulator.actions import action_for
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.predict import Predictor
 from gapscope.adapters.cuzk.simulator.ranking import rank_changes
 from gapscope.adapters.cuzk.simulator.replay import Replay
@@ -23,15 +22,15 @@ from gapscope.adapters.cuzk.stitch.runs import RunLog
 from gapscope.adapters.cuzk.stitch.setup import DaemonSetup
 from gapscope.adapters.cuzk.to_run import run_of
 from gapscope.analysis import Analysis
-from gapscope.analysis.advice import Advice, Answer
 from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.evidence.samples.sampling import Sampling
 from gapscope.evidence.sources import Evidence
-from gapscope.model.findings import Findings
+from gapscope.model.advice import Advice, Answer
+from gapscope.model.change import Change
+from gapscope.model.findings import Finding, Findings
 from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
-from gapscope.util.memory import release_freed_memory
 
 # The most calls to replay. A ranking replays them some thirty times, and is the same in every command.
 _CALLS_IN_A_RANKING = 180
@@ -70,9 +69,7 @@ class CuzkAdapter(Adapter):
 
     @cached_property
     def run(self) -> Run:
-        phases = self.phases
-        release_freed_memory(len(self.stitched.calls))
-        return run_of(self.stitched, phases, self.evidence.facts)
+        return run_of(self.stitched, self.phases, self.evidence.facts)
 
     def with_samples(self, samples: Sampling) -> tuple[Adapter, list[str]]:
         fitted = type(self)(self.log, self.number, replace(self.evidence, samples=samples))
@@ -84,6 +81,10 @@ class CuzkAdapter(Adapter):
         context = CuzkContext(analysis, self.stitched, self.phases)
         rules = self.rules if analysis.window_ms else [health.failed_proofs, health.lost_jobs]
         return context.conclude(outcome for rule in rules for outcome in rule(context))
+
+    def alarms(self, analysis: Analysis) -> list[Finding]:
+        context = CuzkContext(analysis, self.stitched, self.phases)
+        return context.conclude(health.unused_gpu(context)).found
 
     def caveats(self, analysis: Analysis) -> list[str]:
         return list(cuzk_caveats(analysis, self.stitched, self.phases))

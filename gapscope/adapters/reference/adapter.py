@@ -9,7 +9,6 @@ from gapscope.adapters.cuzk.adapter import CuzkAdapter
 from gapscope.adapters.cuzk.estimate.hardware import Hardware
 from gapscope.adapters.cuzk.host import read_host
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.replay import Replay
 from gapscope.adapters.cuzk.stitch.setup import DaemonSetup
 from gapscope.adapters.cuzk.vocabulary import PHASES, VOCABULARY
@@ -17,7 +16,9 @@ from gapscope.adapters.reference.parameters import parameters_for, when_prefetch
 from gapscope.adapters.reference.prefetch import read_prefetching
 from gapscope.adapters.reference.uploads import early_uploads, unhidden_upload
 from gapscope.analysis import Analysis
-from gapscope.model.findings import Finding, Findings, Remedy
+from gapscope.model.actions import Remedy, remedy
+from gapscope.model.change import Change
+from gapscope.model.findings import Finding, Findings
 from gapscope.model.run import Run
 from gapscope.model.vocabulary import Term
 from gapscope.util.errors import GapscopeError
@@ -141,7 +142,7 @@ class ReferenceAdapter(CuzkAdapter):
 
     def _remedies(self, finding: Finding) -> tuple[Remedy, ...]:
         prefetches, switch = self.said.get("srs") == "prefetched", _SWITCHES.get(finding.id)
-        if finding.id == "srs-streaming" and remedies.RESIDENT_SRS in finding.remedies:
+        if finding.id == "srs-streaming" and remedy("resident-srs") in finding.remedies:
             switch = _SWITCHES["resident-srs"]
         elif finding.id == "unhidden-upload" and self.number_said("vector_buffers") == 2:
             switch = "more of the card's memory, so that c need not wait for b's buffer"
@@ -157,7 +158,8 @@ class ReferenceAdapter(CuzkAdapter):
         on_cpu = (
             "No GPU was measured: the CPU did the GPU's work, so nothing here says how a card would fare."
         )
-        return [on_cpu] * self.stitched.setup.proves_on_cpu + super().caveats(analysis)
+        caveats = super().caveats(analysis)
+        return [on_cpu, *caveats] if self.stitched.setup.proves_on_cpu else caveats
 
     def action(self, replay: Replay, change: Change) -> Action:
         if self.stitched.setup.proves_on_cpu and (
@@ -174,4 +176,4 @@ class ReferenceAdapter(CuzkAdapter):
 
 
 def _switch(switch: str) -> Remedy:
-    return Remedy("setting", f"Run `gapscope prove` with {switch}.", _RANKED_SWITCHES.get(switch))
+    return replace(remedy("prover-switch", switch=switch), action=_RANKED_SWITCHES.get(switch))

@@ -36,7 +36,6 @@ def early_uploads(stitched: StitchedRun, phases: Phases) -> dict[int, Intervals]
 
 
 def unhidden_upload(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("unhidden-upload", "Some overlapped uploads have no kernels to hide behind")
     if context.run.early_uploads and context.matters("h2d_vectors"):
         lost_ms = context.total_ms("h2d_vectors")
         free_ms = lost_ms - context.per_call_ms("h2d_vectors").sum()
@@ -46,4 +45,4 @@ def unhidden_upload(context: CuzkContext) -> Iterator[Outcome]:
             f"{duration(free_ms)} of it falls while the lock is free: before the first call, or when {when}."
         ]
         instances = context.worst_gaps(pl.col("cause") == "handoff")
-        yield context.finding(rule, "h2d_vectors", lost_ms, evidence, [], instances)
+        yield context.finding("unhidden-upload", "h2d_vectors", lost_ms, evidence, [], instances)

@@ -11,18 +11,13 @@ from gapscope.analysis.incidents.restarts import CrashLoop, crash_loop_incident
 from gapscope.analysis.incidents.slowdowns import find_slowdowns
 from gapscope.analysis.incidents.stalls import find_stalls, stall_after_ms
 from gapscope.analysis.rules import RuleContext
-from gapscope.model.findings import Finding, Findings
+from gapscope.model.findings import Finding, Findings, finding_types
 from gapscope.model.incident import Incident
-from gapscope.util.memory import release_freed_memory
 
 __all__ = ["Incident", "find_incidents", "stall_after_ms", "with_incidents"]
 
 # The findings that no rule of a prover's gives.
-_TITLES = {
-    "stalled": "Work was accepted and nothing finished",
-    "crash-loop": "The prover crashed again and again",
-    "slow-kernels": "The GPU's kernels ran slower for a time",
-}
+_WITHOUT_A_RULE = ("stalled", "crash-loop", "slow-kernels")
 _MOST_SENTENCES = 5
 
 
@@ -46,7 +41,6 @@ def find_incidents(
         *own,
     ]
     found += find_slowdowns(context, diagnose, tuple(found))
-    release_freed_memory(len(analysis.run.calls))
     return sorted(_selected(found, analysis), key=lambda incident: incident.start_at_ms)
 
 
@@ -71,10 +65,22 @@ def _selected(incidents: list[Incident], analysis: Analysis) -> Iterable[Inciden
 def with_incidents(findings: Findings, incidents: Sequence[Incident]) -> Findings:
     """Adds a finding for each sort of incident that the prover's rules do not cover."""
     found = list(findings.found)
-    for name, title in _TITLES.items():
+    for name in _WITHOUT_A_RULE:
         if own := sorted((each for each in incidents if each.finding == name), key=lambda i: -i.duration_ms):
             evidence = (own[0].sentence, *own[0].details, *(each.sentence for each in own[1:_MOST_SENTENCES]))
-            found.append(Finding(name, title, None, None, evidence, own[0].remedies, own[0].instances))
+            kind = finding_types()[name]
+            found.append(
+                Finding(
+                    name,
+                    kind.title,
+                    None,
+                    None,
+                    evidence,
+                    own[0].remedies,
+                    own[0].instances,
+                    severity=kind.severity,
+                )
+            )
     ruled_out = findings.ruled_out
     if any(incident.finding == "crash-loop" for incident in incidents):
         ruled_out = [check for check in ruled_out if check.id != "failed-proofs"]

@@ -6,17 +6,14 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.rules import RuleContext
-from gapscope.model.findings import Instance, Remedy
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Instance
 from gapscope.model.incident import Incident
 from gapscope.util.arrays import Floats, Indices, first_known, floats
 from gapscope.util.text import counted, listed, shown
 
 _APART_MS = 30 * 60_000  # failures further apart, with a good proof between them, are separate incidents
 _LONGEST_ERROR = 160  # characters quoted
-READ_THE_ERRORS = Remedy(
-    "investigation",
-    "Read the errors. A CUDA error points at VRAM or the card; a failed self-check at the inputs or the RAM.",
-)
 
 
 def find_failures(context: RuleContext) -> Iterator[Incident]:
@@ -107,7 +104,7 @@ def _incident(
             *(f"{each}." for each in summaries[1:]),
             *[f"Failed: {names}."] * (len(jobs) > 1 and not is_loss),
         ),
-        remedies=() if is_loss else (READ_THE_ERRORS,),
+        remedies=() if is_loss else (remedy("read-errors"),),
         instances=instances,
         counts={
             "errors": len(errors),

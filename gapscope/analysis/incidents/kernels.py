@@ -5,7 +5,7 @@ import numpy as np
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents.signals import KERNEL_FACTOR, phase_ms
 from gapscope.analysis.slow_card import why_slow
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import Remedy, remedy
 from gapscope.model.run import Run
 from gapscope.util.arrays import Indices, quantile
 from gapscope.util.intervals import Intervals
@@ -50,9 +50,5 @@ def why_kernels_slowed(
         told[0].sentence
         if told
         else "Heat, a power cap or another process on the card does that. The log cannot tell which.",
-        Remedy(
-            "investigation",
-            "While it lasts, run `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER,PIDS`: it names any limit "
-            "on the clocks, and every process on the card.",
-        ),
+        remedy("query-card"),
     )

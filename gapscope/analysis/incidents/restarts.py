@@ -6,16 +6,12 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from gapscope.analysis.rules import RuleContext
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import remedy
 from gapscope.model.incident import Incident
 from gapscope.util.text import counted, duration
 
 _LEAST_DEATHS = 3
 _SHORT_LIFE = timedelta(minutes=30)
-_REMEDY = Remedy(
-    "investigation",
-    "Find what ends it: `journalctl -k` shows a kill for lack of memory, which its own log never does.",
-)
 
 
 class Start(NamedTuple):
@@ -65,7 +61,7 @@ def crash_loop_incident(context: RuleContext, loop: CrashLoop) -> Incident:
         what=f"the prover started again {len(dead):,} times without an orderly stop, about every "
         f"{duration(lives_ms[len(lives_ms) // 2])}",
         details=(f"Between those starts it finished {counted(calls, 'call') if calls else 'no call'}.",),
-        remedies=(_REMEDY,),
+        remedies=(remedy("find-what-kills"),),
         instances=context.instances([("a start after a crash", None, None, s.seq) for s in loop.starts[1:6]]),
         counts={"restarts": len(dead)},
     )

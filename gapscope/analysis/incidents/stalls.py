@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis.rules import RuleContext
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import remedy
 from gapscope.model.incident import Incident
 from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, Indices, first_known, floats, known, neighbour_in_group, take
@@ -19,11 +19,6 @@ from gapscope.util.intervals import Intervals
 from gapscope.util.text import counted, duration, listed, shown
 
 _PATIENCE = 3  # times the usual synthesis and call; and times the least wait, for a run's first call
-_REMEDY = Remedy(
-    "investigation",
-    "Look for an Xid error in `dmesg` and for the card in `nvidia-smi`, check free RAM, then restart the "
-    "prover.",
-)
 
 
 def stall_after_ms(run: Run) -> float:
@@ -159,7 +154,7 @@ def _described(
         is_open=is_open,
         what=what,
         details=tuple(details),
-        remedies=(_REMEDY,),
+        remedies=(remedy("examine-stall"),),
         instances=context.instances(list(rows)),
         counts={"waiting_jobs": len(jobs), "stuck_calls": len(calls), "working_gpus": len(working)},
         job_ids=tuple(waiting),

@@ -12,6 +12,7 @@ from gapscope.analysis.incidents import Incident
 from gapscope.app.compare.likeness import LEAST_CALLS, Setting, changed_settings, different_work, doubts
 from gapscope.app.compare.measure import Pace, measure_lock_time, measure_pace, measure_phases
 from gapscope.app.compare.statistics import Difference, Estimate, difference, share_bounds
+from gapscope.model.health import Health
 from gapscope.util.arrays import Floats
 from gapscope.util.errors import GapscopeError
 
@@ -25,6 +26,7 @@ class Side:
     name: str
     analysis: Analysis
     incidents: Sequence[Incident] = ()
+    health: Health | None = None  # of its host, at the log's end
 
 
 @dataclass(frozen=True)

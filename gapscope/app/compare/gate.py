@@ -48,7 +48,9 @@ def _outcome(comparison: Comparison, limit_percent: float) -> tuple[Outcome, str
 
 def _new_trouble(before: Side, after: Side) -> str | None:
     for incident in after.incidents:
-        if incident.kind == "stall" or (incident.kind == "failures" and _fails_more(before, after)):
+        if incident.type.severity == "critical" and (
+            incident.kind != "failures" or _fails_more(before, after)
+        ):
             return f"in the after run, {incident.what}"
     return None
 

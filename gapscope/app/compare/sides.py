@@ -1,10 +1,20 @@
 """Finding a before and an after in the runs of one log."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.window import Moment, parse_moment, select
+from gapscope.app.compare.comparison import Side
+from gapscope.app.diagnosis import health_at_end
+from gapscope.app.examined import ExaminedLog, ExaminedRun
 from gapscope.util.errors import GapscopeError
+
+
+def side_of(name: str, log: ExaminedLog, measured: ExaminedRun, covered: Sequence[ExaminedRun]) -> Side:
+    """`covered` are the runs whose incidents count against it."""
+    incidents = [incident for run in covered for incident in run.incidents]
+    return Side(name, measured.analysis, incidents, health_at_end(log))
 
 
 def parse_split(text: str) -> Moment | None:

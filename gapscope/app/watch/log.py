@@ -10,16 +10,17 @@ from math import inf
 
 import numpy as np
 
-from gapscope.analysis.health import Health, Limits, judge
+from gapscope.analysis.health import judge
 from gapscope.analysis.incidents import Incident, stall_after_ms
 from gapscope.analysis.incidents.stalls import find_stalls
 from gapscope.analysis.rules import RuleContext
-from gapscope.app.diagnosis import diagnose_events
+from gapscope.app.reading import examine_events
 from gapscope.app.watch.inbox import Batch, Inbox
 from gapscope.app.watch.recent import PlacedRun, RecentLines
 from gapscope.app.watch.totals import Tally, Totals
 from gapscope.evidence.sources import Evidence
 from gapscope.logs.read.limits import MIB
+from gapscope.model.health import Health, Limits
 from gapscope.model.run import Run
 from gapscope.util.arrays import floats
 from gapscope.util.errors import GapscopeError
@@ -98,8 +99,8 @@ class WatchedLog:
 
     def _analyse(self, batch: Batch | None, now_s: float, has_ended: bool) -> Snapshot:
         events, name = self._recent.events(), self.inbox.name
-        diagnosis = diagnose_events(events, Evidence(facts=self.inbox.facts), name)
-        runs = self._recent.place(events, diagnosis.runs)
+        examined = examine_events(events, Evidence(facts=self.inbox.facts))
+        runs = self._recent.place(events, examined)
         last_line_s = self._date_last_line(runs[-1].run, batch, now_s)
         silent = timedelta(seconds=max(now_s - last_line_s, 0))
         now_ms = runs[-1].run.end_at_ms + silent / timedelta(milliseconds=1)
@@ -116,11 +117,11 @@ class WatchedLog:
         incidents = [
             (run, incident)
             for run in live
-            for incident in run.diagnosis.incidents_at(now_ms - run.zero_ms)
+            for incident in run.examined.incidents_at(now_ms - run.zero_ms)
             if incident.is_open
         ]
         snapshot = Snapshot(
-            replace(judge(diagnosis, silent, limits), name=name),
+            judge(name, examined, silent, limits),
             now_s,
             copy.deepcopy(self._tally.totals),
             [replace(incident, instances=()) for _, incident in incidents],
@@ -160,16 +161,16 @@ class WatchedLog:
 
 def _until_stall_s(run: PlacedRun, now_ms: float) -> float:
     limit_ms = stall_after_ms(run.run)
-    context = RuleContext(run.diagnosis.analysis)
+    context = RuleContext(run.examined.analysis)
     shown = {stall.start_at_ms for stall in find_stalls(context, now_ms)}
     coming = [stall.start_at_ms for stall in find_stalls(context, now_ms + 4 * limit_ms)]
     wait_ms = min((start_ms + limit_ms - now_ms for start_ms in coming if start_ms not in shown), default=inf)
     return wait_ms / 1000 + 1 if wait_ms > 0 else _RECHECK_S  # a run's first call is given longer
 
 
-def _last_shares(diagnosed: PlacedRun, now_ms: float) -> list[Share]:
+def _last_shares(placed: PlacedRun, now_ms: float) -> list[Share]:
     """Up to the last call's end, since the time of a call that is under way cannot be divided yet."""
-    whole, run = diagnosed.diagnosis.analysis, diagnosed.run
+    whole, run = placed.examined.analysis, placed.run
     if not whole.window_ms or not run.setup.has_clock:
         return []
     since_ms = max(now_ms - LAST_MINUTES * 60_000, min(gpu.start_at_ms for gpu in whole.used_gpus))

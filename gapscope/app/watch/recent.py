@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gapscope.app.diagnosis import RunDiagnosis
+from gapscope.app.examined import ExaminedRun
 from gapscope.app.watch.inbox import PIECE_BYTES, Batch, Packed
 from gapscope.logs import Events, read_texts
 from gapscope.logs.parse.grammar import PLACE_SCHEMA, kinds, start_kinds
@@ -34,14 +34,14 @@ _COLUMNS = pl.Schema({**PLACE_SCHEMA, "time": pl.Datetime("us"), "job_id": pl.St
 class PlacedRun:
     """A run among the kept lines. A line's id stays the same from one pass to the next."""
 
-    diagnosis: RunDiagnosis
+    examined: ExaminedRun
     zero_ms: float  # when it started, on the clock of the log's last run
     call_ids: Ids  # of each call's first line; -1 if it has none
     job_ids: Ids
 
     @property
     def run(self) -> Run:
-        return self.diagnosis.analysis.run
+        return self.examined.run
 
     @cached_property
     def starts_ms(self) -> dict[int, float]:
@@ -90,8 +90,8 @@ class RecentLines:
     def events(self) -> Events:
         return read_texts({name: stream.packed.pieces() for name, stream in self._streams.items()})
 
-    def place(self, events: Events, diagnosed_runs: Sequence[RunDiagnosis]) -> list[PlacedRun]:
-        runs = [diagnosed.analysis.run for diagnosed in diagnosed_runs]
+    def place(self, events: Events, examined: Sequence[ExaminedRun]) -> list[PlacedRun]:
+        runs = [each.run for each in examined]
         seqs = [frame["start_seq"] for run in runs for frame in (run.calls, run.jobs)]
         found = events.locate(pl.concat(seqs))
         ids = np.full(len(found) + 1, -1)
@@ -101,8 +101,8 @@ class RecentLines:
         known = found["seq"].to_numpy()
         each = [ids[np.searchsorted(known, seq.fill_null(2**32 - 1).to_numpy())] for seq in seqs]
         return [
-            PlacedRun(diagnosed, zero_ms(runs[number:]), each[2 * number], each[2 * number + 1])
-            for number, diagnosed in enumerate(diagnosed_runs)
+            PlacedRun(own, zero_ms(runs[number:]), each[2 * number], each[2 * number + 1])
+            for number, own in enumerate(examined)
         ]
 
     def whole_since_ms(self, runs: Sequence[PlacedRun]) -> float:
@@ -190,11 +190,11 @@ def _lasting(events: Events, dropped: pl.DataFrame) -> pl.DataFrame:
     return events.locate(seqs)["source", "line"]
 
 
-def _of_open_jobs(dropped: pl.DataFrame, diagnosed_runs: Sequence[PlacedRun], cut_ms: float) -> pl.DataFrame:
+def _of_open_jobs(dropped: pl.DataFrame, placed_runs: Sequence[PlacedRun], cut_ms: float) -> pl.DataFrame:
     """The lines of the jobs that were under way at the cut, which date their arrival and any stuck call."""
     found = []
-    for diagnosed in diagnosed_runs:
-        run, own_cut_ms = diagnosed.run, cut_ms - diagnosed.zero_ms
+    for placed in placed_runs:
+        run, own_cut_ms = placed.run, cut_ms - placed.zero_ms
         finished_ms, last_ms = pl.col("finished_at_ms"), pl.coalesce("last_at_ms", "accepted_at_ms")
         is_forgotten = (last_ms < finished_ms.max() - _FORGOTTEN_MS).fill_null(False)
         is_waiting = finished_ms.is_null() & (pl.col("status") == "cut") & ~is_forgotten

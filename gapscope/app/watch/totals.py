@@ -82,27 +82,25 @@ class Tally:
         self.totals = Totals()
         self._runs: list[_Progress] = []
 
-    def add(self, diagnosed_runs: Sequence[PlacedRun], now_ms: float, settles_all: bool = False) -> float:
+    def add(self, placed_runs: Sequence[PlacedRun], now_ms: float, settles_all: bool = False) -> float:
         """Returns the moment from which a later pass will count. Both are on the last run's clock."""
         known_runs, self._runs, needed_ms = self._runs, [], inf
-        for diagnosed in (each for each in diagnosed_runs if each.run.setup.has_clock):
-            run, progress = diagnosed.run, _progress_of(diagnosed, known_runs)
-            own_now_ms = inf if settles_all or run.is_over else now_ms - diagnosed.zero_ms
+        for placed in (each for each in placed_runs if each.run.setup.has_clock):
+            run, progress = placed.run, _progress_of(placed, known_runs)
+            own_now_ms = inf if settles_all or run.is_over else now_ms - placed.zero_ms
             for gpu in run.setup.gpus:  # a series that begins above 0 loses its first rise
                 self.totals.calls[gpu] += 0
                 for cause in run.vocabulary.causes:
                     self.totals.gpu_seconds[gpu, cause] += 0
-            self._add_jobs(diagnosed, progress, min(own_now_ms - SETTLE_MS, run.end_at_ms + 1))
+            self._add_jobs(placed, progress, min(own_now_ms - SETTLE_MS, run.end_at_ms + 1))
             first_ms = np.nanmin(floats(run.calls, "start_at_ms"), initial=inf)
             settled_ms, is_busy = _settled_ms(run, own_now_ms), run.jobs["finished_at_ms"].has_nulls()
             is_warm = run.calls["end_at_ms"].count() >= _WARM_CALLS or own_now_ms - first_ms > _WARM_MS
             if progress.gpus_ms or is_warm or (settled_ms > run.end_at_ms and not is_busy):
-                self._add_calls(diagnosed, progress, settled_ms)
-                self._add_time(diagnosed, progress, settled_ms)
+                self._add_calls(placed, progress, settled_ms)
+                self._add_time(placed, progress, settled_ms)
             if not run.is_over:
-                needed_ms = min(
-                    needed_ms, diagnosed.zero_ms + min(progress.gpus_ms.values(), default=first_ms)
-                )
+                needed_ms = min(needed_ms, placed.zero_ms + min(progress.gpus_ms.values(), default=first_ms))
             self._runs.append(progress)
         return needed_ms
 
@@ -130,8 +128,8 @@ class Tally:
         progress.counted_jobs = counted & set(run.job_ids.tolist()) - {-1}
         progress.jobs_ms = max(progress.jobs_ms, until_ms)
 
-    def _add_calls(self, diagnosed: PlacedRun, progress: _Progress, until_ms: float) -> None:
-        run, totals = diagnosed.run, self.totals
+    def _add_calls(self, placed: PlacedRun, progress: _Progress, until_ms: float) -> None:
+        run, totals = placed.run, self.totals
         end_ms, breakdown = floats(run.calls, "end_at_ms"), run.records.breakdown
         is_new = (end_ms >= progress.calls_ms) & (end_ms < until_ms)
         totals.calls.update(run.calls["gpu"].filter(is_new).drop_nulls())
@@ -143,7 +141,7 @@ class Tally:
 
     def _add_time(self, run: PlacedRun, progress: _Progress, until_ms: float) -> None:
         """Over the same window as a diagnosis: from a GPU's first call to its last."""
-        windows = {gpu.gpu: (gpu.start_at_ms, gpu.end_at_ms) for gpu in run.diagnosis.analysis.used_gpus}
+        windows = {gpu.gpu: (gpu.start_at_ms, gpu.end_at_ms) for gpu in run.examined.analysis.used_gpus}
         others_ms = (
             min(max((end_ms for _, end_ms in windows.values()), default=-inf), until_ms) - _IDLE_GPU_MS
         )
@@ -156,7 +154,7 @@ class Tally:
         if spans:
             edges_ms = np.array(list(spans.values()))
             window = Window.between(run.run, edges_ms.min(), edges_ms.max())
-            analysis = analyse(run.run, run.diagnosis.analysis.evidence, window)
+            analysis = analyse(run.run, run.examined.analysis.evidence, window)
             for gpu, span in spans.items():
                 for cause, ms in analysis.causes_between(np.array(span), gpu).items():
                     self.totals.gpu_seconds[gpu, cause] += max(float(ms[0]), 0) / 1000

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import inf
 
-from gapscope.analysis.health import Limits
 from gapscope.app.watch.log import WatchedLog
 from gapscope.app.watch.sources import Reader
 from gapscope.app.watch.totals import SETTLE_MS
+from gapscope.model.health import Limits
 
 _CORE_SHARE = 0.35  # for the whole process. Only a first pass, a stall and a flood of lines may exceed it
 _SAVED_CPU_S = 3.0  # how far the use may run ahead of that share, or be made up for afterwards

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from gapscope.analysis.jobs import PARTS, latency_by_kind
-from gapscope.app.diagnosis import LogDiagnosis
+from gapscope.model.result import Result
 from gapscope.render import incidents
 
 _MOST_IN_HEADER, _MOST_INCIDENTS, _MOST_JOBS = 3, 40, 300
@@ -13,14 +13,14 @@ _MOST_IN_HEADER, _MOST_INCIDENTS, _MOST_JOBS = 3, 40, 300
 _COLOURS = ("muted", "starved", "handoff", "no_work", "compute", "cpu_msm")
 
 
-def incident_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
-    told, left_out = incidents.leading_incidents(diagnosis, _MOST_INCIDENTS)
-    run = diagnosis.main_run.analysis.run.number
+def incident_data(result: Result) -> dict[str, Any]:
+    told, left_out = incidents.leading_incidents(result, _MOST_INCIDENTS)
+    run = result.main_run.analysis.run.number
     return {
         "told": told,
         "left_out": left_out,
-        "scope": incidents.scope(diagnosis),
-        "leading": incidents.leading_incidents(diagnosis, _MOST_IN_HEADER)[0],
+        "scope": incidents.scope(result),
+        "leading": incidents.leading_incidents(result, _MOST_IN_HEADER)[0],
         "marks": [
             {
                 "start": each.incident.start_at_ms,
@@ -34,9 +34,9 @@ def incident_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
     }
 
 
-def job_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
+def job_data(result: Result) -> dict[str, Any]:
     """Of many jobs, the table holds those that went wrong and then the slowest for their kind."""
-    jobs = listed = diagnosis.main_run.jobs
+    jobs = listed = result.main_run.jobs
     if len(jobs) > _MOST_JOBS:
         place = (
             pl.col("total_ms").rank("ordinal", descending=True).over("proof_kind").fill_null(_MOST_JOBS // 3)
@@ -50,5 +50,5 @@ def job_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
         "kinds": latency_by_kind(jobs).to_dicts(),
         "parts": {name: (label, colours[name]) for name, label in PARTS.items() if jobs[name].count()},
         "rows": listed.to_dicts(),
-        "stories": incidents.stories(diagnosis),
+        "stories": incidents.stories(result),
     }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gapscope.analysis import Analysis
-from gapscope.app.diagnosis import LogDiagnosis, RunDiagnosis
+from gapscope.model.result import Result, RunResult
 from gapscope.render import advice, device_work, labels, verdict
 from gapscope.render.html import charts, series
 from gapscope.render.html.excerpt import Excerpt, choose_excerpt
@@ -24,12 +24,12 @@ _CHART_SLICES = 120
 Chart = dict[str, Any] | None  # its data and drawings, or None where the log has nothing for it
 
 
-def render_report(diagnosis: LogDiagnosis, index: str | None = None) -> str:
+def render_report(result: Result, index: str | None = None) -> str:
     """`index` is the fleet's page, where this host is one of several."""
-    run = diagnosis.main_run
+    run = result.main_run
     analysis, vocabulary = run.analysis, run.analysis.vocabulary
     if analysis.setup.has_log:
-        template, data = "report.html.j2", report_data(diagnosis)
+        template, data = "report.html.j2", report_data(result)
     else:
         template, data = "program.html.j2", program_data(analysis) | {"histogram": _gap_chart(analysis)}
     return render_page(
@@ -45,7 +45,7 @@ def render_report(diagnosis: LogDiagnosis, index: str | None = None) -> str:
         device_work=device_work,
         ranked=advice,
         shares=shares,
-        diagnosis=diagnosis,
+        result=result,
         run=run,
         analysis=analysis,
         narrowing=labels.narrowing(analysis.selection),
@@ -53,33 +53,33 @@ def render_report(diagnosis: LogDiagnosis, index: str | None = None) -> str:
     )
 
 
-def report_data(diagnosis: LogDiagnosis) -> dict[str, Any]:
-    run = diagnosis.main_run
+def report_data(result: Result) -> dict[str, Any]:
+    run = result.main_run
     analysis = run.analysis
     slices = slice_causes(analysis)
     excerpt = choose_excerpt(analysis, run.findings, slices)
     table, gaps = partition_table(analysis, excerpt), gap_lists(analysis)
     cited = [case.seq for finding in run.findings.found for case in finding.instances]
-    incidents = incident_data(diagnosis)
+    incidents = incident_data(result)
     cited += [case.seq for each in incidents["told"] for case in each.incident.instances]
     return {
         "incidents": incidents,
-        "jobs": job_data(diagnosis),
+        "jobs": job_data(result),
         "setup": analysis.setup,
-        "runs": _runs_to_list(diagnosis),
+        "runs": _runs_to_list(result),
         "excerpt": excerpt,
         "held_calls": set(excerpt.calls["call"]),
         "partitions": table,
         "gaps": gaps,
-        "quotes": quote_lines(diagnosis.events, cited),
+        "quotes": quote_lines(result.events, cited),
         "explorer": explorer_data(analysis, excerpt, slices, table, gaps) | {"incidents": incidents["marks"]},
         "charts": _charts(analysis, excerpt, slices, incidents["marks"]),
     }
 
 
-def _runs_to_list(diagnosis: LogDiagnosis) -> list[RunDiagnosis]:
+def _runs_to_list(result: Result) -> list[RunResult]:
     """The longest, in the log's order."""
-    longest = sorted(diagnosis.runs, key=lambda run: run.analysis.window_ms)[-MOST_RUNS:]
+    longest = sorted(result.runs, key=lambda run: run.analysis.window_ms)[-MOST_RUNS:]
     return sorted(longest, key=lambda run: run.analysis.run.number)
 
 

@@ -7,16 +7,17 @@ from functools import cache
 
 import pytest
 
-from gapscope.analysis.health import Limits, State, judge
+from gapscope.analysis.health import judge
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.app.fleet import rank_fleet, summarise_host
+from gapscope.model.health import Limits, State
 from gapscope.remote.pull import lines
 from gapscope.render import verdict
 from gapscope.render.html.report import render_report
 from gapscope.render.tables import TABLE_NAMES, build_table
 from gapscope.util.errors import GapscopeError
 from tests.adapters.bellperson.host import FORMS, START, Host, Proof, window, winning
-from tests.helpers import load_text, only_run, recording
+from tests.helpers import examined, load_text, only_run, recording
 from tests.watch.following import assert_as_diagnosed, update, watched
 
 STEADY = Host([Proof(n * 330) for n in range(3)])
@@ -100,15 +101,17 @@ def test_fetch_leaves_the_bellperson_lines_of_a_cuzk_log():
     [(STEADY, []), (LATE, ["late-winning-post"]), (Host([Proof(fault="no-card")]), ["no-gpu"])],
 )
 def test_check_warns_of_a_late_post_and_a_missing_card(diagnose, host, problems):
-    assert [each.id for each in judge(diagnose(host.log()), timedelta(), Limits()).problems] == problems
+    assert [each.id for each in diagnose(host.log()).health.problems] == problems
 
 
 def test_a_proof_that_died_is_not_overdue_but_one_that_hangs_is(diagnose):
     limits = Limits(deadlines_ms={"porep-c2": 900_000})
-    died = diagnose(Host([Proof(0, fault="killed"), Proof(4000)]).log())
-    assert judge(died, timedelta(), limits).state == State.OK
-    hung = diagnose(Host([Proof(0), Proof(400, fault="killed")]).log())
-    assert [each.id for each in judge(hung, timedelta(hours=2), Limits()).problems] == ["stalled"]
+    died = examined(Host([Proof(0, fault="killed"), Proof(4000)]).log())
+    assert judge("host", died.whole_runs, timedelta(), limits).state == State.OK
+    hung = examined(Host([Proof(0), Proof(400, fault="killed")]).log())
+    assert [each.id for each in judge("host", hung.whole_runs, timedelta(hours=2), Limits()).problems] == [
+        "stalled"
+    ]
 
 
 def test_a_fleet_compares_a_host_only_with_its_provers_others(diagnose):
@@ -161,7 +164,7 @@ def test_time_in_which_lines_were_dropped_is_unknown():
 
 
 def test_whatif_says_that_it_has_no_model(diagnose):
-    run = diagnose(STEADY.log()).main_run
-    assert run.advice is None
+    assert diagnose(STEADY.log()).main_run.advice is None
+    run = examined(STEADY.log()).main_run
     with pytest.raises(GapscopeError, match="no model of bellperson"):
         run.adapter.predict(run.analysis, None)

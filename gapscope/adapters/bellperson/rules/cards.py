@@ -2,26 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gapscope.adapters.bellperson.context import BUSY_HOST, BellpersonContext, more_lines, phase_ms
 from gapscope.adapters.bellperson.stages import Call, Piece
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.text import counted, duration, listed, percent, shown
 
 _SLOW_SETUP_MS = 5000  # 0.02 to 1.8 s is usual
 _SLOW_FFT_MS = 900_000
 _SETUP_PHASES = ("kernel_setup", "wait_or_setup")
 _LONGEST_ERROR = 120
-_FREE_MEMORY = Remedy(
-    "setting",
-    "Keep PC2 and other programs off this card, or lower `FIL_PROOFS_MAX_GPU_COLUMN_BATCH_SIZE` and "
-    "`FIL_PROOFS_MAX_GPU_TREE_BATCH_SIZE`.",
-)
-_CHECK_THE_CARD = Remedy(
-    "investigation",
-    "Check that `nvidia-smi` lists the card for the prover's user and container, and that "
-    "`CUDA_VISIBLE_DEVICES` does not hide it.",
-)
 
 
 def _errors(context: BellpersonContext, *kinds: str) -> list[str]:
@@ -47,9 +39,7 @@ def no_gpu(context: BellpersonContext) -> Iterator[Outcome]:
     calls = [call for call in context.calls if never_had_a_kernel(call)]
     if not calls:
         if ready := context.lines("kernel_ready"):
-            yield RuledOut(
-                "no-gpu", "proving with no GPU", f"Kernels were set up {counted(len(ready), 'time')}."
-            )
+            yield ruled_out("no-gpu", f"Kernels were set up {counted(len(ready), 'time')}.")
         return
     if failures := sum(map(_failed_setups, calls)):
         why = "".join(f" ({error})" for error in _errors(context, "kernel_failed"))
@@ -58,7 +48,7 @@ def no_gpu(context: BellpersonContext) -> Iterator[Outcome]:
             "CPU.",
             '"GPU is available" only says that no PoSt is in the way.',
         ]
-        remedies = [_CHECK_THE_CARD]
+        remedies = [remedy("check-card-is-visible")]
     else:
         evidence = [
             f'No "GPU is available" line was printed for {context.some_of(calls)}. Unless the lines of '
@@ -69,12 +59,12 @@ def no_gpu(context: BellpersonContext) -> Iterator[Outcome]:
             None: ": before 0.25 even 0 counts",
         }
         remedies = [
-            Remedy("setting", f"Unset `BELLMAN_NO_GPU`{even_zero.get(context.is_before((0, 25)), '')}."),
-            Remedy("upgrade", "Use a build that was made without `FFI_USE_GPU=0`."),
+            remedy("unset-no-gpu", even_zero=even_zero.get(context.is_before((0, 25)), "")),
+            remedy("build-with-gpu"),
         ]
     costs = [(call, call.phases_ms.get("cpu_proving")) for call in calls]
     yield context.finding(
-        ("no-gpu", "Proofs ran on the CPU, with no GPU"),
+        "no-gpu",
         None,
         None,
         evidence,
@@ -89,7 +79,7 @@ def cpu_fallback(context: BellpersonContext) -> Iterator[Outcome]:
     unlocked = sum(map(_failed_setups, calls))
     if not calls:
         if context.has_a_whole_batch:
-            yield RuledOut("cpu-fallback", "a fallback to the CPU", "No line says that an operation failed.")
+            yield ruled_out("cpu-fallback", "No line says that an operation failed.")
         return
     operations = [counted(count, "FFT" if stage == "FFT" else "multiexp") for stage, count in locked.items()]
     errors = _errors(context, "opencl_error") or _errors(context, "cpu_fallback", "kernel_failed")
@@ -106,14 +96,11 @@ def cpu_fallback(context: BellpersonContext) -> Iterator[Outcome]:
     evidence += [f"The error is {error}." for error in errors]
     if any("MEM" in error.upper() for error in errors):
         evidence[-1] = f"The card ran out of memory ({errors[0]})."
-        remedies = [_FREE_MEMORY, Remedy("hardware", "Use a card with more memory.")]
+        remedies = [remedy("free-card-memory"), remedy("larger-card")]
     else:
-        look = (
-            "Look for an Xid error in `dmesg`, and in `nvidia-smi` for programs that fill the card's memory."
-        )
-        remedies = [Remedy("investigation", look), _FREE_MEMORY]
+        remedies = [remedy("examine-gpu-error"), remedy("free-card-memory")]
     yield context.finding(
-        ("cpu-fallback", "GPU operations failed and ran on the CPU"),
+        "cpu-fallback",
         None,
         None,
         evidence,
@@ -127,19 +114,15 @@ def cpu_share(context: BellpersonContext) -> Iterator[Outcome]:
     if shared := [line for line in lines if line.fields["cpu_share"]]:
         share = shared[-1].fields["cpu_share"]
         yield context.finding(
-            ("cpu-share", "Part of each multiexp is given to the CPU"),
+            "cpu-share",
             "locked_work" if context.matters("locked_work") else None,
             None,
             [f'"CPU utilization: {share:g}" gives {100 * share:g}% of each multiexp to the CPU.'],
-            [
-                Remedy(
-                    "setting", "Unset `BELLMAN_CPU_UTILIZATION`. It is the CPU's share, and the default is 0."
-                )
-            ],
+            [remedy("unset-cpu-share")],
             context.quoted("the setting", shared[-1:]),
         )
     elif lines:
-        yield RuledOut("cpu-share", "multiexp on the CPU", "The CPU's share is 0.")
+        yield ruled_out("cpu-share", "The CPU's share is 0.")
 
 
 def _slow_setups(context: BellpersonContext, call: Call) -> list[Piece]:
@@ -159,13 +142,11 @@ def slow_setup(context: BellpersonContext) -> Iterator[Outcome]:
     pieces = [piece for own in slow.values() for piece in own]
     if not slow:
         if context.has_a_whole_batch and context.lines("kernel_ready"):
-            yield RuledOut(
-                "slow-kernel-setup", "slow kernel set-up", f"None took over {duration(_SLOW_SETUP_MS)}."
-            )
+            yield ruled_out("slow-kernel-setup", f"None took over {duration(_SLOW_SETUP_MS)}.")
         return
     longest_ms = max(piece.end_ms - piece.start_ms for piece in pieces)
     is_sure = any(piece.phase == "kernel_setup" for piece in pieces)
-    took = f"took {'up to ' * (len(pieces) > 1)}{duration(longest_ms)} in {context.some_of(slow)}"
+    took = f"took {'up to ' if len(pieces) > 1 else ''}{duration(longest_ms)} in {context.some_of(slow)}"
     evidence = [f"Kernel set-up {took}, where under 2 s is usual."]
     frameworks, remedies = context.log.values("kernel_framework", "framework"), []
     if not is_sure:
@@ -174,30 +155,21 @@ def slow_setup(context: BellpersonContext) -> Iterator[Outcome]:
             "proof in another process."
         ]
     if frameworks == ["CUDA"]:
-        remedies.append(
-            Remedy("investigation", "Check whether the card or the host was busy or short of memory.")
-        )
+        remedies.append(remedy("check-busy-host"))
     else:
-        keep = "If the build uses OpenCL, keep" if not frameworks else "Keep"
-        cuda = "Use CUDA: build without `FFI_USE_OPENCL`, or with both built in set `EC_GPU_FRAMEWORK=cuda`."
-        if context.is_before((0, 20)) or context.log.version == (0, 21):
-            cuda = cuda.replace("EC_GPU_FRAMEWORK", "BELLMAN_GPU_FRAMEWORK")
+        remedies.append(remedy("keep-opencl-cache" if frameworks else "keep-cache-if-opencl"))
         if context.is_before((0, 17)) is not False and not frameworks:
-            cuda = "Use a CUDA build: bellperson 0.17 or later, built without `FFI_USE_OPENCL`."
-        remedies += [
-            Remedy(
-                "setting", f"{keep} `~/.rust-gpu-tools` writable, so that its program is compiled only once."
-            ),
-            Remedy("upgrade", cuda),
-        ]
+            remedies.append(remedy("build-with-cuda"))
+        elif context.is_before((0, 20)) or context.log.version == (0, 21):
+            remedies.append(remedy("choose-cuda", variable="BELLMAN_GPU_FRAMEWORK"))
+        else:
+            remedies.append(remedy("choose-cuda", variable="EC_GPU_FRAMEWORK"))
     if not is_sure:
-        remedies.append(
-            Remedy("investigation", f"Run with {more_lines(context.log)} to time the lock by itself.")
-        )
+        remedies.append(remedy("time-the-lock", setting=more_lines(context.log)))
     locked_ms = sum(piece.end_ms - piece.start_ms for piece in pieces if piece.is_locked)
     has_cause = bool(locked_ms) and context.matters("locked_work")
     yield context.finding(
-        ("slow-kernel-setup", "Kernel set-up is slow" if is_sure else "Kernel set-up or a lock wait is slow"),
+        "slow-kernel-setup",
         "locked_work" if has_cause else None,
         locked_ms if has_cause else None,
         evidence,
@@ -205,6 +177,7 @@ def slow_setup(context: BellpersonContext) -> Iterator[Outcome]:
         context.cases(
             [(c, sum(p.end_ms - p.start_ms for p in own)) for c, own in slow.items()], "kernel_ready"
         ),
+        variant=None if is_sure else "or_wait",
     )
 
 
@@ -222,9 +195,8 @@ def slow_fft(context: BellpersonContext) -> Iterator[Outcome]:
             "RTX 2080 Ti.",
             "The log cannot say why. The stage needs the CPU and much RAM between its FFTs.",
         ]
-        rule = ("slow-fft", "The FFT stage is very slow")
         yield context.finding(
-            rule, "locked_work", None, evidence, BUSY_HOST, context.cases(slow, "kernel_ready")
+            "slow-fft", "locked_work", None, evidence, BUSY_HOST, context.cases(slow, "kernel_ready")
         )
 
 
@@ -232,7 +204,7 @@ def unused_cards(context: BellpersonContext) -> Iterator[Outcome]:
     selected = [line for line in context.lines("cards_selected") if line.fields["cards"]]
     if not selected:
         if context.log.is_supraseal:
-            yield NotChecked("unused-gpu", "cards left unused", "nvidia-smi: SupraSeal's lines name no card")
+            yield not_checked("unused-gpu", "nvidia-smi: SupraSeal's lines name no card")
         return
     most = {
         stage: max((line.fields["cards"] for line in selected if line.fields["stage"] == stage), default=0)
@@ -245,43 +217,34 @@ def unused_cards(context: BellpersonContext) -> Iterator[Outcome]:
         evidence.append(
             f"A card ({shown(failed[0].fields['card'], 60)}) could not be set up, and was left out{why}."
         )
-        remedies.append(_CHECK_THE_CARD)
+        remedies.append(remedy("check-card-is-visible"))
     elif most["Multiexp"] and present > used and context.log.has_one_lock:
         evidence.append(f"The host has {present} cards, and this prover selected {used}.")
-        remedies.append(
-            Remedy("investigation", "Unless the others serve other processes, check `CUDA_VISIBLE_DEVICES`.")
-        )
+        remedies.append(remedy("check-visible-devices"))
     if 0 < most["FFT"] < most["Multiexp"]:
         fft_ms, held_ms = phase_ms(context.calls, "fft"), context.total_ms("locked_work")
         evidence.append(
             f"The FFTs ran on {most['FFT']} of {used} cards with all of them locked, for {duration(fft_ms)} "
             f"({percent(min(fft_ms / (held_ms or 1), 1))} of the time under the lock)."
         )
-        text = "Run a process for each card, with its own `CUDA_VISIBLE_DEVICES` and `TMPDIR`, RAM allowing."
-        remedies.append(Remedy("setting", text))
+        remedies.append(remedy("process-for-each-card"))
         if context.is_before((0, 17)):
-            remedies.append(Remedy("upgrade", "From bellperson 0.17 the FFT selects every card."))
+            remedies.append(remedy("fft-on-every-card"))
     if evidence:
-        rule = ("unused-gpu", "Cards were left unused")
-        yield context.finding(
-            rule, None, None, evidence, remedies, context.quoted("the cards", failed or selected)
-        )
+        instances = context.quoted("the cards", failed or selected)
+        finding = context.finding("unused-gpu", None, None, evidence, remedies, instances, "cards")
+        yield replace(finding, severity="notice")  # they may serve other processes
 
 
 def unknown_cores(context: BellpersonContext) -> Iterator[Outcome]:
     if lines := context.lines("cores_unknown"):
         card = shown(lines[0].fields["card"], 60)
-        text = (
-            f'Set `RUST_GPU_TOOLS_CUSTOM_GPU="{card}:CORES"`, with its number of CUDA cores. '
-            "Older builds read `BELLMAN_CUSTOM_GPU`."
-        )
-        if context.is_before((0, 17)):
-            text = f'Set `BELLMAN_CUSTOM_GPU="{card}:CORES"`, with its number of CUDA cores.'
+        name = "name-the-card-in-old-build" if context.is_before((0, 17)) else "name-the-card"
         yield context.finding(
-            ("unknown-card", "bellperson does not know this card"),
+            "unknown-card",
             None,
             None,
             [f"It lacks the number of cores of the {card}, so it cuts each multiexp into smaller chunks."],
-            [Remedy("setting", text)],
+            [remedy(name, card=card)],
             context.quoted("the warning", lines),
         )

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from gapscope.adapters.bellperson.context import BellpersonContext, more_lines, phase_ms, stages_in_words
 from gapscope.adapters.bellperson.stages import Call
 from gapscope.adapters.bellperson.vocabulary import KINDS, PHASES
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import Remedy, remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.text import counted, duration, listed, percent
 
 # The chain's limits. The proof has less, since the block or the message must also travel.
@@ -13,15 +14,11 @@ _LIMITS = {"winning-post": (30_000, "epoch"), "window-post": (1_800_000, "deadli
 _NEAR_SHARE = 0.5
 _WAIT_SHARE = 1 / 30  # of the limit: 1 s for a WinningPoSt
 _READ_SHARE = 0.1
-_STORAGE = Remedy(
-    "investigation", "Check the disks or the network mount with the sealed sectors. No GPU setting helps."
-)
-_CPU = Remedy("setting", "Keep PC1 and other proofs off the cores that this PoSt uses.")
 _BY_PHASE = {
-    "vanilla": _STORAGE,
-    "parameters": Remedy("setting", "Put `FIL_PROOFS_PARAMETER_CACHE` on local NVMe."),
-    "synthesis": _CPU,
-    "cpu_steps": _CPU,
+    "vanilla": remedy("check-storage"),
+    "parameters": remedy("parameters-on-nvme"),
+    "synthesis": remedy("cores-for-posts"),
+    "cpu_steps": remedy("cores-for-posts"),
 }
 _FINDINGS = {
     "kernel_setup": "slow-kernel-setup",
@@ -55,24 +52,22 @@ def late_posts(context: BellpersonContext) -> Iterator[Outcome]:
         if not late:
             if all(calls[0].proof.total_ms is not None for calls in posts):
                 why = f"The slowest of {len(posts):,} took {duration(_took_ms(worst))}, of a {span}."
-                yield RuledOut(f"late-{kind}", f"a late {name}", why)
+                yield ruled_out(f"late-{kind}", why)
             continue
         proof = worst[0].proof
-        at_least = "at least " * (proof.total_ms is None)
+        at_least = "at least " if proof.total_ms is None else ""
         evidence = [f"{proof.job_id} took {at_least}{duration(_took_ms(worst))}: {stages_in_words(worst)}."]
         if len(posts) > 1:
             evidence.append(f"{len(late):,} of {counted(len(posts), name)} took half of the {span} or more.")
         phase = max((name for name in PHASES if name != "unknown"), key=lambda name: phase_ms(worst, name))
         yield context.finding(
-            (
-                f"late-{kind}",
-                f"A {name} {'overran' if _took_ms(worst) > limit_ms else 'came near'} its {span}",
-            ),
+            f"late-{kind}",
             None,
             None,
             evidence,
             _remedies_for(context, phase),
             context.cases([(calls[0], _took_ms(calls)) for calls in late]),
+            variant=None if _took_ms(worst) > limit_ms else "near",
         )
 
 
@@ -80,13 +75,10 @@ def _remedies_for(context: BellpersonContext, phase: str) -> list[Remedy]:
     if phase in _BY_PHASE:
         return [_BY_PHASE[phase]]
     if phase in _FINDINGS:
-        text = f"Start with its longest stage, {PHASES[phase].label}: see the finding {_FINDINGS[phase]}."
-        return [Remedy("investigation", text)]
+        return [remedy("start-with-longest-stage", stage=PHASES[phase].label, finding=_FINDINGS[phase])]
     if phase == "lock_wait":
         return context.own_card()
-    return [
-        Remedy("investigation", "Check with `nvidia-smi` whether PC2 or another program shared the card.")
-    ]
+    return [remedy("check-card-is-shared")]
 
 
 def waiting_posts(context: BellpersonContext) -> Iterator[Outcome]:
@@ -97,7 +89,6 @@ def waiting_posts(context: BellpersonContext) -> Iterator[Outcome]:
         if (ms := call.phases_ms.get("lock_wait", 0))
         >= _WAIT_SHARE * _LIMITS.get(call.proof.kind or "", _LIMITS["winning-post"])[0]
     ]
-    rule = ("post-waited", "A PoSt waited behind another proof")
     if waits:
         worst, worst_ms = max(
             waits, key=lambda wait: wait[1] * (60 if wait[0].proof.kind == "winning-post" else 1)
@@ -115,13 +106,13 @@ def waiting_posts(context: BellpersonContext) -> Iterator[Outcome]:
         elif worst.proof.kind == "winning-post" and any(name.startswith("window") for name in holders):
             evidence.append("A WindowPoSt has the same priority, so it never gives way to a WinningPoSt.")
         yield context.finding(
-            rule, None, None, evidence, context.own_card(), context.cases(waits, "priority_lock")
+            "post-waited", None, None, evidence, context.own_card(), context.cases(waits, "priority_lock")
         )
     elif posts and all(call.batch and call.batch.priority_ms for call in posts) and not context.log.is_curio:
         worst_ms = max(call.phases_ms.get("lock_wait", 0) for call in posts)
-        yield RuledOut(rule[0], "a PoSt behind another proof", f"The longest wait was {duration(worst_ms)}.")
+        yield ruled_out("post-waited", f"The longest wait was {duration(worst_ms)}.")
     elif posts and not context.log.is_supraseal and not context.log.is_curio:
-        yield NotChecked(rule[0], "a PoSt behind another process's proof", more_lines(context.log))
+        yield not_checked("post-waited", more_lines(context.log))
 
 
 def preempted(context: BellpersonContext) -> Iterator[Outcome]:
@@ -139,7 +130,7 @@ def preempted(context: BellpersonContext) -> Iterator[Outcome]:
     if not any(call.batch and call.batch.is_post for call in context.stitched.calls):
         evidence.append("No PoSt is in this log, so another process with the same TMPDIR asked for it.")
     yield context.finding(
-        ("preempted", "A proof gave way to a PoSt"),
+        "preempted",
         None,
         None,
         evidence,
@@ -164,10 +155,11 @@ def slow_storage(context: BellpersonContext) -> Iterator[Outcome]:
         "the chain allows it."
     )
     if not slow:
-        yield RuledOut("slow-storage", "slow storage", f"At worst, {sentence}")
+        yield ruled_out("slow-storage", f"At worst, {sentence}")
         return
-    evidence = [sentence] + [f"{len(slow):,} of {counted(len(reads), 'PoSt')} took a tenth or more."] * (
-        len(reads) > 1
+    evidence = [sentence]
+    if len(reads) > 1:
+        evidence.append(f"{len(slow):,} of {counted(len(reads), 'PoSt')} took a tenth or more.")
+    yield context.finding(
+        "slow-storage", None, None, evidence, [remedy("check-storage")], context.cases(slow, "vanilla_edge")
     )
-    rule = ("slow-storage", "Reading sectors from storage is slow")
-    yield context.finding(rule, None, None, evidence, [_STORAGE], context.cases(slow, "vanilla_edge"))

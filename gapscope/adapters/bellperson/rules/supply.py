@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from gapscope.adapters.bellperson.context import BUSY_HOST, KEEP_PC1_OFF, BellpersonContext
+from gapscope.adapters.bellperson.context import BUSY_HOST, BellpersonContext
 from gapscope.adapters.bellperson.stages import Call
 from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.stretches import cause_ms
-from gapscope.model.findings import Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, ruled_out
 from gapscope.util.arrays import floats
 from gapscope.util.intervals import most_at_once
 from gapscope.util.text import counted, duration
@@ -38,27 +39,21 @@ def parameters(context: BellpersonContext) -> Iterator[Outcome]:
     if not always:
         if len(proofs) > len(loads):
             why = f"{len(proofs) - len(loads):,} of {counted(len(proofs), 'proof')} found them in memory."
-            yield RuledOut("parameters-reloaded", "reloading parameters", why)
+            yield ruled_out("parameters-reloaded", why)
         return
     loads = [(call, ms) for call, ms in loads if call.proof.circuit in always]
     lost_ms = _starved_ms(context, "parameters")
     is_costly = context.analysis.share(lost_ms) >= LEAST_SHARE
-    remedies = [
-        Remedy(
-            "setting",
-            "Put `FIL_PROOFS_PARAMETER_CACHE` on local NVMe, and leave "
-            "`FIL_PROOFS_VERIFY_PRODUCTION_PARAMS` off.",
-        )
-    ]
+    remedies = [remedy("parameters-on-nvme")]
     if context.log.is_curio:
         why = "Curio starts a process for each proof."
-        remedies.append(Remedy("upgrade", "Prove through Curio's cuzk daemon, which keeps them loaded."))
+        remedies.append(remedy("prove-through-cuzk"))
     else:
         why = "A process loads them once, so the prover is started anew each time."
-        remedies.insert(0, Remedy("investigation", "Find out why the prover's process does not stay up."))
+        remedies.insert(0, remedy("examine-restarts"))
     mean_ms = sum(ms for _, ms in loads) / len(loads)
     yield context.finding(
-        ("parameters-reloaded", "Parameters are loaded for every proof"),
+        "parameters-reloaded",
         "starved" if is_costly else None,
         lost_ms if is_costly else None,
         [f"{counted(len(loads), 'proof')} loaded their parameters, for {duration(mean_ms)} each.", why],
@@ -101,16 +96,15 @@ def idle_in_synthesis(context: BellpersonContext) -> Iterator[Outcome]:
     else:
         how = "in Lotus, set `C2_32G_GPU_UTILIZATION` below 1 and raise `C2_32G_MAX_CONCURRENT`"
     more = "two C2s" if at_once == 1 else "one more C2"
-    text = f"{'Run' if is_sealing else 'If these are C2s, run'} {more} at once, RAM allowing: {how}."
-    remedies = [Remedy("setting", text), KEEP_PC1_OFF]
+    remedies = [
+        remedy("more-c2s-at-once" if is_sealing else "more-at-once-if-c2s", more=more, how=how),
+        remedy("keep-pc1-off"),
+    ]
     if not context.log.is_supraseal:
-        text = (
-            "A build with `FFI_USE_CUDA_SUPRASEAL=1` shortens C2: by Lotus's docs, from 535 to 138 s on an "
-            "RTX 3090."
-        )
-        remedies.append(Remedy("upgrade", text))
-    rule = ("idle-in-synthesis", "The GPU is idle through synthesis")
-    yield context.finding(rule, "starved", lost_ms, evidence, remedies, context.cases(costs, "batch_start"))
+        remedies.append(remedy("build-with-supraseal"))
+    yield context.finding(
+        "idle-in-synthesis", "starved", lost_ms, evidence, remedies, context.cases(costs, "batch_start")
+    )
 
 
 def slow_cpu_steps(context: BellpersonContext) -> Iterator[Outcome]:
@@ -127,7 +121,7 @@ def slow_cpu_steps(context: BellpersonContext) -> Iterator[Outcome]:
     if steps and context.is_costly("handoff", lost_ms):
         call, ms = max(steps, key=lambda step: step[1])
         yield context.finding(
-            ("slow-cpu-steps", "A synthesised proof is slow to ask for the GPU"),
+            "slow-cpu-steps",
             "handoff",
             lost_ms,
             [
@@ -144,15 +138,12 @@ def slow_cpu_steps(context: BellpersonContext) -> Iterator[Outcome]:
 def no_work(context: BellpersonContext) -> Iterator[Outcome]:
     if any(call.proof.kind for call in _sealing(context)) and context.matters("no_work"):
         lost_ms = context.total_ms("no_work")
-        text = (
-            "Send this worker more C2s, unless PC2 or another process has the card then: this log shows "
-            "neither."
-        )
         yield context.finding(
-            ("no-work", "No proof was running"),
+            "no-work",
             "no_work",
             lost_ms,
             [f"For {context.amount(lost_ms)}, no proof of this log was under way."],
-            [Remedy("investigation", text)],
+            [remedy("more-c2s")],
             context.worst_gaps(pl.col("cause") == "no_work"),
+            variant="no_proof",
         )

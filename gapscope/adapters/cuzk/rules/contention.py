@@ -9,7 +9,8 @@ import polars as pl
 
 from gapscope.adapters.cuzk.remedies import fewer_syntheses, upgrade
 from gapscope.adapters.cuzk.rules.context import CuzkContext
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.arrays import Floats, Mask, floats, known, or_zero, quantile
 
 _LEAST_CALLS = 10
@@ -29,10 +30,8 @@ class _Slowdown(NamedTuple):
 
 
 def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("memory-contention", "Synthesis takes memory bandwidth from the GPU's feed")
-    suspect = "memory-bandwidth contention"
     if not (context.setup.has_queue and context.setup.has_clock):
-        yield NotChecked(rule[0], suspect, "TIMELINE lines (stderr)")
+        yield not_checked("memory-contention", "TIMELINE lines (stderr)")
         return
     slowdowns = list(_slowdowns(context))
     real = sorted(
@@ -40,11 +39,11 @@ def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
     )
     if not slowdowns:
         needs = f"{_LEAST_CALLS} or more timed calls, with a varying number of partitions in synthesis"
-        yield NotChecked(rule[0], suspect, needs)
+        yield not_checked("memory-contention", needs)
     elif not real:
         checked = ", ".join(slowdown.what.lower() for slowdown in slowdowns)
-        yield RuledOut(
-            rule[0], suspect, f"Not clearly slower while more partitions are synthesised: {checked}."
+        yield ruled_out(
+            "memory-contention", f"Not clearly slower while more partitions are synthesised: {checked}."
         )
     else:
         worst = real[0]
@@ -54,14 +53,12 @@ def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
         remedies = [fewer_syntheses(context.stitched, "leaves the rest more memory bandwidth")]
         if worst.cause == "h2d_vectors" and context.setup.dialect != "lock-timed":
             remedies.append(upgrade(context.stitched))
-        remedies.append(
-            Remedy("hardware", "Fill every memory channel, and keep the daemon on the GPU's NUMA node.")
-        )
+        remedies.append(remedy("fill-memory-channels"))
         instances = context.worst_calls(
             worst.lost_ms, "ntt_h" if worst.cause == "h2d_vectors" else "prep_msm"
         )
         blamed, lost_ms = (worst.cause, worst.lost_ms.sum()) if costly else (None, None)
-        yield context.finding(rule, blamed, lost_ms, evidence, remedies, instances)
+        yield context.finding("memory-contention", blamed, lost_ms, evidence, remedies, instances)
 
 
 def _slowdowns(context: CuzkContext) -> Iterator[_Slowdown]:

@@ -4,17 +4,16 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from gapscope.adapters.cuzk.remedies import MORE_JOBS
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.analysis.stretches import cause_ms
-from gapscope.model.findings import NotChecked, Outcome, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.text import counted, duration
 
 
 def no_work(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("no-work", "The daemon has no work for the GPU")
     if not (context.setup.has_queue and context.setup.has_clock):
-        yield NotChecked(rule[0], "lack of jobs", "TIMELINE lines (stderr)")
+        yield not_checked("no-work", "TIMELINE lines (stderr)")
         return
     # A GPU's window ends with its last call, whose CPU work follows the unlock.
     last_unlock_ms = dict(context.run.calls.group_by("gpu").agg(pl.max("unlock_at_ms")).drop_nulls().rows())
@@ -31,10 +30,9 @@ def no_work(context: CuzkContext) -> Iterator[Outcome]:
             "After the last call left the GPU, its b_g2 and assembly ran on the CPU. This is paid once a run."
         ]
         instances = context.worst_gaps((pl.col("cause") == "no_work") & in_tail)
-        title = "The run ends with its last call's CPU work"
-        yield context.finding(("last-call-tail", title), "no_work", tail_ms, evidence, [], instances)
+        yield context.finding("last-call-tail", "no_work", tail_ms, evidence, [], instances)
     if not context.is_costly("no_work", paused_ms):
-        yield RuledOut(rule[0], "lack of jobs", f"Work was at hand for all but {context.amount(paused_ms)}.")
+        yield ruled_out("no-work", f"Work was at hand for all but {context.amount(paused_ms)}.")
         return
     pauses, longest = counted(int((pauses_ms >= 1).sum()), "pause"), duration(max(pauses_ms))
     evidence = [f"Nothing was queued or in synthesis during {pauses}, the longest {longest}."]
@@ -43,4 +41,4 @@ def no_work(context: CuzkContext) -> Iterator[Outcome]:
             "The log has no job lines, so a job counts as accepted only from its first SYNTH_START."
         )
     instances = context.worst_gaps((pl.col("cause") == "no_work") & ~in_tail)
-    yield context.finding(rule, "no_work", paused_ms, evidence, [MORE_JOBS], instances)
+    yield context.finding("no-work", "no_work", paused_ms, evidence, [remedy("more-jobs")], instances)

@@ -11,7 +11,8 @@ import polars as pl
 
 from gapscope.adapters.cuzk.remedies import second_worker, upgrade
 from gapscope.adapters.cuzk.rules.context import CuzkContext
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.arrays import Floats, or_zero, quantile
 from gapscope.util.text import duration
 
@@ -32,18 +33,18 @@ def _tracker_ms(context: CuzkContext) -> Floats:
 
 
 def pinning_every_call(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("pinning-every-call", "Every call pins a/b/c afresh before it takes the lock")
-    suspect = "pinning on every call"
     if context.setup.dialect not in ("prestage", "split"):
         if context.setup.dialect:
-            yield RuledOut(rule[0], suspect, "This build does not pin a/b/c call by call.")
+            yield ruled_out("pinning-every-call", "This build does not pin a/b/c call by call.")
         return
     if not context.setup.has_clock:
-        yield NotChecked(rule[0], suspect, "TIMELINE lines (stderr)")
+        yield not_checked("pinning-every-call", "TIMELINE lines (stderr)")
         return
     lost_ms = _pinning_ms(context)
     if not context.is_costly("handoff", lost_ms.sum()):
-        yield RuledOut(rule[0], suspect, f"Other work hides all but {context.amount(lost_ms.sum())} of it.")
+        yield ruled_out(
+            "pinning-every-call", f"Other work hides all but {context.amount(lost_ms.sum())} of it."
+        )
         return
     typical_ms = quantile(
         (context.column("lock_request_at_ms") - context.column("entry_at_ms"))[context.chosen], 0.5
@@ -56,15 +57,18 @@ def pinning_every_call(context: CuzkContext) -> Iterator[Outcome]:
         *second_worker(context.stitched, "the other's pinning"),
     ]
     yield context.finding(
-        rule, "handoff", lost_ms.sum(), evidence, remedies, context.worst_calls(lost_ms, "prestage_setup")
+        "pinning-every-call",
+        "handoff",
+        lost_ms.sum(),
+        evidence,
+        remedies,
+        context.worst_calls(lost_ms, "prestage_setup"),
     )
 
 
 def tracker_lock(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("tracker-lock", "Workers wait for the job tracker's lock")
-    suspect = "tracker lock and malloc_trim"
     if not context.logs("tracker_wait_ms"):
-        yield NotChecked(rule[0], suspect, "GPU_TIMING and FIN_TIMING lines (stdout, from Curio v1.28.0-rc1)")
+        yield not_checked("tracker-lock", "GPU_TIMING and FIN_TIMING lines (stdout, from Curio v1.28.0-rc1)")
         return
     lost_ms, longest_ms = _tracker_ms(context), quantile(context.column("tracker_wait_ms")[context.chosen], 1)
     evidence = [f"Between pickup and GPU_START, workers waited up to {duration(longest_ms)} for it."]
@@ -76,32 +80,26 @@ def tracker_lock(context: CuzkContext) -> Iterator[Outcome]:
                 f"{duration(quantile(values_ms, 1))}."
             )
     if not context.is_costly("handoff", lost_ms.sum()):
-        yield RuledOut(
-            rule[0], suspect, f"{' '.join(evidence)} That idles the GPU {context.amount(lost_ms.sum())}."
+        yield ruled_out(
+            "tracker-lock", f"{' '.join(evidence)} That idles the GPU {context.amount(lost_ms.sum())}."
         )
         return
     remedies = [
         *second_worker(context.stitched, "the other's wait"),
-        Remedy(
-            "code change", "cuzk would have to run malloc_trim and the PoRep self-check outside that lock."
-        ),
+        remedy("trim-outside-tracker-lock"),
     ]
     yield context.finding(
-        rule, "handoff", lost_ms.sum(), evidence, remedies, context.worst_calls(lost_ms, "hot_path")
+        "tracker-lock", "handoff", lost_ms.sum(), evidence, remedies, context.worst_calls(lost_ms, "hot_path")
     )
 
 
 def slow_handoff(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("handoff", "The lock is free while work is queued")
-    suspect = "hand-off between calls"
     if not (context.setup.has_clock and context.logs("lock_at_ms")):
-        yield NotChecked(rule[0], suspect, "CUZK_TIMING and TIMELINE lines together (stderr)")
+        yield not_checked("handoff", "CUZK_TIMING and TIMELINE lines together (stderr)")
         return
     total_ms = context.total_ms("handoff")
     if not context.matters("handoff"):
-        yield RuledOut(
-            rule[0], suspect, f"The lock is free with work at hand only {context.amount(total_ms)}."
-        )
+        yield ruled_out("handoff", f"The lock is free with work at hand only {context.amount(total_ms)}.")
         return
     lost_ms = total_ms - _pinning_ms(context).sum() - _tracker_ms(context).sum()
     if not context.is_costly("handoff", lost_ms):
@@ -119,11 +117,9 @@ def slow_handoff(context: CuzkContext) -> Iterator[Outcome]:
     ]
     remedies = [
         *second_worker(context.stitched, "the other's hand-off"),
-        Remedy(
-            "code change", "cuzk would have to free a/b/c on another thread, so that the worker can move on."
-        ),
+        remedy("free-on-another-thread"),
     ]
     evidence = evidence if after_ms >= lost_ms / 2 else evidence[::-1]
     yield context.finding(
-        rule, "handoff", lost_ms, evidence, remedies, context.worst_gaps(pl.col("cause") == "handoff")
+        "handoff", "handoff", lost_ms, evidence, remedies, context.worst_gaps(pl.col("cause") == "handoff")
     )

@@ -1,6 +1,7 @@
 """Rules on the run as a whole: its cold start, unused GPUs, failures and missing lines."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,24 +9,25 @@ import polars as pl
 from gapscope.adapters.cuzk.remedies import upgrade
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.adapters.cuzk.rules.uploads import unpinned_calls
-from gapscope.analysis.incidents.failures import READ_THE_ERRORS, error_instances, error_summaries
+from gapscope.analysis.incidents.failures import error_instances, error_summaries
 from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.window import Selection
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.arrays import floats, known, or_zero, quantile
 from gapscope.util.text import counted, duration, listed, shown
 
 _MOST_NAMED = 20  # lost jobs
+_CALLS_A_GPU = 4  # with so many calls for each GPU, every one would have got some
 
 
 def cold_start(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("cold-start", "The first calls ran on a cold daemon")
     unpinned = unpinned_calls(context).cold & context.chosen
     cold = (context.column("cold") == 1) & context.chosen | unpinned
     loads_ms = context.log.numbers("srs_loaded", "elapsed_ms")
     if not cold.any():
         if context.logs("lock_at_ms") and context.setup.has_clock:
-            yield RuledOut(rule[0], "cold start", "The window holds none of the daemon's first calls.")
+            yield ruled_out("cold-start", "The window holds none of the daemon's first calls.")
         return
     upload_ms = context.per_call_ms("h2d_vectors") * unpinned
     setup_ms = context.phases.duration_ms("lock_setup")
@@ -44,45 +46,44 @@ def cold_start(context: CuzkContext) -> Iterator[Outcome]:
     upload_is_costly = context.is_costly("h2d_vectors", upload_ms.sum())
     slow_load = len(loads_ms) > 0 and context.analysis.share(loads_ms[0]) >= LEAST_SHARE
     if context.analysis.share(lost_ms) < LEAST_SHARE and not upload_is_costly and not slow_load:
-        yield RuledOut(rule[0], "cold start", f"The first calls lose only {context.amount(lost_ms)}.")
+        yield ruled_out("cold-start", f"The first calls lose only {context.amount(lost_ms)}.")
         return
-    remedies = [
-        Remedy("setting", "Keep the daemon running: this is paid once a start. --skip-warmup leaves it out.")
-    ]
+    remedies = [remedy("keep-daemon-running")]
     instances = context.worst_calls(upload_ms + allocation_ms, "ntt_h", "ntt_msm_h")
     yield context.finding(
-        rule, "h2d_vectors" if upload_is_costly else None, lost_ms, evidence, remedies, instances
+        "cold-start", "h2d_vectors" if upload_is_costly else None, lost_ms, evidence, remedies, instances
     )
 
 
 def unused_gpu(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("unused-gpu", "A configured GPU gets no calls")
+    """In the window, if it has calls enough to tell. Otherwise in the whole run, and then it is no alarm."""
+    gpus, calls = [gpu.gpu for gpu in context.analysis.gpus], context.analysis.calls
     if not context.setup.has_clock:
         return
-    used = set(context.stitched.calls["gpu"].unique()) | set(
-        context.log.column("tail_msm", "gpu_tid").unique()
-    ) - {0}
-    unused = [gpu.gpu for gpu in context.analysis.gpus if gpu.gpu not in used]
+    is_sure = len(calls) >= _CALLS_A_GPU * len(gpus)
+    if not is_sure:
+        calls = context.run.calls
+    # A call that spans several cards starts on one, and only its gpu_tid lines name the others.
+    first_seq, last_seq = calls["start_seq"].min() or 0, calls["end_seq"].max() or 0
+    threads = context.log.table("tail_msm", "seq", "gpu_tid").filter(
+        pl.col("seq").is_between(first_seq, last_seq)
+    )
+    used = set(calls["gpu"].unique()) | (set(threads["gpu_tid"].unique()) - {0})
+    unused = [str(gpu) for gpu in gpus if gpu not in used]
     if not unused:
-        if len(context.analysis.gpus) > 1:
-            yield RuledOut(rule[0], "unused GPU", f"All {len(context.analysis.gpus)} GPUs got calls.")
+        if len(gpus) > 1:
+            yield ruled_out("unused-gpu", f"All {len(gpus)} GPUs got calls.")
         return
     evidence = [
-        f"GPU {', '.join(map(str, unused))} ran none of {counted(len(context.stitched.calls), 'call')}. "
-        "The shares here leave it out."
+        f"GPU {listed(unused, 8)} ran none of {counted(len(calls), 'call')}.",
+        "The shares here leave it out.",
     ]
-    if context.setup.is_at_least("ntt-detail"):
-        remedies = [
-            Remedy(
-                "investigation",
-                "Check the card with nvidia-smi and CUDA_VISIBLE_DEVICES, and that work suffices for it.",
-                "gpus",
-            )
-        ]
-    else:
+    remedies = [remedy("examine-unused-gpu")]
+    if not context.setup.is_at_least("ntt-detail"):
         evidence.append("This build runs every single-circuit call on device 0, whatever its log says.")
         remedies = [upgrade(context.stitched)]
-    yield context.finding(rule, None, None, evidence, remedies)
+    finding = context.finding("unused-gpu", None, None, evidence, remedies)
+    yield finding if is_sure else replace(finding, severity="notice")
 
 
 def failed_proofs(context: CuzkContext) -> Iterator[Outcome]:
@@ -91,9 +92,9 @@ def failed_proofs(context: CuzkContext) -> Iterator[Outcome]:
         if not context.log.has(
             "engine_start", "synthesis_complete", "job_enqueued", "job_done", "partition_done"
         ):
-            yield NotChecked("failed-proofs", "failed proofs", "the daemon's own lines (stdout)")
+            yield not_checked("failed-proofs", "the daemon's own lines (stdout)")
         elif not (_selected(context, jobs, "finished_at_ms")["status"].is_in(["failed", "lost"])).any():
-            yield RuledOut("failed-proofs", "failed proofs", "The daemon logged no error and no panic.")
+            yield ruled_out("failed-proofs", "The daemon logged no error and no panic.")
         return
     evidence = error_summaries(failures)
     doomed = (
@@ -102,16 +103,16 @@ def failed_proofs(context: CuzkContext) -> Iterator[Outcome]:
     held_ms = context.column("unlock_at_ms") - context.column("lock_at_ms")
     if wasted_ms := or_zero(held_ms[doomed.to_numpy() & context.chosen]).sum():
         evidence.append(f"The failed jobs held the GPU {context.amount(wasted_ms)} for nothing.")
-    remedies = [READ_THE_ERRORS]
+    remedies = [remedy("read-errors")]
     if failures["error"].str.contains("already inserted").any():
         evidence.append(
             "A job was sent again while partitions of its failed attempt still ran, and the two met in one "
             "proof. That is a bug in cuzk."
         )
-        remedies.append(Remedy("code change", "Have cuzk discard a failed attempt's partitions at a retry."))
-    title = "Proofs failed" if jobs["failed"].any() else "The daemon logged errors"
+        remedies.append(remedy("discard-failed-partitions"))
+    variant = None if jobs["failed"].any() else "errors"
     instances = error_instances(context, failures)
-    yield context.finding(("failed-proofs", title), None, wasted_ms or None, evidence, remedies, instances)
+    yield context.finding("failed-proofs", None, wasted_ms or None, evidence, remedies, instances, variant)
 
 
 def lost_jobs(context: CuzkContext) -> Iterator[Outcome]:
@@ -126,16 +127,11 @@ def lost_jobs(context: CuzkContext) -> Iterator[Outcome]:
         "never finishes the overwritten proof.",
     ]
     remedies = [
-        Remedy(
-            "setting",
-            "Send PoSt to a daemon with a GPU worker free for it, and keep scheduler.max_batch_size at 1: a "
-            "job is only lost while it waits for a worker.",
-        ),
-        Remedy("code change", "Give each whole job a key of its own in the engine's GPU queue."),
+        remedy("free-worker-for-post"),
+        remedy("own-queue-key"),
     ]
     rows = [(job_id, None, None, seq) for job_id, seq in jobs.head(5)["job_id", "start_seq"].rows()]
-    rule = ("lost-jobs", "The engine dropped jobs from its queue")
-    yield context.finding(rule, None, None, evidence, remedies, context.instances(list(rows)))
+    yield context.finding("lost-jobs", None, None, evidence, remedies, context.instances(list(rows)))
 
 
 def _selected(context: CuzkContext, rows: pl.DataFrame, moment: str) -> pl.DataFrame:
@@ -148,7 +144,6 @@ def _selected(context: CuzkContext, rows: pl.DataFrame, moment: str) -> pl.DataF
 
 
 def missing_lines(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("missing-lines", "Lines are missing, so part of the time has no known cause")
     if not context.matters("unattributed"):
         return
     calls = context.analysis.logged
@@ -166,16 +161,12 @@ def missing_lines(context: CuzkContext) -> Iterator[Outcome]:
         evidence.append("No line shows synthesis or the queue, so an idle GPU's reason is unknown.")
     if holes := len(context.stitched.holes_at_ms[0]):
         evidence.append(f"The log itself reports dropped lines in {counted(holes, 'place')}.")
-    remedies = [
-        Remedy("setting", "Capture stdout and stderr together and unfiltered: `cuzk ... > cuzk.log 2>&1`.")
-    ]
+    remedies = [remedy("capture-both-streams")]
     if holes:
-        remedies.insert(
-            0, Remedy("setting", "Raise journald's rate limit: LogRateLimitBurst=1000000 in the unit.")
-        )
+        remedies.insert(0, remedy("raise-journal-limit"))
     instances = context.worst_gaps(pl.col("cause") == "unattributed") if context.setup.has_clock else ()
     yield context.finding(
-        rule,
+        "missing-lines",
         "unattributed",
         context.total_ms("unattributed"),
         evidence or ["Some calls cannot be placed."],

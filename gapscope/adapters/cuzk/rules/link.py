@@ -7,10 +7,9 @@ from gapscope.adapters.cuzk.estimate.hardware import line_rate_gbps
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.evidence.hostfacts import GpuFacts
 from gapscope.evidence.numbering import card_of
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 
-_RULE = ("narrow-link", "A GPU's PCIe link is narrower or slower than its card allows")
-_TITLE = "narrow PCIe link"
 _USUAL_WIDTH = 16
 
 
@@ -25,17 +24,18 @@ def narrow_link(context: CuzkContext) -> Iterator[Outcome]:
     narrow = {gpu: link for gpu, link in links.items() if link.share is not None and link.share < 1}
     if narrow:
         lost_ms = sum(gpus[gpu].causes["h2d_points"].ms * (1 - (n.share or 0)) for gpu, n in narrow.items())
-        remedy = Remedy(
-            "hardware",
-            "Use a full-width slot with no riser or bifurcation, reseat the card, or rent another host.",
-            "h2d-gbps",
-        )
         cause = "h2d_points" if context.is_costly("h2d_points", lost_ms) else None
-        yield context.finding(_RULE, cause, lost_ms, [link.sentence for link in narrow.values()], [remedy])
+        yield context.finding(
+            "narrow-link",
+            cause,
+            lost_ms,
+            [link.sentence for link in narrow.values()],
+            [remedy("full-width-slot")],
+        )
     elif any(link.share is None for link in links.values()):
-        yield NotChecked(_RULE[0], _TITLE, "samples of the link under load (`gapscope fetch --sample`)")
+        yield not_checked("narrow-link", "samples of the link under load (`gapscope fetch --sample`)")
     elif links:
-        yield RuledOut(_RULE[0], _TITLE, " ".join(link.sentence for link in links.values()))
+        yield ruled_out("narrow-link", " ".join(link.sentence for link in links.values()))
 
 
 def _sampled(context: CuzkContext, gpu: int) -> _Link | None:

@@ -14,20 +14,20 @@ from gapscope.adapters.cuzk.remedies import b_g2_threads, fewer_syntheses, secon
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.adapters.cuzk.stitch.sections import residual_ms
 from gapscope.analysis.stretches import cause_ms
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.text import counted, duration
 
 _SUMMED = ("ntt_msm_h_ms", "batch_add_ms", "tail_msm_ms", "gpu_total_ms")
 
 
 def host_work_under_lock(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("host-work-under-lock", "Syncs and host work keep the lock while the GPU waits")
     total_ms = context.total_ms("lock_overhead")
     if not context.matters("lock_overhead"):
         if context.logs("gpu_total_ms"):
-            yield RuledOut(rule[0], "host work under the lock", f"It costs only {context.amount(total_ms)}.")
+            yield ruled_out("host-work-under-lock", f"It costs only {context.amount(total_ms)}.")
         else:
-            yield NotChecked(rule[0], "host work under the lock", "CUZK_TIMING lines (stderr)")
+            yield not_checked("host-work-under-lock", "CUZK_TIMING lines (stderr)")
         return
     by_phase = (
         context.analysis.stretches.lazy()
@@ -50,25 +50,22 @@ def host_work_under_lock(context: CuzkContext) -> Iterator[Outcome]:
         remedies += b_g2_threads(context.stitched)
     if not context.setup.is_at_least("ntt-detail"):
         remedies.append(upgrade(context.stitched))
-    remedies.append(
-        Remedy("code change", "cuzk would have to finish its bucket sums on the GPU, or outside the lock.")
-    )
+    remedies.append(remedy("bucket-sums-outside-lock"))
     instances = context.worst_calls(context.per_call_ms("lock_overhead"), "tail_msm")
-    yield context.finding(rule, "lock_overhead", total_ms, evidence, remedies, instances)
+    yield context.finding("host-work-under-lock", "lock_overhead", total_ms, evidence, remedies, instances)
 
 
 def barrier_wait(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("barrier-wait", "The lock holder waits for its CPU prep")
     total_ms = context.total_ms("barrier_wait")
     if not context.logs("barrier_wait_ms"):
-        yield NotChecked(rule[0], "barrier wait", "CUZK_TIMING gpu_tid lines (stderr)")
+        yield not_checked("barrier-wait", "CUZK_TIMING gpu_tid lines (stderr)")
         return
     if not context.matters("barrier_wait"):
         why = f"It costs only {context.amount(total_ms)}." if total_ms else "No call waited for its prep."
         if not context.log.has("barrier_wait"):
             most_ms = np.nanmax(residual_ms({name: context.column(name) for name in _SUMMED})[context.chosen])
             why = f"gpu_total_ms exceeds its three phases by at most {most_ms:.0f} ms."
-        yield RuledOut(rule[0], "barrier wait", why)
+        yield ruled_out("barrier-wait", why)
         return
     waits_ms = context.per_call_ms("barrier_wait")
     waited = waits_ms >= 1
@@ -89,13 +86,10 @@ def barrier_wait(context: CuzkContext) -> Iterator[Outcome]:
     remedies = [
         *second_worker(context.stitched, "the other's prep"),
         fewer_syntheses(context.stitched, "speeds up prep"),
-        Remedy(
-            "code change",
-            "cuzk would have to take the lock only once prep is nearly done, or run prep on more threads.",
-        ),
+        remedy("lock-after-prep"),
     ]
     yield context.finding(
-        rule,
+        "barrier-wait",
         "barrier_wait",
         total_ms,
         evidence,
@@ -105,14 +99,13 @@ def barrier_wait(context: CuzkContext) -> Iterator[Outcome]:
 
 
 def b_g2_critical_path(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("b-g2-critical-path", "The GPU waits while its worker finishes b_g2 on the CPU")
     total_ms = context.total_ms("cpu_msm")
     if not context.setup.b_g2_joined and context.setup.dialect:
-        yield RuledOut(rule[0], "b_g2", "This build finishes b_g2 apart from the GPU worker.")
+        yield ruled_out("b-g2-critical-path", "This build finishes b_g2 apart from the GPU worker.")
     elif not (context.logs("b_g2_end_at_ms") and context.setup.has_queue) and not context.matters("cpu_msm"):
-        yield NotChecked(rule[0], "b_g2", "CUZK_TIMING and TIMELINE lines together (stderr)")
+        yield not_checked("b-g2-critical-path", "CUZK_TIMING and TIMELINE lines together (stderr)")
     elif not context.matters("cpu_msm"):
-        yield RuledOut(rule[0], "b_g2", f"Other work hides all but {context.amount(total_ms)} of it.")
+        yield ruled_out("b-g2-critical-path", f"Other work hides all but {context.amount(total_ms)} of it.")
     else:
         start_ms, end_ms = context.column("phases_end_at_ms"), context.column("end_at_ms")
         lost_ms = context.per_call_ms("cpu_msm") + context.free_time_during("cpu_msm", start_ms, end_ms)
@@ -127,15 +120,19 @@ def b_g2_critical_path(context: CuzkContext) -> Iterator[Outcome]:
             remedies.append(upgrade(context.stitched))
         remedies += b_g2_threads(context.stitched)
         yield context.finding(
-            rule, "cpu_msm", total_ms, evidence, remedies, context.worst_calls(lost_ms, "b_g2_msm")
+            "b-g2-critical-path",
+            "cpu_msm",
+            total_ms,
+            evidence,
+            remedies,
+            context.worst_calls(lost_ms, "b_g2_msm"),
         )
 
 
 def whole_call_lock(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("whole-call-lock", "One lock is held over the whole call, CPU work included")
     if context.setup.lock_scope != "whole":
         if context.setup.dialect:
-            yield RuledOut(rule[0], "whole-call lock", "This build locks each GPU for its GPU phases alone.")
+            yield ruled_out("whole-call-lock", "This build locks each GPU for its GPU phases alone.")
         return
     cause = max(("cpu_msm", "barrier_wait"), key=context.total_ms)
     evidence = [
@@ -147,5 +144,10 @@ def whole_call_lock(context: CuzkContext) -> Iterator[Outcome]:
     remedies = [upgrade(context.stitched)]
     blamed, lost_ms = (cause, context.total_ms(cause)) if context.matters(cause) else (None, None)
     yield context.finding(
-        rule, blamed, lost_ms, evidence, remedies, context.worst_calls(context.per_call_ms(cause), "epilogue")
+        "whole-call-lock",
+        blamed,
+        lost_ms,
+        evidence,
+        remedies,
+        context.worst_calls(context.per_call_ms(cause), "epilogue"),
     )

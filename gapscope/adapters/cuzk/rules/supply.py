@@ -8,16 +8,14 @@ import polars as pl
 
 from gapscope.adapters.cuzk.host import most_synthesis_workers
 from gapscope.adapters.cuzk.remedies import (
-    LOOSER_PACER,
-    MORE_CORES,
-    MORE_JOBS,
     larger_budget,
     synthesis_setting,
 )
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.stretches import cause_ms
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import Remedy, remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.arrays import floats, quantile
 from gapscope.util.text import counted, duration
 
@@ -32,12 +30,12 @@ _Advice = tuple[list[str], list[Remedy]]
 
 def starvation(context: CuzkContext) -> Iterator[Outcome]:
     if not (context.setup.has_queue and context.setup.has_clock):
-        yield NotChecked("starved", "starvation", "TIMELINE lines (stderr)")
+        yield not_checked("starved", "TIMELINE lines (stderr)")
         return
     if not context.matters("starved"):
         lost = context.amount(context.total_ms("starved"))
         why = f"The GPU waits for synthesis, the pacer or memory only {lost}."
-        yield RuledOut("starved", "starvation", why)
+        yield ruled_out("starved", why)
         return
     starved = context.analysis.stretches.filter(pl.col("cause") == "starved")
     lost_ms = dict(starved.group_by("reason").agg(cause_ms("starved").sum()).rows())
@@ -53,8 +51,7 @@ def starvation(context: CuzkContext) -> Iterator[Outcome]:
             reason = (
                 "cores" if main in ("slots", "synthesis") and _is_short_of_cores(context, running) else main
             )
-            title, explain = _EXPLANATIONS[reason]
-            evidence, remedies = explain(context, running)
+            evidence, remedies = _EXPLANATIONS[reason](context, running)
             labels = context.run.vocabulary.reasons
             evidence += [
                 f"{context.amount(lost_ms[other])} of it is due to {labels[other]} instead."
@@ -63,7 +60,7 @@ def starvation(context: CuzkContext) -> Iterator[Outcome]:
             ]
             instances = context.worst_gaps(pl.col("reason").is_in(reasons))
             yield replace(
-                context.finding((name, title), "starved", total_ms, evidence, remedies, instances),
+                context.finding(name, "starved", total_ms, evidence, remedies, instances, reason),
                 reason=reason,
             )
 
@@ -112,8 +109,7 @@ def _by_slots(context: CuzkContext, running: float) -> _Advice:
     most = min(most_synthesis_workers(host.budget_gib) if host.budget_gib else np.inf, host.cores or np.inf)
     count = min(np.ceil(needed), most)
     target = f" to about {count:.0f}" if count > (slots or 0) and "total_budget" not in key else ""
-    raising = f"Raise {key}{target}. Do it in steps, since too many at once has made real runs slower."
-    return evidence, [Remedy("setting", raising, "synthesis-workers"), MORE_CORES]
+    return evidence, [remedy("more-syntheses", key=key, target=target), remedy("more-cores")]
 
 
 def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
@@ -124,7 +120,7 @@ def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
     unknown = (
         "No line says when jobs arrived, so the log cannot tell late jobs from too few synthesis workers."
     )
-    return [*evidence, unknown], [MORE_JOBS, *([] if context.setup.synthesis_workers else remedies)]
+    return [*evidence, unknown], [remedy("more-jobs"), *([] if context.setup.synthesis_workers else remedies)]
 
 
 def _by_cores(context: CuzkContext, running: float) -> _Advice:
@@ -132,12 +128,12 @@ def _by_cores(context: CuzkContext, running: float) -> _Advice:
     evidence = [
         f"While the GPU waited, {_at_once(running)} on {cores}, so more workers would only share them."
     ]
-    return evidence + _pace(context)[0], [MORE_CORES]
+    return evidence + _pace(context)[0], [remedy("more-cores")]
 
 
 def _by_late_jobs(context: CuzkContext, running: float) -> _Advice:
     evidence = [f"While the GPU waited, {_at_once(running)}, and no other was waiting to start."]
-    return evidence, [MORE_JOBS]
+    return evidence, [remedy("more-jobs")]
 
 
 def _by_last_jobs(context: CuzkContext, running: float) -> _Advice:
@@ -153,7 +149,7 @@ def _by_pacer(context: CuzkContext, running: float) -> _Advice:
         evidence.append(f"The pacer aims at {counted(target, 'queued partition')}.")
     if drained := len(context.log.table("pacer_drained")):
         evidence.append(f"It found the pipeline drained {counted(drained, 'time')}.")
-    return evidence, [LOOSER_PACER]
+    return evidence, [remedy("looser-pacer")]
 
 
 def _by_budget(context: CuzkContext, running: float) -> _Advice:
@@ -176,24 +172,16 @@ def _by_srs_load(context: CuzkContext, running: float) -> _Advice:
     circuits = counted(loads["circuit_id"].n_unique(), "circuit")
     evidence = [f"{counted(len(loads), 'load')} for {circuits}, the longest {duration(longest_ms)}."]
     budgeted = context.setup.dialect == "lock-timed" or context.log.has("memory_budget")
-    keep = (
-        "Raise memory.eviction_min_idle, so that an idle SRS stays in memory."
-        if budgeted
-        else "List the circuit in srs.preload, so that its SRS loads at the start."
-    )
-    return evidence, [
-        Remedy("setting", keep),
-        Remedy("hardware", "Keep the parameter files on an NVMe drive."),
-    ]
+    return evidence, [remedy("keep-idle-srs" if budgeted else "preload-srs"), remedy("srs-on-nvme")]
 
 
 _EXPLANATIONS = {
-    "slots": ("Too few synthesis workers feed the GPU", _by_slots),
-    "cores": ("The CPU has too few cores to feed the GPU", _by_cores),
-    "late_jobs": ("Jobs arrive too late to keep the GPU fed", _by_late_jobs),
-    "last_jobs": ("The GPU waits for the last jobs' synthesis", _by_last_jobs),
-    "synthesis": ("Synthesis cannot keep the GPU fed", _by_synthesis),
-    "pacer": ("The dispatch pacer holds synthesis back", _by_pacer),
-    "memory_budget": ("The memory budget holds synthesis back", _by_budget),
-    "srs_load": ("The GPU waits while an SRS loads from disk", _by_srs_load),
+    "slots": _by_slots,
+    "cores": _by_cores,
+    "late_jobs": _by_late_jobs,
+    "last_jobs": _by_last_jobs,
+    "synthesis": _by_synthesis,
+    "pacer": _by_pacer,
+    "memory_budget": _by_budget,
+    "srs_load": _by_srs_load,
 }

@@ -13,10 +13,6 @@ import numpy as np
 
 from gapscope.adapters.cuzk.estimate.srs import is_known_to_fit
 from gapscope.adapters.cuzk.remedies import (
-    NO_BATCHES,
-    POOL_FOR_WHOLE_JOBS,
-    PREFETCH_SRS,
-    RESIDENT_SRS,
     feed_the_pool,
     fewer_syntheses,
     link_remedies,
@@ -24,7 +20,8 @@ from gapscope.adapters.cuzk.remedies import (
 )
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.analysis.rules import LEAST_SHARE
-from gapscope.model.findings import NotChecked, Outcome, Remedy, RuledOut
+from gapscope.model.actions import Remedy, remedy
+from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.arrays import Mask, floats, known, quantile
 from gapscope.util.text import counted, duration
 
@@ -68,18 +65,17 @@ def _describe_upload(context: CuzkContext, calls: Mask) -> str:
 
 
 def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("pageable-upload", "a/b/c are uploaded from pageable memory, under the lock")
     if not (context.logs("ntt_msm_h_ms") or context.logs("ntt_kernels_ms")):
-        yield NotChecked(rule[0], "pageable upload", "CUZK_TIMING or CUZK_NTT_H lines (stderr)")
+        yield not_checked("pageable-upload", "CUZK_TIMING or CUZK_NTT_H lines (stderr)")
         return
     always = unpinned_calls(context).always
     lost_ms = context.per_call_ms("h2d_vectors") * always
     count = np.count_nonzero(always & context.chosen)
     if not context.is_costly("h2d_vectors", lost_ms.sum()):
         if count:
-            yield RuledOut(rule[0], "pageable upload", f"It costs only {context.amount(lost_ms.sum())}.")
+            yield ruled_out("pageable-upload", f"It costs only {context.amount(lost_ms.sum())}.")
         elif (context.pinned[context.chosen] != 0).all():
-            yield RuledOut(rule[0], "pageable upload", "Every call's a/b/c were pinned.")
+            yield ruled_out("pageable-upload", "Every call's a/b/c were pinned.")
         return
 
     assumed = "" if context.logs("pinned") else "Going by their length, "
@@ -99,7 +95,12 @@ def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
         )
     instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
     yield context.finding(
-        rule, "h2d_vectors", lost_ms.sum(), evidence, _pinning_remedies(context, always), instances
+        "pageable-upload",
+        "h2d_vectors",
+        lost_ms.sum(),
+        evidence,
+        _pinning_remedies(context, always),
+        instances,
     )
 
 
@@ -107,21 +108,20 @@ def _pinning_remedies(context: CuzkContext, always: Mask) -> list[Remedy]:
     calmer = fewer_syntheses(context.stitched, "leaves the copy more memory bandwidth")
     if context.setup.dialect != "lock-timed":
         return [upgrade(context.stitched), calmer]
-    whole_jobs = [NO_BATCHES] * bool((always & (context.column("circuits") > 1)).any())
+    whole_jobs = [remedy("no-batches")] if (always & (context.column("circuits") > 1)).any() else []
     if context.setup.has_clock and np.isnan(context.column("partition")[always]).all():
-        return [*whole_jobs, POOL_FOR_WHOLE_JOBS]
+        return [*whole_jobs, remedy("pool-for-whole-jobs")]
     return [*whole_jobs, feed_the_pool(context.stitched, context.host), calmer]
 
 
 def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("pool-fallback", "Some partitions fell back from pinned to pageable memory")
     fallback = unpinned_calls(context).fallback
     lost_ms = context.per_call_ms("h2d_vectors") * fallback
     count = int(np.count_nonzero(fallback & context.chosen))
     if not context.is_costly("h2d_vectors", lost_ms.sum()):
         if (context.pinned == 1).any():
             why = f"{counted(count, 'call')} fell back, at a cost of {context.amount(lost_ms.sum())}."
-            yield RuledOut(rule[0], "pinned-pool fallback", why if count else "No warm call was unpinned.")
+            yield ruled_out("pool-fallback", why if count else "No warm call was unpinned.")
         return
     evidence = [
         f"{count:,} of {counted(len(context.analysis.calls), 'call')} fell "
@@ -139,16 +139,14 @@ def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
         if warnings := len(context.log.table(kind)):
             evidence.append(f"The daemon warned `{message}` {counted(warnings, 'time')}.")
     if context.setup.dialect in ("prestage", "split"):
-        too_small = "Free some GPU memory or use a larger card, if the log says `prestage_setup=skip_vram`."
-        remedies = [upgrade(context.stitched), Remedy("hardware", too_small)]
+        remedies = [upgrade(context.stitched), remedy("free-card-memory-for-prestage")]
     else:
         remedies = [feed_the_pool(context.stitched, context.host)]
     instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
-    yield context.finding(rule, "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
+    yield context.finding("pool-fallback", "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
 
 
 def exposed_upload(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("exposed-upload", "Even pinned, a/b/c are uploaded while the lock is held")
     if context.run.early_uploads:
         return
     pinned = context.pinned == 1
@@ -162,25 +160,19 @@ def exposed_upload(context: CuzkContext) -> Iterator[Outcome]:
             f"The NTTs wait for their vectors{_describe_upload(context, pinned)}, part of it "
             "hidden by kernels."
         ]
-        remedies = [
-            Remedy(
-                "code change",
-                "cuzk would have to upload the next partition's vectors while this one's kernels run.",
-            )
-        ]
+        remedies = [remedy("overlap-upload")]
         instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
-        yield context.finding(rule, "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
+        yield context.finding("exposed-upload", "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
 
 
 def srs_streaming(context: CuzkContext) -> Iterator[Outcome]:
-    rule = ("srs-streaming", "Every call streams the whole SRS over PCIe")
     if not context.matters("h2d_points"):
         if context.logs("batch_add_ms"):
-            yield RuledOut(
-                rule[0], "SRS streaming", f"It costs only {context.amount(context.total_ms('h2d_points'))}."
+            yield ruled_out(
+                "srs-streaming", f"It costs only {context.amount(context.total_ms('h2d_points'))}."
             )
         else:
-            yield NotChecked(rule[0], "SRS streaming", "CUZK_TIMING batch_add_ms lines (stderr)")
+            yield not_checked("srs-streaming", "CUZK_TIMING batch_add_ms lines (stderr)")
         return
     group = max(context.phases.groups, key=lambda group: len(group.rows))
     floors, sized = group.floors, context.logs("constraints")
@@ -197,11 +189,13 @@ def srs_streaming(context: CuzkContext) -> Iterator[Outcome]:
     if group.kernels().h_msm_is_link_bound:
         evidence.append("The link is so slow that the H MSM waits for its points too.")
     remedies = [
-        RESIDENT_SRS if sized and is_known_to_fit(context.phases.groups) else PREFETCH_SRS,
+        remedy("resident-srs")
+        if sized and is_known_to_fit(context.phases.groups)
+        else remedy("prefetch-srs"),
         *link_remedies(context.host),
     ]
     yield context.finding(
-        rule,
+        "srs-streaming",
         "h2d_points",
         context.total_ms("h2d_points"),
         evidence or ["The H MSM waits for its first points."],

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
-from gapscope.adapters.cuzk.simulator.change import Change
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import Remedy, remedy
+from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 
 
@@ -36,4 +36,4 @@ def combined(actions: Sequence[Action]) -> Change:
 
 def as_setting(action: Action, key: str, value: object, why: str = "") -> Action:
     setting = f"{key} = {value}"
-    return replace(action, remedy=Remedy("setting", f"Set {setting}{why}."), setting=setting)
+    return replace(action, remedy=remedy("set", setting=setting, why=why), setting=setting)

@@ -18,9 +18,9 @@ from gapscope.adapters.cuzk.simulator.action import (
     as_setting,
     combined,
 )
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.replay import Replay
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import remedy
+from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import counted
 
@@ -81,14 +81,15 @@ def _upgrade(replay: Replay, change: Change) -> Action:
     if not remedies.is_outdated(replay.stitched):
         raise AlreadySoError("no newer build is known to gapscope")
     answers: tuple[str, ...] = (*_PINNING_ANSWERS, "whole-call-lock", "b-g2-critical-path", "unused-gpu")
-    answers += ("barrier-wait", "handoff") * replay.stitched.setup.enters_under_lock
+    if replay.stitched.setup.enters_under_lock:
+        answers += ("barrier-wait", "handoff")
     label = f"Upgrade to {remedies.RELEASE}"
     return Action(change, label, remedies.upgrade(replay.stitched), answers, _size_doubt(replay))
 
 
 def _part_of_the_upgrade(replay: Replay, change: Change, label: str, answers: tuple[str, ...]) -> Action:
     note = "This is one part of that upgrade. `gapscope whatif --upgrade` predicts the whole."
-    notes = (note,) * remedies.is_outdated(replay.stitched)
+    notes = (note,) if remedies.is_outdated(replay.stitched) else ()
     return Action(change, label, remedies.upgrade(replay.stitched), answers, notes=notes)
 
 
@@ -109,8 +110,8 @@ def _pinned(replay: Replay, change: Change) -> Action:
     action = replace(action, extrapolations=_size_doubt(replay))
     if not calls["partition"].count():
         if (calls["circuits"] > 1).any() and replay.stitched.setup.has_pool:
-            return replace(action, remedy=remedies.NO_BATCHES, setting="scheduler.max_batch_size = 1")
-        return replace(action, remedy=remedies.POOL_FOR_WHOLE_JOBS, notes=())
+            return replace(action, remedy=remedy("no-batches"), setting="scheduler.max_batch_size = 1")
+        return replace(action, remedy=remedy("pool-for-whole-jobs"), notes=())
     if remedies.is_outdated(replay.stitched):
         return action
     return replace(action, remedy=remedies.feed_the_pool(replay.stitched, replay.host))
@@ -139,15 +140,17 @@ def _gpu_workers(replay: Replay, change: Change) -> Action:
         raise AlreadySoError(f"each GPU already has {counted(was, 'worker')}")
     answers = ("barrier-wait", "b-g2-critical-path", "handoff", "tracker-lock", "pinning-every-call")
     action = _part_of_the_upgrade(
-        replay, change, f"Run {counted(count, 'worker')} a GPU", answers * (count > was)
+        replay, change, f"Run {counted(count, 'worker')} a GPU", answers if count > was else ()
     )
     if replay.stitched.setup.enters_under_lock and count == 2:
         return action
     notes = (
-        "This build has no such setting, so it needs an upgrade.",
-    ) * replay.stitched.setup.enters_under_lock
+        ("This build has no such setting, so it needs an upgrade.",)
+        if replay.stitched.setup.enters_under_lock
+        else ()
+    )
     beyond = "cuzk's authors measured no gain from more than 2 workers a GPU, on a host that 2 kept busy."
-    action = replace(action, notes=notes, extrapolations=(beyond,) * (count > max(was, 2)))
+    action = replace(action, notes=notes, extrapolations=(beyond,) if count > max(was, 2) else ())
     return as_setting(action, "gpus.gpu_workers_per_device", count)
 
 
@@ -162,7 +165,7 @@ def _resident_srs(replay: Replay, change: Change) -> Action:
     return Action(
         change,
         "Keep the SRS on the GPU",
-        remedies.RESIDENT_SRS,
+        remedy("resident-srs"),
         answers=("srs-streaming",),
         extrapolations=(
             "No line times the kernels that would be left of batch_add, so they are an estimate.",
@@ -179,7 +182,7 @@ def _prefetch_srs(replay: Replay, change: Change) -> Action:
     return Action(
         change,
         "Prefetch the SRS",
-        remedies.PREFETCH_SRS,
+        remedy("prefetch-srs"),
         answers=() if stays else ("srs-streaming",),
         extrapolations=(
             "No line times the batch additions' kernels, so they are an estimate.",
@@ -194,7 +197,7 @@ def _prefetch_srs(replay: Replay, change: Change) -> Action:
 def _h2d_gbps(replay: Replay, change: Change) -> Action:
     rate_gbps, step = change.h2d_gbps or 0, remedies.faster_link(replay.host)
     beyond = "The present link's rate is an estimate, from how long the SRS takes to cross."
-    how = Remedy("hardware", f"Use a card and a slot whose link carries {rate_gbps:g} GB/s.")
+    how = remedy("link-of-rate", rate_gbps=rate_gbps)
     action = Action(change, f"Upload at {rate_gbps:g} GB/s", how, (), (beyond, *_size_doubt(replay)))
     if rate_gbps <= link_gbps(replay):
         return action
@@ -209,12 +212,12 @@ def _h2d_gbps(replay: Replay, change: Change) -> Action:
             return replace(action, label=label, remedy=step[1], price_factor=1.0)
         return replace(action, label=f"Get {step[0]} slots", remedy=step[1])
     if step and not step[0]:
-        how = Remedy("hardware", f"{step[1].text} This takes one that carries {rate_gbps:g} GB/s.")
+        how = remedy("faster-link-of-rate", rate_gbps=rate_gbps)
         action = replace(action, label=f"Get a link of {rate_gbps:g} GB/s", remedy=how)
     best = Link(replay.host.card_generation or NEWEST_GENERATION, 16)
     subject = "This card's best link" if replay.host.card_generation else "The best link of today's cards"
     note = f"{subject}, {best}, carries about {best.gbps:g} GB/s."
-    return replace(action, notes=(note,) * (rate_gbps > best.gbps))
+    return replace(action, notes=(note,) if rate_gbps > best.gbps else ())
 
 
 def _faster(replay: Replay, change: Change) -> Action:
@@ -227,7 +230,7 @@ def _faster(replay: Replay, change: Change) -> Action:
     return Action(
         change,
         f"Run {speeds} as fast",
-        Remedy("code change", "The replay takes the speed-up as given."),
+        remedy("assume-speed-up"),
         extrapolations=(beyond,) if undivided and halves else (),
     )
 

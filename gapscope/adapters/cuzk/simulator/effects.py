@@ -6,8 +6,8 @@ from gapscope.adapters.cuzk.estimate import kernels as model
 from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.adapters.cuzk.estimate.phases import SPLIT_PHASES, Group
 from gapscope.adapters.cuzk.simulator.block import Block
-from gapscope.adapters.cuzk.simulator.change import PHASE_STEPS, Change
 from gapscope.adapters.cuzk.simulator.prefetch import prefetch_columns, undo_logged_prefetch
+from gapscope.model.change import PHASE_STEPS, Change
 from gapscope.util.arrays import Columns, Floats, Mask, first_known, floats, known, or_zero, quantile
 
 _ENOUGH_PINNED_CALLS = 3

@@ -9,11 +9,11 @@ import numpy as np
 
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, combined
 from gapscope.adapters.cuzk.simulator.actions import together
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.replay import Replay
 from gapscope.adapters.cuzk.simulator.to_run import bottleneck
-from gapscope.analysis.advice import Answer, Baseline, Prediction
-from gapscope.model.findings import Remedy, Takes
+from gapscope.model.actions import Takes, remedy
+from gapscope.model.advice import Answer, Baseline, Prediction
+from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import listed, percent
 
@@ -45,7 +45,7 @@ class Predictor:
                 actions.append(self.action_for(self.replay, single))
             except AlreadySoError as problem:
                 if self._holds_back_workers(change, single):
-                    how = Remedy("setting", "Set the number of workers to what it is now.")
+                    how = remedy("keep-workers")
                     actions.append(Action(single, "Keep the workers as they are", how))
                 else:
                     needless.append(f"{single.flags} changes nothing: {problem}.")
@@ -167,6 +167,7 @@ def described(actions: Sequence[Action]) -> dict[str, Any]:
         "label": listed(labels, len(labels)),
         "takes": max((action.remedy.takes for action in actions), key=get_args(Takes).index),
         "how": " ".join(once_each(action.remedy.text for action in actions)),
+        "steps": tuple(dict.fromkeys(action.remedy for action in actions)),
         "settings": once_each(action.setting for action in actions),
         "extrapolations": once_each(text for action in actions for text in action.extrapolations),
         "notes": once_each(text for action in actions for text in action.notes),

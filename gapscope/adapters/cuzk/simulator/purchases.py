@@ -8,10 +8,10 @@ from gapscope.adapters.cuzk import remedies
 from gapscope.adapters.cuzk.simulator import search
 from gapscope.adapters.cuzk.simulator.action import RuledOutError
 from gapscope.adapters.cuzk.simulator.actions import link_gbps
-from gapscope.adapters.cuzk.simulator.change import MAX_WORKERS, Change
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.predict import LEAST_GAIN_SHARE
 from gapscope.adapters.cuzk.simulator.replay import Replay
+from gapscope.model.change import MAX_WORKERS, Change
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import counted
 

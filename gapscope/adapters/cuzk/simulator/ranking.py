@@ -11,13 +11,13 @@ from gapscope.adapters.cuzk.host import SAFETY_MARGIN_GIB
 from gapscope.adapters.cuzk.simulator import search
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, RuledOutError, combined
 from gapscope.adapters.cuzk.simulator.actions import card_memory_bytes, srs_memory_bytes
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.predict import LEAST_GAIN_SHARE, Predictor, described
 from gapscope.adapters.cuzk.simulator.purchases import FED, Candidate, all_cards, faster_link, purchases
 from gapscope.adapters.cuzk.simulator.replay import Replay
-from gapscope.analysis.advice import Advice, Prediction, Unranked
 from gapscope.analysis.jobs import job_table, most_failed
+from gapscope.model.advice import Advice, Prediction, Unranked
+from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import counted, percent
 

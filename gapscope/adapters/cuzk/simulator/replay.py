@@ -12,7 +12,6 @@ from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.adapters.cuzk.estimate.phases import Phases
 from gapscope.adapters.cuzk.host import read_host
 from gapscope.adapters.cuzk.simulator.block import Block, fit_contention
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.contention import PUBLISHED_PER_SYNTHESIS, Contention
 from gapscope.adapters.cuzk.simulator.demand import read_demand
 from gapscope.adapters.cuzk.simulator.dispatch import Supply
@@ -23,6 +22,7 @@ from gapscope.adapters.cuzk.simulator.sample import read_blocks
 from gapscope.adapters.cuzk.simulator.to_run import Replayed, replayed_causes
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.analysis import Analysis
+from gapscope.model.change import Change
 from gapscope.util.arrays import Columns, Floats, Mask, first_known, floats, known, quantile
 from gapscope.util.errors import GapscopeError
 from gapscope.util.intervals import most_at_once

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gapscope.adapters.cuzk.host import PARTITION_GIB, most_synthesis_workers
-from gapscope.adapters.cuzk.simulator.change import MAX_WORKERS, Change
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.predict import LEAST_GAIN_SHARE
 from gapscope.adapters.cuzk.simulator.replay import Replay
+from gapscope.model.change import MAX_WORKERS, Change
 
 _CLOSE_SHARE = 0.01  # a smaller value that comes this near is preferred
 _MARGINS = (1.0, 1.15, 1.35)  # syntheses vary, so just keeping up on average still starves

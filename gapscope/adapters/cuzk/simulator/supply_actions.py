@@ -6,10 +6,10 @@ from dataclasses import replace
 from gapscope.adapters.cuzk import remedies
 from gapscope.adapters.cuzk.host import PARTITION_GIB, SAFETY_MARGIN_GIB
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, as_setting
-from gapscope.adapters.cuzk.simulator.change import Change
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.replay import Replay
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import remedy
+from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import counted
 
@@ -22,7 +22,7 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
     if count == was:
         raise AlreadySoError(f"synthesis already has {counted(was, 'worker')}")
     label, key = f"Run {counted(count, 'synthesis worker')}", remedies.synthesis_setting(replay.stitched)
-    by_budget = Remedy("setting", f"Set {key} so that it holds {counted(count, 'partition')} beside the SRS.")
+    by_budget = remedy("budget-for-partitions", key=key, partitions=counted(count, "partition"))
     action = Action(change, label, by_budget, ("memory-contention", "barrier-wait", "pageable-upload"))
     if count > was:
         beyond = (
@@ -31,16 +31,13 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
             "and 60 s with 30."
         )
         memory = f"It assumes RAM for {counted(count - was, 'more partition')}, at {PARTITION_GIB} GiB each."
-        notes = (memory,) * (not replay.host.budget_gib)
+        notes = (memory,) if not replay.host.budget_gib else ()
         action = replace(action, answers=_STARVED[:1], extrapolations=(beyond,), notes=notes)
         if _has_an_unlogged_budget(replay):
             added_gib = math.ceil((count - was) * replay.partition_gib)
-            how = (
-                "Syntheses start only as calls give memory back, so the budget is the limit. If the host has "
-                f"the RAM, raise memory.total_budget by {added_gib} GiB, with {key} at {count} or more."
-            )
+            how = remedy("raise-unlogged-budget", added_gib=added_gib, key=key, count=count)
             label = f"Raise the memory budget by {added_gib} GiB"
-            return Action(change, label, Remedy("setting", how), _STARVED, (beyond,))
+            return Action(change, label, how, _STARVED, (beyond,))
     return action if key == "memory.total_budget" else as_setting(action, key, count)
 
 
@@ -70,17 +67,16 @@ def memory_budget(replay: Replay, change: Change) -> Action:
         replace(action, label="Raise the memory budget", answers=_STARVED),
     )
     if host.most_budget_gib is None:
-        how = f"If the host has {ram_gib} GiB of RAM to give the daemon, set {action.setting}."
-        return replace(action, remedy=Remedy("setting", how))
+        return replace(action, remedy=remedy("raise-budget-if-ram", ram_gib=ram_gib, setting=action.setting))
     if size_gib <= host.most_budget_gib:
         return action
-    then = "The budget is automatic, and will follow." if host.has_automatic_budget else action.remedy.text
-    how = f"Bring the host's RAM from {host.ram_gib:.0f} GiB to {ram_gib} GiB or more. {then}"
     setting = None if host.has_automatic_budget else action.setting
+    name = "ram-for-budget" if setting else "ram-for-automatic-budget"
+    how = remedy(name, now_gib=host.ram_gib, ram_gib=ram_gib, setting=setting)
     return Action(
         change,
         f"Get {ram_gib} GiB of RAM",
-        Remedy("hardware", how),
+        how,
         _STARVED,
         setting=setting,
         price_factor=None,
@@ -95,7 +91,9 @@ def gpu_queue_depth(replay: Replay, change: Change) -> Action:
             f"the pacer already aims at {was}" if was else "no line shows a pacer, so it is already off"
         )
     label = f"Let the pacer queue {counted(depth, 'partition')}" if depth else "Turn the pacer off"
-    action = Action(change, label, remedies.LOOSER_PACER, ("starved-pacer",) * (not depth or depth > was))
+    action = Action(
+        change, label, remedy("looser-pacer"), ("starved-pacer",) if not depth or depth > was else ()
+    )
     if depth:
         beyond = "The pacer's course turns on small differences in timing, so runs with it vary more."
         return as_setting(replace(action, extrapolations=(beyond,)), "pipeline.max_gpu_queue_depth", depth)
@@ -107,7 +105,7 @@ def keep_queued(replay: Replay, change: Change) -> Action:
         raise AlreadySoError("the next job was always queued")
     note = "This is what the host could do, if there are jobs enough."
     answers = ("no-work", "starved-synthesis", "starved-srs-load")
-    return Action(change, "Keep the next job queued", remedies.MORE_JOBS, answers, notes=(note,))
+    return Action(change, "Keep the next job queued", remedy("more-jobs"), answers, notes=(note,))
 
 
 def cores(replay: Replay, change: Change) -> Action:
@@ -122,8 +120,8 @@ def cores(replay: Replay, change: Change) -> Action:
         f"A synthesis is taken to need one core, and each GPU {CORES_PER_GPU}. The cores are taken to be as "
         "fast as the present ones, with no more memory bandwidth."
     )
-    how = Remedy("hardware", f"Move to a host with {counted(count, 'core')} instead of {host.cores}.")
-    answers = ("starved-synthesis", "memory-contention", "b-g2-critical-path") * (count > host.cores)
+    how = remedy("host-with-cores", cores=counted(count, "core"), now=host.cores)
+    answers = ("starved-synthesis", "memory-contention", "b-g2-critical-path") if count > host.cores else ()
     action = Action(change, f"Use {counted(count, 'core')}", how, answers, (beyond,))
     if count <= (host.installed_cores or 0):
         return as_setting(action, "synthesis.threads", count)
@@ -142,8 +140,8 @@ def gpus(replay: Replay, change: Change) -> Action:
     beyond = (
         "The added GPUs are taken to be like the others, each on a link of its own, fed by the same CPUs."
     )
-    how = Remedy("hardware", f"Add {counted(count - len(cards), 'card')} like the present one to this host.")
-    action = Action(change, f"Use {counted(count, 'GPU')}", how, (), (beyond,) * (count > was))
+    how = remedy("add-cards", cards=counted(count - len(cards), "card"))
+    action = Action(change, f"Use {counted(count, 'GPU')}", how, (), (beyond,) if count > was else ())
     if count > len(cards):
         label = f"Add {'a GPU' if count == len(cards) + 1 else counted(count - len(cards), 'GPU')}"
         return replace(action, label=label, price_factor=count / len(cards))
@@ -153,8 +151,7 @@ def gpus(replay: Replay, change: Change) -> Action:
         return as_setting(
             action, "gpus.devices", sorted(cards[:count]), ", unless other work needs those cards"
         )
-    text = "Find out why a configured GPU takes no calls: check it with nvidia-smi, and CUDA_VISIBLE_DEVICES."
-    return replace(action, remedy=Remedy("investigation", text), answers=("unused-gpu",))
+    return replace(action, remedy=remedy("examine-unused-gpu"), answers=("unused-gpu",))
 
 
 def _check_synthesis_is_logged(replay: Replay) -> None:

@@ -3,12 +3,9 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gapscope.model.findings import Finding, Findings, Remedy, Takes
+from gapscope.model.actions import Remedy, Takes, remedy
+from gapscope.model.findings import Finding, Findings
 from gapscope.util.text import percent
-
-_NOTHING_HELPS = Remedy(
-    "no change", "In a replay of this log, no setting, upgrade or hardware that bears on this gains much."
-)
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,7 @@ class Prediction:
     flags: str  # what asks `gapscope whatif` for it: "--gpu-workers 2"
     takes: Takes  # of several changes, the most demanding
     how: str  # sentences on how to make the change
+    steps: tuple[Remedy, ...]  # the same, one by one
     window_ms: float
     seconds_per_proof: float
     low_seconds_per_proof: float
@@ -165,13 +163,10 @@ class Advice:
         remedies = [
             Remedy(each.takes, f"{each.how} A replay predicts {each.gain}.", each.id) for each in ranked
         ]
-        remedies += [
-            remedy
-            for remedy in finding.remedies
-            if remedy.action not in settled and not any(remedy.text in each.how for each in ranked)
-        ]
-        remedies.sort(key=lambda remedy: remedy.takes == "code change")
-        return tuple(remedies) or (_NOTHING_HELPS,) * bool(finding.remedies)
+        said = {step for each in ranked for step in each.steps}
+        remedies += [each for each in finding.remedies if each.action not in settled and each not in said]
+        remedies.sort(key=lambda each: each.takes == "code change")
+        return (remedy("nothing-helps"),) if finding.remedies and not remedies else tuple(remedies)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,67 @@
+"""`diagnose`, `check`, `watch`, the fleet and `compare` give one log the same state, for the same reasons."""
+
+import json
+import lzma
+import re
+
+import pytest
+
+from tests.daemon import porep_jobs, simulate
+from tests.helpers import ROOT, recording, run_main
+from tests.watch.following import update, watched
+
+
+def case(name, folder="cases"):
+    return lzma.decompress((ROOT / "fixtures" / folder / f"{name}.log.xz").read_bytes()).decode()
+
+
+def one_of_two_gpus():
+    """The daemon is given two GPUs, and every call goes to the first."""
+    text = simulate(jobs=porep_jobs(2)).text
+    text, changes = re.subn(r"gpus=\[0\]", "gpus=[0, 1]", text)
+    assert changes
+    return text
+
+
+def second_gpu_only_helps():
+    """As `one_of_two_gpus`, but calls span both cards, which only their `gpu_tid` lines show."""
+    return re.sub(r"(?m)^(.*gpu_tid=)0(.*\n)", r"\g<0>\g<1>1\2", one_of_two_gpus())
+
+
+@pytest.mark.parametrize(
+    ("text", "state", "problems"),
+    [
+        pytest.param(lambda: case("healthy"), "ok", [], id="healthy"),
+        pytest.param(lambda: case("hung"), "critical", ["stalled"], id="hung"),
+        pytest.param(lambda: case("oom"), "critical", ["failed-proofs"], id="failing"),
+        pytest.param(lambda: case("post-overwrite", "engine"), "critical", ["lost-jobs"], id="lost jobs"),
+        pytest.param(one_of_two_gpus, "warning", ["unused-gpu"], id="unused GPU"),
+        pytest.param(second_gpu_only_helps, "ok", [], id="second GPU only helps"),
+    ],
+)
+def test_every_command_gives_the_same_health(tmp_path, text, state, problems):
+    (tmp_path / "host.log").write_text(text := text())
+    (tmp_path / "other.log").write_text(recording("release-pinned"))
+
+    def printed(*arguments):
+        return json.loads(run_main(*arguments, "--json", cwd=tmp_path).stdout)
+
+    diagnosis = printed("diagnose", "host.log", "--no-partitions")
+    fleet = printed("diagnose", "host.log", "other.log", "--no-partitions")["fleet"]
+    (member,) = (host for host in fleet["hosts"] if host["name"] == "host.log")
+    healths = [
+        diagnosis["health"],
+        printed("diagnose", "host.log", "--no-partitions", "--until", "60s")["health"],
+        printed("check", "host.log", "--now", "end")["hosts"][0],
+        member["health"],
+        printed("compare", "other.log", "host.log")["after"]["health"],
+    ]
+    for health in healths:
+        assert (health["state"], [each["id"] for each in health["problems"]]) == (state, problems)
+    followed = update(watched(), text.encode())
+    assert (followed.state.name.lower(), [each.id for each in followed.problems]) == (state, problems)
+    assert member["trouble"] == next(iter(problems), None)
+    sick = [
+        each["id"] for each in diagnosis["runs"][0]["findings"] if each["severity"] in ("warning", "critical")
+    ]
+    assert sick == problems
