@@ -1,6 +1,7 @@
-"""Time a whole diagnosis of a large log beside a mawk one-liner that only averages each field.
+"""Time a whole diagnosis of a large log: cuzk's beside a mawk one-liner that only averages each field.
 
 python benchmarks/diagnose.py [--megabytes 100 1000] [--recording release-pinned] [--report]
+python benchmarks/diagnose.py --bellperson text json curio [--megabytes 20] [--report]
 """
 
 import argparse
@@ -12,9 +13,22 @@ import sys
 import tempfile
 import time
 from datetime import datetime, timedelta
+from itertools import count, product
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from tests.adapters.bellperson.host import FORMS, START, Host, Proof, window, winning
+
 RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
+DIAGNOSE = (sys.executable, "-m", "gapscope", "diagnose", "--json", "--no-partitions")
+TIME_READING = """
+import pathlib, sys, time
+from gapscope.logs.join.assemble import read_events
+began = time.perf_counter()
+read_events([pathlib.Path(sys.argv[1])])
+print(time.perf_counter() - began)
+"""
 AWK_AVERAGES = r"""
 /CUZK_|_TIMING|TIMELINE/ {
     gsub(/\033\[[0-9]*m/, "")
@@ -52,6 +66,22 @@ def write_long_run(recording: Path, target: Path, size_bytes: int) -> None:
             log.write(template.format(*(moved(kind, value, lap) for kind, value in slots)))
 
 
+def write_bellperson_run(form: str, target: Path, size_bytes: int) -> None:
+    """A simulated worker at DEBUG that repeats ten overlapping C2s and two PoSts, on new sectors."""
+    proofs = [*(Proof(at_s) for at_s in range(0, 2000, 200)), winning(700), window(1500)]
+    host = Host(proofs)
+    with target.open("w") as log:
+        for lap in count():
+            if log.tell() >= size_bytes:
+                return
+            for at_s, level, module, message, number in host.records:
+                when = START + timedelta(seconds=round(at_s + lap * (host.now + 60), 3))
+                # Durations that are equal to the nanosecond would be taken for repeated lines.
+                text = re.sub(r"\d{5}(?=m?s$)", f"{lap:05}", message)
+                text = text.replace("SectorId(", f"SectorId({lap + 1}")
+                log.write(FORMS[form](when, level, module, text, number + lap * len(proofs)) + "\n")
+
+
 def measure(*command: object) -> tuple[float, float, bytes]:
     """Seconds, peak resident MB and output."""
     began = time.perf_counter()
@@ -63,28 +93,50 @@ def measure(*command: object) -> tuple[float, float, bytes]:
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, output
 
 
+def time_cuzk(log: Path, sizes_mb: list[int], recording: str, flags: list[object]) -> None:
+    print("| Log | Calls | gapscope | mawk | Ratio | Peak memory |\n|---|---|---|---|---|---|")
+    report = log.with_suffix(".html")
+    for megabytes in sizes_mb:
+        write_long_run(RECORDINGS / f"{recording}.log", log, megabytes * 10**6)
+        seconds, peak_mb, output = measure(*DIAGNOSE, log, *flags)
+        awk_seconds, _, _ = measure("mawk", AWK_AVERAGES, log)
+        (run,) = json.loads(output)["runs"]
+        size = f" ({report.stat().st_size / 1e6:.1f} MB report)" if report.exists() else ""
+        print(
+            f"| {megabytes:,} MB of {recording}{size} | {run['calls']:,} | {seconds:.1f} s "
+            f"| {awk_seconds:.1f} s | {seconds / awk_seconds:.2f} | {peak_mb:,.0f} MB |"
+        )
+
+
+def time_bellperson(log: Path, sizes_mb: list[int], forms: list[str], flags: list[object]) -> None:
+    print("| Log | Calls | gapscope | For each MB | Reading alone | Peak memory |\n|---|---|---|---|---|---|")
+    for form, megabytes in product(forms, sizes_mb):
+        write_bellperson_run(form, log, megabytes * 10**6)
+        seconds, peak_mb, output = measure(*DIAGNOSE, log, *flags)
+        _, _, reading = measure(sys.executable, "-c", TIME_READING, log)
+        (run,) = json.loads(output)["runs"]
+        print(
+            f"| {megabytes:,} MB of bellperson's {form} | {run['calls']:,} | {seconds:.1f} s "
+            f"| {seconds / megabytes:.3f} s | {float(reading):.1f} s | {peak_mb:,.0f} MB |"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--megabytes", type=int, nargs="+", help="default: 100 1000, or 20 for bellperson")
     parser.add_argument("--recording", default="release-pinned")
+    parser.add_argument("--bellperson", nargs="+", choices=FORMS, help="time its logs, in these forms")
     parser.add_argument("--report", action="store_true", help="write the HTML report too")
     arguments = parser.parse_args()
-    print("| Log | Calls | gapscope | mawk | Ratio | Peak memory |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        log, report = Path(folder, "big.log"), Path(folder, "big.html")
-        for megabytes in arguments.megabytes:
-            write_long_run(RECORDINGS / f"{arguments.recording}.log", log, megabytes * 10**6)
-            flags = ["--json", "--no-partitions", *(["-o", report] if arguments.report else [])]
-            seconds, peak_mb, output = measure(sys.executable, "-m", "gapscope", "diagnose", log, *flags)
-            awk_seconds, _, _ = measure("mawk", AWK_AVERAGES, log)
-            (run,) = json.loads(output)["runs"]
-            size = f" ({report.stat().st_size / 1e6:.1f} MB report)" if arguments.report else ""
-            print(
-                f"| {megabytes:,} MB of {arguments.recording}{size} | {run['calls']:,} | {seconds:.1f} s "
-                f"| {awk_seconds:.1f} s | {seconds / awk_seconds:.2f} | {peak_mb:,.0f} MB |"
-            )
+        log = Path(folder, "big.log")
+        flags: list[object] = ["-o", log.with_suffix(".html")] if arguments.report else []
+        if arguments.bellperson:
+            time_bellperson(log, arguments.megabytes or [20], arguments.bellperson, flags)
+        else:
+            time_cuzk(log, arguments.megabytes or [100, 1000], arguments.recording, flags)
 
 
 if __name__ == "__main__":
