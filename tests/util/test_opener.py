@@ -92,3 +92,10 @@ def test_samples_and_traces_have_the_limit_on_expansion(tmp_path, monkeypatch, r
     monkeypatch.setattr(unpacking, "FREE_TEXT_BYTES", 1 << 20)
     with pytest.raises(GapscopeError, match="expands more than 250-fold"):
         read(saved(tmp_path, gzip.compress(header + row * 500_000)))
+
+
+def test_activity_that_is_empty_or_in_capitals(tmp_path):
+    with pytest.raises(GapscopeError, match="saved is empty"):
+        read_activity(saved(tmp_path, b""))
+    activity = read_activity(saved(tmp_path, b"start_us,end_us,gpu,kind,name\n1,2,0,H2D,\n"))
+    assert activity.records["kind"].to_list() == ["h2d"]

@@ -40,6 +40,8 @@ def read_activity(path: Path) -> Activity:
 
 
 def _read_our_csv(file: Opened) -> Activity:
+    if not file.head.strip():
+        raise GapscopeError(f"{file.path} is empty. {_EXPECTED}")
     table = Delimited(file, ACTIVITY_HEADER, COLUMNS, str.lower)
     if missing := [name for name in COLUMNS[:5] if name not in table.headings]:
         raise GapscopeError(
@@ -56,7 +58,7 @@ def _batches(table: Delimited) -> Iterator[pl.DataFrame]:
         batch = cells.with_columns(
             table.number("gpu").cast(pl.Int32, strict=False),
             table.number("bytes").cast(pl.Int64, strict=False),
-            pl.col("host_memory").str.to_lowercase(),
+            pl.col("kind", "host_memory").str.to_lowercase(),
             start_at_ms=table.number("start_us") / 1000,
             end_at_ms=table.number("end_us") / 1000,
         )
