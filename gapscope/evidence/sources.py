@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gapscope.evidence.config import Config
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.profile import DeviceProfile
 from gapscope.evidence.samples.sampling import Sampling
@@ -14,3 +15,4 @@ class Evidence:
     profile: DeviceProfile | None = None
     facts: HostFacts | None = None
     samples: Sampling = field(default_factory=Sampling)
+    config: Config | None = None

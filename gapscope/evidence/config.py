@@ -1,0 +1,44 @@
+"""The daemon's cuzk.toml, named by hand or saved beside its log by `gapscope fetch`."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import read_text
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    text: str
+    values: Mapping[str, object]  # by dotted key, such as "memory.total_budget"
+
+
+def config_path(log: Path) -> Path:
+    return log.with_name(f"{log.name}.cuzk.toml")
+
+
+def read_config(path: Path) -> Config:
+    text = read_text(path, "Name the daemon's cuzk.toml.")
+    try:
+        return Config(path, text, dict(_flattened(tomllib.loads(text))))
+    except tomllib.TOMLDecodeError as problem:
+        cause = str(problem).replace("at end of document", f"at line {len(text.splitlines())}, the last")
+        raise GapscopeError(
+            f"{path} is not valid TOML: {cause}. Correct that line, since cuzk would refuse it too."
+        ) from problem
+
+
+def config_beside(log: Path) -> Config | None:
+    """None where `fetch` saved none."""
+    return read_config(config_path(log)) if log.name and config_path(log).is_file() else None
+
+
+def _flattened(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
