@@ -20,7 +20,7 @@ def activity_text(name):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "not a GPU activity file"),
+        (b"", "is empty"),
         (b"a,b\n1,2\n", "no column start_us"),
         (HEADER.encode(), "holds no records"),
         (f"{HEADER}1,2,0,kernel,k,0,\nx,2,0,kernel,k,0,\n".encode(), "line 3: start_us"),
