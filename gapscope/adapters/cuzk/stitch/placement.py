@@ -24,6 +24,8 @@ from gapscope.util.arrays import (
 )
 
 _TEARDOWN_MS = 3  # thread join and MSM teardown, where no line times them: mutex_held_ms - gpu_total_ms
+# Between two calls' GPU phases when the second waits for the lock: rounding, a thread's join and one's start.
+_USUAL_HANDOVER_MS, _LONG_HANDOVER_MS = 1.5, 12.0
 _PINNING_GBPS = 16  # cudaHostRegister, in the recordings and in the published prestage figures alike
 _LONGEST_TEARDOWN_SHARE = 0.25  # of a section; a longer hole before the next lock is something else
 
@@ -69,10 +71,11 @@ def place_calls(calls: Columns, setup: DaemonSetup, earliest_ms: Floats, latest_
     previous_end_ms = take(first_known(dated_ms + setup_ms, latest_ms) + length_ms, previous)
     pinning_ms = _pinning_ms(calls, dated_ms - entry_ms, met_holder=previous_end_ms > entry_ms)
     request_ms = entry_ms + or_zero(calls["pre_lock_cpu_ms"]) + pinning_ms
-    lock_ms = _one_at_a_time(
+    lock_ms, drift_ms = _lock_ms(
         wanted_ms=np.fmax(first_known(dated_ms, request_ms), earliest_ms - setup_ms),
         length_ms=first_known(calls["mutex_held_ms"], setup_ms + length_ms, 0.0),
         latest_ms=np.fmin(latest_ms, calls["free_at_ms"] + 1 - length_ms) - setup_ms,
+        dated_ms=entry_ms if setup.enters_under_lock else dated_ms,
         lock=calls["lock"],
         order=order,
     )
@@ -92,7 +95,29 @@ def place_calls(calls: Columns, setup: DaemonSetup, earliest_ms: Floats, latest_
     request_ms = np.where(found_free & np.isnan(timed_ms), lock_ms, request_ms)
     calls["lock_request_at_ms"] = np.minimum(request_ms, lock_ms)
     guessed_ms = np.where(found_free & np.isnan(dated_ms), pinning_ms / 2, 0)
-    calls["lock_doubt_ms"] = np.where(known(timed_ms), 1, ROUNDING_MS + guessed_ms) + 0 * lock_ms
+    calls["lock_doubt_ms"] = np.where(known(timed_ms), 1, ROUNDING_MS + guessed_ms + drift_ms) + 0 * lock_ms
+
+
+def _lock_ms(
+    wanted_ms: Floats, length_ms: Floats, latest_ms: Floats, dated_ms: Floats, lock: Floats, order: Floats
+) -> tuple[Floats, Floats]:
+    """When each call took the lock, and how far that may have drifted.
+
+    A lock that no line dates follows from the one before it. No line times the hand-over between the two, so
+    its error adds up from call to call, until the lock is found free or a line with a clock bounds it.
+    """
+    soonest_ms = _one_at_a_time(wanted_ms, length_ms, latest_ms, lock, order)
+    if not (is_undated := np.isnan(dated_ms) & known(soonest_ms)).any():
+        return soonest_ms, np.zeros(len(order))
+    # The same queue with time reversed: each holder must be done by the next one's last chance.
+    deadline_ms = np.where(is_undated, first_known(latest_ms, np.inf), soonest_ms) + length_ms
+    deadline_ms = np.minimum(deadline_ms, np.nanmax(soonest_ms + length_ms) + _LONG_HANDOVER_MS * len(order))
+    last_ms = -_one_at_a_time(-deadline_ms, length_ms, -soonest_ms - length_ms, lock, -order) - length_ms
+    likely_ms, late_ms = (
+        _one_at_a_time(wanted_ms, length_ms + handover_ms, last_ms, lock, order)
+        for handover_ms in (_USUAL_HANDOVER_MS, _LONG_HANDOVER_MS)
+    )
+    return likely_ms, np.maximum(likely_ms - soonest_ms, late_ms - likely_ms)
 
 
 def _unlock_ms(
@@ -129,12 +154,25 @@ def _one_at_a_time(
     for group in np.unique(lock[placed]):
         rows = np.flatnonzero(placed & (lock == group))
         rows = rows[np.argsort(order[rows], kind="stable")]
-        # Capped by the next holder's last chance, so that one absurd length cannot push all later ones.
-        room_ms = np.append(np.maximum(latest_ms[rows][1:] - wanted_ms[rows][:-1], 0), np.inf)
-        lengths_ms = np.fmin(or_zero(length_ms[rows]), room_ms)
+        lengths_ms = or_zero(length_ms[rows])
         before_ms = np.cumsum(lengths_ms) - lengths_ms
-        starts_ms[rows] = before_ms + np.maximum.accumulate(wanted_ms[rows] - before_ms)
-    return np.where(starts_ms > latest_ms, latest_ms, starts_ms)
+        bounds_ms = wanted_ms[rows] - before_ms, first_known(latest_ms[rows], np.inf) - before_ms
+        starts_ms[rows] = before_ms + _running_clip(*bounds_ms)
+    return starts_ms
+
+
+def _running_clip(low: Floats, high: Floats) -> Floats:
+    """Each value is the one before it, clipped to its own bounds. The first is its lower bound.
+
+    Two clips in a row are one clip, so each pass doubles the number of values that the bounds allow for.
+    """
+    step = 1
+    while step < len(low):
+        new_low, new_high = (np.clip(each[:-step], low[step:], high[step:]) for each in (low, high))
+        if np.array_equal(new_low, low[step:]):
+            break
+        low[step:], high[step:], step = new_low, new_high, 2 * step
+    return low
 
 
 def lay_end_to_end(calls: Columns) -> None:
