@@ -23,7 +23,6 @@ def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
     pieces = stretches.select("gpu", "start_at_ms", "end_at_ms", "call", "cause", "phase")
     pieces = pieces.filter(pl.col("phase").is_null() | at_barrier).sort("gpu", "start_at_ms")
     gaps = _joined(pieces).filter(pl.col("duration_ms") >= SHORTEST_GAP_MS)
-    del pieces  # memory
     left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")
     calls = run.calls.select(
         "gpu",

@@ -30,7 +30,6 @@ from gapscope.adapters.cuzk.stitch.stamps import Stamps
 from gapscope.adapters.cuzk.stitch.timeline import WHOLE_JOB, Clock, Timeline
 from gapscope.model.run import STATUS, SYNTHESES
 from gapscope.util.arrays import Columns, Floats, first_known, invert, known, take, unknown
-from gapscope.util.memory import release_freed_memory
 from gapscope.util.tables import as_column
 
 _TANGLED_SHARE = 0.1  # of sections broken by order alone, above which several locks must be printing
@@ -65,27 +64,16 @@ class StitchedRun:
 def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonSetup]) -> StitchedRun:
     timeline = Timeline(log)
     calls = anchors.anchor_calls(timeline)
-    lines = locked_lines(log)
-    sections = sections_in_order(lines, log.numbers("dropped", "seq"))
     setup = adjust(read_setup(timeline, has_clock=len(calls["job"]) > 0))
-    if tangled := _is_tangled(sections, setup):
-        sections = interleaved.found_sections(lines, timeline.clock)
-    inner_lines = lines if tangled else None
-    del lines  # memory: the sections hold their own copy
-
-    release_freed_memory(len(calls["job"]))
+    sections, inner_lines = _find_sections(timeline, setup)
     syntheses = anchors.anchor_syntheses(timeline, calls)
     anchors.number_attempts(syntheses, calls)
-    release_freed_memory(len(calls["job"]))
-    timeline.marks.clear()  # memory: the calls and syntheses hold what they need
     if setup.has_clock:
         setup = _stitch_on_clock(calls, sections, inner_lines, timeline, setup)
     else:
         calls = _stitch_without_clock(sections, inner_lines, timeline, list(calls))
-    del sections, inner_lines
     _drop_foreign_ntt_detail(calls)
 
-    release_freed_memory(len(calls["job"]))
     call_frame = _call_frame(calls, timeline, setup)
     syntheses["stopped_at_ms"] = unknown(len(syntheses["job"]))
     synthesis_frame = _as_frame(SYNTHESES, syntheses, job_id=_per_job(timeline.job_ids, syntheses))
@@ -99,6 +87,15 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     return StitchedRun(
         number, setup, call_frame, synthesis_frame, jobs, failures, log, stamps.end_ms(), holes
     )
+
+
+def _find_sections(timeline: Timeline, setup: DaemonSetup) -> tuple[Columns, dict[str, Columns] | None]:
+    """Where several locks print at once, the lines come too, since they are still to be put in sections."""
+    lines = locked_lines(timeline.log)
+    sections = sections_in_order(lines, timeline.log.numbers("dropped", "seq"))
+    if _is_tangled(sections, setup):
+        return interleaved.found_sections(lines, timeline.clock), lines
+    return sections, None
 
 
 def _is_tangled(sections: Columns, setup: DaemonSetup) -> bool:
@@ -181,7 +178,6 @@ def _match_cpu_lines_between_sections(
         for kind in ("lock_taken", "ntt_msm_h", "batch_add", "tail_msm")
     )
     brackets = owners.cpu_brackets(timeline.log, chain([timeline.clock], clocks))
-    del offsets_ms, sound, timed_ms  # memory
     waited_ms = owners.barrier_end_offset_ms(calls)
     by_ms = first_known(waited_ms, calls["ntt_msm_h_ms"]) + ROUNDING_MS
     owners.match_cpu_lines(
