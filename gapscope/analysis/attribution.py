@@ -1,7 +1,7 @@
 """spans -> causes: every instant of a GPU's window gets exactly one."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,9 +14,10 @@ from gapscope.evidence.traces.activity import Activity
 from gapscope.model.estimate import DeviceTime, PhaseModel, TimeEstimate
 from gapscope.model.run import Run
 from gapscope.model.vocabulary import DEVICE_CAUSES, ESTIMATED_CAUSES
-from gapscope.util.arrays import Columns, Floats, first_known, floats, known, or_zero
+from gapscope.util.arrays import Columns, Floats, first_known, floats, or_zero
 from gapscope.util.intervals import Intervals
 
+_ROUNDING_MS = 4  # of one call's logged phases, in all
 _RECORDING_MARGIN_SHARE = 0.01  # of the window: lock time outside the activity file that may be ignored
 
 
@@ -28,6 +29,7 @@ class GpuTime:
     causes: dict[str, TimeEstimate]
     timeline_busy_ms: float | None  # while some call is in flight: what misleads people
     is_recorded: bool  # whether an activity file covers any of the window
+    traced_causes: tuple[str, ...] = ()  # those that its records can measure
 
     @property
     def window_ms(self) -> float:
@@ -48,76 +50,78 @@ class _Part:
     reason: str | None = None
     phase: str | None = None
     rows: NDArray[np.integer] | None = None  # the calls that hold the lock
-    # For a phase with kernels: of each call's, the share that is in the window and not recorded.
-    guessed_share: Floats = field(default_factory=lambda: np.empty(0))
+    # For a phase with kernels: the share of each call's span that the stretch holds.
+    span_share: Floats = field(default_factory=lambda: np.empty(0))
+
+    def guessed_share(self, recorded: Intervals) -> Floats:
+        """The share of each call's span that the stretch holds and the trace does not."""
+        if not len(recorded):
+            return self.span_share
+        return self.span_share * (1 - recorded.overlap(self.start, self.end) / (self.end - self.start))
 
 
 def attribute_gpu(
     run: Run, activity: Activity | None, gpu: int, window: tuple[float, float]
 ) -> tuple[GpuTime, pl.DataFrame]:
-    whole, busy = Intervals.between(*window), activity.busy(gpu) if activity else {}
+    whole, busy = Intervals.between(*window), _measured(activity, gpu)
     held, lock = _held_parts(run, gpu, window)
-    working = [part for part in held if len(part.guessed_share)]
+    working = [part for part in held if len(part.span_share)]
     recorded = _recorded(busy, activity.covered_ms if activity else None, working, whole)
-    estimate = run.model.estimate(gpu) if run.model else {}
-    for part in working:
-        part.guessed_share[:] *= 1 - recorded.overlap(part.start, part.end) / (part.end - part.start)
-        part.device_ms.update(_guesses_ms(part, estimate))
-    del estimate  # memory
-    parts = [*held, *(_free_parts(run, gpu, whole - lock, recorded) if run.setup.has_clock else ())]
+    # For each device cause, the instants at which the trace speaks for it.
+    seen = {cause: recorded if cause in busy else Intervals.none() for cause in DEVICE_CAUSES}
+    free = list(_free_parts(run, gpu, whole - lock, seen["h2d_vectors"]))
+    parts = [*held, *free]
     for part in parts:
         for cause, instants in busy.items():
             part.device_ms[cause] = part.device_ms.get(cause, 0) + instants.overlap(part.start, part.end)
+    if run.model:
+        _add_guesses(run.model.estimate(gpu), working, seen)
 
-    causes = _with_derived_ranges(run, parts, working, whole.total, has_device_time=bool(run.model or busy))
-    if run.model and (recorded.total < whole.total or not busy):
-        causes |= _with_estimated_ranges(causes, run.model, gpu, working, gpu in run.early_uploads)
-    if "locked_work" in causes and not busy:  # kernels may fill any part of it
-        causes["compute"] = causes["compute"]._replace(high_ms=causes["locked_work"].ms)
-    busy_ms = lock.total if run.has_long_calls else _timeline_busy_ms(run, gpu, window)
-    time = GpuTime(gpu, *window, causes, busy_ms, len(recorded) > 0)
-    return time, _stretches(run, gpu, parts)
+    causes = _with_derived_ranges(run, held, free, whole.total, DEVICE_CAUSES if run.model else busy)
+    guessed = [cause for cause in DEVICE_CAUSES if cause not in busy or recorded.total < whole.total]
+    if run.model and guessed:
+        causes |= _with_estimated_ranges(causes, run.model, gpu, working, seen, guessed)
+        if gpu in run.early_uploads:
+            causes |= _with_early_uploads(causes)
+    if "locked_work" in causes:  # the log shows only the lock, and what no trace holds may fill any of that
+        for cause in set(DEVICE_CAUSES if busy else ["compute"]) - busy.keys():
+            causes[cause] = causes[cause]._replace(high_ms=causes["locked_work"].ms)
+    busy_ms = lock.total if "locked_work" in causes else _timeline_busy_ms(run, gpu, window)
+    is_recorded = len(recorded) > 0 if busy else bool(activity and activity.records["gpu"].eq(gpu).any())
+    return GpuTime(gpu, *window, causes, busy_ms, is_recorded, tuple(busy)), _stretches(run, gpu, parts)
+
+
+def _measured(activity: Activity | None, gpu: int) -> dict[str, Intervals]:
+    """The instants of each cause that the trace can measure."""
+    if activity is None:
+        return {}
+    kinds = activity.records.lazy().filter(pl.col("gpu") == gpu).select("kind").unique()
+    held = set(kinds.collect(engine="streaming")["kind"])
+    if "kernel" not in held:  # a copy costs only what no kernel hides, so copies alone measure no cause
+        return {}
+    busy = activity.busy(gpu)
+    return busy if "h2d" in held else {"compute": busy["compute"]}
 
 
 def _held_parts(run: Run, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
-    """Each locked span, cut to the window and to the time that no earlier holder has; and all that time."""
-    if run.has_long_calls:
-        return _held_in_turns(run, gpu, window)
-    lock_ms, unlock_ms = floats(run.calls, "lock_at_ms"), floats(run.calls, "unlock_at_ms")
-    inside = known(lock_ms) & (unlock_ms > window[0]) & (lock_ms < window[1])
-    rows = np.flatnonzero((floats(run.calls, "gpu") == gpu) & inside)
-    rows = rows[np.argsort(lock_ms[rows], kind="stable")].astype(np.uint32)
+    """Each locked span, cut to the window and to the time that no earlier span has; and all that time."""
+    holders, parts, lock = run.lock_holders(gpu).astype(np.uint32), [], Intervals.none()
+    if not (spans := run.locked_spans):
+        return [], lock
+    starts_ms = np.maximum([span.start_ms[holders] for span in spans], window[0])
+    ends_ms = np.minimum([span.end_ms[holders] for span in spans], window[1])
     # Holders overlap where several locks guard one device.
-    free_from_ms = np.maximum.accumulate(np.append(window[0], unlock_ms[rows]))[:-1]
-    parts, lock = [], Intervals.none()
-    for phase, start_ms, end_ms, cause in run.spans:
-        if cause:
-            start, end = np.maximum(start_ms[rows], free_from_ms), np.minimum(end_ms[rows], window[1])
-            some = end > start
-            part = _Part(cause, start[some], end[some], {}, phase=phase, rows=rows[some])
-            if run.vocabulary.phases[phase].has_kernels:
-                part = replace(part, guessed_share=(part.end - part.start) / (end_ms - start_ms)[rows[some]])
-            parts.append(part)
-            lock |= Intervals(part.start, part.end)
-    return parts, lock
-
-
-def _held_in_turns(run: Run, gpu: int, window: tuple[float, float]) -> tuple[list[_Part], Intervals]:
-    """The same where calls free the lock and take it again, so that an earlier span comes first."""
-    spans = [span for span in run.spans if span.cause]
-    if not spans:
-        return [], Intervals.none()
-    start, end = (np.array([getattr(span, edge) for span in spans]) for edge in ("start_ms", "end_ms"))
-    start, end = np.maximum(start, window[0]), np.minimum(end, window[1])
-    own = np.flatnonzero((end > start) & (floats(run.calls, "gpu") == gpu))
-    own = own[np.argsort(start.flat[own], kind="stable")]
-    lock = Intervals.covering(start.flat[own], end.flat[own])
-    free_from = np.full(start.shape, np.inf)
-    free_from.flat[own] = np.maximum.accumulate(np.append(window[0], end.flat[own]))[:-1]
-    parts = []
-    for span, first, last in zip(spans, np.maximum(start, free_from), end, strict=True):
-        rows = np.flatnonzero(last > first).astype(np.uint32)
-        parts.append(_Part(span.cause or "", first[rows], last[rows], {}, phase=span.phase, rows=rows))
+    order = np.flatnonzero(ends_ms > starts_ms)
+    order = order[np.argsort(starts_ms.take(order), kind="stable")]
+    free_from_ms = np.maximum.accumulate(ends_ms.take(order[:-1]))
+    starts_ms.put(order[1:], np.maximum(starts_ms.take(order[1:]), free_from_ms))
+    for span, start, end in zip(spans, starts_ms, ends_ms, strict=True):
+        rows = holders[some := end > start]
+        part = _Part(span.cause or "", start[some], end[some], {}, phase=span.phase, rows=rows)
+        if run.vocabulary.phases[span.phase].has_kernels:
+            part = replace(part, span_share=(part.end - part.start) / (span.end_ms - span.start_ms)[rows])
+        parts.append(part)
+        lock |= Intervals.covering(part.start, part.end)
     return parts, lock
 
 
@@ -142,8 +146,14 @@ def _recorded(
     return whole if missed_ms <= _RECORDING_MARGIN_SHARE * whole.total else recorded
 
 
-def _guesses_ms(part: _Part, estimate: DeviceTime) -> Columns:
-    return {c: ms[part.rows] * part.guessed_share for c, ms in estimate.get(part.phase or "", {}).items()}
+def _add_guesses(estimate: DeviceTime, working: list[_Part], seen: dict[str, Intervals]) -> None:
+    """The model's time for what the trace does not speak for, as far as the measured time leaves room."""
+    for part in working:
+        for cause, each_ms in estimate.get(part.phase or "", {}).items():
+            guess_ms = each_ms[part.rows] * part.guessed_share(seen[cause])
+            if len(seen["compute"]):
+                guess_ms = np.clip(part.end - part.start - sum(part.device_ms.values()), 0, guess_ms)
+            part.device_ms[cause] = part.device_ms.get(cause, 0) + guess_ms
 
 
 def _stretches(run: Run, gpu: int, parts: list[_Part]) -> pl.DataFrame:
@@ -175,11 +185,11 @@ def _stretches(run: Run, gpu: int, parts: list[_Part]) -> pl.DataFrame:
 
 
 def _with_derived_ranges(
-    run: Run, parts: list[_Part], working: list[_Part], window_ms: float, has_device_time: bool
+    run: Run, held: list[_Part], free: list[_Part], window_ms: float, device_causes: Container[str]
 ) -> dict[str, TimeEstimate]:
     """Each stretch may be off by the log's rounding, and by more beside a lock that no line dates."""
     totals_ms, counts = dict.fromkeys(run.vocabulary.causes, 0.0), Counter[str]()
-    for part in parts:
+    for part in (*held, *free):
         counts[part.cause] += len(part.start)
         totals_ms[part.cause] += float(
             np.maximum(part.end - part.start - sum(part.device_ms.values()), 0).sum()
@@ -187,13 +197,17 @@ def _with_derived_ranges(
         for cause, each_ms in part.device_ms.items():
             totals_ms[cause] += float(each_ms.sum())
     holders = np.zeros(len(run.calls), dtype=bool)
-    for part in working:
-        holders[part.rows] = True
+    for part in held:
+        if len(part.span_share):
+            holders[part.rows] = True
     lock_doubts_ms = np.sort(or_zero(floats(run.calls, "lock_doubt_ms")[holders]))[::-1]
+    # Locks that follow one another drift together, which moves only the free time at their two ends.
+    ends = sum(len(part.start) for part in free)
+    lock_doubts_ms[ends:] = np.minimum(lock_doubts_ms[ends:], _ROUNDING_MS)
     times = {}
     for cause, ms in totals_ms.items():
         doubt_ms = float(counts[cause] if cause == "barrier_wait" else lock_doubts_ms[: counts[cause]].sum())
-        measured = (cause in DEVICE_CAUSES and has_device_time) or cause in run.logged_causes
+        measured = cause in device_causes or cause in run.logged_causes
         high_ms = max(min(ms + doubt_ms, window_ms), ms)
         times[cause] = TimeEstimate(
             ms, max(ms - doubt_ms, 0.0), high_ms, "measured" if measured else "derived"
@@ -202,13 +216,18 @@ def _with_derived_ranges(
 
 
 def _with_estimated_ranges(
-    causes: dict[str, TimeEstimate], model: PhaseModel, gpu: int, working: list[_Part], uploads_early: bool
+    causes: dict[str, TimeEstimate],
+    model: PhaseModel,
+    gpu: int,
+    working: list[_Part],
+    seen: dict[str, Intervals],
+    guessed: list[str],
 ) -> dict[str, TimeEstimate]:
     def totals_ms(estimate: DeviceTime) -> Floats:
         sums = np.zeros(len(DEVICE_CAUSES))
         for part in working:
             for cause, each_ms in estimate.get(part.phase or "", {}).items():
-                sums[DEVICE_CAUSES.index(cause)] += each_ms[part.rows] @ part.guessed_share
+                sums[DEVICE_CAUSES.index(cause)] += each_ms[part.rows] @ part.guessed_share(seen[cause])
         return np.append(sums, -sums.sum())  # host work is what the device causes leave
 
     extremes_ms = list(map(totals_ms, model.extremes(gpu)))
@@ -221,21 +240,28 @@ def _with_estimated_ranges(
         for cause, low, high in zip(
             ESTIMATED_CAUSES, shifts_ms.min(0).tolist(), shifts_ms.max(0).tolist(), strict=True
         )
+        if cause in (*guessed, "lock_overhead")
     }
     # Each phase is logged rounded down. What that cuts off looks like host work, but the device may fill it.
     host = times["lock_overhead"]
-    rounding_ms = min(float(sum(part.guessed_share.sum() for part in working)), host.low_ms)
-    for cause in DEVICE_CAUSES:
+    rounding_ms = min(
+        float(sum(part.guessed_share(seen[guessed[-1]]).sum() for part in working)), host.low_ms
+    )
+    for cause in guessed:
         if times[cause].high_ms:
             times[cause] = times[cause]._replace(high_ms=times[cause].high_ms + rounding_ms)
     times["lock_overhead"] = host._replace(low_ms=host.low_ms - rounding_ms)
-    if uploads_early:
-        # Such an upload is under way at times that the log does not give: in every pause, or in none.
-        upload, handoff = times["h2d_vectors"], causes["handoff"]
-        times["h2d_vectors"] = upload._replace(low_ms=0.0, high_ms=upload.ms + handoff.ms + host.ms)
-        times["handoff"] = TimeEstimate(handoff.ms, 0.0, handoff.high_ms + upload.ms, "estimated")
-        times["lock_overhead"] = host._replace(low_ms=0.0)
     return times
+
+
+def _with_early_uploads(causes: dict[str, TimeEstimate]) -> dict[str, TimeEstimate]:
+    """Such an upload is under way at times that the log does not give: in every pause, or in none."""
+    upload, handoff, host = causes["h2d_vectors"], causes["handoff"], causes["lock_overhead"]
+    return {
+        "h2d_vectors": upload._replace(low_ms=0.0, high_ms=upload.ms + handoff.ms + host.ms),
+        "handoff": TimeEstimate(handoff.ms, 0.0, handoff.high_ms + upload.ms, "estimated"),
+        "lock_overhead": host._replace(low_ms=0.0),
+    }
 
 
 def _timeline_busy_ms(run: Run, gpu: int, window: tuple[float, float]) -> float | None:

@@ -18,6 +18,17 @@ def _on_activity(analysis: Analysis) -> Iterator[str]:
     if (activity := analysis.evidence.activity) is None:
         return
     yield from activity.notes
+    traced = [gpu for gpu in analysis.used_gpus if gpu.is_recorded]
+    if lacking := [str(gpu.gpu) for gpu in traced if not gpu.traced_causes]:
+        yield (
+            f"The trace holds no kernels of GPU {', '.join(lacking)}, so it measures the copies' rates but "
+            "no cause: a copy costs only the time that no kernel hides. Trace kernels too."
+        )
+    if lacking := [str(gpu.gpu) for gpu in traced if gpu.traced_causes == ("compute",)]:
+        yield (
+            f"The trace holds no uploads to GPU {', '.join(lacking)}, so it measures computing, but not "
+            "uploading or host work. Trace memory copies too."
+        )
     if not activity.alignment or not activity.covered_ms:
         return
     first_ms, last_ms = activity.covered_ms
@@ -25,7 +36,7 @@ def _on_activity(analysis: Analysis) -> Iterator[str]:
     guessed = [gpu.gpu for gpu in analysis.used_gpus if gpu.causes["compute"].basis == "estimated"]
     if missing := [str(gpu) for gpu in guessed if gpu not in activity.alignment.gpus]:
         yield f"Nothing in the trace fits the calls of GPU {', '.join(missing)}, so its time is estimated."
-    if len(guessed) > len(missing):
+    if any(gpu.traced_causes and gpu.gpu in guessed for gpu in analysis.used_gpus):
         yield (
             f"The trace covers only part of the window, from {since} to {until}; the rest is estimated. "
             f"--since {since} --until {until} gives the measured part alone."

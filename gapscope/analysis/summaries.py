@@ -56,11 +56,12 @@ class Upload:
 def span_table(run: Run, rows: Indices) -> pl.DataFrame:
     """The phases of these calls on the run's clock: call, gpu, worker, phase, start_at_ms and end_at_ms."""
     phases = [span.phase for span in run.spans]
-    phases = phases if run.has_long_calls else list(dict.fromkeys(phases))
     start_ms, end_ms = np.empty((2, len(phases), len(rows)))
-    for n, phase in enumerate(phases):
-        edges_ms = run.spans[n][1:3] if run.has_long_calls else run.extent(phase)
-        start_ms[n], end_ms[n] = (edge_ms[rows] for edge_ms in edges_ms)
+    for n, span in enumerate(run.spans):
+        start_ms[n], end_ms[n] = span.start_ms[rows], span.end_ms[rows]
+        if n and span.phase == phases[n - 1]:  # two spans of a phase that touch are shown as one
+            touch = start_ms[n] == end_ms[n - 1]
+            start_ms[n, touch], end_ms[n - 1, touch] = start_ms[n - 1, touch], np.nan
     phase_of, call_of = np.nonzero(some := end_ms > start_ms)
     spans = run.calls["call", "gpu", "worker"][rows[call_of]].with_columns(
         phase=pl.Series(phases, dtype=run.vocabulary.types["phase"]).gather(phase_of),

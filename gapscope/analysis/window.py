@@ -80,8 +80,7 @@ def select(run: Run, selection: Selection, later: Sequence[Run] = ()) -> Window:
             f"this log has no {run.vocabulary.busy_source} lines, so its calls have no time, job or GPU to "
             "select by. Drop --since, --until, --job and --gpu, or capture the daemon's whole stderr."
         )
-    first, last = ("start_at_ms", "end_at_ms") if run.setup.has_clock else ("lock_at_ms", "unlock_at_ms")
-    last = "free_at_ms" if run.has_long_calls else last
+    first, last = run.window_edges
     since_ms = _on_clock(selection.since, run, later, -1e300)
     until_ms = _on_clock(selection.until, run, later, 1e300, None if selection.since is None else since_ms)
     calls = run.calls.select("gpu", "job_id", "cold", "start_seq", "unlock_at_ms", first=first, last=last)

@@ -14,7 +14,7 @@ import polars as pl
 
 from gapscope.model.estimate import PhaseModel
 from gapscope.model.vocabulary import Vocabulary
-from gapscope.util.arrays import Floats, floats
+from gapscope.util.arrays import Floats, Indices, floats, known
 from gapscope.util.intervals import Intervals
 
 STATUS = pl.Enum(["complete", "failed", "cut"])  # cut: the log lacks the start or the end
@@ -174,9 +174,11 @@ class Run:
     is_over: bool = False  # the prover stopped or started again, so nothing of this run still goes on
     least_stall_ms: float = 300_000  # no sound step of this prover takes as long
     holes: Intervals = field(default_factory=Intervals.none)  # where the log says that lines were dropped
-    # A call takes minutes, and may free the lock and take it again. So only its spans say when it has the
-    # lock, and one without an end counts until `free_at_ms`.
-    has_long_calls: bool = False
+    has_long_calls: bool = False  # a call may free the lock and take it again, as its spans show
+    window_edges: tuple[str, str] = (
+        "start_at_ms",
+        "end_at_ms",
+    )  # the columns of `calls` that bound the window
     unexplained: Intervals = field(default_factory=Intervals.none)  # an unseen holder may have the lock
     jobs: pl.DataFrame = field(default_factory=JOBS.to_frame)
     syntheses: pl.DataFrame = field(default_factory=SYNTHESES.to_frame)
@@ -203,14 +205,21 @@ class Run:
             if wrong := getattr(self, name).schema.items() ^ schema.items():
                 raise TypeError(f"a run's {name} differ from their schema in {sorted(map(str, wrong))}")
 
+    @property
+    def locked_spans(self) -> list[Span]:
+        """Together they are all the time for which a call has the lock."""
+        return [span for span in self.spans if span.cause]
+
+    def lock_holders(self, gpu: int) -> Indices:
+        """The calls that are known to have taken that GPU's lock."""
+        return np.flatnonzero((floats(self.calls, "gpu") == gpu) & known(floats(self.calls, "lock_at_ms")))
+
     def held(self, gpu: int) -> Intervals:
         """While some call has that GPU's lock."""
-        own = floats(self.calls, "gpu") == gpu
-        edges = [(floats(self.calls, "lock_at_ms"), floats(self.calls, "unlock_at_ms"))]
-        if self.has_long_calls:
-            edges = [(span.start_ms, span.end_ms) for span in self.spans if span.cause] or edges
-        start_ms, end_ms = (np.concatenate([ms[own] for ms in side]) for side in zip(*edges, strict=True))
-        return Intervals.covering(start_ms, end_ms)
+        rows, held = self.lock_holders(gpu), Intervals.none()
+        for span in self.locked_spans:
+            held |= Intervals.covering(span.start_ms[rows], span.end_ms[rows])
+        return held
 
     def extent(self, phase: str) -> tuple[Floats, Floats]:
         """When each call began and ended a phase."""

@@ -51,6 +51,7 @@ def run_of(stitched: StitchedRun, number: int) -> Run:
             Piece("unknown", a.at_ms, b.at_ms) for a, b in pairwise(log.lines) if a.kind == DROPPED
         ),
         has_long_calls=True,
+        window_edges=("start_at_ms", "free_at_ms"),  # a call takes minutes, so one with no end counts too
         unexplained=silences
         | _during(stitched, "unknown")
         | (_during(stitched, "lock_wait") - _with_priority(stitched)),
@@ -67,13 +68,15 @@ def run_of(stitched: StitchedRun, number: int) -> Run:
 
 
 def _title(log: RunLog) -> str:
-    return " ".join(filter(None, ["bellperson", log.version_text, "with SupraSeal" * log.is_supraseal]))
+    return " ".join(
+        filter(None, ["bellperson", log.version_text, "with SupraSeal" if log.is_supraseal else None])
+    )
 
 
 def _setup(log: RunLog) -> Setup:
     return Setup(
         prover="supraseal" if log.is_supraseal else "bellperson",
-        title=_title(log) + " under Curio" * log.is_curio,
+        title=f"{_title(log)} under Curio" if log.is_curio else _title(log),
         dialect=log.version_text,
         dialect_is_certain=log.version_text is not None,
         epoch=log.epoch,

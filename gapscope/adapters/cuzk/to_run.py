@@ -42,6 +42,7 @@ def run_of(stitched: StitchedRun, phases: Phases, facts: HostFacts | None) -> Ru
         holes=Intervals.covering(
             first_known(stitched.holes_at_ms[0], -np.inf), first_known(stitched.holes_at_ms[1], np.inf)
         ),
+        window_edges=("start_at_ms", "end_at_ms") if setup.has_clock else ("lock_at_ms", "unlock_at_ms"),
         jobs=stitched.jobs,
         syntheses=stitched.syntheses,
         calls=_calls(stitched, phases),
