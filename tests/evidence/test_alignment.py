@@ -12,7 +12,7 @@ import pytest
 
 import gapscope
 from gapscope.evidence.traces.activity import read_activity
-from gapscope.evidence.traces.alignment import MisfitError, align
+from gapscope.evidence.traces.alignment import MisfitError, align_to_runs
 from gapscope.model.run import Span
 from gapscope.model.vocabulary import Phase, Vocabulary
 from tests.helpers import PROVER_RUNS, RECORDINGS, ROOT, grep, load_text, only_run, recording, shares, truth
@@ -24,12 +24,16 @@ RECORDED = gzip.decompress((EVIDENCE / "prover.activity.gz").read_bytes()).decod
 TIMES = pl.col("start_at_ms", "end_at_ms")
 
 
+def align(activity, run):
+    return align_to_runs(activity, [run])[0]
+
+
 def stem_of(name):
     return (PROVER_RUNS if "/" in name else RECORDINGS) / name
 
 
 @cache
-def trace_of(name):
+def logged_run(name):
     return gapscope.load(f"{stem_of(name)}.log")._diagnosis.main_run.analysis.run
 
 
@@ -39,7 +43,7 @@ def activity_of(name):
 
 
 def run_of(name):
-    return trace_of(name), activity_of(name)
+    return logged_run(name), activity_of(name)
 
 
 def foreign(activity, *changes):
@@ -75,16 +79,15 @@ def test_nsight_exports_give_the_figures_of_the_same_activity_on_the_logs_clock(
     ["release-mixed", "narrow-2workers", "ntth-pageable", "static-lock", "two-gpus", "h100/overlapped"],
 )
 def test_the_offset_and_the_vectors_are_found_without_a_clock_or_a_label(name):
-    trace, activity = run_of(name)
-    aligned = align(foreign(activity), trace)
-    doubt_ms = 25 if name in ("narrow-2workers", "ntth-pageable") else 4  # their logs date no lock
-    assert aligned.alignment.zero_at_ms == pytest.approx(-4321.5, abs=doubt_ms)
+    run, activity = run_of(name)
+    aligned = align(foreign(activity), run)
+    assert aligned.alignment.zero_at_ms == pytest.approx(-4321.5, abs=4)
     assert vector_bytes(aligned) == vector_bytes(activity)
 
 
 def test_vectors_are_told_by_phase_where_the_log_has_no_size():
-    trace, activity = run_of("release-mixed")
-    unsized = replace(trace, calls=trace.calls.with_columns(upload_bytes=pl.lit(None, pl.Float64)))
+    run, activity = run_of("release-mixed")
+    unsized = replace(run, calls=run.calls.with_columns(upload_bytes=pl.lit(None, pl.Float64)))
     assert vector_bytes(align(foreign(activity), unsized)) == vector_bytes(activity)
 
 
@@ -101,10 +104,10 @@ def test_vectors_are_told_by_phase_where_the_log_has_no_size():
     ],
 )
 def test_another_runs_trace_is_refused_on_any_clock(name, other):
-    trace, activity = trace_of(name), activity_of(other)
+    run, activity = logged_run(name), activity_of(other)
     for each in (activity, foreign(activity)):
         with pytest.raises(MisfitError):
-            align(each, trace)
+            align(each, run)
 
 
 def test_another_run_with_the_same_settings_is_refused():
@@ -114,14 +117,48 @@ def test_another_run_with_the_same_settings_is_refused():
         gapscope.load(EVIDENCE / "prover-own.log", activity=EVIDENCE / "prover.activity.gz")
 
 
+def test_a_runs_own_trace_is_taken_though_its_undated_locks_drift():
+    log = EVIDENCE / "narrow-drift.log.xz"
+    (run,) = gapscope.load(log, activity=EVIDENCE / "narrow-drift.gpu.csv.gz").to_dict()["runs"]
+    assert run["gpus"][0]["causes"]["compute"]["basis"] == "measured"
+    with pytest.raises(MisfitError):
+        gapscope.load(log, activity=RECORDINGS / "narrow-2workers.gpu.csv.gz")
+
+
+def with_records(tmp_path, name, pattern, other=None):
+    text = gzip.decompress((RECORDINGS / f"{other or name}.gpu.csv.gz").read_bytes()).decode()
+    (path := tmp_path / "gpu.csv").write_text(grep(text, f"^start_us|{pattern}"))
+    return only_run(recording(name), activity=path)
+
+
+def test_kernels_alone_leave_the_uploads_estimated(tmp_path):
+    run = with_records(tmp_path, "ntth-pageable", ",kernel,")
+    causes, true_ms = run["gpus"][0]["causes"], truth("ntth-pageable")["gpus"][0]["causes"]
+    assert causes["compute"]["basis"] == "measured"
+    for cause in ("h2d_vectors", "h2d_points", "lock_overhead"):
+        assert causes[cause]["basis"] == "estimated"
+        assert causes[cause]["low_ms"] < true_ms[cause] < causes[cause]["high_ms"]
+    assert sum(shares(run).values()) == pytest.approx(100)
+    assert ["no uploads" in caveat for caveat in run["caveats"] if "trace" in caveat] == [True]
+
+
+def test_copies_alone_measure_rates_but_no_cause(tmp_path):
+    run = with_records(tmp_path, "release-pageable", ",(h2d|d2h),")
+    assert run["gpus"][0]["causes"] == only_run(recording("release-pageable"))["gpus"][0]["causes"]
+    assert any(each["is_vector"] and 4 < each["gbps"] < 8 for each in run["activity"]["transfers"])
+    assert ["no kernels" in caveat for caveat in run["caveats"] if "trace" in caveat] == [True]
+    with pytest.raises(MisfitError, match="its copies keep to"):
+        with_records(tmp_path, "release-pageable", ",(h2d|d2h),", other="release-pinned")
+
+
 def test_a_log_with_no_clock_takes_no_trace():
     with pytest.raises(MisfitError, match="no TIMELINE lines"):
         load_text(grep(NSYS_LOG, "CUZK_"), activity=EVIDENCE / "nsys-pageable.gpu.csv.gz")
 
 
 def test_gpus_are_matched_by_their_calls():
-    trace, activity = run_of("two-gpus")
-    aligned = align(foreign(activity, pl.col("gpu") * -2 + 5), trace)
+    run, activity = run_of("two-gpus")
+    aligned = align(foreign(activity, pl.col("gpu") * -2 + 5), run)
     assert (aligned.alignment.gpus, aligned.alignment.trace_gpus) == ([0, 1], [5, 3])
     assert aligned.records["gpu"].equals(activity.records["gpu"])
     assert "its GPU 3 is the log's GPU 1" in aligned.notes[0]
@@ -136,33 +173,33 @@ def test_a_gpu_that_the_trace_lacks_stays_estimated(tmp_path):
 
 
 def test_a_log_in_local_time_is_placed_and_the_zone_named():
-    trace = gapscope.load(EVIDENCE / "prover.log")._diagnosis.main_run.analysis.run
-    local = replace(trace, setup=replace(trace.setup, epoch=trace.setup.epoch + timedelta(hours=5.5)))
+    run = gapscope.load(EVIDENCE / "prover.log")._diagnosis.main_run.analysis.run
+    local = replace(run, setup=replace(run.setup, epoch=run.setup.epoch + timedelta(hours=5.5)))
     assert "UTC+05:30" in align(read_activity(EVIDENCE / "prover.activity.gz"), local).notes[0]
 
 
 def test_a_log_that_times_only_the_lock_takes_a_trace():
-    trace, activity = run_of("release-starved")
-    held = Span("held", *(trace.calls[f"{edge}_at_ms"].to_numpy() for edge in ("lock", "unlock")), "handoff")
+    run, activity = run_of("release-starved")
+    held = Span("held", *(run.calls[f"{edge}_at_ms"].to_numpy() for edge in ("lock", "unlock")), "handoff")
     words = Vocabulary(phases={"held": Phase("held", "", "compute", has_kernels=True)})
-    bare = replace(trace, spans=[held], vocabulary=words, model=None)
+    bare = replace(run, spans=[held], vocabulary=words, model=None)
     assert align(foreign(activity), bare).alignment.zero_at_ms == pytest.approx(-4321.5, abs=10)
     with pytest.raises(MisfitError):
         align(foreign(activity_of("release-starved-less")), bare)
 
 
 def test_two_clocks_that_drift_apart_are_followed():
-    trace, activity = run_of("release-pinned")
+    run, activity = run_of("release-pinned")
     shifts_ms = np.cumsum(np.random.default_rng(1).uniform(15_000, 16_000, 40))
     moments = pl.col("^.*_at_ms$")
-    calls = pl.concat(trace.calls.with_columns(moments + ms) for ms in shifts_ms)
+    calls = pl.concat(run.calls.with_columns(moments + ms) for ms in shifts_ms)
     spans = [
         span._replace(start_ms=starts.ravel(), end_ms=ends.ravel())
-        for span in trace.spans
+        for span in run.spans
         for starts, ends in [(span.start_ms + shifts_ms[:, None], span.end_ms + shifts_ms[:, None])]
     ]
-    breakdown = pl.concat([trace.records.breakdown] * len(shifts_ms))
-    long = replace(trace, calls=calls, spans=spans, records=replace(trace.records, breakdown=breakdown))
+    breakdown = pl.concat([run.records.breakdown] * len(shifts_ms))
+    long = replace(run, calls=calls, spans=spans, records=replace(run.records, breakdown=breakdown))
     records = pl.concat(activity.records.with_columns(TIMES + ms) for ms in shifts_ms)
     aligned = align(foreign(replace(activity, records=records), TIMES * (1 + 80e-6)), long)  # 50 ms in all
     assert (aligned.records["start_at_ms"] - records["start_at_ms"]).abs().max() < 4

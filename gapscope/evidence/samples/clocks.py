@@ -1,29 +1,20 @@
 """Where a file's times may lie on a run's clock. nvidia-smi writes local time, and never says which zone."""
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from gapscope.evidence.placement import ZONES_MS, Clock, best_lags
 from gapscope.evidence.samples.busy import Busy
 from gapscope.evidence.samples.reading import Samples
 from gapscope.util.arrays import Floats, known
 
-_MINUTE_MS, _HOUR_MS, _DAY_MS = 60_000, 3_600_000, 86_400_000
-_ODD_ZONES_MIN = (-570, -210, -150, 210, 270, 330, 345, 390, 525, 570, 630, 765, 825)
-_ZONES_MS = sorted(
-    {*range(-12 * _HOUR_MS, 15 * _HOUR_MS, _HOUR_MS), *(m * _MINUTE_MS for m in _ODD_ZONES_MIN)}
-)
+_HOUR_MS, _DAY_MS = 3_600_000, 86_400_000
 _SMOOTHED_SAMPLES = 31
 _GRID_MS, _MOST_GRID_POINTS = 100.0, 2**21
-_PEAKS = 4
+_PEAKS, _PEAK_STEPS = 4, 5
 _UNIX_EPOCH = datetime(1970, 1, 1)
-
-
-class Shift(NamedTuple):
-    ms: float  # added to a file's time, it gives the run's
-    utc_offset_ms: float | None
 
 
 def is_coarse(samples: Samples) -> bool:
@@ -41,22 +32,22 @@ def file_times_ms(card: pl.DataFrame, coarse: bool) -> Floats:
     return np.asarray(written_ms.to_numpy() + 500 + np.clip(fraction_ms, -500, 499))
 
 
-def shifts_by_zone(samples: Samples, times_ms: Floats, epoch: datetime, end_ms: float) -> list[Shift]:
+def by_zone(samples: Samples, times_ms: Floats, epoch: datetime, end_ms: float) -> list[Clock]:
     """Each zone, and for times with no date each day, in which the file meets the run."""
     epoch_ms = (epoch - _UNIX_EPOCH) / timedelta(milliseconds=1)
     first_ms, last_ms = float(times_ms[0]), float(times_ms[-1])
     days = range(1)
     if samples.dating == "time":
         days = range(int((epoch_ms - last_ms) // _DAY_MS) - 1, int((epoch_ms + end_ms) // _DAY_MS) + 2)
-    zones_ms = [0] if samples.is_utc else _ZONES_MS
+    zones_ms = [0] if samples.is_utc else ZONES_MS
     if samples.dating == "time":  # with no date, zones a day apart are the same
         zones_ms = [zone_ms for zone_ms in zones_ms if -11 * _HOUR_MS < zone_ms <= 13 * _HOUR_MS]
-    shifts = (Shift(day * _DAY_MS - zone_ms - epoch_ms, zone_ms) for day in days for zone_ms in zones_ms)
-    return [shift for shift in shifts if last_ms + shift.ms > 0 and first_ms + shift.ms < end_ms]
+    clocks = (Clock(day * _DAY_MS - zone - epoch_ms, zone_ms=zone) for day in days for zone in zones_ms)
+    return [clock for clock in clocks if clock.to_log(last_ms) > 0 and clock.to_log(first_ms) < end_ms]
 
 
-def shifts_by_pattern(times_ms: Floats, utilisation: Floats, busy: Busy) -> list[Shift]:
-    """For a log with no date: the few shifts at which utilisation follows its work best."""
+def by_pattern(times_ms: Floats, utilisation: Floats, busy: Busy) -> list[Clock]:
+    """For a log with no date: the few clocks at which utilisation follows its work best."""
     times_ms, utilisation = times_ms[known(utilisation)], utilisation[known(utilisation)]
     if not len(times_ms):
         return []
@@ -66,18 +57,7 @@ def shifts_by_pattern(times_ms: Floats, utilisation: Floats, busy: Busy) -> list
     work = busy.share(grid_ms - 3 * step_ms, grid_ms - step_ms)
     taken = np.bincount(
         np.rint((times_ms - times_ms[0]) / step_ms).astype(int), utilisation - utilisation.mean()
-    )
-    size = 1 << (len(work) + len(taken)).bit_length()
-    agreement = np.fft.irfft(np.fft.rfft(work - work.mean(), size) * np.fft.rfft(taken, size).conj(), size)
-    agreement = np.append(agreement[size - len(taken) + 1 :], agreement[: len(work)])
-    shifts = []
-    for _ in range(_PEAKS):
-        peak = int(np.argmax(agreement))
-        shifts.append(Shift(float(grid_ms[0] + (peak - len(taken) + 1) * step_ms - times_ms[0]), None))
-        agreement[max(peak - 5, 0) : peak + 6] = -np.inf
-    return shifts
-
-
-def zone_name(utc_offset_ms: float) -> str:
-    hours, minutes = divmod(round(abs(utc_offset_ms) / _MINUTE_MS), 60)
-    return f"UTC{'-' if utc_offset_ms < 0 else '+'}{hours:02}:{minutes:02}" if utc_offset_ms else "UTC"
+    ).astype(np.float64)
+    padded = np.pad(work - work.mean(), len(taken))
+    lags = best_lags(taken, lambda a, b: padded[a:b], (1, len(taken) + len(work) - 1), _PEAKS, _PEAK_STEPS)
+    return [Clock(float(grid_ms[0] + (lag - len(taken)) * step_ms - times_ms[0])) for lag in lags]

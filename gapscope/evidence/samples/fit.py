@@ -33,33 +33,33 @@ class Fit:
     is_bound: bool  # `expected` is only the most that utilisation can be
 
     @property
-    def strength(self) -> float:
+    def standard_errors(self) -> float:
+        """Between the correlation and none."""
         return math.atanh(min(self.correlation, 0.999)) * math.sqrt(max(self.count - 3, 0))
 
     @property
-    def is_confirmed(self) -> bool:
+    def strength(self) -> float:
         least = _LEAST_COARSE_CORRELATION if self.is_coarse else _LEAST_CORRELATION
-        return self.count >= LEAST_SAMPLES and self.correlation >= least and self.strength >= _SURE_STRENGTH
+        is_clear = self.correlation >= least and self.standard_errors >= _SURE_STRENGTH
+        return self.standard_errors if is_clear and self.count >= LEAST_SAMPLES else 0.0
+
+    @property
+    def holds(self) -> bool:
+        return self.fault is None
 
     @property
     def fault(self) -> str | None:
         """Why these samples cannot be of this GPU at this time. More than expected may be another process."""
         noise = 3 * max(self.spread, _FLAT_SPREAD) / math.sqrt(self.count)
-        least = (
-            min(self.expected - _MOST_SHORTFALL, 0.01) if self.is_bound else self.expected - _MOST_SHORTFALL
-        )
-        if self.measured + noise * (not self.is_bound) < least or (
+        least = self.expected - _MOST_SHORTFALL
+        least = min(least, 0.01) if self.is_bound else least - noise
+        if self.measured < least or (
             self.count >= LEAST_SAMPLES and self.measured < 0.01 < self.expected / 10
         ):
             return f"the card is {percent(self.measured)} busy, but the log implies {percent(self.expected)}"
         # Coarse times blur the pattern, so it takes many samples to be sure that there is none.
         enough = (_SURE_STRENGTH / _LEAST_COARSE_CORRELATION) ** 2 if self.is_coarse else 2 * LEAST_SAMPLES
-        if (
-            self.count >= enough
-            and self.spread > _FLAT_SPREAD
-            and not self.is_confirmed
-            and not self.is_bound
-        ):
+        if self.count >= enough and self.spread > _FLAT_SPREAD and not self.strength and not self.is_bound:
             return f"utilisation does not follow the log's calls (correlation {self.correlation:.2f})"
         return None
 

@@ -12,6 +12,7 @@ import polars as pl
 from gapscope.evidence.cards import plain_bus, plain_uuid
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.numbering import card_of
+from gapscope.evidence.placement import Clock, Match, Placement, choose, match_cards, zone_name
 from gapscope.evidence.recognise import Form
 from gapscope.evidence.samples import clocks
 from gapscope.evidence.samples.busy import Busy, expected_busy
@@ -38,6 +39,9 @@ class _Candidate:
 
     @cached_property
     def busy(self) -> dict[int, Busy]:
+        """Of each GPU for which the log says when it worked."""
+        if not self.run.setup.has_clock or self.run.setup.proves_on_cpu:
+            return {}
         gpus = self.run.calls["gpu"].drop_nulls().unique().sort()
         curves = {gpu: expected_busy(self.run, gpu) for gpu in gpus}
         return {gpu: busy for gpu, busy in curves.items() if busy.total_ms[-1] > 0}
@@ -74,128 +78,89 @@ class _File:
         return rows
 
 
-class _Match(NamedTuple):
-    gpu: int
-    card: int
-    fit: Fit
-    matched_by: str
-
-
 class _Trial(NamedTuple):
-    """One file at one shift on one run."""
+    """One file under one clock on one run."""
 
-    run: int
-    shift: clocks.Shift
-    matches: list[_Match]
+    placement: Placement[Fit]
     fault: str | None  # why a GPU has no card
 
-    @property
-    def strength(self) -> float:
-        return max((match.fit.strength * match.fit.is_confirmed for match in self.matches), default=-1)
 
-
-def place_samples(files: Sequence[Samples], runs: Sequence[Run], facts: HostFacts | None) -> Placed:
-    tried = [_Candidate(run) for run in runs]
-    series: list[list[Series]] = [[] for _ in tried]
-    notes: list[dict[str, list[str]]] = [{} for _ in tried]  # the files of which each sentence holds
-    unused, likely_zone_ms = {}, 0.0
-    # A query's times are exact, so it goes first and tells the host's zone.
-    for samples in sorted(files, key=lambda each: each.form != Form.QUERY):
-        file = _File(samples)
-        try:
-            trials, is_sure = _choose(file, tried, facts, likely_zone_ms, any(series))
-        except _Unplaced as why:
-            unused[str(samples.path)] = f"Set aside {samples.path.name}, which changes no figure: {why}"
-            continue
-        for trial in trials:
-            likely_zone_ms = trial.shift.utc_offset_ms or 0.0
-            series[trial.run] += [_series(file, tried[trial.run], trial, m, is_sure) for m in trial.matches]
-            for sentence in (*_account(file, trial, is_sure), *samples.notes):
-                notes[trial.run].setdefault(sentence, []).append(samples.path.name)
-    return Placed(
-        [
-            Sampling(
-                tuple(own), tuple(text.replace("{files}", _listed(names)) for text, names in said.items())
-            )
-            for own, said in zip(series, notes, strict=True)
-        ],
-        unused,
-    )
-
-
-class _Unplaced(Exception):
+class _UnplacedError(Exception):
     """Its text completes "Set aside FILE: "."""
 
 
-def _choose(
-    file: _File, runs: list[_Candidate], facts: HostFacts | None, likely_zone_ms: float, zone_is_known: bool
+def place_samples(files: Sequence[Samples], runs: Sequence[Run], facts: HostFacts | None) -> Placed:
+    candidates = [_Candidate(run) for run in runs]
+    placed: list[tuple[_File, _Trial, bool]] = []
+    unused = {}
+    # A query's times are exact, so it goes first and tells the host's zone.
+    for file in map(_File, sorted(files, key=lambda each: each.form != Form.QUERY)):
+        zone_ms = (placed[-1][1].placement.clock.zone_ms or 0.0) if placed else None
+        try:
+            trials, is_sure = _place(file, candidates, facts, zone_ms)
+            placed += [(file, trial, is_sure) for trial in trials]
+        except _UnplacedError as why:
+            path = file.samples.path
+            unused[str(path)] = f"Set aside {path.name}, which changes no figure: {why}"
+    return Placed(
+        [_sampling([each for each in placed if each[1].placement.run is run]) for run in runs], unused
+    )
+
+
+def _sampling(placed: list[tuple[_File, _Trial, bool]]) -> Sampling:
+    series: list[Series] = []
+    notes: dict[str, list[str]] = {}  # the files of which each sentence holds
+    for file, trial, is_sure in placed:
+        series += [_series(file, trial.placement, match, is_sure) for match in trial.placement.matches]
+        for sentence in (*_account(file, trial, is_sure), *file.samples.notes):
+            notes.setdefault(sentence, []).append(file.samples.path.name)
+    return Sampling(tuple(series), tuple(text.replace("{files}", _listed(of)) for text, of in notes.items()))
+
+
+def _place(
+    file: _File, runs: list[_Candidate], facts: HostFacts | None, known_zone_ms: float | None
 ) -> tuple[list[_Trial], bool]:
-    """The best trial, with those of other runs at the same time of day; and whether that time is sure."""
-    samples = file.samples
+    """The file's place on each run that it covers, and whether its time is sure."""
+    samples, likely_zone_ms = file.samples, known_zone_ms or 0.0
     if samples.dating == "none":
         mean = samples.table.select(pl.mean("utilisation_share")).item()
         remedy = "`-o DT` to dmon" if samples.form == Form.DMON else "`timestamp` to --query-gpu"
         shown = "" if mean is None else f" Its mean utilisation is {percent(mean)}."
-        raise _Unplaced(f"it has no times to place it by.{shown} Add {remedy}.")
-    if not any(run.run.setup.has_clock and not run.run.setup.proves_on_cpu for run in runs):
-        raise _Unplaced("the log does not say when a GPU worked.")
+        raise _UnplacedError(f"it has no times to place it by.{shown} Add {remedy}.")
+    if not any(run.busy for run in runs):
+        raise _UnplacedError("the log does not say when a GPU worked.")
     trials = [
-        trial
-        for number, run in enumerate(runs)
-        for shift in _shifts(file, run)
-        if (trial := _try(file, number, run, shift, facts))
+        trial for run in runs for clock in _clocks(file, run) if (trial := _try(file, run, clock, facts))
     ]
-    fitting = [trial for trial in trials if trial.matches]
-    if not any(run.run.setup.epoch for run in runs):
-        return [_by_pattern_alone(fitting)], True
+    fitting = [trial.placement for trial in trials if trial.placement.matches]
+    is_dated = any(run.run.setup.epoch for run in runs)
+    chosen, is_sure = choose(fitting, _CLEAR_LEAD if is_dated else 2 * _CLEAR_LEAD, _EDGE_MS, likely_zone_ms)
+    if not is_dated and not (chosen and chosen[0].strength):
+        raise _UnplacedError(
+            "the log has no dates, and its calls match the samples at no single time. Keep the prover's "
+            "standard output in the log too."
+        )
     if not trials:
-        raise _Unplaced(_why_no_overlap(file, runs))
+        raise _UnplacedError(_why_no_overlap(file, runs))
     if not fitting:
-        nearest = min(trials, key=lambda trial: abs((trial.shift.utc_offset_ms or 0) - likely_zone_ms))
-        raise _Unplaced(f"{nearest.fault}. Is it from this host and this run?")
-    best = max(fitting, key=lambda trial: trial.strength)
-    close = [trial for trial in fitting if trial.strength > best.strength - _CLEAR_LEAD]
-    is_sure = len({_moment(trial, runs) for trial in close}) == 1
+        nearest = min(trials, key=lambda trial: abs((trial.placement.clock.zone_ms or 0) - likely_zone_ms))
+        raise _UnplacedError(f"{nearest.fault}. Is it from this host and this run?")
+    if not chosen:
+        raise _UnplacedError("it fits the log at several times. Run nvidia-smi with TZ=UTC, and with dates.")
     if not is_sure:
-        likely = [trial for trial in close if trial.shift.utc_offset_ms == likely_zone_ms]
-        if len({_moment(trial, runs) for trial in likely}) != 1:
-            raise _Unplaced("it fits the log at several times. Run nvidia-smi with TZ=UTC, and with dates.")
-        best, is_sure = likely[0], zone_is_known
-    elif not best.strength and best.shift.utc_offset_ms != likely_zone_ms:
+        is_sure = known_zone_ms is not None
+    elif not chosen[0].strength and chosen[0].clock.zone_ms != likely_zone_ms:
         is_sure = False  # any hour's samples meet a short run in some zone
-    return [trial for trial in fitting if _moment(trial, runs) == _moment(best, runs)], is_sure
+    return [trial for trial in trials if any(trial.placement is each for each in chosen)], is_sure
 
 
-def _moment(trial: _Trial, runs: list[_Candidate]) -> tuple[int, ...]:
-    """The same for two runs' trials that put a file at the same time of day."""
-    epoch = runs[trial.run].run.setup.epoch
-    if epoch is None:
-        return trial.run, round(trial.shift.ms)
-    return (round((epoch - epoch.min) / timedelta(minutes=1) + trial.shift.ms / 60_000),)
-
-
-def _shifts(file: _File, run: _Candidate) -> list[clocks.Shift]:
-    setup = run.run.setup
-    if not setup.has_clock or setup.proves_on_cpu:
+def _clocks(file: _File, run: _Candidate) -> list[Clock]:
+    if not run.busy:
         return []
-    if setup.epoch:
-        return clocks.shifts_by_zone(file.samples, file.times_ms, setup.epoch, run.run.end_at_ms)
-    busy = max(run.busy.values(), key=lambda busy: busy.total_ms[-1], default=None)
-    rows = file.utilisation if busy else ()
-    return [shift for row in rows for shift in clocks.shifts_by_pattern(file.times_ms, row, busy)]  # type: ignore[arg-type]
-
-
-def _by_pattern_alone(fitting: list[_Trial]) -> _Trial:
-    ranked = sorted(fitting, key=lambda trial: -trial.strength)
-    if ranked and ranked[0].strength > 0:
-        best = ranked[0]
-        rivals = [t for t in ranked if t.run != best.run or abs(t.shift.ms - best.shift.ms) > _EDGE_MS]
-        if not rivals or rivals[0].strength < best.strength - 2 * _CLEAR_LEAD:
-            return best
-    raise _Unplaced(
-        "the log has no dates, and its calls match the samples at no single time. Keep the prover's "
-        "standard output in the log too."
-    )
+    if epoch := run.run.setup.epoch:
+        return clocks.by_zone(file.samples, file.times_ms, epoch, run.run.end_at_ms)
+    busiest = max(run.busy.values(), key=lambda busy: busy.total_ms[-1])
+    return [clock for row in file.utilisation for clock in clocks.by_pattern(file.times_ms, row, busiest)]
 
 
 def _why_no_overlap(file: _File, runs: list[_Candidate]) -> str:
@@ -210,50 +175,36 @@ def _why_no_overlap(file: _File, runs: list[_Candidate]) -> str:
     )
 
 
-def _try(
-    file: _File, number: int, run: _Candidate, shift: clocks.Shift, facts: HostFacts | None
-) -> _Trial | None:
+def _try(file: _File, run: _Candidate, clock: Clock, facts: HostFacts | None) -> _Trial | None:
     """None where the file meets no GPU's calls."""
-    options: list[_Match] = []
-    faults = []
+    fits, identified = {}, []
     for gpu, busy in run.busy.items():
-        first, last = np.searchsorted(file.times_ms, busy.at_ms[[0, -1]] - shift.ms).tolist()
-        if last <= first:
-            continue
-        rows = slice(first, last, -((first - last) // _MOST_COMPARED))
-        fits = fit_cards(
-            file.times_ms[rows] + shift.ms,
-            file.utilisation[:, rows],
-            busy,
-            file.is_coarse,
-            not run.run.model,
-        )
-        cards, is_identified = _cards_for(file, gpu, facts)
-        sound = sorted(
-            (card for card in cards if not fits[card].fault), key=lambda card: -fits[card].strength
-        )
-        if not sound:
-            fault = max((fits[card] for card in cards), key=lambda fit: fit.strength).fault if cards else None
-            faults.append((gpu, fault or "it holds no samples of the card that the prover used"))
-            continue
-        best, *others = (fits[card] for card in sound)
-        if is_identified or len(file.cards) == len(run.busy) == 1:
-            options.append(_Match(gpu, sound[0], best, "identity"))
-        elif best.is_confirmed and all(other.strength < best.strength - _CLEAR_LEAD for other in others):
-            options.append(_Match(gpu, sound[0], best, "work"))
-        elif same := [card for card in sound if _index(file, card) == _likely_index(gpu, facts)]:
-            options.append(_Match(gpu, same[0], fits[same[0]], "number"))
-        else:
-            faults.append((gpu, "no sampled card can be told to be the one that the prover used"))
-    if not options and not faults:
+        first, last = np.searchsorted(file.times_ms, clock.from_log(busy.at_ms[[0, -1]])).tolist()
+        if last > first:
+            rows = slice(first, last, -((first - last) // _MOST_COMPARED))
+            at_ms = file.times_ms[rows] + clock.zero_at_ms
+            of_all = fit_cards(at_ms, file.utilisation[:, rows], busy, file.is_coarse, not run.run.model)
+            cards, is_identified = _cards_for(file, gpu, facts)
+            fits[gpu] = {card: of_all[card] for card in cards}
+            if is_identified or len(file.cards) == len(run.busy) == 1:
+                identified.append(gpu)
+    if not fits:
         return None
-    matches: dict[int, _Match] = {}  # by card
-    for match in sorted(options, key=lambda match: (match.matched_by == "number", -match.fit.strength)):
-        matches.setdefault(match.card, match)
-    named = [f"on GPU {gpu}, {fault}" if len(run.busy) > 1 else fault for gpu, fault in faults]
-    return _Trial(
-        number, shift, sorted(matches.values(), key=lambda match: match.gpu), next(iter(named), None)
-    )
+    by_index = {_index(file, card): card for card in range(len(file.cards))}
+    numbered = {gpu: by_index.get(_likely_index(gpu, facts), -1) for gpu in fits}
+    placement = Placement(run.run, clock, match_cards(fits, _CLEAR_LEAD, numbered, identified))
+    if (gpu := min(fits.keys() - {match.gpu for match in placement.matches}, default=-1)) < 0:
+        return _Trial(placement, None)
+    fault = _why_no_card(list(fits[gpu].values()))
+    return _Trial(placement, f"on GPU {gpu}, {fault}" if len(run.busy) > 1 else fault)
+
+
+def _why_no_card(fits: list[Fit]) -> str | None:
+    if not fits:
+        return "it holds no samples of the card that the prover used"
+    if any(fit.holds for fit in fits):
+        return "no sampled card can be told to be the one that the prover used"
+    return max(fits, key=lambda fit: fit.standard_errors).fault
 
 
 def _cards_for(file: _File, gpu: int, facts: HostFacts | None) -> tuple[list[int], bool]:
@@ -277,14 +228,14 @@ def _likely_index(gpu: int, facts: HostFacts | None) -> int:
     return card.index if card else gpu
 
 
-def _series(file: _File, run: _Candidate, trial: _Trial, match: _Match, is_sure: bool) -> Series:
-    table = file.cards[match.card].with_columns(at_ms=pl.col("file_ms") + trial.shift.ms).drop("file_ms")
-    fit = match.fit
+def _series(file: _File, placement: Placement[Fit], match: Match[Fit], is_sure: bool) -> Series:
+    clock, fit = placement.clock, match.fit
+    table = file.cards[match.card].with_columns(at_ms=pl.col("file_ms") + clock.zero_at_ms).drop("file_ms")
     return Series(
         path=file.samples.path,
         gpu=match.gpu,
-        table=table.filter(pl.col("at_ms").is_between(0, run.run.end_at_ms + _EDGE_MS)),
-        utc_offset_ms=trial.shift.utc_offset_ms,
+        table=table.filter(pl.col("at_ms").is_between(0, placement.run.end_at_ms + _EDGE_MS)),
+        utc_offset_ms=clock.zone_ms,
         matched_by=match.matched_by,
         is_sure=is_sure and match.matched_by != "number",
         correlation=fit.correlation if fit.spread > 0 else None,
@@ -295,25 +246,25 @@ def _series(file: _File, run: _Candidate, trial: _Trial, match: _Match, is_sure:
 
 def _account(file: _File, trial: _Trial, is_sure: bool) -> Iterator[str]:
     """Sentences in which `{files}` stands for the names of all the files of which they hold."""
-    zone_ms = trial.shift.utc_offset_ms
+    zone_ms, matches = trial.placement.clock.zone_ms, trial.placement.matches
     if zone_ms is None:
         yield "The log has no dates, so {files} went where utilisation follows its calls."
     elif not is_sure:
         yield (
-            f"The times in {{files}} were taken as {clocks.zone_name(zone_ms)}, which the calls do not "
+            f"The times in {{files}} were taken as {zone_name(zone_ms)}, which the calls do not "
             "confirm, so these samples change no figure."
         )
     elif not file.samples.is_utc:
-        day = " on the log's day" * (file.samples.dating == "time")
-        yield f"The times in {{files}} were taken as {clocks.zone_name(zone_ms)}{day}."
-    if unsure := [str(match.gpu) for match in trial.matches if match.matched_by == "number"]:
+        day = " on the log's day" if file.samples.dating == "time" else ""
+        yield f"The times in {{files}} were taken as {zone_name(zone_ms)}{day}."
+    if unsure := [str(match.gpu) for match in matches if match.matched_by == "number"]:
         yield (
             f"It is unsure which card in {{files}} is GPU {', '.join(unsure)}, since CUDA_VISIBLE_DEVICES "
             "may renumber them, so those samples change no figure. `gapscope fetch --sample` settles it."
         )
-    for gpu, card, _, matched_by in trial.matches:
+    for gpu, card, _, matched_by in matches:
         if matched_by != "number" and (index := _index(file, card)) != gpu:
-            how = ", by its pattern of work" * (matched_by == "work")
+            how = ", by its pattern of work" if matched_by == "work" else ""
             yield f"The prover's GPU {gpu} is nvidia-smi's GPU {index}{how}."
     if trial.fault:
         yield f"Part of {{files}} went unused: {trial.fault}."

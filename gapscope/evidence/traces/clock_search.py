@@ -4,19 +4,18 @@ The ends of a log's phases fall between a trace's records. A correlation of the 
 which they do, and `fit` judges each.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from gapscope.evidence.traces.fit import Clock, Fit, Logged, Recorded, calls_within, faults, fit_of, holds
+from gapscope.evidence.placement import Clock, Signal, best_lags
+from gapscope.evidence.traces.fit import Fit, Logged, Recorded, calls_within, faults, fit_of, holds
 from gapscope.util.arrays import Floats, known
 
 Stretch = tuple[float, float]
-Signal = Callable[[int, int], Floats]  # a value for each ms, from the first to before the last
 
 _PROBE_MS, _PROBE_CALLS = 30_000, 30  # at least; short, so that two clocks do not drift apart in it
-_BLOCK_MS = 1 << 20  # bounds the memory of a correlation
-_PROPOSALS = 16
+_PROPOSALS, _PEAK_MS = 16, 8
 _MOST_DRIFT_SHARE = 2e-4  # of two clocks in one machine, of which NTP steers one
 _LEAST_OVERLAP_SHARE = 0.5  # of the shorter; a few calls at the two ends could agree by chance
 
@@ -33,7 +32,7 @@ def search(logged: Logged, recorded: Recorded, zeros_ms: Stretch | None = None) 
     edges, pauses = _edges(logged), _pauses(recorded, logged.call_ms)
     from_log = log_ms[1] - log_ms[0] <= trace_ms[1] - trace_ms[0] or not is_free
     length_ms = max(_PROBE_MS, _PROBE_CALLS * logged.call_ms)
-    moments_ms = logged.lock_ms if from_log else recorded.kernels.start
+    moments_ms = logged.lock_ms if from_log else recorded.work.start
     for probe in _probes(moments_ms, log_ms if from_log else trace_ms, length_ms):
         if from_log:
             proposed = [-lag for lag in _best_lags(edges, probe, pauses, (-zeros_ms[1], -zeros_ms[0]))]
@@ -95,21 +94,11 @@ def _pauses(recorded: Recorded, call_ms: float) -> Signal:
 
 
 def _best_lags(short: Signal, probe: Stretch, long: Signal, lags_ms: Stretch) -> list[float]:
-    """The lags at which the sum of short(t) * long(t + lag) over the probe has its highest peaks."""
-    first_ms, width = int(probe[0]), int(probe[1] - probe[0]) + 1
-    least, most = int(np.floor(lags_ms[0])), int(np.ceil(lags_ms[1]))
-    size = 1 << (width + min(most - least + 1, _BLOCK_MS // 2)).bit_length()
-    pattern, peaks = np.conj(np.fft.rfft(short(first_ms, first_ms + width), size)), []
-    for lag in range(least, most + 1, size - width):
-        count = min(size - width, most + 1 - lag)
-        if not (values := long(first_ms + lag, first_ms + lag + count + width)).any():
-            continue
-        scores = np.fft.irfft(np.fft.rfft(values, size) * pattern, size)[:count]
-        for _ in range(_PROPOSALS):
-            if scores[best := int(scores.argmax())] > 1e-6:
-                peaks.append((float(scores[best]), float(lag + best)))
-                scores[max(best - 8, 0) : best + 9] = 0
-    return [lag for _, lag in sorted(peaks, reverse=True)[:_PROPOSALS]]
+    """Those at which short(t) * long(t + lag) sums highest over the probe."""
+    first_ms = int(probe[0])
+    pattern = short(first_ms, first_ms + int(probe[1] - probe[0]) + 1)
+    within = first_ms + int(np.floor(lags_ms[0])), first_ms + int(np.ceil(lags_ms[1]))
+    return [float(lag - first_ms) for lag in best_lags(pattern, long, within, _PROPOSALS, _PEAK_MS)]
 
 
 def _centred(logged: Logged, recorded: Recorded, clock: Clock, calls: slice, reach_ms: float = 8) -> Clock:

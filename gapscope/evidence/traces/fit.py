@@ -7,8 +7,10 @@ trace    ### ####   ########            #####                 every phase has ke
                   ^           ^                ^              none runs across a phase's end,
                                ^^^^^^           ^^^^^^^^^^^   and none runs while the GPU has no work.
 
-Where no line dates the locks, those rules need so much slack that a fourth is added: calls of one kind
-launch about as many kernels in each phase.
+Where no line dates the locks, each call may shift as a whole by the doubt about its lock. That is so much
+freedom that a fourth rule is added: calls of one kind launch about as many kernels in each phase.
+
+In a trace of copies alone the uploads are counted instead, and one must run as each call's work begins.
 """
 
 from dataclasses import dataclass
@@ -18,14 +20,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from gapscope.evidence.placement import Clock
 from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, Mask, first_known, floats, known, or_zero
 from gapscope.util.intervals import Intervals
 
 SLACK_MS = 1.0  # a log's rounding; each call adds the doubt about its own lock
+_MOST_SLACK_MS = 5.0  # for each edge on its own; the rest of the doubt moves a call's edges together
 _ROUNDED_DOWN_MS = 1.5  # phases are logged rounded down, so their ends come early
 _DATED_SLACK_MS = 2 * SLACK_MS  # with more, no line dates the lock
-_MOST_DRIFT_MS = 100  # of locks that are each dated from the one before
+_MOST_DRIFT_MS = 100  # with more freedom, another run's calls would agree too
+_FIRST_UPLOAD_MS = 25.0  # from the start of a call's work, which may allocate first
 _CHANCE_SHIFTS = (-0.61, -0.43, -0.27, 0.23, 0.39, 0.57)  # of a call: offsets that are surely wrong
 _WAITS = ("barrier_wait", "cpu_msm")  # the lock is held, and the GPU is given nothing
 _MOST_FAULTY_SHARE = 0.25  # of the calls that a wrong offset puts at fault
@@ -48,6 +53,10 @@ class Fit(NamedTuple):
     def holds(self) -> bool:
         return self.strain <= 1
 
+    @property
+    def strength(self) -> float:
+        return self.agreeing
+
 
 @dataclass(frozen=True)
 class Logged:
@@ -55,6 +64,7 @@ class Logged:
 
     lock_ms: Floats
     slack_ms: Floats
+    drift_ms: Floats  # how far the whole call may lie from where the log has it
     kinds: Floats  # equal for calls that do the same work
     start_ms: Floats  # a row for each phase with kernels; NaN where the log does not time it
     end_ms: Floats
@@ -67,7 +77,7 @@ class Logged:
         calls, phases = run.calls, run.vocabulary.phases
         own, lock_ms = floats(calls, "gpu") == gpu, floats(calls, "lock_at_ms")
         unlock_ms, is_timed = floats(calls, "unlock_at_ms"), floats(calls, "is_timed") == 1
-        locked = [span for span in run.spans if span.cause]
+        locked = run.locked_spans
         rows = np.flatnonzero(own & is_timed & known(lock_ms) & known(unlock_ms))
         rows = rows[np.argsort(lock_ms[rows], kind="stable")]
 
@@ -81,7 +91,8 @@ class Logged:
                 start_ms[at + 1, joined], end_ms[at, joined] = start_ms[at, joined], np.nan
         end_ms[~(end_ms > start_ms)] = np.nan
 
-        slack_ms = SLACK_MS + or_zero(floats(calls, "lock_doubt_ms")[rows])
+        doubt_ms = SLACK_MS + or_zero(floats(calls, "lock_doubt_ms")[rows])
+        slack_ms = np.minimum(doubt_ms, _MOST_SLACK_MS)
         edges_ms = np.vstack([lock_ms[rows], end_ms])
         shared = Intervals.covering(lock_ms[rows] + slack_ms, unlock_ms[rows] - slack_ms, depth=2)
         for edge_ms in edges_ms:
@@ -99,9 +110,8 @@ class Logged:
         whole = Intervals.covering(lock_ms[rows[:1]], unlock_ms[rows[-1:]])
         uploads_early = gpu in run.early_uploads
         kinds = floats(calls.select(kind=pl.struct("proof_kind", "circuits").hash() % 2**32), "kind")[rows]
-        return cls(
-            lock_ms[rows], slack_ms, kinds, start_ms, end_ms, edges_ms, whole - may_work, uploads_early
-        )
+        drift_ms, idle = doubt_ms - slack_ms, whole - may_work
+        return cls(lock_ms[rows], slack_ms, drift_ms, kinds, start_ms, end_ms, edges_ms, idle, uploads_early)
 
     @cached_property
     def done_ms(self) -> Floats:
@@ -164,21 +174,14 @@ class Recorded:
         extent = own.select(pl.min("start_at_ms"), pl.max("end_at_ms")).collect(engine="streaming")
         return cls(kernels, uploads, extent.row(0))
 
+    @property
+    def has_kernels(self) -> bool:
+        return len(self.kernels.start) > 0
 
-class Clock(NamedTuple):
-    """A moment of the trace lies at `zero_at_ms + rate * moment` on the log's clock."""
-
-    zero_at_ms: float
-    rate: float = 1.0
-
-    def to_trace(self, at_ms: Floats) -> Floats:
-        return (at_ms - self.zero_at_ms) / self.rate
-
-    def to_log(self, at_ms: float) -> float:
-        return self.zero_at_ms + self.rate * at_ms
-
-    def shifted(self, ms: float) -> "Clock":
-        return Clock(self.zero_at_ms + float(ms), self.rate)
+    @property
+    def work(self) -> Running:
+        """What shows that the GPU has work."""
+        return self.kernels if self.has_kernels else self.uploads
 
 
 def calls_within(logged: Logged, from_ms: float, to_ms: float) -> slice:
@@ -195,16 +198,18 @@ def faults(logged: Logged, recorded: Recorded, clock: Clock, calls: slice, slack
     if not len(lock_ms):
         return np.empty(0)
     start_ms, end_ms, edges_ms = (
-        clock.to_trace(ms[:, calls]) for ms in (logged.start_ms, logged.end_ms, logged.edges_ms)
+        clock.from_log(ms[:, calls]) for ms in (logged.start_ms, logged.end_ms, logged.edges_ms)
     )
     first_ms, last_ms = recorded.extent_ms
     is_seen = (start_ms > first_ms) & (end_ms < last_ms) | (end_ms - start_ms > logged.call_ms / 2)
     empty = is_seen & ~recorded.kernels.touches(start_ms - slack_ms, end_ms + slack_ms)
 
+    if not recorded.has_kernels:
+        empty = ~recorded.uploads.touches(start_ms[:1] - slack_ms, start_ms[:1] + slack_ms + _FIRST_UPLOAD_MS)
     if len(start_ms) > 1 and logged.is_undated:
         margin_ms = slack_ms + slack_share * _ROUNDED_DOWN_MS
-        unusual = _has_unusual_count(recorded.kernels, start_ms, end_ms, margin_ms, logged.kinds[calls])
-        empty |= unusual & (start_ms > first_ms) & (end_ms < last_ms)
+        unusual = _has_unusual_count(recorded, start_ms, end_ms, margin_ms, logged.kinds[calls])
+        empty = empty | unusual & (start_ms > first_ms) & (end_ms < last_ms)
 
     before_ms, after_ms = edges_ms - slack_ms, edges_ms + slack_ms
     after_ms[1:] += slack_share * _ROUNDED_DOWN_MS
@@ -215,34 +220,34 @@ def faults(logged: Logged, recorded: Recorded, clock: Clock, calls: slice, slack
     until_ms = logged.lock_ms[calls.stop] if calls.stop < len(logged.lock_ms) else np.inf
     idle = slice(*np.searchsorted(logged.idle.start, [lock_ms[0], until_ms]))
     from_ms, to_ms = logged.idle.start[idle], logged.idle.end[idle]
-    stray = recorded.kernels.touches(clock.to_trace(from_ms), clock.to_trace(to_ms))
+    stray = recorded.work.touches(clock.from_log(from_ms), clock.from_log(to_ms))
     strays = np.bincount(np.searchsorted(lock_ms, from_ms[stray], side="right") - 1, minlength=len(lock_ms))
     return np.asarray(empty.sum(axis=0) + crossed.sum(axis=0) + strays, dtype=np.float64)
 
 
 def _has_unusual_count(
-    kernels: Running, start_ms: Floats, end_ms: Floats, margin_ms: Floats, kinds: Floats
+    recorded: Recorded, start_ms: Floats, end_ms: Floats, margin_ms: Floats, kinds: Floats
 ) -> Mask:
-    least, count, most = (kernels.count(start_ms - ms, end_ms + ms) for ms in (-margin_ms, 0, margin_ms))
+    least, count, most = (
+        recorded.work.count(start_ms - ms, end_ms + ms) for ms in (-margin_ms, 0, margin_ms)
+    )
     usual = np.empty_like(count)
     for kind in np.unique(kinds):
         alike = kinds == kind
         usual[:, alike] = np.sort(count[:, alike])[:, [alike.sum() // 2]]
-    leeway = 2 + _LAUNCHES_VARY_SHARE * usual
+    leeway = (2 if recorded.has_kernels else 0) + _LAUNCHES_VARY_SHARE * usual
     return np.asarray((least > usual + leeway) | (most < usual - leeway))
 
 
 def agreeing(logged: Logged, recorded: Recorded, clock: Clock, calls: slice) -> Mask:
-    """Where no line dates the locks, their error adds up from call to call. Three in a row then share one."""
+    """Whether each call keeps the rules, at some shift that the doubt about its lock allows."""
     agrees = faults(logged, recorded, clock, calls) == 0
-    if logged.is_undated and len(agrees) >= 3 and not agrees.all():
-        step_ms = float(np.median(logged.slack_ms[calls]))
-        drifts_ms = np.arange(step_ms, min(logged.call_ms / 8, _MOST_DRIFT_MS), step_ms)
-        for drift_ms in (*drifts_ms, *-drifts_ms):
-            sound = faults(logged, recorded, clock.shifted(drift_ms), calls) == 0
-            agrees |= np.convolve(sound[:-2] & sound[1:-1] & sound[2:], np.ones(3, dtype=bool))
-            if agrees.all():
-                break
+    allowed_ms = np.minimum(logged.drift_ms[calls], min(logged.call_ms / 8, _MOST_DRIFT_MS))
+    step_ms = _MOST_SLACK_MS
+    while (may_shift := ~agrees & (allowed_ms > step_ms - _MOST_SLACK_MS)).any():
+        for shift_ms in (step_ms, -step_ms):
+            agrees |= may_shift & (faults(logged, recorded, clock.shifted(shift_ms), calls) == 0)
+        step_ms += _MOST_SLACK_MS
     return np.asarray(agrees)
 
 
