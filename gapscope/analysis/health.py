@@ -9,6 +9,7 @@ import polars as pl
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.incidents import stall_after_ms
 from gapscope.analysis.jobs import most_failed
+from gapscope.analysis.pace import Work
 from gapscope.analysis.window import Window
 from gapscope.evidence.sources import Evidence
 from gapscope.model.findings import Finding
@@ -112,7 +113,8 @@ def _pace(analyses: list[Analysis]) -> tuple[float | None, float | None]:
     ]
     if not (busy_ms := sum(ms for _, ms in busy)):
         return None, None
-    seconds = sum(ms / len(each.gpus) for each, ms in busy) / 1000 / sum(each.proofs for each, _ in busy)
+    proofs = Work.total(each.work for each, _ in busy).equivalent_proofs
+    seconds = sum(ms / len(each.gpus) for each, ms in busy) / 1000 / proofs
     return seconds, sum(each.causes["compute"].ms for each, _ in busy) / busy_ms or None
 
 

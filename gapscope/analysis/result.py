@@ -10,6 +10,7 @@ from gapscope.analysis import sample_figures, summaries
 from gapscope.analysis.attribution import GpuTime, attribute_gpu
 from gapscope.analysis.device_work import DeviceWork, device_work
 from gapscope.analysis.gaps import gap_table
+from gapscope.analysis.pace import Work
 from gapscope.analysis.program import attribute_program
 from gapscope.analysis.stretches import causes_between, stretch_schema
 from gapscope.analysis.window import Selection, Window
@@ -119,9 +120,15 @@ class Analysis:
         """Finished partitions count as their share of a proof."""
         return float(self.calls["proof_share"].sum())
 
+    @cached_property
+    def work(self) -> Work:
+        return Work.of(self.calls)
+
     @property
     def seconds_per_proof(self) -> float | None:
-        return self.elapsed_ms / 1000 / self.proofs if self.proofs and self.elapsed_ms else None
+        """Of the kind that took most GPU time, in whose proofs the others are counted."""
+        proofs = self.work.equivalent_proofs
+        return self.elapsed_ms / 1000 / proofs if proofs and self.elapsed_ms else None
 
     @cached_property
     def spreads(self) -> dict[str, summaries.Spread]:

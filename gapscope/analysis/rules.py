@@ -90,7 +90,7 @@ class RuleContext:
 
     def finding(
         self,
-        name: str | tuple[str, str],
+        name: str,
         cause: str | None,
         lost_ms: float | None,
         evidence: list[str],
@@ -101,8 +101,6 @@ class RuleContext:
         """`name` is an id of the catalogue, and `variant` chooses among its titles."""
         basis = self.analysis.causes[cause].basis if cause else "estimated"
         lost_ms = None if lost_ms is None else float(min(lost_ms, self.total_ms(cause)) if cause else lost_ms)
-        if isinstance(name, tuple):
-            return Finding(*name, cause, lost_ms, tuple(evidence), tuple(remedies), instances, basis)
         kind = finding_types()[name]
         title = kind.titles.get(variant or "", kind.title)
         return Finding(

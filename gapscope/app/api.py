@@ -53,6 +53,8 @@ def load(
     activity: PathLike | None = None,
     profile: PathLike | None = None,
     samples: PathLike | Iterable[PathLike] = (),
+    config: PathLike | None = None,
+    cost_per_hour: float | None = None,
     since: str | None = None,
     until: str | None = None,
     job: str | None = None,
@@ -79,6 +81,8 @@ def load(
         activity=None if activity is None else Path(activity),
         profile=None if profile is None else Path(profile),
         samples=_paths(samples or ()),
+        config=None if config is None else Path(config),
+        cost_per_hour=cost_per_hour,
     )
     return Diagnosis(diagnose_input(paths, request))
 

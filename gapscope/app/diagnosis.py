@@ -6,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from gapscope.analysis.caveats import run_caveats
+from gapscope.analysis.days import days_of
 from gapscope.analysis.health import judge
 from gapscope.analysis.incidents import with_incidents
 from gapscope.analysis.job_story import job_stories
@@ -17,16 +18,17 @@ from gapscope.model.health import Health, Limits
 from gapscope.model.incident import Incident
 from gapscope.model.result import Result, RunResult
 
-_REPLAYED_RUNS = 3  # of a log with many restarts, the longest
+_REPLAYED_RUNS = 3  # of a log with many restarts, the latest that have enough calls
 
 
 def diagnose_log(paths: Sequence[Path], request: Request, on_progress: Progress | None = None) -> Result:
-    return conclude(examine_log(paths, request, on_progress), request.replays)
+    return conclude(examine_log(paths, request, on_progress), request)
 
 
-def conclude(log: ExaminedLog, replays: bool = True) -> Result:
-    replayed = sorted(log.runs, key=lambda run: run.analysis.window_ms)[-_REPLAYED_RUNS:] if replays else []
+def conclude(log: ExaminedLog, request: Request) -> Result:
+    replayed = log.telling_runs[-_REPLAYED_RUNS:] if request.replays else []
     results = {run: conclude_run(run, run in replayed) for run in log.runs}
+    incidents = [incident for run in log.runs for incident in run.incidents]
     return Result(
         name=log.name,
         events=log.events,
@@ -34,6 +36,7 @@ def conclude(log: ExaminedLog, replays: bool = True) -> Result:
         runs=list(results.values()),
         main_run=results[log.main_run],
         health=health_at_end(log),
+        days=days_of([run.analysis for run in log.runs], incidents, request.cost_per_hour),
         caveats=log.caveats,
         unused_samples=log.unused_samples,
     )

@@ -15,6 +15,8 @@ from gapscope.logs import Events
 from gapscope.model.findings import Finding
 from gapscope.model.run import Run
 
+ENOUGH_CALLS = 20  # with fewer, a run is mostly its cold start
+
 
 @dataclass(frozen=True, eq=False)
 class ExaminedRun:
@@ -72,5 +74,15 @@ class ExaminedLog:
 
     @property
     def main_run(self) -> ExaminedRun:
-        """The run to lead with: the one with the most GPU time."""
-        return max(reversed(self.runs), key=lambda run: run.analysis.window_ms)
+        """The run to lead with: the latest that has enough calls, since a restart may have brought a fix."""
+        return self.telling_runs[-1]
+
+    @property
+    def telling_runs(self) -> list[ExaminedRun]:
+        """Those with enough calls to judge. Where calls are few and long, time counts instead."""
+        enough_ms = max(run.analysis.window_ms for run in self.runs) / 2
+        return [
+            run
+            for run in self.runs
+            if len(run.analysis.calls) >= ENOUGH_CALLS or run.analysis.window_ms >= enough_ms
+        ]

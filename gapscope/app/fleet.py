@@ -1,15 +1,18 @@
 """Several hosts side by side. Only a summary of each is kept, so memory does not grow with the fleet."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import log
 from statistics import median
 
 from gapscope.adapters import all_causes
+from gapscope.analysis.pace import are_of_one_size
 from gapscope.model.findings import finding_types
 from gapscope.model.health import Health
+from gapscope.model.history import Day
 from gapscope.model.result import Result
+from gapscope.model.run import CircuitSize
 from gapscope.model.vocabulary import Term, is_lost
 from gapscope.util.text import percent
 
@@ -33,7 +36,7 @@ class HostSummary:
     report: str | None  # path of its own report, from the index page
     dialect: str | None
     calls: int
-    window_ms: float  # summed over its runs and GPUs, as are the next two
+    window_ms: float  # summed over its GPUs, as are the next two
     lost_ms: float
     causes_ms: dict[str, float]
     gpu_seconds_per_proof: float | None  # seconds per proof, times the number of GPUs
@@ -49,6 +52,17 @@ class HostSummary:
     differs: tuple[str, ...] = ()  # sentences on what sets it apart from the other hosts
     prover: str | None = None
     is_diagnosed: bool = True
+    proof_kind: str | None = None  # of which its pace is
+    circuit_size: CircuitSize | None = None
+    days: Sequence[Day] = ()
+
+    def proves_the_same(self, other: "HostSummary") -> bool:
+        """Only then can their paces be set against each other."""
+        if self.prover != other.prover or len({self.proof_kind, other.proof_kind} - {None}) > 1:
+            return False
+        return not (self.circuit_size and other.circuit_size) or are_of_one_size(
+            self.circuit_size, other.circuit_size
+        )
 
     def share(self, cause: str) -> float:
         return self.causes_ms[cause] / self.window_ms if self.window_ms else 0.0
@@ -72,6 +86,11 @@ class Fleet:
     shared: dict[str, str]  # the findings that every host has: each id and its title
     causes: Mapping[str, Term] = field(default_factory=lambda: CAUSES)
 
+    @property
+    def proves_one_thing(self) -> bool:
+        """Whether the hosts' paces can all be compared."""
+        return all(host.proves_the_same(other) for host in self.hosts for other in self.hosts)
+
     def own_finding(self, host: HostSummary) -> str | None:
         """What to say of a host, beside what is said once of all."""
         return host.trouble_text or next(
@@ -80,27 +99,25 @@ class Fleet:
 
 
 def summarise_host(result: Result, report: str | None) -> HostSummary:
-    analyses = [run.analysis for run in result.runs]
-    found = result.main_run.findings.found
-    by_gpu: dict[int, dict[str, float]] = {}
-    for gpu in (gpu for analysis in analyses for gpu in analysis.gpus):
-        causes_ms = by_gpu.setdefault(gpu.gpu, dict.fromkeys(CAUSES, 0.0))
-        for cause, figure in gpu.causes.items():
-            causes_ms[cause] += figure.ms
+    """The figures are of the run that its own report leads with."""
+    analysis, found = result.main_run.analysis, result.main_run.findings.found
     gpus = []
-    for number, causes_ms in by_gpu.items():
+    for gpu in analysis.gpus:
+        causes_ms = {cause: gpu.causes[cause].ms if cause in gpu.causes else 0.0 for cause in CAUSES}
         window_ms = sum(causes_ms.values())
         fitting = [f for f in found if (f.cause in causes_ms if window_ms else f.id == "unused-gpu")]
         top = max(fitting, key=lambda finding: causes_ms.get(finding.cause or "", 0), default=None)
-        gpus.append(GpuSummary(number, window_ms, _lost_ms(causes_ms), causes_ms, top.title if top else None))
+        gpus.append(
+            GpuSummary(gpu.gpu, window_ms, _lost_ms(causes_ms), causes_ms, top.title if top else None)
+        )
     total_ms = {cause: sum(gpu.causes_ms[cause] for gpu in gpus) for cause in CAUSES}
-    window_ms, proofs = sum(total_ms.values()), sum(analysis.proofs for analysis in analyses)
+    window_ms, proofs = sum(total_ms.values()), analysis.work.equivalent_proofs
     worst = result.health.worst
     return HostSummary(
         name=result.name,
         report=report,
-        dialect=result.main_run.analysis.setup.dialect,
-        calls=sum(len(analysis.calls) for analysis in analyses),
+        dialect=analysis.setup.dialect,
+        calls=len(analysis.calls),
         window_ms=window_ms,
         lost_ms=_lost_ms(total_ms),
         causes_ms=total_ms,
@@ -108,21 +125,24 @@ def summarise_host(result: Result, report: str | None) -> HostSummary:
         top_finding_id=found[0].id if found else None,
         top_finding=found[0].title if found else None,
         gpus=sorted(gpus, key=lambda gpu: -gpu.lost_ms),
-        build=result.main_run.analysis.setup.title,
+        build=analysis.setup.title,
         findings={finding.id: finding.title for finding in found},
         trouble=worst.id if worst else None,
-        prover=result.main_run.analysis.setup.prover,
+        prover=analysis.setup.prover,
         trouble_text=worst.sentence if worst else None,
         health=result.health,
+        proof_kind=analysis.work.main_kind,
+        circuit_size=analysis.run.sizes.get(analysis.work.main_kind),
+        days=result.days,
     )
 
 
 def rank_fleet(hosts: list[HostSummary], failures: list[tuple[str, str]]) -> Fleet:
-    """Sick hosts first, then by pace and by the share lost. A log's length plays no part."""
+    """Sick hosts first, then by pace among those that prove the same, then by the share lost."""
 
     def order(host: HostSummary) -> tuple[float, ...]:
         urgency, place = host.health.worst.gravity if host.health.worst else (0, 0)
-        return -urgency, -place, -float(f"{host.gpu_seconds_per_proof or 0:.2g}"), -host.lost_share
+        return -urgency, -place, -round(_slowness(host, hosts), 1), -host.lost_share
 
     timed = [host for host in hosts if host.window_ms]
     compared = [
@@ -143,6 +163,12 @@ def rank_fleet(hosts: list[HostSummary], failures: list[tuple[str, str]]) -> Fle
     }
     diagnosed = [host for host in ranked if host.is_diagnosed]
     return Fleet(sorted(diagnosed, key=lambda host: -host.lost_ms), failures, ranked, shared)
+
+
+def _slowness(host: HostSummary, hosts: list[HostSummary]) -> float:
+    """Its time for a proof, as a multiple of the least among the hosts that prove the same."""
+    paces = [pace for other in hosts if (pace := other.gpu_seconds_per_proof) and host.proves_the_same(other)]
+    return host.gpu_seconds_per_proof / min(paces) if host.gpu_seconds_per_proof else 0.0
 
 
 def _not_diagnosed(log: str, why: str) -> HostSummary:
@@ -182,7 +208,8 @@ def _differences(host: HostSummary, others: list[HostSummary]) -> tuple[str, ...
             )
             shares.append((median(usual) - share, sentence))
     differences = [sentence for _, sentence in sorted(shares)]
-    pace, paces = host.gpu_seconds_per_proof, [p for other in others if (p := other.gpu_seconds_per_proof)]
+    pace = host.gpu_seconds_per_proof
+    paces = [p for other in others if (p := other.gpu_seconds_per_proof) and host.proves_the_same(other)]
     if pace and _stands_out(log(pace), [log(each) for each in paces], log(_UNUSUAL_PACE)):
         differences.append(f"{pace:.1f} GPU-seconds a proof, against a median of {median(paces):.1f}.")
     builds = Counter(other.build for other in others if other.dialect)

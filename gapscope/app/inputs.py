@@ -28,7 +28,7 @@ def diagnose_input(paths: Sequence[Path], request: Request, on_progress: Progres
     beside = (found for path in paths if path.is_dir() for found in sorted(path.glob("*.activity")))
     if not request.activity and (found := next(beside, None)):  # a folder is read for its logs alone
         log.caveats.append(f"{found} is a recording of the GPU. To use it, give it with --activity.")
-    return conclude(log, request.replays)
+    return conclude(log, request)
 
 
 def refuse_evidence_among(paths: Sequence[Path]) -> None:
@@ -68,5 +68,6 @@ def diagnose_trace(path: Path, request: Request) -> Result:
     given = [*request.samples, *filter(None, [request.profile])]
     unused = [f"{each} is not used: a trace leaves nothing to estimate." for each in given]
     return conclude(
-        ExaminedLog(name=str(path), events=events, facts=None, runs=[run], whole_runs=[run], caveats=unused)
+        ExaminedLog(name=str(path), events=events, facts=None, runs=[run], whole_runs=[run], caveats=unused),
+        request,
     )

@@ -1,5 +1,6 @@
 """From files to a log's runs: read, adapt, bring in the evidence, and select."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -8,8 +9,9 @@ from pathlib import Path
 from gapscope.adapters import Adapter, adapt
 from gapscope.analysis.jobs import job_table
 from gapscope.analysis.window import Selection
-from gapscope.app.examined import ExaminedLog, ExaminedRun
+from gapscope.app.examined import ENOUGH_CALLS, ExaminedLog, ExaminedRun
 from gapscope.app.sampled import apply_samples, read_sample_files
+from gapscope.evidence.config import Config, config_beside, read_config
 from gapscope.evidence.hostfacts import facts_beside
 from gapscope.evidence.profile import read_profile
 from gapscope.evidence.sources import Evidence
@@ -20,7 +22,6 @@ from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import clock, counted
 
-_SHORT_RUN_CALLS = 20
 _SHORT_RUNS_KEPT = 4  # the longest, and as many of the last
 _MANY_SHORT_RUNS = 20
 
@@ -36,6 +37,12 @@ class Request:
     every_run: bool = True  # otherwise most of a crash loop's short runs are left out
     keeps_idle_runs: bool = False  # a start that has had no work yet is a run too
     replays: bool = True  # rank the changes that would help
+    config: Path | None = None  # the daemon's configuration; otherwise the one that was fetched with the log
+    cost_per_hour: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.cost_per_hour is not None and not 0 < self.cost_per_hour < math.inf:
+            raise GapscopeError("--cost-per-hour must be above 0. Give what the host costs, such as 2.50.")
 
 
 Progress = Callable[[int, int | None], None]
@@ -43,9 +50,11 @@ Progress = Callable[[int, int | None], None]
 
 def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress | None = None) -> ExaminedLog:
     """Of each run that has something to show in the selection."""
+    config, config_notes = _config(request.config, paths)
     evidence = Evidence(
         profile=read_profile(request.profile) if request.profile else None,
         facts=next(filter(None, map(facts_beside, paths)), None),
+        config=config,
     )
     activity = read_activity(request.activity) if request.activity else None
     sample_files = read_sample_files(request.samples, paths)
@@ -74,11 +83,11 @@ def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress |
             own = replace(own, evidence=known, selection=request.selection, later=runs[number + 1 :])
         if own.evidence.activity or not activity:
             examined.append(own)
-    caveats = [*unused.values(), *_log_caveats(events)]
+    caveats = [*unused.values(), *config_notes, *_log_caveats(events)]
     if len(chosen) < len(starts):
         caveats.append(
             f"Left out {len(starts) - len(chosen):,} of the {len(starts):,} runs, each with under "
-            f"{_SHORT_RUN_CALLS} calls. --verbose and --json cover them all, and --run N any one."
+            f"{ENOUGH_CALLS} calls. --verbose and --json cover them all, and --run N any one."
         )
     if len(examined) < len(adapters):
         caveats.append(f"Of the log's {len(adapters)} starts of the daemon, only what was traced is shown.")
@@ -106,11 +115,19 @@ def examine_events(events: Events, evidence: Evidence) -> list[ExaminedRun]:
     return [ExaminedRun(each, evidence) for each in adapt(events, evidence)]
 
 
+def _config(given: Path | None, logs: Sequence[Path]) -> tuple[Config | None, list[str]]:
+    """A bad file is an error if it was given, but only a caveat if it lies beside a log."""
+    if given:
+        return read_config(given), []
+    try:
+        return next(filter(None, map(config_beside, logs)), None), []
+    except GapscopeError as problem:
+        return None, [f"Set aside the fetched configuration: {problem}"]
+
+
 def _without_most_short_runs(runs: list[Adapter]) -> list[Adapter]:
     """Each run costs a tenth of a second however short it is, and a crash loop has hundreds."""
-    short = {
-        run: calls for run in runs if (calls := run.logged_calls()) is not None and calls < _SHORT_RUN_CALLS
-    }
+    short = {run: calls for run in runs if (calls := run.logged_calls()) is not None and calls < ENOUGH_CALLS}
     if len(short) <= _MANY_SHORT_RUNS:
         return runs
     kept = {*sorted(short, key=short.__getitem__)[-_SHORT_RUNS_KEPT:], *list(short)[-_SHORT_RUNS_KEPT:]}

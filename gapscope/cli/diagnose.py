@@ -46,6 +46,8 @@ def diagnose(
     activity: options.Activity = None,
     samples: options.Samples = None,
     profile: options.Profile = None,
+    config: options.Config = None,
+    cost_per_hour: options.CostPerHour = None,
     since: options.Since = None,
     until: options.Until = None,
     job: options.Job = None,
@@ -68,7 +70,9 @@ def diagnose(
         partitions=not no_partitions,
     )
     selection = Selection.parse(since, until, job, gpu or (), skip_warmup)
-    request = Request(selection, run, activity, profile, samples=samples or ())
+    request = Request(
+        selection, run, activity, profile, samples=samples or (), config=config, cost_per_hour=cost_per_hour
+    )
     hosts, failures = reach.logs_by_host(logs or [])
     if len(hosts) == 1:
         present_host(hosts[0], request, outputs)

@@ -38,3 +38,13 @@ Samples = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", help="The daemon's cuzk.toml, unless it was fetched with the log."
+    ),
+]
+CostPerHour = Annotated[
+    float | None,
+    typer.Option("--cost-per-hour", metavar="PRICE", help="What the host costs; gives the cost of a proof."),
+]

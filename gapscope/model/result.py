@@ -8,6 +8,7 @@ import polars as pl
 from gapscope.model.advice import Advice
 from gapscope.model.findings import Findings
 from gapscope.model.health import Health
+from gapscope.model.history import Day
 from gapscope.model.incident import Incident
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Result:
     runs: list[RunResult]  # in log order; never empty
     main_run: RunResult  # the one to lead with
     health: Health  # at the log's end, whatever is selected
+    days: list[Day]  # empty where the log has no dates
     caveats: list[str]  # about reading the log
     unused_samples: dict[str, str]  # by path, why; among the caveats too
 

@@ -7,37 +7,9 @@ from gapscope.analysis.device_work import Transfer
 from gapscope.analysis.gaps import SHORTEST_GAP_MS, longest
 from gapscope.analysis.program import IDLE
 from gapscope.analysis.rules import RuleContext
-from gapscope.model.findings import Outcome, Remedy, RuledOut
+from gapscope.model.actions import remedy
+from gapscope.model.findings import Outcome, ruled_out
 from gapscope.util.text import clock, counted, duration, fine_duration, percent, size
-
-_LOOK_AT_THE_HOST = Remedy(
-    "investigation",
-    "Find what the host does in the longest gaps, with a CPU profiler or `nsys profile --trace=cuda,osrt`. "
-    "Then prepare the next piece of work while the GPU runs the last.",
-)
-_LAUNCH_LESS = Remedy(
-    "code change",
-    "Queue more work before each synchronisation, or launch fewer and larger kernels, or use a CUDA graph.",
-)
-_COPY_LESS = Remedy("code change", "Gather small copies into fewer and larger ones.")
-_PREFETCH = Remedy(
-    "code change",
-    "Move managed memory in bulk with `cudaMemPrefetchAsync` before the GPU or the host touches it, or "
-    "allocate with `cudaMalloc` and copy it yourself.",
-)
-_PIN = Remedy(
-    "code change",
-    "Allocate the host buffers once with `cudaHostAlloc`, or pin them with `cudaHostRegister`, and "
-    "reuse them.",
-)
-_OVERLAP = Remedy(
-    "code change",
-    "Copy with `cudaMemcpyAsync` and pinned memory on a stream of its own while kernels run, or keep the "
-    "data on the GPU.",
-)
-_IN_PLACE = Remedy(
-    "code change", "Work on the data in place, or copy on a stream of its own while kernels run."
-)
 
 
 def outcomes(context: RuleContext) -> Iterator[Outcome]:
@@ -56,7 +28,7 @@ def outcomes(context: RuleContext) -> Iterator[Outcome]:
 def _idle(context: RuleContext, migrations: Migrations) -> Iterator[Outcome]:
     analysis, idle_ms = context.analysis, context.total_ms(IDLE)
     if not context.matters(IDLE):
-        yield RuledOut("idle", "idle time", f"The GPU is idle for {context.amount(idle_ms)}.")
+        yield ruled_out("idle", f"The GPU is idle for {context.amount(idle_ms)}.")
         return
     gaps = analysis.gaps
     gaps_ms = float(gaps["duration_ms"].sum())
@@ -69,8 +41,7 @@ def _idle(context: RuleContext, migrations: Migrations) -> Iterator[Outcome]:
         instances = context.instances(
             [(f"GPU {gpu} at {clock(at)}", ms, None, None) for gpu, at, ms in worst]
         )
-        rule = ("long-gaps", "The program leaves the GPU idle in gaps")
-        yield context.finding(rule, IDLE, gaps_ms, evidence, [_LOOK_AT_THE_HOST], instances)
+        yield context.finding("long-gaps", IDLE, gaps_ms, evidence, [remedy("profile-the-host")], instances)
     if migrations.count and context.is_costly(IDLE, migrations.pauses_ms):
         evidence = [
             f"The driver moved pages of managed memory {counted(migrations.count, 'time')}, as it does "
@@ -79,8 +50,9 @@ def _idle(context: RuleContext, migrations: Migrations) -> Iterator[Outcome]:
         ]
         if migrations.includes_prefetches:
             evidence.append("The CSV cannot tell these from the program's own prefetches.")
-        rule = ("page-faults", "The GPU waits between page faults on managed memory")
-        yield context.finding(rule, IDLE, migrations.pauses_ms, evidence, [_PREFETCH])
+        yield context.finding(
+            "page-faults", IDLE, migrations.pauses_ms, evidence, [remedy("prefetch-managed-memory")]
+        )
     pauses_ms = idle_ms - gaps_ms - migrations.pauses_ms
     if context.is_costly(IDLE, pauses_ms) and (work := analysis.device_work):
         records = max(work.records - migrations.count, 1)
@@ -89,32 +61,36 @@ def _idle(context: RuleContext, migrations: Migrations) -> Iterator[Outcome]:
             f"Outside its gaps the GPU pauses for {fine_duration(pauses_ms / records)} on "
             f"average after each of {counted(records, 'kernel or copy', 'kernels and copies')}."
         ]
-        rule = ("short-pauses", "Short pauses between kernels and copies add up")
-        remedies = [_COPY_LESS, _LAUNCH_LESS] if copies > records / 2 else [_LAUNCH_LESS]
-        yield context.finding(rule, IDLE, pauses_ms, evidence, remedies)
+        remedies = (
+            [remedy("copy-less"), remedy("launch-less")] if copies > records / 2 else [remedy("launch-less")]
+        )
+        yield context.finding("short-pauses", IDLE, pauses_ms, evidence, remedies)
 
 
 def _copies(context: RuleContext, cause: str, transfers: list[Transfer], managed_ms: float) -> Outcome:
-    noun = "copies on the GPU" if cause == "device_copy" else f"{cause}s"
     name, lost_ms = cause.replace("_", "-"), context.total_ms(cause)
     if not context.matters(cause):
-        return RuledOut(f"exposed-{name}", noun, f"They keep the GPU waiting for {context.amount(lost_ms)}.")
+        return ruled_out(f"exposed-{name}", f"They keep the GPU waiting for {context.amount(lost_ms)}.")
     all_ms = sum(each.ms for each in transfers)
     hidden = 1 - lost_ms / max(all_ms, lost_ms)
     evidence = [
         " ".join(_described(each) for each in transfers),
         f"Other work on the GPU hides {percent(hidden) if hidden >= 0.01 else 'none'} of their time.",
     ]
-    if sum(each.ms for each in transfers if each.pinned is False) > all_ms / 2:
-        rule = (f"pageable-{name}", f"{noun.capitalize()} keep the GPU waiting, mostly on pageable memory")
-        return context.finding(rule, cause, lost_ms, evidence, [_PIN, _OVERLAP])
-    rule = (f"exposed-{name}", f"No kernel runs during some {noun}")
+    if cause != "device_copy" and sum(each.ms for each in transfers if each.pinned is False) > all_ms / 2:
+        return context.finding(
+            f"pageable-{name}",
+            cause,
+            lost_ms,
+            evidence,
+            [remedy("pin-host-buffers"), remedy("overlap-copies")],
+            variant="any_program",
+        )
+    how = remedy("work-in-place" if cause == "device_copy" else "overlap-copies")
     if managed_ms > all_ms / 2:
         evidence.append("Most of that time is managed memory that the driver moves, as after a page fault.")
-        return context.finding(rule, cause, lost_ms, evidence, [_PREFETCH])
-    return context.finding(
-        rule, cause, lost_ms, evidence, [_IN_PLACE if cause == "device_copy" else _OVERLAP]
-    )
+        how = remedy("prefetch-managed-memory")
+    return context.finding(f"exposed-{name}", cause, lost_ms, evidence, [how], variant="any_program")
 
 
 def _described(transfer: Transfer) -> str:

@@ -124,7 +124,15 @@ def _proof_shares(*analyses: Analysis) -> list[Floats]:
     share = pl.col("share")
     least = share.filter(share > 0).min().over("proof_kind", "whole_job")
     alike = pl.concat(frames).select(pl.when(pl.col("whole_job") | (share == 0)).then(share).otherwise(least))
-    return np.split(alike.to_series().to_numpy(), [len(frames[0])])
+    shares = np.split(alike.to_series().to_numpy(), np.cumsum([len(frame) for frame in frames[:-1]]))
+    return [own * _weights(analysis) for own, analysis in zip(shares, analyses, strict=True)]
+
+
+def _weights(analysis: Analysis) -> Floats:
+    """What each call's kind of proof counts as, in proofs of the main kind."""
+    weights = {kind: analysis.work.weight(kind) for kind in analysis.work.by_kind if kind}
+    kinds = analysis.calls["proof_kind"]
+    return kinds.replace_strict(weights, default=1.0, return_dtype=pl.Float64).to_numpy()
 
 
 def _cause_rows(analyses: tuple[Analysis, Analysis], before: Pace, after: Pace) -> list[Row]:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import polars as pl
 
 from gapscope.analysis import Analysis
+from gapscope.analysis.pace import are_of_one_size
 from gapscope.model.run import CircuitSize
 from gapscope.util.text import counted, percent
 
 LEAST_CALLS = 10
-_SIZE_TOLERANCE = 1.02
-_GUESSED_SIZE_TOLERANCE = 1.8  # a size guessed from an upload's time also moves with the link
 _MIX_TOLERANCE = 0.15
 _NOTABLE_SHARE = 0.05
 
@@ -79,7 +78,7 @@ def _different_sizes(before: Analysis, after: Analysis) -> Iterator[str]:
     for kind in sorted(was.keys() & now.keys(), key=str):
         (old, old_guess), (new, new_guess) = was[kind], now[kind]
         guess = old_guess or new_guess
-        if max(old / new, new / old) > (_GUESSED_SIZE_TOLERANCE if guess else _SIZE_TOLERANCE):
+        if not are_of_one_size(was[kind], now[kind]):
             sizes = f"{old:,.0f} constraints before, {new:,.0f} after"
             if not guess:
                 yield f"The circuits differ in size: {sizes}."
