@@ -57,7 +57,7 @@ class Batch:
 
     @property
     def last_ms(self) -> float:
-        return max(line.at_ms for line in self.lines)
+        return self.lines[-1].at_ms
 
     @property
     def is_post(self) -> bool:
@@ -113,6 +113,8 @@ def outline_batches(log: RunLog, restarts_ms: list[float]) -> list[Batch]:
         batch.lines.append(line)
         if log.has_whole_seconds:
             _sharpen(batch, timer_ms)
+    for batch in batches:
+        batch.lines.sort(key=lambda line: line.seq)
     return sorted(batches, key=lambda batch: batch.first_ms)
 
 

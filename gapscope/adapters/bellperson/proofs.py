@@ -42,7 +42,8 @@ class Proof:
 
     @property
     def last_ms(self) -> float:
-        return max([line.at_ms for line in self.lines[-1:]] + [batch.last_ms for batch in self.batches[-1:]])
+        own_ms = self.lines[-1].at_ms if self.lines else 0.0
+        return max(own_ms, self.batches[-1].last_ms) if self.batches else own_ms
 
     @property
     def has_ended(self) -> bool:

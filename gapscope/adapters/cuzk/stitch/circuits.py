@@ -36,7 +36,7 @@ PROOF_KINDS = {
 def proof_kinds(log: RunLog, job_ids: pl.Series) -> pl.Series:
     """For each id: the kind that the daemon logged, else the one that Curio's naming implies."""
     logged = pl.concat(
-        log.table(kind).select("job_id", "proof_kind").drop_nulls().unique("job_id").cast(pl.String)
+        log.table(kind, "job_id", "proof_kind").drop_nulls().unique("job_id")
         for kind in ("hot_path", "synth_start", "job_enqueued")
     ).unique("job_id", keep="first")
     prefixes = {kind.job_prefix: name for name, kind in PROOF_KINDS.items()}

@@ -14,7 +14,7 @@ class Stamps:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         # This line is printed beside a TIMELINE line, so it shows how far the two clocks are apart.
-        checks = timeline.log.table("synthesis_complete")
+        checks = timeline.log.table("synthesis_complete", "seq", "time")
         self._check_seq, at_ms = floats(checks, "seq"), self._as_printed_ms(checks)
         not_before_ms, not_after_ms = timeline.clock.bracket(self._check_seq)
         step_ms = or_zero(at_ms - np.fmin(np.fmax(at_ms, not_before_ms), not_after_ms))
@@ -44,7 +44,7 @@ class Stamps:
         """The run's last line with a time of either sort. A hung daemon still logs the jobs it accepts."""
         log = self.timeline.log
         lasts = [
-            log.table(name)["seq", "time"].tail(1)
+            log.table(name, "seq", "time").tail(1)
             for name, kind in kinds().items()
             if kind.grammar.syntax == "tracing" and not kind.is_timing and log.events.count(name)
         ]

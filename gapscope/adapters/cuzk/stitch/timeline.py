@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -107,8 +108,8 @@ class Timeline:
             return min((time for first in firsts for time in first), default=None)
         for traced, marked in _TWINS:
             twins = [
-                log.table(kind).head(200).with_columns(pl.col("job_id").cast(pl.String))
-                for kind in (traced, marked)
+                log.table(kind, "job_id", "partition", clock).head(200)
+                for kind, clock in ((traced, "time"), (marked, "offset_ms"))
             ]
             pairs = twins[0].join(twins[1], on=["job_id", "partition"], nulls_equal=True).drop_nulls("time")
             if len(pairs):
@@ -188,14 +189,16 @@ def nearest(
     """
     if left.is_empty() or right.is_empty():
         return np.full(len(left), -1)
+    # One number joins faster than several. A partition or a worker has at most six digits.
+    group = reduce(lambda packed, key: packed * 2**20 + key, (pl.col(key).cast(pl.Int64) for key in keys))
     joined = (
-        left.select("seq", *keys)
+        left.select("seq", group=group)
         .with_row_index("left")
         .sort("seq")
         .join_asof(
-            right.select("seq", *keys).with_row_index("right"),
+            right.select("seq", group=group).with_row_index("right"),
             on="seq",
-            by=keys,
+            by="group",
             strategy=direction,
             coalesce=False,
             check_sortedness=False,
