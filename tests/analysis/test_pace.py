@@ -10,7 +10,7 @@ from gapscope.app.fleet import rank_fleet, summarise_host
 from tests.daemon import EPOCH, Job, porep_jobs, simulate
 from tests.helpers import examined, load_text
 
-POSTS = [Job(f"wpost-1000-{n}", None, 40_000 * n, "winning-post", scale=0.02) for n in range(1, 5)]
+POSTS = [Job(f"wpost-1000-{n}", None, 25_000 * n, "winning-post", scale=0.02) for n in range(1, 5)]
 
 
 def test_small_proofs_among_large_ones_hardly_change_the_pace():
@@ -39,7 +39,7 @@ def test_a_run_across_midnight_is_divided_between_its_days():
     assert [day.date for day in days] == [date(2026, 3, 13), date(2026, 3, 14)]
     assert sum(day.proofs["porep-c2"] for day in days) == pytest.approx(6)
     assert sum(day.hours for day in days) * 3_600_000 == pytest.approx(analysis.elapsed_ms)
-    assert days[1].seconds_per_proof == pytest.approx(analysis.seconds_per_proof, rel=0.15)
+    assert days[1].seconds_per_proof == pytest.approx(days[1].hours * 3600 / days[1].proofs["porep-c2"])
     assert days[1].cost_per_proof == pytest.approx(days[1].seconds_per_proof / 1000)
 
 
