@@ -64,8 +64,10 @@ def compare(
     from gapscope.analysis.window import Selection
     from gapscope.app import compare as comparing
     from gapscope.app.reading import Request
-    from gapscope.render.compare import comparison_data, print_comparison
-    from gapscope.render.console import console
+    from gapscope.render.compare import comparison_data, comparison_document
+    from gapscope.render.console import console, plain
+    from gapscope.render.markdown import to_markdown
+    from gapscope.render.terminal import print_document
 
     if as_json and markdown:
         raise GapscopeError("--json and --markdown both print to standard output. Choose one.")
@@ -89,11 +91,11 @@ def compare(
     if as_json:
         print(json_text(comparison_data(comparison, gate)))
     elif markdown:
-        from gapscope.render.compare_markdown import render_comparison_markdown
-
-        print(render_comparison_markdown(comparison, gate))
+        print(to_markdown(comparison_document(comparison, gate)))
     else:
-        print_comparison(console(), comparison, gate, output)
+        print_document(console(), comparison_document(comparison, gate))
+        if output:
+            console().print(plain(f"Report: {output}"), soft_wrap=True)
     if gate and not gate.passed:
         raise typer.Exit(1)
 

@@ -11,12 +11,14 @@ from gapscope.app.reading import Request
 from gapscope.cli.outputs import is_our_page, stem_of
 from gapscope.model.result import Result
 from gapscope.render.console import console, plain, reading_progress
-from gapscope.render.fleet import print_fleet, render_fleet_markdown
+from gapscope.render.diagnosis import print_verdict, render_markdown
+from gapscope.render.fleet import fleet_document
 from gapscope.render.json_report import SCHEMA, diagnosis_data, fleet_data
-from gapscope.render.terminal import print_verdict
+from gapscope.render.markdown import to_markdown
+from gapscope.render.terminal import print_document
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import default_output, write_text
-from gapscope.util.text import json_text
+from gapscope.util.text import counted, json_text
 
 _INDEX = "index.html"
 
@@ -40,8 +42,6 @@ def present_host(paths: list[Path], request: Request, outputs: OutputOptions) ->
     if outputs.printed == "json":
         print(json_text(diagnosis_data(result, partitions=outputs.partitions)))
     elif outputs.printed == "markdown":
-        from gapscope.render.markdown import render_markdown
-
         print(render_markdown(result))
     else:
         print_verdict(
@@ -101,9 +101,11 @@ def present_fleet(
     if outputs.printed == "json":
         print(f'], "fleet": {json_text(fleet_data(fleet))}}}')
     elif outputs.printed == "markdown":
-        print(render_fleet_markdown(fleet))
+        print(to_markdown(fleet_document(fleet), counted(len(fleet.ranked), "host")))
     else:
-        print_fleet(console(), fleet, written)
+        print_document(console(), fleet_document(fleet))
+        for line in written:
+            console().print(plain(line), soft_wrap=True)
     return fleet
 
 

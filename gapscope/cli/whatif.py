@@ -74,7 +74,8 @@ def whatif(
     from gapscope.model.change import Change, parse_speedups
     from gapscope.render.console import console
     from gapscope.render.labels import resolved_window
-    from gapscope.render.whatif import print_whatif, whatif_data
+    from gapscope.render.terminal import print_document
+    from gapscope.render.whatif import whatif_data, whatif_document
 
     change = Change(
         upgrade=upgrade, memory_budget_gib=memory_budget_gib, gpu_queue_depth=gpu_queue_depth,
@@ -95,7 +96,7 @@ def whatif(
     if as_json:
         print(json_text(whatif_data(analysis, result, notes)))
     else:
-        print_whatif(console(), analysis.vocabulary.causes, result, notes)
+        print_document(console(), whatif_document(analysis.vocabulary.causes, result, notes))
 
 
 def read_host(paths: list[Path], request: "Request") -> "ExaminedLog":

@@ -1,9 +1,10 @@
 """The ranked actions in the words that the terminal, the HTML report and Markdown share."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gapscope.model.advice import Advice, Prediction
-from gapscope.render.markdown_blocks import as_text, table, titled
+from gapscope.render.document import Block, Heading, Table, paragraph
 from gapscope.util.text import percent
 
 HARDWARE_QUESTION = "RAM, cores or another GPU?"
@@ -62,27 +63,18 @@ def decimal_places(value: float) -> int:
     return max(2 - int(f"{value:.2e}".partition("e")[2]), 0)
 
 
-def advice_blocks(advice: Advice | None) -> list[str]:
-    """In Markdown."""
-    if advice is None:
-        return []
-    ranked = [
-        [
-            "All together" if each is advice.best else each.label,
-            percent(each.gain_share),
-            seconds(each),
-            each.how,
+def action_name(advice: Advice, prediction: Prediction) -> str:
+    return "All together" if prediction is advice.best else prediction.label
+
+
+def advice_blocks(advice: Advice) -> Iterator[Block]:
+    if ranked := fixes(advice):
+        rows = [
+            [action_name(advice, each), percent(each.gain_share), seconds(each), each.how] for each in ranked
         ]
-        for each in fixes(advice)
-    ]
-    hardware = table(
-        ["Hardware", "Saves", "Seconds a proof", "Detail"],
-        "lrrl",
-        [list(row[:4]) for row in hardware_rows(advice)],
-    )
-    return [
-        titled(
-            "What a change would gain", table(["Action", "Saves", "Seconds a proof", "How"], "lrrl", ranked)
-        ),
-        titled(HARDWARE_QUESTION, hardware and f"{as_text(hardware_basis(advice))}\n\n{hardware}"),
-    ]
+        yield Heading("What a change would gain")
+        yield Table(["Action", "Saves", "Seconds a proof", "How"], "lrrl", rows)
+    if hardware := hardware_rows(advice):
+        yield Heading(HARDWARE_QUESTION)
+        yield paragraph(hardware_basis(advice))
+        yield Table(["Hardware", "Saves", "Seconds a proof", "Detail"], "lrrl", [row[:4] for row in hardware])

@@ -1,27 +1,22 @@
-"""A comparison in words and table rows, which all its outputs share; and on the terminal and as JSON."""
+"""A comparison in words and table rows, which all its outputs share; as a document and as JSON."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, NamedTuple
-
-from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
-from rich.table import Table
 
 from gapscope.app.compare import Comparison, Gate, Row, Side
 from gapscope.app.compare.statistics import CONFIDENCE, Difference
 from gapscope.model.vocabulary import Phase, Term
 from gapscope.render.advice import decimal_places
 from gapscope.render.check import health_data
-from gapscope.render.console import labelled, plain
+from gapscope.render.document import Block, Emphasis, Span, Table, note, paragraph
 from gapscope.render.labels import narrowing, resolved_window
 from gapscope.util.text import counted, duration
 
 SCHEMA = 1
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 _LEAST_SHARE_SHOWN = 0.005
-_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "within noise": "bold"}
+_VERDICT_EMPHASIS: dict[str, Emphasis] = {"better": "success", "worse": "alarm"}
 
 
 class Line(NamedTuple):
@@ -49,7 +44,7 @@ class Section(NamedTuple):
 def headline(comparison: Comparison) -> str:
     total, places = comparison.total, decimal_places(min(comparison.total.before, comparison.total.after))
     unit = "s a proof" if comparison.measure == "seconds_per_proof" else "s a call under the lock"
-    verdict = comparison.verdict.capitalize() + ", but not comparable" * (not comparison.is_comparable)
+    verdict = comparison.verdict.capitalize() + ("" if comparison.is_comparable else ", but not comparable")
     return f"{verdict}: {total.before:.{places}f} to {total.after:.{places}f} {unit}."
 
 
@@ -65,7 +60,7 @@ def summary(comparison: Comparison) -> str:
         if row.difference.change * comparison.total.change > 0:
             amount = _signed(row.difference.change, decimal_places(abs(row.difference.change)))
             label = comparison.after.analysis.vocabulary.causes[row.name].label
-            text += f" The largest part is {label}: {'about ' * row.is_estimated}{amount} s."
+            text += f" The largest part is {label}: {'about ' if row.is_estimated else ''}{amount} s."
     return text
 
 
@@ -84,7 +79,7 @@ def describe_settings(comparison: Comparison) -> str:
 
 
 def describe_gate(gate: Gate) -> str:
-    strictly = ", which --strict fails" * (gate.outcome == "inconclusive" and not gate.passed)
+    strictly = ", which --strict fails" if gate.outcome == "inconclusive" and not gate.passed else ""
     return f"{gate.outcome.capitalize()}{strictly}: {gate.reason}."
 
 
@@ -108,12 +103,6 @@ def sections(comparison: Comparison) -> list[Section]:
         ),
     ]
     return [section for section in found if section.lines]
-
-
-def print_comparison(screen: Console, comparison: Comparison, gate: Gate | None, page: Path | None) -> None:
-    screen.print(Group(*_terminal(comparison, gate)))
-    if page:
-        screen.print(plain(f"Report: {page}"), soft_wrap=True)
 
 
 def comparison_data(comparison: Comparison, gate: Gate | None) -> dict[str, Any]:
@@ -150,7 +139,7 @@ def _lines(rows: list[Row], terms: Mapping[str, Term | Phase], places: int, leas
                 f"{each.after:,.{places}f}",
                 _signed(each.change, places),
             )
-            mark = ("less" if each.change < 0 else "more") * row.is_clear
+            mark = ("less" if each.change < 0 else "more") if row.is_clear else ""
             lines.append(Line(row, terms[row.name], *figures, " to ".join(bounds), mark))
     return lines
 
@@ -159,31 +148,26 @@ def _signed(value: float, places: int) -> str:
     return f"{value:+,.{places}f}" if round(value, places) else f"{0:.{places}f}"
 
 
-def _terminal(comparison: Comparison, gate: Gate | None) -> Iterator[RenderableType]:
-    yield plain(
-        headline(comparison), _VERDICT_STYLES[comparison.verdict] if comparison.is_comparable else "bold"
-    )
-    yield plain(summary(comparison))
-    yield from (labelled("Warning", text, "bold yellow") for text in comparison.warnings)
-    table = Table.grid(padding=(0, 2))
-    for justify in ("left", "right", "right", "right", "right", "left"):
-        table.add_column(justify=justify, no_wrap=True)
+def comparison_document(comparison: Comparison, gate: Gate | None) -> Iterator[Block]:
+    emphasis = _VERDICT_EMPHASIS.get(comparison.verdict, "strong") if comparison.is_comparable else "strong"
+    yield paragraph(headline(comparison), emphasis)
+    yield paragraph(summary(comparison))
+    yield from (note("Warning", text, "warning") for text in comparison.warnings)
     found = sections(comparison)
-    for section in found:
-        table.add_row()
-        table.add_row(f"{section.title}, {section.unit}", "before", "after", "change", INTERVAL, style="dim")
-        for line in section.lines:
-            label = line.term.label + " ~" * line.row.is_estimated
-            table.add_row(label, *line.cells, style="bold" if line.mark else "")
-    yield Padding(table, (0, 0, 1, 2), expand=False)
-    yield labelled("Before", describe_side(comparison.before))
-    yield labelled("After", describe_side(comparison.after))
+    for title, unit, lines in found:
+        rows = []
+        for line in lines:
+            label = f"{line.term.label} ~" if line.row.is_estimated else line.term.label
+            rows.append([Span(cell, "strong" if line.mark else "plain") for cell in (label, *line.cells)])
+        yield Table([f"{title}, {unit}", "before", "after", "change", INTERVAL, "clearly"], "lrrrrl", rows)
+    yield note("Before", describe_side(comparison.before))
+    yield note("After", describe_side(comparison.after))
     if comparison.settings:
-        yield labelled("Changed", f"{describe_settings(comparison)}.")
+        yield note("Changed", f"{describe_settings(comparison)}.")
     if any(line.row.is_estimated for section in found for line in section.lines):
-        yield labelled("~", "An estimate. Its interval covers noise, not the model's error.")
+        yield note("~", "An estimate. Its interval covers noise, not the model's error.")
     if gate:
-        yield labelled("Gate", describe_gate(gate))
+        yield note("Gate", describe_gate(gate))
 
 
 def _side_data(side: Side) -> dict[str, Any]:

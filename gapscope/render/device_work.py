@@ -1,9 +1,11 @@
 """A trace's transfers and top kernels as tables of text, for the terminal, Markdown and the report."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.device_work import Transfer
+from gapscope.render.document import Block, Heading, Table, note, paragraph
 from gapscope.util.text import counted, fine_duration, percent, shown, size
 
 _LONGEST_NAME = 60
@@ -15,11 +17,9 @@ _METHODS = {
 }
 
 
-class TextTable(NamedTuple):
+class WorkTable(NamedTuple):
     title: str
-    headings: list[str]
-    align: str  # l or r for each column
-    rows: list[list[str]]
+    table: Table
     note: str
 
 
@@ -33,44 +33,62 @@ def how_aligned(analysis: Analysis) -> str | None:
     )
 
 
-def work_tables(analysis: Analysis) -> list[TextTable]:
-    """Empty without a trace."""
+def work_blocks(analysis: Analysis) -> Iterator[Block]:
+    if aligned := how_aligned(analysis):
+        yield note("Trace", aligned)
+    for each in work_tables(analysis):
+        yield from (Heading(each.title), paragraph(each.note), each.table)
+
+
+def work_tables(analysis: Analysis) -> list[WorkTable]:
+    """Empty without a trace. Where there are no calls there are no phases, so that column is left out."""
     if not (work := analysis.device_work):
         return []
-    phases, by_phase = analysis.vocabulary.phases, analysis.setup.has_log
+    phases, by_phase = analysis.vocabulary.phases, not analysis.calls.is_empty()
 
-    def phase(name: str | None) -> list[str]:
-        return [phases[name].label if name else "lock free"] * by_phase
+    def table(headings: list[str], align: str, rows: list[list[str]], phase_column: int) -> Table:
+        kept = [column for column in range(len(align)) if by_phase or column != phase_column]
+        headings, sides, *rows = ([row[column] for column in kept] for row in (headings, list(align), *rows))
+        return Table(headings, "".join(sides), rows)
 
-    least_ms = _LEAST_SHARE * sum(each.ms for each in work.transfers) * by_phase
-    listed = [each for each in work.transfers if each.ms >= least_ms]
+    def phase(name: str | None) -> str:
+        return phases[name].label if name else "lock free"
+
+    least_ms = _LEAST_SHARE * sum(each.ms for each in work.transfers) if by_phase else 0
     rest = sum(each.copies for each in work.transfers if each.ms < least_ms)
-    transfers = TextTable(
-        "Transfers by phase" if by_phase else "Transfers",
-        [*["Phase"] * by_phase, "Direction", "Host memory", "Copies", "Bytes", "Time", "GB/s"],
-        "l" * by_phase + "llrrrr",
-        [[*phase(each.phase), *_transfer_cells(each)] for each in listed],
-        "A copy's time counts here even while a kernel hides it."
-        + (f" Left out for their small share: {counted(rest, 'copy', 'copies')}." if rest else ""),
-    )
-    kernels = TextTable(
-        "Top kernels",
-        ["Kernel", *["Mostly in"] * by_phase, "Launches", "Mean", "Time", "Share"],
-        "l" * by_phase + "lrrrr",
+    transfers = [
+        [phase(each.phase), *_transfer_cells(each)] for each in work.transfers if each.ms >= least_ms
+    ]
+    kernels = [
         [
-            [
-                shown(each.name or "unnamed", _LONGEST_NAME),
-                *phase(each.phase),
-                f"{each.launches:,}",
-                fine_duration(each.mean_ms),
-                fine_duration(each.ms),
-                percent(each.share),
-            ]
-            for each in work.kernels
-        ],
-        f"Shares are of the summed time of {counted(work.kernel_names, 'distinct kernel')}.",
+            shown(each.name or "unnamed", _LONGEST_NAME),
+            phase(each.phase),
+            f"{each.launches:,}",
+            fine_duration(each.mean_ms),
+            fine_duration(each.ms),
+            percent(each.share),
+        ]
+        for each in work.kernels
+    ]
+    tables = (
+        WorkTable(
+            "Transfers by phase" if by_phase else "Transfers",
+            table(
+                ["Phase", "Direction", "Host memory", "Copies", "Bytes", "Time", "GB/s"],
+                "lllrrrr",
+                transfers,
+                0,
+            ),
+            "A copy's time counts here even while a kernel hides it."
+            + (f" Left out for their small share: {counted(rest, 'copy', 'copies')}." if rest else ""),
+        ),
+        WorkTable(
+            "Top kernels",
+            table(["Kernel", "Mostly in", "Launches", "Mean", "Time", "Share"], "llrrrr", kernels, 1),
+            f"Shares are of the summed time of {counted(work.kernel_names, 'distinct kernel')}.",
+        ),
     )
-    return [table for table in (transfers, kernels) if table.rows]
+    return [each for each in tables if each.table.rows]
 
 
 def _transfer_cells(transfer: Transfer) -> list[str]:

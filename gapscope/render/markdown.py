@@ -1,89 +1,62 @@
-"""A verdict to paste into an issue."""
+"""Writes a document as Markdown, to paste into an issue or a pull request. Text from a log stays text."""
 
-from gapscope.analysis import Analysis
-from gapscope.model.findings import Finding
-from gapscope.model.result import Result, RunResult
-from gapscope.model.vocabulary import is_lost
-from gapscope.render import markdown_incidents, verdict
-from gapscope.render.advice import advice_blocks
-from gapscope.render.device_work import work_tables
-from gapscope.render.labels import narrowing
-from gapscope.render.markdown_blocks import as_text, bullets, document, table, titled
-from gapscope.util.text import duration, percent
+import re
+from collections.abc import Iterable
+from itertools import groupby
 
-_FULL_FINDINGS = 3  # the rest get a line each
+from gapscope import __version__
+from gapscope.render.document import Bar, Block, Code, Heading, Item, Paragraph, Row, Span, Table
+from gapscope.util.text import printable, shown
 
-
-def render_markdown(result: Result) -> str:
-    run = result.main_run
-    analysis = run.analysis
-    facts = verdict.describe_run(analysis) + verdict.describe_host(result.facts)
-    if len(result.runs) > 1:
-        facts.insert(0, f"run {analysis.run.number}, the longest of {len(result.runs)}")
-    if flags := narrowing(analysis.selection):
-        facts.append(f"narrowed by {flags}")
-    findings = (_finding(run, finding, rank) for rank, finding in enumerate(run.findings.found, start=1))
-    ruled_out = "; ".join(check.title for check in run.findings.ruled_out)
-    return document(
-        f"## gapscope: {as_text(result.name)}",
-        *markdown_incidents.opening(result),
-        " ".join([f"**{as_text(verdict.headline(run))}**", *map(as_text, verdict.lead(run))]),
-        as_text(" · ".join(facts)),
-        _causes(analysis),
-        _gpus(analysis),
-        markdown_incidents.latency_table(run),
-        titled("Findings", "\n\n".join(findings)),
-        *_device_work(analysis),
-        *advice_blocks(run.advice),
-        ruled_out and f"**Ruled out:** {as_text(ruled_out)}.",
-        titled("Caveats", bullets(result.caveats + run.caveats)),
-        f"**Next:** {as_text(analysis.next_step)}" if analysis.next_step else "",
-    )
+# An underscore inside a word is no emphasis, and field names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
+_NOT_BOLD = ("plain", "faint")
 
 
-def _causes(analysis: Analysis) -> str:
-    rows = [
-        [
-            analysis.vocabulary.causes[cause].label,
-            percent(analysis.share(figure.ms)),
-            duration(figure.ms),
-            verdict.share_range(analysis.window_ms, figure) if figure.basis == "estimated" else "",
-            figure.basis,
-        ]
-        for cause, figure in sorted(analysis.causes.items(), key=lambda pair: -pair[1].ms)
-        if analysis.share(figure.ms) >= 0.001
-    ]
-    return table(["Cause", "Share", "Time", "Range", "Basis"], "lrrrl", rows)
+def to_markdown(blocks: Iterable[Block], title: str | None = None) -> str:
+    opening = f"## gapscope: {_escaped(title)}" if title else ""
+    return "\n\n".join(filter(None, [opening, *map(_block, blocks), f"<sub>gapscope {__version__}</sub>"]))
 
 
-def _gpus(analysis: Analysis) -> str:
-    rows = []
-    for gpu in analysis.gpus if len(analysis.gpus) > 1 else []:
-        worst = max(filter(is_lost, gpu.causes), key=gpu.share)
-        about = "about " if gpu.causes["compute"].basis == "estimated" else ""
-        figures = [
-            about + percent(gpu.share("compute")),
-            f"{analysis.vocabulary.causes[worst].label}, {percent(gpu.share(worst))}",
-        ]
-        rows.append([str(gpu.gpu), *(figures if gpu.window_ms else ["no calls", ""])])
-    return table(["GPU", "Computing", "Biggest loss"], "lrl", rows)
+def _block(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"### {_escaped(block.text)}"
+        case Paragraph():
+            return _inline(block.spans)
+        case Item():
+            marker = "- " if block.number is None else f"{block.number}. "
+            points = (f"{' ' * len(marker)}- {_inline(point.spans)}" for point in block.points)
+            return "\n".join([marker + _inline(block.title.spans), *points])
+        case Code():
+            text = "\n".join(map(printable, block.lines))
+            fence = "```" + max(re.findall("`+", text), key=len, default="")
+            return f"{fence}{block.language}\n{text}\n{fence}"
+        case Table():
+            return _table(block) if block.rows else ""
 
 
-def _device_work(analysis: Analysis) -> list[str]:
-    """Where they are all that is known."""
-    tables = [] if analysis.setup.has_log else work_tables(analysis)
-    return [titled(each.title, table(each.headings, each.align, each.rows)) for each in tables]
+def _table(table: Table) -> str:
+    kept = [column for column, cell in enumerate(table.rows[0]) if not isinstance(cell, Bar)]
+
+    def cells(row: Row) -> list[str]:
+        spans = (Span(cell) if isinstance(cell, str) else cell for cell in row)
+        return [_inline([span]) for span in spans if isinstance(span, Span)]
+
+    headings = cells([table.headings[column] for column in kept])
+    rule = ["---:" if table.align[column] == "r" else "---" for column in kept]
+    return "\n".join(f"| {' | '.join(line)} |" for line in (headings, rule, *map(cells, table.rows)))
 
 
-def _finding(run: RunResult, finding: Finding, rank: int) -> str:
-    cost = verdict.cost(run.analysis, finding)
-    title = f"{rank}. **{as_text(finding.title)}**" + (f" ({cost})" if cost else "")
-    if rank > _FULL_FINDINGS:
-        return title
-    points = [
-        *finding.evidence[:2],
-        *(f"Remedy ({each.takes}): {each.text}" for each in finding.remedies[:2]),
-    ]
-    if worst := next((case for case in finding.instances if case.line), None):
-        points.append(f"Worst: {worst.label}, at line {worst.line}.")
-    return "\n".join([title, *(f"   - {as_text(point)}" for point in points)])
+def _inline(spans: Iterable[Span]) -> str:
+    """Markdown takes no space just inside the marks of emphasis."""
+    written = ""
+    for is_bold, group in groupby(spans, lambda span: span.emphasis not in _NOT_BOLD):
+        text = "".join(_escaped(span.text) for span in group)
+        written += re.sub(r"\S(.*\S)?", r"**\g<0>**", text) if is_bold else text
+    return written
+
+
+def _escaped(text: str) -> str:
+    """No markup, link or mention of a user comes of it."""
+    return _MARKUP.sub(r"\\\g<0>", shown(text)).replace("@", "@&#8203;")

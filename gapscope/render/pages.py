@@ -2,15 +2,12 @@
 
 import re
 from base64 import b64encode
-from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from gapscope import __version__
@@ -45,23 +42,6 @@ def _read(name: str) -> str:
     return files("gapscope.reports").joinpath(name).read_text(encoding="utf-8")
 
 
-class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
-    """Compiling costs as much as the rest of a small report. Jinja keeps the result in a private folder
-    under the temporary one; a file there that cannot be read or written only costs that time again."""
-
-    def get_source_checksum(self, source: str) -> str:
-        # The compiled code also depends on Jinja and on the environment's options.
-        return super().get_source_checksum(f"{jinja2.__version__}{Path(__file__).read_bytes()!r}{source}")
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        with suppress(Exception):
-            super().load_bytecode(bucket)
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError):
-            super().dump_bytecode(bucket)
-
-
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -72,8 +52,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: shown(value) if type(value) is str else value,
     )
-    with suppress(OSError, RuntimeError):  # no folder that only this user can write to
-        environment.bytecode_cache = _CompiledTemplates(pattern="gapscope-%s.cache")
     environment.filters.update(counted=counted, duration=duration, percent=percent)
     environment.globals.update(version=__version__)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

@@ -1,6 +1,7 @@
 """The verdict in plain words, shared by the terminal, the HTML report and Markdown."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from gapscope.analysis import Analysis
 from gapscope.evidence.hostfacts import HostFacts
@@ -12,39 +13,49 @@ from gapscope.render.labels import resolved_window
 from gapscope.util.text import counted, duration, percent
 
 
+class Headline(NamedTuple):
+    claim: str
+    basis: str = ""  # in brackets, where the claim has a figure
+    rest: str = ""
+
+
 def headline(run: RunResult) -> str:
+    return "".join(headline_parts(run))
+
+
+def headline_parts(run: RunResult) -> Headline:
     """How much of the time the GPU really worked, beside what its calls suggest."""
     analysis = run.analysis
-    setup, compute = analysis.setup, analysis.causes["compute"]
+    compute, unknown = analysis.causes["compute"], analysis.causes.get("unattributed")
     if not analysis.window_ms:
-        return "No call ran to its end, so there is no GPU time to account for."
+        return Headline("No call ran to its end, so there is no GPU time to account for.")
     if analysis.work_cause == "locked_work":
-        return _held_headline(analysis) + _bound_by_samples(analysis)
-    used = len(analysis.used_gpus)
+        return Headline(_held_headline(analysis) + _bound_by_samples(analysis))
+    if analysis.setup.proves_on_cpu:
+        return Headline(
+            "No GPU was measured. The CPU did the GPU's work, so the times below are not a card's."
+        )
+    used, busy_ms = len(analysis.used_gpus), analysis.timeline_busy_ms
     subject = "The GPU" if used == 1 else f"The {used} GPUs"
-    if setup.proves_on_cpu:
-        return "No GPU was measured. The CPU did the GPU's work, so the times below are not a card's."
-    amount = _share_with_doubt(analysis, compute)
-    if not setup.has_log:
-        return f"{subject} computed {amount} of the time."
-    busy_ms, unknown = analysis.timeline_busy_ms, analysis.causes["unattributed"]
-    if not compute.ms and unknown.ms:
-        return (
+    unknown_share = analysis.share(unknown.ms) if unknown else 0
+    if not compute.ms and unknown_share:
+        return Headline(
             f"{subject} had a call in flight {percent(analysis.share(busy_ms or 0))} of the time. That is no "
             "measure of work, and the lines that would give one are missing."
         )
-    if busy_ms is None:
-        return (
-            f"{subject} computed {amount} of the time that these lines cover. Idle time outside "
-            "them is unknown."
-        )
-    missing = (
-        f", with {percent(analysis.share(unknown.ms))} unknown" if analysis.share(unknown.ms) >= 0.01 else ""
-    )
-    return (
-        f"{subject} computed {amount} of the time{missing}. {analysis.vocabulary.busy_source} shows "
-        f"{percent(analysis.share(busy_ms))} busy{_by_nvidia_smi(analysis)}."
-    )
+    if not analysis.setup.has_log:
+        rest = " of the time."
+    elif busy_ms is None:
+        rest = " of the time that these lines cover. Idle time outside them is unknown."
+    else:
+        missing = f", with {percent(unknown_share)} unknown" if unknown_share >= 0.01 else ""
+        busy = f"{analysis.vocabulary.busy_source} shows {percent(analysis.share(busy_ms))} busy"
+        rest = f" of the time{missing}. {busy}{_by_nvidia_smi(analysis)}."
+    share = percent(analysis.share(compute.ms))
+    if compute.basis != "estimated":
+        return Headline(f"{subject} computed {share} ", f"({compute.basis})", rest)
+    doubt = f"(estimated: {share_range(analysis.window_ms, compute)})"
+    return Headline(f"{subject} computed about {share} ", doubt, rest)
 
 
 def _by_nvidia_smi(analysis: Analysis) -> str:
@@ -90,13 +101,6 @@ def biggest_loss(run: RunResult) -> str | None:
 def lead(run: RunResult) -> list[str]:
     """The sentences that follow the headline: the biggest loss, and what to fix."""
     return list(filter(None, [biggest_loss(run), run.advice.verdict if run.advice else None]))
-
-
-def _share_with_doubt(analysis: Analysis, figure: TimeEstimate) -> str:
-    share = percent(analysis.share(figure.ms))
-    if figure.basis != "estimated":
-        return f"{share} ({figure.basis})"
-    return f"about {share} (estimated: {share_range(analysis.window_ms, figure)})"
 
 
 def share_range(window_ms: float, figure: TimeEstimate) -> str:

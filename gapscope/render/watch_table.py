@@ -97,7 +97,7 @@ def _causes(shares: Sequence[Share], room: int) -> Text:
     words = [f"{percent(each.share)} {each.label}" for each in ranked if each.share >= 0.01]
     while len(words) > 2 and len(", ".join(words)) >= room - len(bar):
         words.pop()
-    return bar + " " * bool(bar) + ", ".join(words)
+    return bar + (" " if bar else "") + ", ".join(words)
 
 
 class Changes:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gapscope.app.diagnosis import Request, diagnose_log
-from gapscope.render.terminal import print_verdict
+from gapscope.render.diagnosis import print_verdict
 from tests.daemon import Job, simulate
 from tests.helpers import NAMES, RECORDINGS, ROOT, recording, run_cli, run_main
 

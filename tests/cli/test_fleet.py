@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from gapscope.app.fleet import rank_fleet, summarise_host
-from gapscope.render.fleet import render_fleet_markdown
+from gapscope.render.fleet import fleet_document
+from gapscope.render.markdown import to_markdown
 from tests.daemon import porep_jobs, simulate
 from tests.helpers import ROOT, recording, run_main
 from tests.render.samples import sample
@@ -81,4 +82,4 @@ def test_what_all_share_is_said_once_and_two_against_two_is_no_majority():
     assert not any(host.differs for host in fleet_of("mixed", "mixed", "starved", "starved").hosts)
     three = fleet_of("mixed", "mixed", "starved")
     assert [host.name for host in three.hosts if host.differs] == ["rig-2"]
-    assert render_fleet_markdown(three).count("Every call streams the whole SRS") == 1
+    assert to_markdown(fleet_document(three)).count("Every call streams the whole SRS") == 1

@@ -9,8 +9,8 @@ import pytest
 import gapscope
 from gapscope.analysis import program
 from gapscope.cli.record import _diagnose
+from gapscope.render.diagnosis import render_markdown
 from gapscope.render.html import render_report
-from gapscope.render.markdown import render_markdown
 from gapscope.render.perfetto import write_trace
 from tests.helpers import ROOT, by_id, run_main, shares
 

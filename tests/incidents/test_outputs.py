@@ -7,9 +7,8 @@ from math import inf
 
 from rich.console import Console
 
+from gapscope.render.diagnosis import print_verdict, render_markdown
 from gapscope.render.html import render_report
-from gapscope.render.markdown import render_markdown
-from gapscope.render.terminal import print_verdict
 from tests.daemon import Job, simulate
 from tests.helpers import load_text
 

@@ -1,11 +1,13 @@
+import re
 from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
 
 from gapscope.render import verdict
-from gapscope.render.fleet import render_fleet_markdown
-from gapscope.render.markdown import render_markdown
+from gapscope.render.diagnosis import render_markdown
+from gapscope.render.fleet import fleet_document
+from gapscope.render.markdown import to_markdown
 from tests.render.samples import HOSTILE_IDS, SAMPLES, advised, fleet, sample
 
 
@@ -31,13 +33,13 @@ def test_it_opens_with_any_incident_or_the_verdict_and_names_every_finding(name)
 
 
 def test_causes_carry_their_basis():
-    assert "| waiting for CPU prep | 9.4% | 1.4 s |  | measured |" in render_markdown(sample("mixed"))
-    assert "% | estimated |" in render_markdown(sample("mixed"))
-    assert "estimated |" not in render_markdown(sample("measured"))
+    assert "| waiting for CPU prep | 9.4% | 1.4 s | measured |" in render_markdown(sample("mixed"))
+    assert re.search(r"\| estimated \d+-\d+% \|", render_markdown(sample("mixed")))
+    assert "| estimated" not in render_markdown(sample("measured"))
 
 
 def test_it_says_which_run_selection_and_gpus():
-    assert "run 3, the longest of 3" in render_markdown(sample("restarts"))
+    assert "run 3 of 3, the longest" in render_markdown(sample("restarts"))
     assert "--since 4s --until -6s --gpu 1" in render_markdown(sample("narrowed"))
     assert "| 5 | no calls |" in render_markdown(sample("eight-gpus"))
 
@@ -62,9 +64,9 @@ def test_it_mentions_no_user():
 
 def test_a_fleet_is_ranked_with_its_odd_host_and_failures():
     hosts = fleet()
-    read = texts(render_fleet_markdown(hosts))
+    read = texts(to_markdown(fleet_document(hosts)))
     names = [host.name for host in hosts.ranked]
     assert [text for text in read if text in names] == names
     assert "rig-3, GPU 1" in read
-    assert any(text.startswith(f"{HOSTILE_IDS[0]}: ") and "starved" in text for text in read)
+    assert any(text.startswith(f"Differs: {HOSTILE_IDS[0]}: ") and "starved" in text for text in read)
     assert "It is no cuzk log." in read

@@ -13,10 +13,9 @@ from gapscope.adapters.cuzk import remedies
 from gapscope.adapters.cuzk.host import Host, Link, read_host
 from gapscope.evidence.hostfacts import GpuFacts
 from gapscope.model.change import Change
+from gapscope.render.diagnosis import print_verdict, render_markdown
 from gapscope.render.html import render_report
 from gapscope.render.json_report import diagnosis_data
-from gapscope.render.markdown import render_markdown
-from gapscope.render.terminal import print_verdict
 from tests.helpers import ROOT
 from tests.whatif.runs import analysed, ask, case, case_run, engine
 

@@ -14,6 +14,8 @@ from gapscope.util.arrays import Floats, Indices, first_known, floats
 from gapscope.util.intervals import Intervals
 
 MOST_CALLS = 1200  # about 3 kB each, with their log lines
+MOST_GAPS = 2 * MOST_CALLS
+_MOST_STRETCHES = 18_000
 _WORST_OF_A_KIND = 5
 _SLICES_A_SPELL = 20  # one slice stands for its neighbours, so that one bad spell does not crowd out the rest
 _IDLE_SHARE = 0.1
@@ -29,6 +31,8 @@ class Excerpt:
 
 def choose_excerpt(analysis: Analysis, findings: Findings, slices: Slices | None) -> Excerpt:
     calls = analysis.calls
+    if calls.is_empty():
+        return Excerpt(calls, _around_longest_gaps(analysis), None)
     if len(calls) <= MOST_CALLS:
         return Excerpt(calls, None, None)
     start_ms = np.maximum.accumulate(first_known(floats(calls, "start_at_ms"), -np.inf))
@@ -46,6 +50,18 @@ def choose_excerpt(analysis: Analysis, findings: Findings, slices: Slices | None
     reaching = np.flatnonzero(windows.overlap(start_ms, floats(calls.select(LEFT_AT_MS), "end_at_ms")) > 0)
     kept = np.union1d(kept, np.setdiff1d(reaching, kept)[:MOST_CALLS])
     return Excerpt(calls[kept], windows, calls["call"][int(in_worst_slices[0])])
+
+
+def _around_longest_gaps(analysis: Analysis) -> Intervals | None:
+    """Of a long trace with no calls, its start and the time around its longest gaps."""
+    if len(analysis.stretches) <= _MOST_STRETCHES and len(analysis.gaps) <= MOST_GAPS:
+        return None
+    start_ms = np.sort(floats(analysis.stretches, "start_at_ms"))
+    rows = np.searchsorted(
+        start_ms, np.append(start_ms[0], floats(longest(analysis.gaps, 10), "start_at_ms"))
+    )
+    first, last = (np.clip(rows + step, 0, len(start_ms) - 1) for step in (-200, 200))
+    return Intervals.covering(start_ms[first], start_ms[last])
 
 
 def _widest_around(anchors: Indices, count: int) -> Intervals:

@@ -11,7 +11,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.gaps import longest
 from gapscope.analysis.stretches import cause_ms
-from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, Excerpt
+from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, MOST_GAPS, Excerpt
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.sample_lanes import sample_bars
 from gapscope.render.html.tables import GapList, PartitionTable, Row, call_labels
@@ -22,6 +22,7 @@ from gapscope.util.intervals import Intervals
 from gapscope.util.text import duration, job_label
 
 _MOST_PIECES = 16 * MOST_CALLS  # of one lane; a log can hold any number with no call among them
+_STRETCHES_A_STEP = 8  # where there are no calls, the timeline counts so many stretches as one
 
 
 def explorer_data(
@@ -94,7 +95,7 @@ def _lines(analysis: Analysis, numbers: pl.Series, role: str) -> list[list[int]]
 
 def _gaps(analysis: Analysis, excerpt: Excerpt, lists: dict[str, GapList]) -> list[Row]:
     every = analysis.gaps.with_row_index("gap")
-    drawn = longest(_inside(every, excerpt), 2 * MOST_CALLS)["gap"].to_list()
+    drawn = longest(_inside(every, excerpt), MOST_GAPS)["gap"].to_list()
     listed = [row["gap"] for each in lists.values() for row in each.rows]
     gaps = every.filter(pl.col("gap").is_in(drawn + listed)).sort("start_at_ms", "gpu")
     before, after = gaps["call_before"], gaps["call_after"]
@@ -157,12 +158,13 @@ def _inside(frame: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
 def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str, Any]:
     epoch, windows = analysis.setup.epoch, excerpt.windows
     stretches = _inside(analysis.stretches, excerpt).sort("start_at_ms")
+    steps = len(analysis.calls) or len(analysis.stretches) / _STRETCHES_A_STEP
     return {
         "start": slices.edges_ms[0],
         "end": slices.edges_ms[-1],
         "epoch_ms": epoch and epoch.replace(tzinfo=UTC).timestamp() * 1000,
-        "calls_a_gpu": max(len(analysis.calls) / len(slices.causes_ms), 1),
-        "most_calls": MOST_CALLS,
+        "calls_a_gpu": max(steps / len(slices.causes_ms), 1),
+        "most_calls": MOST_CALLS if len(analysis.calls) else MOST_GAPS / _STRETCHES_A_STEP,
         "windows": None if windows is None else np.column_stack([windows.start, windows.end]).tolist(),
         "syntheses": _syntheses(analysis, excerpt, slices),
         "gpus": [

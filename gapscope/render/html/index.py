@@ -27,7 +27,6 @@ def render_index(fleet: Fleet) -> str:
         whole=_shares({cause: sum(host.causes_ms[cause] for host in fleet.hosts) for cause in fleet.causes}),
         gpu_count=len(gpus),
         worst_gpus=gpus[:_MOST_GPUS],
-        unused_gpus=[(host, gpu) for host, gpu in gpus if not gpu.window_ms],
         shares=_shares,
         link=lambda path: quote(path, errors="surrogateescape"),
     )

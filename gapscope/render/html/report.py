@@ -3,13 +3,13 @@
 from typing import Any
 
 from gapscope.analysis import Analysis
+from gapscope.analysis.gaps import SHORTEST_GAP_MS
 from gapscope.model.result import Result, RunResult
 from gapscope.render import advice, device_work, labels, verdict
 from gapscope.render.html import charts, series
 from gapscope.render.html.excerpt import Excerpt, choose_excerpt
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.incidents import incident_data, job_data
-from gapscope.render.html.program import program_data
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.svg import draw
 from gapscope.render.html.tables import gap_lists, partition_table
@@ -28,12 +28,8 @@ def render_report(result: Result, index: str | None = None) -> str:
     """`index` is the fleet's page, where this host is one of several."""
     run = result.main_run
     analysis, vocabulary = run.analysis, run.analysis.vocabulary
-    if analysis.setup.has_log:
-        template, data = "report.html.j2", report_data(result)
-    else:
-        template, data = "program.html.j2", program_data(analysis) | {"histogram": _gap_chart(analysis)}
     return render_page(
-        template,
+        "report.html.j2",
         styles=("report.css",),
         scripts=_SCRIPTS,
         CAUSES=vocabulary.causes,
@@ -49,7 +45,7 @@ def render_report(result: Result, index: str | None = None) -> str:
         run=run,
         analysis=analysis,
         narrowing=labels.narrowing(analysis.selection),
-        **data,
+        **report_data(result),
     )
 
 
@@ -66,6 +62,7 @@ def report_data(result: Result) -> dict[str, Any]:
         "incidents": incidents,
         "jobs": job_data(result),
         "setup": analysis.setup,
+        "SHORTEST_GAP_MS": SHORTEST_GAP_MS,
         "runs": _runs_to_list(result),
         "excerpt": excerpt,
         "held_calls": set(excerpt.calls["call"]),
@@ -101,16 +98,12 @@ def _charts(
         ),
         "stack": _chart("Each call's phases", _ACROSS, charts.phase_stack, stack, colours),
         "waterfall": _chart("Each worker's calls", _ACROSS, charts.waterfall, fall, epoch, colours, beside),
-        "gaps": _gap_chart(analysis),
+        "gaps": _chart("Gaps by length", _COLUMN, charts.gap_histogram, series.gap_bars(analysis)),
         "distributions": _chart(
             "Each logged time's spread", _COLUMN, charts.phase_distributions, shapes, colours
         ),
         "uploads": _chart("Upload time against syntheses", _COLUMN, charts.upload_scatter, uploads),
     }
-
-
-def _gap_chart(analysis: Analysis) -> Chart:
-    return _chart("Gaps by length", _COLUMN, charts.gap_histogram, series.gap_bars(analysis))
 
 
 def _chart(description: str, widths: tuple[int, ...], plot: Any, data: object, *options: object) -> Chart:

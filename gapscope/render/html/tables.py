@@ -27,6 +27,8 @@ class PartitionTable:
 
 def partition_table(analysis: Analysis, excerpt: Excerpt) -> PartitionTable:
     own, beside = (analysis.vocabulary.placed(place) for place in ("call", "beside"))
+    if excerpt.calls.is_empty():
+        return PartitionTable([], [], set(), {}, [])
     records, numbers = analysis.run.records, excerpt.calls["call"]
     logged, breakdown = records.logged[numbers], records.breakdown[numbers]
     calls = excerpt.calls.with_columns(
