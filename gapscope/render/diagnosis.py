@@ -183,6 +183,8 @@ def _tables(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
 
 def _caveats(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     caveats = result.caveats + run.caveats
+    if caveats and detail.level == "page":
+        yield Heading("Caveats")
     for number, caveat in enumerate(caveats[: detail.caveats], start=1):
         more = f" (+{len(caveats) - number} more)" if number == detail.caveats < len(caveats) else ""
         yield note("Note", caveat + more, "caution")

@@ -79,7 +79,7 @@ def _cell(cell: str | Span | Bar) -> Text:
     return Text(cell) if isinstance(cell, str) else Text(cell.text, _STYLES[cell.emphasis])
 
 
-def _grid(tables: list[Table]) -> Padding:
+def _grid(tables: list[Table]) -> RenderableType:
     grid, is_compact = Grid.grid(padding=(0, 2)), tables[0].is_compact
     for side in tables[0].align:
         if side == "r":
@@ -93,7 +93,7 @@ def _grid(tables: list[Table]) -> Padding:
             grid.add_row(*map(Text, table.headings), style="dim")
         for row in table.rows:
             grid.add_row(*map(_cell, row))
-    return Padding(grid, (0, 0, 0, 2 if is_compact else 0), expand=False)
+    return Padding(grid, (0, 0, 0, 2), expand=False) if is_compact else grid
 
 
 def _hanging(marker: str, body: Text) -> Grid:
