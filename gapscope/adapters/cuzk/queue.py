@@ -6,7 +6,7 @@ import polars as pl
 from gapscope.adapters.cuzk.starvation import starved_by
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.model.run import QueueState
-from gapscope.util.arrays import first_known, floats, known
+from gapscope.util.arrays import Floats, first_known, floats, known
 from gapscope.util.intervals import Intervals
 
 _SPREAD_CALLS = 8  # a job this large would reach a second GPU
@@ -32,6 +32,11 @@ def _has_a_queue_per_gpu(stitched: StitchedRun) -> bool:
 
 
 def _queued(stitched: StitchedRun) -> Intervals:
+    return Intervals.covering(*waits_in_queue_ms(stitched))
+
+
+def waits_in_queue_ms(stitched: StitchedRun) -> tuple[Floats, Floats]:
+    """When each synthesis joined the queue, and when it left."""
     queued_ms, pickup_ms = (floats(stitched.syntheses, name) for name in ("end_at_ms", "pickup_at_ms"))
     pickups_ms = np.sort(pickup_ms[known(pickup_ms)])
     overtaken = len(pickups_ms) - np.searchsorted(pickups_ms, queued_ms)
@@ -44,7 +49,7 @@ def _queued(stitched: StitchedRun) -> Intervals:
     whole = np.flatnonzero(stitched.syntheses["partition"].is_null().to_numpy() & known(queued_ms))
     whole = whole[np.argsort(queued_ms[whole])]
     until_ms[whole[:-1]] = queued_ms[whole[1:]]
-    return Intervals.covering(queued_ms, first_known(pickup_ms, np.where(waiting, until_ms, np.nan)))
+    return queued_ms, first_known(pickup_ms, np.where(waiting, until_ms, np.nan))
 
 
 def _accepted(stitched: StitchedRun, only_gpu: int | None) -> Intervals:

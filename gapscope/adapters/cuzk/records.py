@@ -4,12 +4,14 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.estimate.phases import Phases
+from gapscope.adapters.cuzk.queue import waits_in_queue_ms
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.adapters.cuzk.stitch.schema import LINE_KINDS
 from gapscope.adapters.cuzk.vocabulary import VOCABULARY
 from gapscope.analysis.summaries import CallTime
 from gapscope.model.run import CallRecords
 from gapscope.util.arrays import first_known, floats, invert, or_zero, take
+from gapscope.util.intervals import concurrency
 from gapscope.util.tables import as_column
 
 _LINES = {
@@ -31,11 +33,31 @@ def call_records(stitched: StitchedRun, phases: Phases) -> CallRecords:
     )
     loose = () if stitched.setup.has_clock else ("prep_msm", "b_g2_msm")  # nothing ties these lines to a call
     return CallRecords(
-        stitched.calls.drop("free_at_ms"),
+        stitched.calls.drop("free_at_ms").with_columns(**_conditions(stitched)),
         _breakdown(stitched, phases),
         {role: seqs[[f"{kind}_seq" for kind in kinds]] for role, kinds in _LINES.items()},
         {f"{kind}_ms": stitched.log.numbers(kind, f"{kind}_ms") for kind in loose},
     )
+
+
+def _conditions(stitched: StitchedRun) -> dict[str, pl.Series]:
+    """What went on around each call. Null where the log does not show synthesis."""
+    start_ms, lock_ms, unlock_ms = (floats(stitched.calls, f"{n}_at_ms") for n in ("start", "lock", "unlock"))
+    running = depth = None
+    if stitched.setup.has_queue:
+        began_ms, stopped_ms = (floats(stitched.syntheses, name) for name in ("start_at_ms", "stopped_at_ms"))
+        running = concurrency(began_ms, stopped_ms, lock_ms, unlock_ms).round(3)
+        running = np.where(unlock_ms > lock_ms, running, np.nan)
+        joined_ms, left_ms = waits_in_queue_ms(stitched)
+        waited = left_ms > joined_ms
+        joined, left = (
+            np.searchsorted(np.sort(ms[waited]), start_ms, "right") for ms in (joined_ms, left_ms)
+        )
+        depth = joined - left
+    return {
+        "syntheses_running": as_column(running, pl.Float64(), len(start_ms)),
+        "queue_depth": as_column(depth, pl.Int32(), len(start_ms)),
+    }
 
 
 def _breakdown(stitched: StitchedRun, phases: Phases) -> pl.DataFrame:
