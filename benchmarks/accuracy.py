@@ -1,73 +1,112 @@
-"""Print how far the diagnosis of each recording is from its hardware truth, in points of the window."""
+"""Print how far each recording's diagnosis is from its hardware truth, in points of the window.
 
-import json
+A family of recordings is judged with constants that were measured on the other families alone.
+"""
+
+import lzma
+import statistics
+import tempfile
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
+
+from constants import FAMILIES, RECORDINGS, log_of, measure, names_of, truth_of
 
 import gapscope
+from gapscope.adapters.cuzk.adapter import CuzkAdapter
+from gapscope.adapters.cuzk.estimate.hardware import Hardware
+from gapscope.adapters.cuzk.estimate.parameters import Parameters
+from gapscope.model.vocabulary import ESTIMATED_CAUSES
 
-RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
-ESTIMATED = ("compute", "h2d_vectors", "h2d_points", "lock_overhead")
-GROUPS = {  # by how a recording's name starts
-    "PCIe 5, domain 2^24": ("release", "two-gpus", "ntth", "sampled"),
-    "PCIe 5, domain 2^27": ("full-size", "whole-daemon"),
-    "links of 21 and 11 GB/s": ("link",),
-    "a card shared for 12 s": ("neighbour",),
-    "no CUZK_NTT_H": ("prestage", "narrow", "static"),
-}
+FAMILY_OF = {name: family for family in FAMILIES for name in names_of(family)}
 
 
-def figures(name: str, **evidence: Any) -> list[tuple[float, float, float, bool]]:
-    """For each GPU: the worst error of a cause under the lock and of another, the width of computing's
-    range, and whether every estimate's range holds the truth."""
-    log = next(RECORDINGS.glob(f"{name}.log*"))
-    causes = gapscope.load(log, **evidence).to_polars("causes")
+class Figures(NamedTuple):
+    """Of one GPU."""
+
+    estimated_error: float  # the worst of the four causes that a log leaves to the estimate
+    other_error: float
+    computing_range: float
+    ranges_held: int
+
+
+@cache
+def without(family: str) -> Parameters:
+    return Parameters(**measure(other for other in FAMILIES if other != family))
+
+
+def figures(name: str, log: Path | None = None, **evidence: Any) -> list[Figures]:
+    parameters, usual = without(FAMILY_OF[name]), CuzkAdapter.hardware
+
+    def hardware(adapter: CuzkAdapter, gpu: int) -> Hardware:
+        return replace(usual(adapter, gpu), parameters=parameters)
+
+    with mock.patch.object(CuzkAdapter, "hardware", hardware):
+        causes = gapscope.load(log or log_of(name), **evidence).to_polars("causes")
     found = []
-    for true in json.loads((RECORDINGS / f"{name}.truth.json").read_text())["gpus"]:
+    for true in truth_of(name)["gpus"]:
         point_ms = true["window_ms"] / 100
         own = {row["cause"]: row for row in causes.filter(gpu=true["gpu"]).to_dicts()}
         errors = {cause: abs(own[cause]["ms"] - ms) / point_ms for cause, ms in true["causes"].items()}
         found.append(
-            (
-                max(errors[cause] for cause in ESTIMATED),
-                max(error for cause, error in errors.items() if cause not in ESTIMATED),
+            Figures(
+                max(errors[cause] for cause in ESTIMATED_CAUSES),
+                max(error for cause, error in errors.items() if cause not in ESTIMATED_CAUSES),
                 (own["compute"]["high_ms"] - own["compute"]["low_ms"]) / point_ms,
-                all(own[c]["low_ms"] <= true["causes"][c] <= own[c]["high_ms"] for c in ESTIMATED),
+                sum(own[c]["low_ms"] <= true["causes"][c] <= own[c]["high_ms"] for c in ESTIMATED_CAUSES),
             )
         )
     return found
 
 
-def row(evidence: str, recordings: str, found: list[list[tuple[float, float, float, bool]]]) -> str:
-    locked, derived, widths, held = zip(*(gpu for each in found for gpu in each), strict=True)
-    ranges = f"{min(widths):.0f} to {max(widths):.0f}" if len(widths) > 1 else f"{widths[0]:.0f}"
-    doubt = "| |" if evidence == "trace" else f"| {ranges} | {sum(held)} of {len(held)}"
-    return f"| {evidence} | {recordings} ({len(found)}) | {max(locked):.1f} | {max(derived):.1f} {doubt} |"
+def without_ntt_lines(name: str) -> list[Figures]:
+    """As an older cuzk would have logged the same run."""
+    with tempfile.TemporaryDirectory() as folder:
+        lines = text_of(name).splitlines(keepends=True)
+        (log := Path(folder, "run.log")).write_text("".join(x for x in lines if "CUZK_NTT_H" not in x))
+        return figures(name, log)
+
+
+def text_of(name: str) -> str:
+    data = log_of(name).read_bytes()
+    return (lzma.decompress(data) if log_of(name).suffix == ".xz" else data).decode()
+
+
+def print_row(evidence: str, recordings: str, found: list[list[Figures]]) -> None:
+    estimated, other, widths, held = zip(*(gpu for each in found for gpu in each), strict=True)
+    cells = [evidence, f"{recordings} ({len(found)})"]
+    cells += [f"{points:.1f}" for points in (statistics.median(estimated), max(estimated), max(other))]
+    if evidence == "trace":
+        cells += ["", ""]
+    else:
+        cells.append(" to ".join(dict.fromkeys(f"{points:.0f}" for points in (min(widths), max(widths)))))
+        cells.append(f"{sum(held)} of {len(ESTIMATED_CAUSES) * len(held)}")
+    print(f"| {' | '.join(cells)} |")
 
 
 def having(suffix: str) -> list[str]:
-    return sorted(path.name.removesuffix(suffix) for path in RECORDINGS.glob(f"*{suffix}"))
+    return [name for name in FAMILY_OF if (RECORDINGS / (name + suffix)).exists()]
 
 
 def main() -> None:
-    print(
-        "| Evidence | Recordings | Worst of the four | Worst other | Range of computing | Ranges that hold |"
-    )
-    print("|---|---|---|---|---|---|")
-    names = having(".truth.json")
-    for title, starts in GROUPS.items():
-        print(row("log", title, [figures(name) for name in names if name.startswith(starts)]))
-    both = having(".dmon.txt.gz")
-    for title, sampled, suffixes in (
-        ("query", both, [".smi.csv.gz"]),
-        ("dmon", both, [".dmon.txt.gz"]),
-        ("query and dmon", both, [".smi.csv.gz", ".dmon.txt.gz"]),
-        ("query, the shared card", ["neighbour"], [".smi.csv.gz"]),
-    ):
-        found = [figures(name, samples=[RECORDINGS / (name + end) for end in suffixes]) for name in sampled]
-        print(row("samples", title, found))
+    print("| Evidence | Recordings | Median | Worst | Other causes | Computing's range | Ranges held |")
+    print("|---|---|---|---|---|---|---|")
+    alone = {name: figures(name) for name in FAMILY_OF}
+    for family in FAMILIES:
+        print_row("log", family, [alone[name] for name in names_of(family)])
+    print_row("log", "all", list(alone.values()))
+    pageable = [name for name in FAMILY_OF if name.endswith("pageable")]
+    print_row("log less its CUZK_NTT_H lines", "pageable", [without_ntt_lines(name) for name in pageable])
+    query, dmon = ".smi.csv.gz", ".dmon.txt.gz"
+    print_row("log", "those with samples", [alone[name] for name in having(query)])
+    for title, suffixes in (("query", [query]), ("dmon", [dmon]), ("query and dmon", [query, dmon])):
+        names = having(suffixes[-1])
+        found = [figures(name, samples=[RECORDINGS / (name + end) for end in suffixes]) for name in names]
+        print_row("samples", title, found)
     traced = [figures(name, activity=RECORDINGS / f"{name}.gpu.csv.gz") for name in having(".gpu.csv.gz")]
-    print(row("trace", "those with activity", traced))
+    print_row("trace", "those with activity", traced)
 
 
 if __name__ == "__main__":

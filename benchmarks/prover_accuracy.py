@@ -94,7 +94,7 @@ def estimate_row(folder: Path, *options: str) -> list[str]:
         within_range += (
             share(guess, "compute", "low_ms") <= share(truth, "compute") <= share(guess, "compute", "high_ms")
         )
-    name = f"`{folder.name}`" + " with its profile" * bool(options)
+    name = f"`{folder.name}` with its profile" if options else f"`{folder.name}`"
     return [
         name,
         f"{statistics.median(misplaced):.1%}",

@@ -60,7 +60,7 @@ def why_slow(analysis: Analysis, gpu: int, slow: Intervals) -> Reason | None:
     for column, (did, remedy) in {} if kept_clock else _THROTTLES.items():
         if (share := under_load(column, slow) or 0) >= _THROTTLED_SHARE:
             sentence = f"The card {did} in {percent(share)} of the samples from that time"
-            return Reason(f"{sentence}{', and ' * bool(clock)}{clock}.", remedy)
+            return Reason(f"{sentence}, and {clock}." if clock else f"{sentence}.", remedy)
     if is_lower:
         return Reason(f"The samples give no reason, but {clock}.", _CLOCKS)
     steady = f"The card did not throttle: {clock}, as at other times." if kept_clock else ""

@@ -20,5 +20,8 @@ class PhaseModel(Protocol):
 
     def estimate(self, gpu: int) -> DeviceTime: ...
 
+    def busy(self, gpu: int) -> Columns:
+        """For each phase, the ms of each call that nvidia-smi's utilisation counts."""
+
     def extremes(self, gpu: int) -> Iterator[DeviceTime]:
         """The corners of what is unknown. An estimate's range spans them."""

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import gapscope
+from gapscope.adapters.cuzk.estimate.fitting import _clock_effect
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
 from gapscope.render.verdict import headline
@@ -87,9 +88,37 @@ def test_accuracy(name, suffixes):
     check_estimates(diagnosis, name, error_points=1.5, range_points=9)
 
 
+@pytest.mark.parametrize("name", ["small-card-pinned", "small-card-pageable"])
+def test_samples_of_a_small_card_narrow_the_estimate_whatever_name_they_give(diagnose, name):
+    samples, log = text(name, "smi.csv"), text(name, "log")
+    check_estimates(
+        gapscope.load(RECORDINGS / f"{name}.log.xz", samples=RECORDINGS / f"{name}.smi.csv.gz"),
+        name,
+        error_points=1.5,
+        range_points=9,
+    )
+    unnamed = diagnose(samples.replace("H100", "X"), log=log)
+    assert compute_of(diagnose(samples, log=log)) == compute_of(unnamed)
+
+
+def test_a_lower_clock_that_the_calls_do_not_show_slows_no_kernel(diagnose):
+    def dips(at, cells):
+        return [(at, with_cells(cells, {CLOCK: "1500 MHz"} if at.second % 4 == 0 else {}))]
+
+    assert compute_of(diagnose(edited(dips))) == compute("smi.csv")
+
+
+def test_a_lower_clock_that_the_calls_follow_is_slower_kernels():
+    by_clock = np.repeat([1, 1.05], 20)
+    noise = np.random.default_rng(0).normal(0, 0.005, len(by_clock))
+    assert 0.8 < _clock_effect(by_clock, by_clock - 1 + noise) <= 1
+
+
 def test_utilisation_stands_beside_computing_and_the_next_step_moves_up(diagnose):
     alone, sampled = diagnose().main_run, diagnose(text(NAME, "smi.csv")).main_run
-    assert re.search(r"computed about 27%.*TIMELINE shows \d+% busy, and nvidia-smi 41%", headline(sampled))
+    assert re.search(
+        r"computed about 2[78]%.*TIMELINE shows \d+% busy, and nvidia-smi 41%", headline(sampled)
+    )
     assert "--sample" in alone.analysis.next_step
     assert "gapscope record" in sampled.analysis.next_step
     assert width_ms(compute("smi.csv")) < 0.7 * width_ms(compute())

@@ -10,18 +10,15 @@ from gapscope.evidence.profile import DeviceProfile
 _RATES = ("ntt_ns_per_element", "batch_add_ns_per_point", "h_msm_ns_per_point")
 # It sums its buckets on the GPU, so its phases hold hardly any host work. H comes in four chunks.
 _OWN = Parameters(
-    h_msm_kernel_share=0.995,
     h_msm_host_ms=0.5,
     last_ntts_share=2 / 6,
     batch_add_host_ms=1,
     tail_kernel_share=0.95,
     tail_slowdown=1,
-    least_tail_to_h_msm=(1e-9, 1e-9),
     batch_add_host_to_tail=0,
     most_chunk_points=math.inf,
     sm_activity_error=0.15,  # never measured for these kernels
-    digit_sort_share=0,
-    streaming_host_share=0.5,
+    digit_sort_ns_per_point=0,
 )
 # A log that has chunk_bytes is of kernels that sort H's digits beside its additions, at any size.
 _CHUNKED = replace(
@@ -45,6 +42,6 @@ def when_prefetching(own: Parameters, exposed_share: float, a_is_ahead: bool) ->
         own,
         batch_add_to_h_msm=(small, large),
         least_h_chunks=_UNBROKEN_CHUNKS,
-        h_msm_floor_quantile=0.5,  # the fastest calls are those whose prep ended too late to prefetch
+        kernel_floor_quantile=0.5,  # the fastest calls are those whose prep ended too late to prefetch
         link_tolerance=math.inf if a_is_ahead else own.link_tolerance,  # the NTTs may then fill their phase
     )

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapscope.model.run import Run
-from gapscope.util.arrays import Floats, first_known, floats, known, or_zero
-
-# Utilisation counts a pinned copy whole, but of a pageable one only the part that crosses the link.
-_PAGEABLE_COUNTED_SHARE = 1 / 8
+from gapscope.util.arrays import Floats, floats, known, or_zero
 
 
 @dataclass(frozen=True)
@@ -45,12 +42,7 @@ def expected_busy(run: Run, gpu: int) -> Busy:
     if run.model is None:
         held = run.held(gpu)
         return Busy.of_phases([(held.start, held.end, held.end - held.start)])
-    pinned = first_known(floats(run.calls, "pinned")[own], 0.5)
-    counted = pinned + (1 - pinned) * _PAGEABLE_COUNTED_SHARE
     return Busy.of_phases(
-        (
-            *(edge_ms[own] for edge_ms in run.extent(phase)),
-            ms["compute"][own] + ms["h2d_points"][own] + counted * ms["h2d_vectors"][own],
-        )
-        for phase, ms in run.model.estimate(gpu).items()
+        (run.extent(phase)[0][own], run.extent(phase)[1][own], busy_ms[own])
+        for phase, busy_ms in run.model.busy(gpu).items()
     )

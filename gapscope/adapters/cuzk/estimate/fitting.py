@@ -2,6 +2,9 @@
 
 Utilisation counts kernels and pinned copies alike, so it measures what is left: host work. The factors
 describe the card and the host, and so hold for the calls that were not sampled too.
+
+Power is no clue. A card draws more for some kernels than for others, and its samples can be scaled to kernel
+time only by the estimate that they are meant to check.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,16 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapscope.adapters.cuzk.estimate.kernels import Split
-from gapscope.adapters.cuzk.estimate.parameters import Fitting, Parameters
+from gapscope.adapters.cuzk.estimate.parameters import Fitting, Parameters, Ranges
 from gapscope.adapters.cuzk.estimate.phases import SPLIT_PHASES, Group, Phases
 from gapscope.evidence.samples.busy import Busy
 from gapscope.evidence.samples.sampling import Readings, Sampling
-from gapscope.util.arrays import Floats, or_zero
+from gapscope.util.arrays import Floats, known, or_zero
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import duration, percent
 
-_FITTING = Fitting()
+_LEAST_SAMPLES = 20
+_MOST_CALLS = 2000  # of a circuit, spread over the run, that show which factors move each cause
+_BLOCKS = 10  # of samples, whose means give their scatter
+_MARGIN_MS = 1500.0  # a sample may speak of work this long before it
 
 
 class _Prediction(NamedTuple):
@@ -60,9 +65,21 @@ def _with_clocks(group: Group, phases: Phases, sampling: Sampling, gpu: int) -> 
         (start_ms + end_ms) / 2, clock.end_ms, clock.values
     )
     excess_ms = group.inputs["msm_invoke_ms"] / group.inputs["circuits"] - group.floors.msm_invoke
-    by_clock = np.where(sampled, np.fmin(by_clock, 1 + excess_ms / kernels_ms), 1)
-    slowdown = np.fmax(group.inputs["slowdown"], by_clock)
+    excess = excess_ms / kernels_ms
+    seen = sampled & known(excess)
+    by_clock = 1 + (by_clock - 1) * _clock_effect(by_clock[seen], excess[seen])
+    slowdown = np.fmax(group.inputs["slowdown"], np.where(seen, np.minimum(by_clock, 1 + excess), 1))
     return replace(group, inputs=group.inputs | {"slowdown": slowdown})
+
+
+def _clock_effect(by_clock: Floats, excess: Floats) -> float:
+    """The least share of a fall in its clock that this card's calls show in their times, from 0 to 1."""
+    if len(by_clock) < _BLOCKS or not np.ptp(by_clock):
+        return 0.0
+    spread = by_clock - by_clock.mean()
+    slope = spread @ excess / (spread @ spread)
+    error = np.std(excess - slope * spread, ddof=2) / np.linalg.norm(spread)
+    return float(np.clip(slope - Ranges.range_errors * error, 0, 1))
 
 
 @dataclass(frozen=True)
@@ -85,22 +102,12 @@ class _Model:
             }
             durations = {phase: or_zero(end - start) for phase, (start, end) in edges.items()}
             for phase, split in group.split(durations, assumed).items():
-                busy.append((*edges[phase], _counted_ms(phase, split, durations[phase], group)))
+                busy.append((*edges[phase], group.busy_ms(phase, split)))
                 kernels.append((*edges[phase], split.compute))
                 causes_ms += np.nansum(split, axis=1)
         return _Prediction(
             Busy.of_phases(busy), Busy.of_phases(kernels), np.append(causes_ms, -causes_ms.sum())
         )
-
-
-def _counted_ms(phase: str, split: Split, duration_ms: Floats, group: Group) -> Floats:
-    """Of a pageable copy, utilisation counts only the time on the link: what a pinned one would take."""
-    if phase == "tail_msm":  # its inputs are pageable, and small
-        return split.compute
-    on_link_ms = group.floors.pinned_vectors_ms * group.inputs["circuits"]
-    pageable_share = np.minimum(on_link_ms / np.maximum(duration_ms, 1), 1) * (phase == "upload_ntt")
-    vectors_ms = split.h2d_vectors * np.where(group.inputs["pinned"] == 1, 1, pageable_share)
-    return np.asarray(split.compute + split.h2d_points + vectors_ms)
 
 
 def _fit(groups: list[Group], phases: Phases, sampling: Sampling, gpu: int) -> tuple[list[Group], str | None]:
@@ -109,9 +116,7 @@ def _fit(groups: list[Group], phases: Phases, sampling: Sampling, gpu: int) -> t
         return groups, None
     covered = sampling.covered(gpu)
     model = _Model([_during(group, phases, covered) for group in groups], phases)
-    whole = _Model(
-        [g.only(slice(None, None, len(g.rows) // _FITTING.most_calls + 1)) for g in groups], phases
-    )
+    whole = _Model([g.only(slice(None, None, len(g.rows) // _MOST_CALLS + 1)) for g in groups], phases)
     steady = _steady_time(groups, phases)
     sampled = covered & steady
     bounds = np.log(list(groups[0].hardware.open_factors().values()))
@@ -128,16 +133,16 @@ def _fit(groups: list[Group], phases: Phases, sampling: Sampling, gpu: int) -> t
 
     # Each factor's effect from one end of its range to the other, and so for a step of one standard error.
     ends = [[figures(np.eye(len(bounds))[n] * end) for end in own] for n, own in enumerate(bounds)]
-    effects = np.array([(high - low) / (2 * _FITTING.range_errors) for low, high in ends]).T
+    effects = np.array([(high - low) / (2 * Ranges.range_errors) for low, high in ends]).T
     of_clues, of_causes = effects[: len(clues)], effects[len(clues) :]
     misses = [clue.readings.values - clue.predict(centre, clue.readings) for clue in clues]
     miss = np.array([each.mean() for each in misses])
-    carried = _FITTING.carry_error * (1 - sampled.total / steady.total)
+    carried = Fitting.carry_error * (1 - sampled.total / steady.total)
     errors = np.hypot(np.hypot([_standard_error(each) for each in misses], [c.error for c in clues]), carried)
 
     doubt = np.hypot(np.linalg.norm(of_clues, axis=1), errors)
-    believed = (abs(miss) <= _FITTING.most_miss_errors * doubt) & (errors <= _FITTING.most_error)
-    if abs(miss[0]) > _FITTING.most_miss_errors * doubt[0]:
+    believed = (abs(miss) <= Fitting.most_miss_errors * doubt) & (errors <= Fitting.most_error)
+    if abs(miss[0]) > Fitting.most_miss_errors * doubt[0]:
         measured = float(clues[0].readings.values.mean())
         return groups, (
             f"they read {percent(measured)} where the estimate implies {percent(measured - miss[0])}, so "
@@ -154,11 +159,11 @@ def _fit(groups: list[Group], phases: Phases, sampling: Sampling, gpu: int) -> t
     steps = covariance @ weighted.T @ (miss / errors)[believed]
 
     def at(steps: Floats) -> Parameters:
-        return model.parameters(np.clip(steps * np.diff(bounds)[:, 0] / (2 * _FITTING.range_errors), *limits))
+        return model.parameters(np.clip(steps * np.diff(bounds)[:, 0] / (2 * Ranges.range_errors), *limits))
 
-    limits = bounds.T * _FITTING.most_stretch
+    limits = bounds.T * Fitting.most_stretch
     reaches = [
-        _FITTING.range_errors * covariance @ each / max(np.sqrt(each @ covariance @ each), 1e-9)
+        Ranges.range_errors * covariance @ each / max(np.sqrt(each @ covariance @ each), 1e-9)
         for each in of_causes
     ]
     corners = (*(at(steps - reach) for reach in reaches), *(at(steps + reach) for reach in reaches[::-1]))
@@ -167,9 +172,8 @@ def _fit(groups: list[Group], phases: Phases, sampling: Sampling, gpu: int) -> t
 
 
 def _during(group: Group, phases: Phases, covered: Intervals) -> Group:
-    margin_ms = _FITTING.margin_ms
     start_ms, end_ms = phases.start["upload_ntt"][group.rows], phases.end["tail_msm"][group.rows]
-    return group.only(covered.overlap(start_ms - margin_ms, end_ms + margin_ms) > 0)
+    return group.only(covered.overlap(start_ms - _MARGIN_MS, end_ms + _MARGIN_MS) > 0)
 
 
 def _steady_time(groups: list[Group], phases: Phases) -> Intervals:
@@ -180,8 +184,8 @@ def _steady_time(groups: list[Group], phases: Phases) -> Intervals:
     if not len(held):
         return held
     slowdown = np.concatenate([group.inputs["slowdown"] for group in groups])
-    odd = (slowdown > _FITTING.most_slowdown) | (phases.end["unknown"][rows] > phases.start["unknown"][rows])
-    around = Intervals.covering(start_ms[odd] - _FITTING.margin_ms, end_ms[odd] + _FITTING.margin_ms)
+    odd = (slowdown > Fitting.most_slowdown) | (phases.end["unknown"][rows] > phases.start["unknown"][rows])
+    around = Intervals.covering(start_ms[odd] - _MARGIN_MS, end_ms[odd] + _MARGIN_MS)
     return Intervals.between(held.start[0], held.end[-1]) - around
 
 
@@ -190,37 +194,21 @@ def _clues(
 ) -> Iterator[_Clue]:
     """Utilisation first. Without it there is none, since it alone shows that nothing else ran."""
     utilisation = sampling.readings(gpu, "utilisation_share").during(steady)
-    if len(utilisation) < _FITTING.least_samples or not centre.busy.total_ms[-1]:
+    if len(utilisation) < _LEAST_SAMPLES or not centre.busy.total_ms[-1]:
         return
-    yield _Clue(utilisation, lambda p, r: p.busy.share(r.start_ms, r.end_ms), _FITTING.utilisation_error)
+    yield _Clue(utilisation, lambda p, r: p.busy.share(r.start_ms, r.end_ms), Fitting.utilisation_error)
 
     def kernels(prediction: _Prediction, readings: Readings) -> Floats:
         return prediction.kernels.share(readings.start_ms, readings.end_ms)
 
     model = group.hardware.parameters
     activity = sampling.readings(gpu, "sm_activity_share").during(steady)
-    if len(activity) >= _FITTING.least_samples:
-        activity = replace(activity, values=activity.values / group.floors.at_size(model.sm_activity_share))
+    if len(activity) >= _LEAST_SAMPLES:
+        activity = replace(activity, values=activity.values / model.sm_activity_share)
         yield _Clue(activity, kernels, model.sm_activity_error * float(activity.values.mean()))
-    power = sampling.readings(gpu, "power_instant_watts").during(steady)
-    if shares := _as_kernel_shares(power, centre):
-        yield _Clue(shares, kernels, _FITTING.power_error * float(shares.values.mean()))
-
-
-def _as_kernel_shares(power: Readings, centre: _Prediction) -> Readings | None:
-    """Power on a scale from its level in a call while no kernel runs to its level while nothing else does."""
-    kernels, busy = (each.share(power.start_ms, power.end_ms) for each in (centre.kernels, centre.busy))
-    edge = _FITTING.power_level_share
-    idle, full = power.values[(kernels <= edge) & (busy > 0)], power.values[kernels >= 1 - edge]
-    if min(len(idle), len(full)) < _FITTING.least_samples:
-        return None
-    idle_watts, full_watts = float(np.quantile(idle, edge)), float(np.median(full))
-    if full_watts <= _FITTING.least_power_rise * idle_watts:
-        return None
-    return replace(power, values=np.maximum(power.values - idle_watts, 0) / (full_watts - idle_watts))
 
 
 def _standard_error(misses: Floats) -> float:
     """Of their mean. Neighbours overlap, so it is taken from the means of runs of them."""
-    means = [each.mean() for each in np.array_split(misses, _FITTING.blocks)]
+    means = [each.mean() for each in np.array_split(misses, _BLOCKS)]
     return float(np.std(means, ddof=1) / np.sqrt(len(means)))

@@ -1,19 +1,21 @@
 """The fastest that a circuit's phases ran, and the size and the link's rate that follow from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gapscope.adapters.cuzk.estimate.hardware import Hardware
-from gapscope.adapters.cuzk.estimate.parameters import Parameters
+from gapscope.adapters.cuzk.estimate.parameters import Parameters, Ranges
 from gapscope.adapters.cuzk.stitch.circuits import (
     BATCH_ADD_BYTES_PER_CONSTRAINT,
     G1_BYTES,
     PROOF_KINDS,
     VECTOR_BYTES_PER_CONSTRAINT,
 )
-from gapscope.util.arrays import Columns, Floats, first_known, or_zero, quantile
+from gapscope.util.arrays import Columns, Floats, first_known, known, or_zero, quantile
+
+_ROUNDING_MS = 0.5  # each logged time is rounded down
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,10 @@ class Floors:
     ntt: float  # ntt_kernels and coset_intt_sync together
     pinned_ntt: float
     batch_add: float
-    tail_msm: float  # as it would be with the CPU to itself
-    logged_tail_msm: float
+    tail_msm: float
+    tail_disturbed_share: float  # of the least disturbed tails, the share that ran beside a b_g2
+    usual_lone_tail_msm: float  # the median, as it would be with no b_g2 beside it
+    jitter: float  # by how much the H MSM's phase usually differs from the one before
 
     @property
     def domain(self) -> float:
@@ -63,8 +67,14 @@ def find_floors(calls: Columns, hardware: Hardware) -> Floors:
     """`calls` are of one circuit on one GPU, and have `b_g2_overlap`: the share of the tail beside a b_g2."""
     model = hardware.parameters
 
-    def floor(values_ms: Floats, share: float = model.floor_quantile) -> float:
-        return quantile(values_ms / calls["circuits"], share)
+    def floor(values_ms: Floats) -> float:
+        return quantile(values_ms / calls["circuits"], model.floor_quantile)
+
+    def kernel_floor(values_ms: Floats) -> float:
+        each_ms = (values_ms / calls["circuits"])[known(values_ms)]
+        if not len(each_ms):
+            return math.nan
+        return float(np.quantile(each_ms, model.kernel_floor_quantile, method="lower"))
 
     batch_add_ms = floor(calls["batch_add_ms"])
     constraints, link_gbps = _size_and_link(
@@ -72,22 +82,27 @@ def find_floors(calls: Columns, hardware: Hardware) -> Floors:
     )
     pinned, pageable = (np.where(calls["pinned"] == state, 0, np.nan) for state in (1, 0))
     overlap = or_zero(calls["b_g2_overlap"])
-    # With enough tails that had the CPU to themselves, the plain floor is theirs.
-    undisturbed = min(float(np.mean(overlap < model.undisturbed_overlap)) / (2 * model.floor_quantile), 1)
-    corrected_ms = floor(calls["tail_msm_ms"] / (1 + (model.tail_slowdown - 1) * overlap))
-    tail_ms = undisturbed * floor(calls["tail_msm_ms"]) + (1 - undisturbed) * corrected_ms
+    h_msm_ms = first_known(calls["msm_invoke_ms"], calls["ntt_msm_h_ms"] + pinned) / calls["circuits"]
+    jitter_ms = float(np.nan_to_num(quantile(abs(np.diff(h_msm_ms[known(h_msm_ms)])), 0.5)))
+    slowdown = model.tail_slowdown
+    if known(calls["msm_invoke_ms"]).any():
+        # A host short of cores delays all bucket sums, and the H MSM's steady kernels show by how much.
+        slowdown = max(slowdown, 1 + jitter_ms / model.h_msm_host_ms)
+    lone_tail_ms = calls["tail_msm_ms"] / calls["circuits"] / (1 + (slowdown - 1) * overlap)
     return Floors(
         constraints=constraints,
         link_gbps=link_gbps,
-        msm_invoke=floor(calls["msm_invoke_ms"], model.h_msm_floor_quantile),
-        last_ntts=floor(calls["coset_intt_sync_ms"] + pageable) + model.rounding_ms,
-        pinned_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pinned, model.h_msm_floor_quantile),
+        msm_invoke=kernel_floor(calls["msm_invoke_ms"]),
+        last_ntts=floor(calls["coset_intt_sync_ms"] + pageable) + _ROUNDING_MS,
+        pinned_ntt_msm_h=kernel_floor(calls["ntt_msm_h_ms"] + pinned),
         pageable_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pageable),
         ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"]),
-        pinned_ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"] + pinned),
+        pinned_ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"] + pinned) + _ROUNDING_MS,
         batch_add=batch_add_ms,
-        tail_msm=tail_ms,
-        logged_tail_msm=floor(calls["tail_msm_ms"]),
+        tail_msm=kernel_floor(calls["tail_msm_ms"]),
+        tail_disturbed_share=quantile(overlap, model.floor_quantile),
+        usual_lone_tail_msm=quantile(lone_tail_ms, 0.5),
+        jitter=jitter_ms,
     )
 
 
@@ -98,19 +113,10 @@ def _size_and_link(
     model = hardware.parameters
     link_gbps = hardware.link_gbps or model.link_gbps
     streams = hardware.streamed_share == 1 and not hardware.prefetches and batch_add_ms > 0
-    stream_ms = (
-        max(
-            batch_add_ms - model.streaming_host_share * model.batch_add_host_ms,
-            model.least_device_share * batch_add_ms,
-        )
-        if streams
-        else math.nan
-    )
+    # In the fastest calls, about half of the usual host work has no copy beside it.
+    stream_ms = max(batch_add_ms - model.batch_add_host_ms / 2, batch_add_ms / 2) if streams else math.nan
     if constraints >= 2 and streams:
         link_gbps = constraints * BATCH_ADD_BYTES_PER_CONSTRAINT / stream_ms / 1e6
-    sampled_gbps = hardware.sampled_link_gbps or 0
-    if 1 / model.link_tolerance < sampled_gbps / link_gbps < model.link_tolerance:
-        link_gbps = math.sqrt(link_gbps * sampled_gbps)
     if constraints >= 2:
         return constraints, link_gbps
     by_link = stream_ms * link_gbps * 1e6 / BATCH_ADD_BYTES_PER_CONSTRAINT
@@ -125,6 +131,19 @@ def pageable_upload_ms(floors: Floors, hardware: Hardware, model: Parameters) ->
     if hardware.profile:
         return size_bytes / hardware.profile.pageable_gbps / 1e6
     return size_bytes / model.staging_gbps / 1e6 + floors.pinned_vectors_ms
+
+
+def checked_card(floors: Floors, hardware: Hardware) -> Hardware:
+    """A prover that gets only part of a card, or a throttled one, does not run at the rates of its name."""
+    model = hardware.parameters
+    by_card_ms = floors.h_msm_by_card_rate_ms(model)
+    phase_ms = (
+        floors.msm_invoke if floors.msm_invoke >= 0 else floors.pinned_ntt_msm_h - floors.pinned_vectors_ms
+    )
+    factor = Ranges.card_rate[1] ** hardware.card_doubt
+    if phase_ms < by_card_ms / factor or phase_ms > by_card_ms * factor + floors.h_points_ms:
+        return replace(hardware, belies_name=True)
+    return hardware
 
 
 def assume_pinning(calls: Columns, hardware: Hardware) -> Floats:

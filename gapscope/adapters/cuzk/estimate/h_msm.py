@@ -16,100 +16,92 @@ import numpy as np
 
 from gapscope.adapters.cuzk.estimate.floors import Floors, pageable_upload_ms
 from gapscope.adapters.cuzk.estimate.hardware import Hardware
-from gapscope.adapters.cuzk.estimate.parameters import Parameters
+from gapscope.adapters.cuzk.estimate.parameters import Parameters, Ranges
 from gapscope.util.arrays import Floats
 
 Ms = TypeVar("Ms", float, Floats)
 
+VECTORS = 3  # a, b and c
+_SHARES = np.linspace(0, 1, 1001)[1:]  # of a phase, that its kernels may take
+
 
 @dataclass(frozen=True)
 class Stream:
-    """One circuit's H points. The shares are of all the H MSM's kernels."""
+    """One circuit's H points."""
 
     ms: float
     chunks: float
-    early_share: float  # runs beside the first chunk
-    late_share: float  # runs after the last
+    sort_ms: float  # of each chunk's kernels, those that need none of its points
 
     @classmethod
     def of(cls, floors: Floors, hardware: Hardware, model: Parameters) -> "Stream":
         chunks = max(model.least_h_chunks, floors.domain / model.most_chunk_points)
-        sort_share = model.digit_sort_share
-        return cls(
-            floors.h_points_ms * hardware.streamed_share,
-            chunks,
-            sort_share / chunks,
-            (1 - sort_share) / chunks,
-        )
+        sort_ms = model.digit_sort_ns_per_point * floors.domain / chunks / 1e6
+        return cls(floors.h_points_ms * hardware.streamed_share, chunks, sort_ms)
+
+    def sets_pace(self, kernels_ms: float) -> bool:
+        return self.ms > kernels_ms
 
     def wait_ms(self, kernels_ms: Ms, slower: Ms | float = 1.0) -> Floats:
         """How long the kernels stand still for their points, on a link that is `slower` times as slow."""
         stream_ms = self.ms * slower
-        first_ms = stream_ms / self.chunks - self.early_share * kernels_ms
-        return np.asarray(np.maximum(np.maximum(first_ms, stream_ms - (1 - self.late_share) * kernels_ms), 0))
+        later_ms = np.maximum(stream_ms - kernels_ms, 0) * (1 - 1 / self.chunks)
+        return np.asarray(np.maximum(stream_ms / self.chunks + later_ms - self.sort_ms, 0))
+
+
+def pinned_upload_ntt_ms(vectors_ms: float, ntt_ms: Ms, model: Parameters) -> Floats:
+    """Each vector's NTTs run while the next one crosses, so either the link or the kernels set the pace."""
+    return np.asarray(np.maximum(vectors_ms + model.last_ntts_share * ntt_ms, vectors_ms / VECTORS + ntt_ms))
 
 
 def h_msm_kernels_ms(floors: Floors, stream: Stream, hardware: Hardware, model: Parameters) -> float:
-    by_card_ms = floors.h_msm_by_card_rate_ms(model)
-    # Without CUZK_NTT_H, ntt_msm_h_ms = upload + the NTTs that follow it + H MSM + host work.
-    ntts_share = model.last_ntts_share * floors.at_size(model.ntt_to_h_msm)
-    if not math.isnan(floors.msm_invoke):
-        rest_ms, ntts_share = floors.msm_invoke - model.h_msm_host_ms, 0.0
-        device_ms = max(rest_ms, model.least_device_share * floors.msm_invoke)
-    elif not math.isnan(floors.pinned_ntt_msm_h):
-        rest_ms = floors.pinned_ntt_msm_h - floors.pinned_vectors_ms - model.h_msm_host_ms
-        device_ms = max(rest_ms, model.least_pinned_share * floors.pinned_ntt_msm_h)
-    elif math.isnan(floors.pageable_ntt_msm_h):
-        return by_card_ms * model.hidden_h_msm_scale
-    else:
-        return (
-            _behind_pageable_upload_ms(floors, stream, ntts_share, hardware, model) * model.hidden_h_msm_scale
-        )
-    return min(
-        _after_first_chunk_ms(device_ms, stream, ntts_share, model) * model.h_msm_scale,
-        _behind_stream_ms(device_ms, stream, ntts_share, floors, model),
-    )
+    """Of all possible times, the one that best fits the log and the card's rate.
 
-
-def _after_first_chunk_ms(device_ms: float, stream: Stream, ntts_share: float, model: Parameters) -> float:
-    """The kernels, if they set the pace. They can take no longer."""
-    first_ms = min(stream.ms / stream.chunks, model.most_first_chunk_share * device_ms)
-    kernels_ms = min(
-        (device_ms - first_ms) / (1 + ntts_share - stream.early_share), device_ms / (1 + ntts_share)
-    )
-    return model.h_msm_kernel_share * kernels_ms
-
-
-def _behind_stream_ms(
-    device_ms: float, stream: Stream, ntts_share: float, floors: Floors, model: Parameters
-) -> float:
-    """The kernels, if the link sets the pace: three clues, each weighted by how well it is known.
-
-    What follows the stream is the best clue on a middling link, and the worst on a very slow one.
+    The doubt spans those that fit nearly as well: slight where the log times the kernels, and wide where an
+    upload hides them.
     """
-    if stream.ms <= model.least_hiding_share * device_ms:
-        return math.inf
-    late_share = stream.late_share + ntts_share
     by_card_ms = floors.h_msm_by_card_rate_ms(model)
-    by_ntts_ms = floors.last_ntts / model.last_ntts_share / floors.at_size(model.ntt_to_h_msm)
-    clues = [
-        (max(device_ms - stream.ms, 0) / late_share, model.stream_error * stream.ms / late_share),
-        (by_card_ms, model.card_rate_error * by_card_ms),
-        *([(by_ntts_ms, model.ntt_ratio_error * by_ntts_ms)] if by_ntts_ms > 0 else []),
-    ]
-    weight = sum(error_ms**-2 for _, error_ms in clues)
-    kernels_ms = sum(ms * error_ms**-2 for ms, error_ms in clues) / weight
-    doubt = min(weight**-0.5 / kernels_ms / Parameters.card_rate_error, 1)
-    return float(kernels_ms * model.hidden_h_msm_scale**doubt)
+    kernels_ms, misses = _fit_to_phase(floors, stream, hardware, model)
+    if not len(kernels_ms):
+        return by_card_ms * math.pow(model.hidden_h_msm_scale, hardware.card_doubt)
+    logs = np.log(kernels_ms)
+    card_error = Ranges.error(Ranges.card_rate) * hardware.card_doubt
+    squares = misses**2 + ((logs - math.log(by_card_ms)) / card_error) ** 2
+    if floors.last_ntts > 0:
+        by_ntts_ms = floors.last_ntts / model.last_ntts_share / floors.at_size(model.ntt_to_h_msm)
+        squares += ((logs - math.log(by_ntts_ms)) / Ranges.error(Ranges.small_kernels)) ** 2
+    best_ms = kernels_ms[squares.argmin()]
+    fitting_ms = kernels_ms[squares <= squares.min() + Ranges.range_errors**2]
+    side = int(model.hidden_h_msm_scale > 1)
+    doubt = math.log(fitting_ms[-side] / best_ms) / math.log(Ranges.card_rate[side])
+    return float(best_ms * model.hidden_h_msm_scale**doubt * model.timed_kernels_scale)
 
 
-def _behind_pageable_upload_ms(
-    floors: Floors, stream: Stream, ntts_share: float, hardware: Hardware, model: Parameters
-) -> float:
-    """Neither the host's staging rate nor the card's is known, so both have a say."""
-    by_card_ms = floors.h_msm_by_card_rate_ms(model)
-    rest_ms = floors.pageable_ntt_msm_h - pageable_upload_ms(floors, hardware, model)
-    rest_ms -= model.h_msm_host_ms + model.allocation_ms + float(stream.wait_ms(by_card_ms))
-    by_rest_ms = float(np.clip(rest_ms / (1 + ntts_share) / by_card_ms, *model.card_rate_bounds)) * by_card_ms
-    blended_ms = by_rest_ms ** (1 - model.card_rate_weight) * by_card_ms**model.card_rate_weight
-    return min(blended_ms, model.most_hidden_kernel_share * floors.pageable_ntt_msm_h / (1 + ntts_share))
+def _fit_to_phase(
+    floors: Floors, stream: Stream, hardware: Hardware, model: Parameters
+) -> tuple[Floats, Floats]:
+    """The kernel times that the phase has room for, and by how many standard errors each misses it."""
+    timed = (floors.msm_invoke, floors.pinned_ntt_msm_h, floors.pageable_ntt_msm_h)
+    phase_ms = next((ms for ms in timed if ms >= 0), None)
+    if phase_ms is None:
+        return np.empty(0), np.empty(0)
+    kernels_ms = max(phase_ms, 1e-3) * _SHARES
+    rest_ms = phase_ms - kernels_ms - stream.wait_ms(kernels_ms) - model.h_msm_host_ms
+    # Without CUZK_NTT_H the phase also holds the upload, and the NTTs that it does not hide.
+    ntt_ms, link_ms = floors.at_size(model.ntt_to_h_msm) * kernels_ms, stream.ms
+    if not floors.msm_invoke >= 0 and not floors.pinned_ntt_msm_h >= 0:
+        rest_ms -= model.last_ntts_share * ntt_ms + model.allocation_ms
+        usual_ms = pageable_upload_ms(floors, hardware, model)
+        if hardware.profile:
+            error = model.staging_error * Ranges.profiled_doubt
+        else:
+            error = model.staging_error * (1 - floors.pinned_vectors_ms / usual_ms)
+        return kernels_ms, np.log(np.maximum(rest_ms, 1e-3) / usual_ms) / max(error, model.link_error)
+    if not floors.msm_invoke >= 0:
+        rest_ms -= pinned_upload_ntt_ms(floors.pinned_vectors_ms, ntt_ms, model)
+        link_ms += floors.pinned_vectors_ms
+    # A host that delays calls unevenly has probably delayed the fastest one too.
+    host_ms = math.hypot(model.h_msm_host_ms, min(floors.jitter, model.h_msm_noise_ms)) / Ranges.range_errors
+    # Copies that would not fit in their phase show that the link's rate is off by at least that much.
+    link_error_ms = max(model.link_error * link_ms, link_ms - phase_ms)
+    return kernels_ms, rest_ms / math.hypot(host_ms, link_error_ms, kernels_ms[0])

@@ -1,18 +1,18 @@
 """What is known of the card, its link and its host, and how far that leaves the parameters open."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from gapscope.adapters.cuzk.estimate.parameters import Fitting, Parameters, Ranges
+from gapscope.adapters.cuzk.estimate.parameters import Parameters, Ranges
 from gapscope.evidence.hostfacts import GpuFacts
 from gapscope.evidence.numbering import card_of
 from gapscope.evidence.profile import DeviceProfile
 from gapscope.evidence.sources import Evidence
 
 _LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}  # by PCIe generation
-_REFERENCE_CARDS = ("H100", "H200")  # the chip on which the parameters were measured
+_PINNED_SHARE = 0.8  # assumed: pinned copies reach 0.65 to 0.9 of a link's line rate
+_REFERENCE_CARD = re.compile(r"\bH[12]00\b(?!.*(PCIe|NVL|MIG))")  # the chip that gave the parameters
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Hardware:
     profile: DeviceProfile | None = None
     cores: float | None = None
     parameters: Parameters = field(default_factory=Parameters)
-    sampled_link_gbps: float | None = None  # too low if no sample caught a long pinned copy
+    belies_name: bool = False  # its kernels do not take the time that they take on a card of its name
     fitted_corners: tuple[Parameters, ...] = ()  # what samples leave open
     # No cuzk differs from these.
     is_cpu: bool = False
@@ -35,25 +35,23 @@ class Hardware:
     uploads_under_lock: bool = True
 
     @property
-    def is_reference_card(self) -> bool:
-        return "PCIe" not in (card := self.card or "") and any(name in card for name in _REFERENCE_CARDS)
+    def card_doubt(self) -> float:
+        """What is left of the doubt about an unknown card."""
+        if _REFERENCE_CARD.search(self.card or "") and not self.belies_name:
+            return Ranges.reference_card_doubt
+        return 1.0
 
     def open_factors(self) -> dict[str, tuple[float, float]]:
         """The least and the most of each parameter that a range varies."""
-        ranges = Ranges()
-        card_doubt = ranges.reference_card_doubt if self.is_reference_card else 1.0
-        hidden_doubt = card_doubt * (ranges.profiled_kernels_doubt if self.profile else 1.0)
-        link_doubt = (
-            ranges.profiled_link_doubt if self.profile else ranges.known_link_doubt if self.link_gbps else 1.0
-        )
-        doubts = {
-            "h_msm_scale": (ranges.h_msm, card_doubt),
-            "hidden_h_msm_scale": (ranges.hidden_h_msm, hidden_doubt),
-            "small_kernels_scale": (ranges.small_kernels, card_doubt),
-            "slowdown_scale": (ranges.slowdown, 1.0),
-            "host_scale": (ranges.host, link_doubt),
+        low, high = Ranges.small_kernels
+        return {
+            "timed_kernels_scale": Ranges.timed_kernels,
+            "hidden_h_msm_scale": Ranges.card_rate,
+            "small_kernels_scale": (low**self.card_doubt, high**self.card_doubt),
+            "tail_scale": Ranges.tail,
+            "slowdown_scale": Ranges.slowdown,
+            "host_scale": Ranges.host,
         }
-        return {name: (low**doubt, high**doubt) for name, ((low, high), doubt) in doubts.items()}
 
     def extreme_parameters(self) -> list[Parameters]:
         """The corners of what is left open, from the least computing to the most. A range spans them."""
@@ -76,29 +74,18 @@ def line_rate_gbps(generation: float | None, width: float | None) -> float | Non
 
 def pinned_rate_gbps(generation: float | None, width: float | None) -> float | None:
     line_gbps = line_rate_gbps(generation, width)
-    return line_gbps * Parameters.link_efficiency if line_gbps else None
+    return line_gbps * _PINNED_SHARE if line_gbps else None
 
 
 def hardware_of(gpu: int, evidence: Evidence) -> Hardware:
     facts, profile, samples = evidence.facts, evidence.profile, evidence.samples.sure
-    cores, usual = facts.cpu_count if facts else None, Parameters()
+    cores = facts.cpu_count if facts else None
     if profile:
-        hardware = Hardware(profile.gpu_name, profile.gpu_memory_mib, profile.pinned_gbps, profile, cores)
-    else:
-        card = card_of(facts, gpu).card or GpuFacts(gpu)
-        # An idle card may lower its link, so only samples under load can show it below its most.
-        link_gbps = pinned_rate_gbps(
-            samples.median(gpu, "link_generation", under_load=True) or card.pcie_generation,
-            samples.median(gpu, "link_width", under_load=True) or card.pcie_width,
-        )
-        hardware = Hardware(samples.card_name(gpu) or card.name, card.memory_mib, link_gbps, cores=cores)
-    received = samples.readings(gpu, "pcie_rx_bytes_per_s").values
-    if len(received) >= Fitting.least_samples:
-        peak_gbps = float(np.quantile(received, usual.rx_peak_quantile)) / 1e9
-        hardware = replace(hardware, sampled_link_gbps=usual.rx_peak_share * peak_gbps)
-    if hardware.is_reference_card:
-        trusting = Parameters(
-            card_rate_weight=usual.reference_card_rate_weight, card_rate_error=usual.reference_card_rate_error
-        )
-        return replace(hardware, parameters=trusting)
-    return hardware
+        return Hardware(profile.gpu_name, profile.gpu_memory_mib, profile.pinned_gbps, profile, cores)
+    card = card_of(facts, gpu).card or GpuFacts(gpu)
+    # An idle card may lower its link, so only samples under load can show it below its most.
+    link_gbps = pinned_rate_gbps(
+        samples.median(gpu, "link_generation", under_load=True) or card.pcie_generation,
+        samples.median(gpu, "link_width", under_load=True) or card.pcie_width,
+    )
+    return Hardware(samples.card_name(gpu) or card.name, card.memory_mib, link_gbps, cores=cores)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gapscope.adapters.cuzk.estimate.floors import Floors
-from gapscope.adapters.cuzk.estimate.h_msm import Stream, h_msm_kernels_ms
+from gapscope.adapters.cuzk.estimate.h_msm import VECTORS, Stream, h_msm_kernels_ms, pinned_upload_ntt_ms
 from gapscope.adapters.cuzk.estimate.hardware import Hardware
 from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.util.arrays import Columns, Floats, known, or_zero
 
-_VECTORS = 3  # a, b and c
+_MOST_RATIO_FACTOR = 2.0  # assumed: NTTs further than this from their ratio to the H MSM were not timed alone
 
 
 class Split(NamedTuple):
@@ -45,46 +45,48 @@ def find_kernels(floors: Floors, hardware: Hardware, model: Parameters) -> Kerne
     h_msm_ms = h_msm_kernels_ms(floors, stream, hardware, model)
     batch_add_ms = floors.at_size(model.batch_add_to_h_msm) * h_msm_ms * model.small_kernels_scale
     if not hardware.streamed_share and floors.batch_add >= 0:  # with no upload, a phase shows its kernels
-        batch_add_ms = model.h_msm_kernel_share * floors.batch_add * model.h_msm_scale
-    # Allowing for a b_g2 beside the tail must not leave less than the sparsest witness takes.
-    least_tail_ms = min(
-        floors.at_size(model.least_tail_to_h_msm) * h_msm_ms / model.h_msm_scale,
-        model.tail_kernel_share * floors.logged_tail_msm,
-    )
-    tail_ms = max(model.tail_kernel_share * floors.tail_msm, least_tail_ms)
+        batch_add_ms = floors.batch_add * model.timed_kernels_scale
     return Kernels(
         ntt=_ntt_kernels_ms(floors, h_msm_ms, hardware, model),
         h_msm=h_msm_ms,
         batch_add=batch_add_ms,
-        tail_msm=tail_ms * model.small_kernels_scale,
+        tail_msm=_tail_kernels_ms(floors, model) * model.tail_scale,
         stream=stream,
-        h_msm_is_link_bound=stream.ms > model.link_bound_share * h_msm_ms,
+        h_msm_is_link_bound=stream.sets_pace(h_msm_ms),
         hardware=hardware,
     )
 
 
+def _tail_kernels_ms(floors: Floors, model: Parameters) -> float:
+    """A tail that waited for cores says little of its kernels, so their usual time counts too."""
+    most_ms = model.tail_kernel_share * floors.tail_msm
+    if model.tail_slowdown == 1:
+        return most_ms
+    by_phase_ms = model.tail_kernel_share * floors.usual_lone_tail_msm
+    disturbed_ms = min(math.sqrt(by_phase_ms * floors.at_size(model.usual_tail_kernels_ms)), most_ms)
+    return float(disturbed_ms**floors.tail_disturbed_share * most_ms ** (1 - floors.tail_disturbed_share))
+
+
 def _ntt_kernels_ms(floors: Floors, h_msm_ms: float, hardware: Hardware, model: Parameters) -> float:
     if not hardware.uploads_under_lock and floors.ntt >= 0:
-        return model.h_msm_kernel_share * floors.ntt * model.h_msm_scale
+        return floors.ntt * model.timed_kernels_scale
     by_ratio_ms = floors.at_size(model.ntt_to_h_msm) * h_msm_ms
     timed_ms = floors.last_ntts / model.last_ntts_share
-    if 1 / model.timed_ntt_tolerance < timed_ms / max(by_ratio_ms, 1e-9) < model.timed_ntt_tolerance:
-        return float(timed_ms * model.small_kernels_scale**model.timed_ntt_doubt)
+    if by_ratio_ms / _MOST_RATIO_FACTOR < timed_ms < by_ratio_ms * _MOST_RATIO_FACTOR:
+        return timed_ms * model.timed_kernels_scale
     ntt_ms = by_ratio_ms * model.small_kernels_scale
     if math.isnan(floors.pinned_ntt):
         return ntt_ms
     # The NTTs must fit in a pinned phase after its first vector, and fill what its last one leaves.
-    vectors_ms, phase_ms = floors.pinned_vectors_ms, floors.pinned_ntt + model.rounding_ms
-    most_ms = max(
-        phase_ms - vectors_ms / model.link_tolerance / _VECTORS, model.least_pinned_share * phase_ms
-    )
+    vectors_ms, phase_ms = floors.pinned_vectors_ms, floors.pinned_ntt
+    most_ms = phase_ms - min(vectors_ms / model.link_tolerance, phase_ms) / VECTORS
     least_ms = (phase_ms - vectors_ms * model.link_tolerance) / model.last_ntts_share
-    return min(max(ntt_ms, min(least_ms, model.timed_ntt_tolerance * ntt_ms)), most_ms)
+    least_ms = min(least_ms, phase_ms - vectors_ms * model.link_tolerance / VECTORS) if least_ms > 0 else 0
+    return min(max(ntt_ms, min(least_ms, _MOST_RATIO_FACTOR * ntt_ms)), most_ms)
 
 
 def pinned_phase_ms(vectors_ms: float, kernels: Kernels, model: Parameters) -> float:
-    """Each vector's NTTs run while the next one crosses, so either the link or the kernels set the pace."""
-    return max(vectors_ms + model.last_ntts_share * kernels.ntt, vectors_ms / _VECTORS + kernels.ntt)
+    return float(pinned_upload_ntt_ms(vectors_ms, kernels.ntt, model))
 
 
 def h_msm_phase_ms(calls: Columns, floors: Floors, kernels: Kernels, model: Parameters) -> Floats:
@@ -111,8 +113,8 @@ def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Param
     undivided = ~known(calls["msm_invoke_ms"])
     overflow_ms = np.where(undivided, kernels.h_msm * work - msm_ms, 0)
     ntt_ms = np.minimum(kernels.ntt * work + overflow_ms, ntt_phase_ms)
-    between_copies = np.where(pinned, 0, model.pageable_host_share * model.host_scale)
-    vectors_ms = (ntt_phase_ms - ntt_ms) * (1 - between_copies)
+    between_copies_ms = np.where(pinned, 0, model.pageable_host_ms * model.host_scale * circuits)
+    vectors_ms = np.maximum(ntt_phase_ms - ntt_ms - between_copies_ms, 0)
 
     spare_ms = msm_phase_ms - msm_ms
     host_ms = np.minimum(
@@ -125,18 +127,16 @@ def split_phases(calls: Columns, phases: Columns, kernels: Kernels, model: Param
 
     tail_ms = or_zero(np.minimum(kernels.tail_msm * work, phases["tail_msm"]))
     tail_rest_ms = or_zero(phases["tail_msm"] - tail_ms)
-    tail_upload_ms = tail_rest_ms * min(model.tail_upload_share / model.host_scale, 1)
+    # The longer the kernels wait for the host, the fewer of their uploads they hide.
+    tail_upload_ms = np.minimum(
+        model.tail_upload_share / model.host_scale * np.sqrt(tail_ms * tail_rest_ms), tail_rest_ms
+    )
 
-    batch_ms = np.minimum(
-        kernels.batch_add * circuits * slowdown**model.batch_add_slowdown_power, phases["batch_add"]
-    )
-    waiting_ms = phases["batch_add"] - batch_ms
+    # These short kernels escape time slicing, so a slowdown is not applied to them.
+    batch_ms = np.minimum(kernels.batch_add * circuits, phases["batch_add"])
     # The same threads sum the buckets of both phases, so a slow tail tells of a slow or busy host.
-    batch_host_ms = np.minimum(
-        model.batch_add_host_ms * circuits + model.batch_add_host_to_tail * tail_rest_ms,
-        np.minimum(model.most_batch_add_host_ms * circuits, model.most_batch_add_host_share * waiting_ms),
-    )
-    batch_points_ms = np.maximum(waiting_ms - batch_host_ms * model.host_scale, 0)
+    batch_host_ms = model.batch_add_host_ms * circuits + model.batch_add_host_to_tail * tail_rest_ms
+    batch_points_ms = np.maximum(phases["batch_add"] - batch_ms - batch_host_ms * model.host_scale, 0)
 
     uploads, streams = kernels.hardware.uploads_under_lock, kernels.hardware.streamed_share > 0
     return {

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.estimate import kernels as model
-from gapscope.adapters.cuzk.estimate.floors import Floors, assume_pinning, find_floors
+from gapscope.adapters.cuzk.estimate.floors import Floors, assume_pinning, checked_card, find_floors
 from gapscope.adapters.cuzk.estimate.hardware import Hardware
 from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.adapters.cuzk.estimate.slowdown import find_slowdown
@@ -45,6 +45,13 @@ class Group:
     def split(self, durations_ms: Columns, parameters: Parameters) -> dict[str, model.Split]:
         return model.split_phases(self.inputs, durations_ms, self.kernels(parameters), parameters)
 
+    def busy_ms(self, phase: str, split: model.Split) -> Floats:
+        """As nvidia-smi counts it: of pageable a/b/c, only the time that pinned ones would take."""
+        on_link_ms = self.floors.pinned_vectors_ms * self.inputs["circuits"] if phase == "upload_ntt" else 0
+        pageable_ms = np.minimum(split.h2d_vectors, on_link_ms)
+        vectors_ms = np.where(self.inputs["pinned"] == 1, split.h2d_vectors, pageable_ms)
+        return np.asarray(split.compute + split.h2d_points + vectors_ms)
+
     def only(self, kept: Indices | Mask | slice) -> "Group":
         return replace(self, rows=self.rows[kept], inputs={name: v[kept] for name, v in self.inputs.items()})
 
@@ -69,8 +76,7 @@ class Phases:
             assumed = (
                 group.hardware.parameters if corner is None else group.hardware.extreme_parameters()[corner]
             )
-            durations = {name: or_zero(self.duration_ms(name)[group.rows]) for name in SPLIT_PHASES}
-            for phase, split in group.split(durations, assumed).items():
+            for phase, split in self._split(group, assumed).items():
                 for cause, values_ms in zip(DEVICE_CAUSES, split, strict=True):
                     if not values_ms.any():
                         continue
@@ -83,6 +89,16 @@ class Phases:
     def extremes(self, gpu: int) -> Iterator[DeviceTime]:
         for group in self._groups_on(gpu)[:1] if self.with_ranges else ():
             yield from (self.estimate(gpu, n) for n in range(len(group.hardware.extreme_parameters())))
+
+    def busy(self, gpu: int) -> Columns:
+        busy_ms = {phase: np.zeros(len(self.start[phase])) for phase in SPLIT_PHASES}
+        for group in self._groups_on(gpu):
+            for phase, split in self._split(group, group.hardware.parameters).items():
+                busy_ms[phase][group.rows] = group.busy_ms(phase, split)
+        return busy_ms
+
+    def _split(self, group: Group, assumed: Parameters) -> dict[str, model.Split]:
+        return group.split({p: or_zero(self.duration_ms(p)[group.rows]) for p in SPLIT_PHASES}, assumed)
 
     def _groups_on(self, gpu: int) -> list[Group]:
         return [group for group in self.groups if group.gpu in (gpu, None)]
@@ -179,7 +195,8 @@ def _groups(stitched: StitchedRun, hardware_of: Callable[[int], Hardware]) -> It
             hardware = hardware_of(int(gpu))
             if np.isnan(own["pinned"]).any():
                 own["pinned"] = assume_pinning(own, hardware)
-            group = Group(int(gpu), kind, rows, own, hardware, find_floors(own, hardware))
+            floors = find_floors(own, hardware)
+            group = Group(int(gpu), kind, rows, own, checked_card(floors, hardware), floors)
             own["slowdown"] = find_slowdown(own, group.floors, group.kernels(), hardware.parameters)
             yield group
 

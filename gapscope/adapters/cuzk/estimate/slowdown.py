@@ -7,6 +7,9 @@ from gapscope.adapters.cuzk.estimate.kernels import Kernels
 from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.util.arrays import Columns, Floats, known, quantile
 
+_SLOW_CALLS = 3  # in a row, before the card counts as slower
+_JITTERS = 3  # an excess of this many times the jitter may be the host's
+
 
 def find_slowdown(calls: Columns, floors: Floors, kernels: Kernels, model: Parameters) -> Floats:
     """For each call, in order: its kernel time over that of the run's fastest calls.
@@ -18,7 +21,7 @@ def find_slowdown(calls: Columns, floors: Floors, kernels: Kernels, model: Param
     if not kernels.h_msm > 0 or kernels.hardware.is_cpu:
         return np.ones(len(circuits))
     # A slower card lengthens the batch additions too, so this overstates the link's part a little.
-    slower_link = np.fmax(_lasting(calls["batch_add_ms"] / circuits, model) / max(floors.batch_add, 1), 1)
+    slower_link = np.fmax(_lasting(calls["batch_add_ms"] / circuits) / max(floors.batch_add, 1), 1)
     link_ms = stream.wait_ms(np.full(len(circuits), kernels.h_msm), slower_link) - stream.wait_ms(
         kernels.h_msm
     )
@@ -30,8 +33,8 @@ def find_slowdown(calls: Columns, floors: Floors, kernels: Kernels, model: Param
         floor_ms, kernels_ms = floors.pinned_ntt_msm_h, kernels.h_msm + model.last_ntts_share * kernels.ntt
         link_ms = link_ms + floors.pinned_vectors_ms * (slower_link - 1)
         noise_ms = model.ntt_msm_h_noise_ms
-    excess_ms = _lasting(phase_ms / circuits, model) - floor_ms - link_ms
-    is_slow = excess_ms > noise_ms + model.kernel_noise_share * floor_ms
+    excess_ms = _lasting(phase_ms / circuits) - floor_ms - link_ms
+    is_slow = excess_ms > max(noise_ms, _JITTERS * floors.jitter)
     usual_ms = quantile(np.where(is_slow, np.nan, excess_ms), 0.5)  # the host's, which goes on meanwhile
     excess_ms = np.where(is_slow, excess_ms - np.fmax(usual_ms, 0), 0)
     # Kernels that the stream hid must first grow to fill their waits.
@@ -39,9 +42,9 @@ def find_slowdown(calls: Columns, floors: Floors, kernels: Kernels, model: Param
     return np.asarray(1 + (excess_ms + hidden_ms) / kernels_ms)
 
 
-def _lasting(values: Floats, model: Parameters) -> Floats:
-    """Each value, lowered to the most that `slow_calls` consecutive known ones around it all reach."""
-    timed, width = known(values), model.slow_calls
+def _lasting(values: Floats) -> Floats:
+    """Each value, lowered to the most that _SLOW_CALLS consecutive known ones around it all reach."""
+    timed, width = known(values), _SLOW_CALLS
     count = np.count_nonzero(timed) - width + 1
     lasting = np.full(len(values), np.nan)
     if count > 0:
