@@ -27,7 +27,8 @@ def job_table(analysis: Analysis) -> pl.DataFrame:
         if window.selection.gpus:
             jobs = jobs.filter(pl.col("attempt").is_in(analysis.calls["attempt"].implode()))
     return with_other_ms(jobs.sort("accepted_at_ms", "attempt", nulls_last=True)).select(
-        pl.exclude("failed", "synthesised_at_ms", "last_at_ms", "start_seq"), "start_seq"
+        pl.exclude("failed", "synthesised_at_ms", "last_at_ms", "is_queued", "stall_after_ms", "start_seq"),
+        "start_seq",
     )
 
 

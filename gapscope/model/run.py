@@ -64,7 +64,13 @@ SYNTHESES = pl.Schema(
         "start_seq": pl.UInt32(),
     }
 )
-JOB_STATUS = pl.Enum(["complete", "failed", "lost", "cut"])  # lost: the prover dropped it without a word
+# complete  it has its outermost closing line
+# failed    it has an error or a panic, lacks its closing line though it ended, or its process ended first
+# lost      the prover dropped it from its queue without a word
+# cut       it is open and young, began before the log did, or spans lines that are known to be missing
+# stalled   it is open, and has made no progress for far longer than its stage needs
+# An adapter gives what the job's own lines show, and `cut` for the rest. analysis/ledger.py decides those.
+JOB_STATUS = pl.Enum(["complete", "failed", "lost", "cut", "stalled"])
 # A row for each attempt at a proof. A prover leaves null what it does not have or log.
 JOBS = pl.Schema(
     {
@@ -78,6 +84,11 @@ JOBS = pl.Schema(
         "synthesised_at_ms": pl.Float64(),  # when it had nothing left to synthesise
         "last_at_ms": pl.Float64(),  # its last sign of work
         "finished_at_ms": pl.Float64(),  # when it was delivered, failed or was lost
+        # These three are of a job that is in hand at the run's last line. If `stage` is null, the log cannot
+        # tell that it is, and the job stays cut.
+        "stage": pl.String(),  # completes "it is ...", such as "in synthesis" or "waiting for the GPU's lock"
+        "is_queued": pl.Boolean(),  # it only waits its turn, which is sound while earlier jobs move on
+        "stall_after_ms": pl.Float64(),  # no sound job is silent this long in that stage; null for the run's
         "total_ms": pl.Float64(),  # null unless both ends are logged
         # These four do not overlap: an instant goes to the last of them that holds for any part of the job.
         "start_wait_ms": pl.Float64(),
@@ -120,7 +131,7 @@ class Setup:
     has_log: bool = True  # if not, all that is known is a trace of kernels and copies
     has_clock: bool = True  # if not, calls are laid end to end and nothing outside them is known
     epoch: datetime | None = None  # UTC at 0 ms
-    is_local_time: bool = False  # the log has no zone, so `epoch` is the host's local time
+    is_local_time: bool = False  # no line gives a zone, so `epoch` is the host's local time
     gpus: tuple[int, ...] = ()
     workers_per_gpu: int | None = None
     proves_on_cpu: bool = False
@@ -170,8 +181,11 @@ class Run:
     number: int = 1  # which start of the prover
     setup: Setup = field(default_factory=Setup)
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
-    end_at_ms: float = 0.0  # the last line with a clock
-    is_over: bool = False  # the prover stopped or started again, so nothing of this run still goes on
+    end_at_ms: float = 0.0  # the prover's last line with a clock
+    other_line_at_ms: float = 0.0  # the last line that is not the prover's, such as one of Lotus's own
+    # The prover stopped or started again, so the jobs in hand have failed. A run that is divided from the
+    # next for another reason, such as a step of the clock, also has a hole from its end on.
+    is_over: bool = False
     least_stall_ms: float = 300_000  # no sound step of this prover takes as long
     holes: Intervals = field(default_factory=Intervals.none)  # where the log says that lines were dropped
     has_long_calls: bool = False  # a call may free the lock and take it again, as its spans show
@@ -204,6 +218,11 @@ class Run:
         ):
             if wrong := getattr(self, name).schema.items() ^ schema.items():
                 raise TypeError(f"a run's {name} differ from their schema in {sorted(map(str, wrong))}")
+
+    @property
+    def last_line_at_ms(self) -> float:
+        """The log is complete up to here, so a job with no line since has been silent."""
+        return max(self.end_at_ms, self.other_line_at_ms)
 
     @property
     def locked_spans(self) -> list[Span]:

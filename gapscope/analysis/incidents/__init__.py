@@ -9,7 +9,8 @@ from gapscope.analysis import Analysis
 from gapscope.analysis.incidents.failures import find_failures
 from gapscope.analysis.incidents.restarts import CrashLoop, crash_loop_incident
 from gapscope.analysis.incidents.slowdowns import find_slowdowns
-from gapscope.analysis.incidents.stalls import find_stalls, stall_after_ms
+from gapscope.analysis.incidents.stalls import find_stalls
+from gapscope.analysis.ledger import stall_after_ms
 from gapscope.analysis.rules import RuleContext
 from gapscope.model.findings import Finding, Findings, finding_types
 from gapscope.model.incident import Incident

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from gapscope.analysis.ledger import stall_after_ms
 from gapscope.analysis.rules import RuleContext
 from gapscope.model.actions import remedy
 from gapscope.model.incident import Incident
@@ -18,15 +19,7 @@ from gapscope.util.arrays import Floats, Indices, first_known, floats, known, ne
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import counted, duration, listed, shown
 
-_PATIENCE = 3  # times the usual synthesis and call; and times the least wait, for a run's first call
-
-
-def stall_after_ms(run: Run) -> float:
-    """How long this run may hold work and finish nothing."""
-    steps = run.calls.group_by("proof_kind").agg(ms=(pl.col("end_at_ms") - pl.col("start_at_ms")).median())
-    made_ms = np.nanmax(floats(run.syntheses, "end_at_ms") - floats(run.syntheses, "start_at_ms"), initial=0)
-    usual_ms = np.nanmax(floats(steps, "ms"), initial=0) + min(made_ms, run.least_stall_ms)
-    return float(max(run.least_stall_ms, _PATIENCE * usual_ms))
+_PATIENCE = 3  # times the least wait, for a run's first call
 
 
 def find_stalls(context: RuleContext, now_ms: float | None = None) -> Iterator[Incident]:

@@ -73,6 +73,7 @@ def list_jobs(
             "synthesised_at_ms": first_known(jobs["synthesised_at_ms"], jobs["begun_at_ms"])[leader],
             "last_at_ms": np.fmax(jobs["last_at_ms"][leader], accepted_ms),
             "finished_at_ms": finished_ms,
+            **dict.fromkeys(("stage", "is_queued", "stall_after_ms")),
             "total_ms": np.where(has_start, np.maximum(finished_ms - accepted_ms, 0), np.nan),
             **parts,
             "start_seq": jobs["start_seq"],
