@@ -47,8 +47,21 @@ def attribute_program(
     )
     # Nsight's CSV can lack work and can merge cards, so its sums hold only if it did neither.
     basis = "derived" if activity.form is Form.NSIGHT_CSV else "measured"
-    causes = {cause: TimeEstimate(ms, ms, ms, basis) for cause, ms in totals_ms.items()}
-    return GpuTime(gpu, *window, causes, None, True), stretches[schema.names()].cast(schema)
+    traced = _traced_causes(activity, gpu)
+    causes = {
+        cause: TimeEstimate(ms, ms, ms, basis if cause in traced else "derived")
+        for cause, ms in totals_ms.items()
+    }
+    return GpuTime(gpu, *window, causes, None, True, traced), stretches[schema.names()].cast(schema)
+
+
+def _traced_causes(activity: Activity, gpu: int) -> tuple[str, ...]:
+    """Other tools can be told to leave out kernels or copies, so a trace without any proves nothing."""
+    own = activity.records.lazy().filter(pl.col("gpu") == gpu).select(pl.col("kind").unique())
+    kinds = set(own.collect(engine="streaming")["kind"])
+    if activity.form is Form.RECORDING or ("kernel" in kinds and kinds & {"h2d", "d2h", "d2d"}):
+        return (*_KINDS, IDLE)
+    return ("compute",) if "kernel" in kinds else ()
 
 
 def _gaps(idle: Intervals) -> Intervals:

@@ -133,6 +133,7 @@ def summarise_host(result: Result, report: str | None) -> HostSummary:
         health=result.health,
         proof_kind=analysis.work.main_kind,
         circuit_size=analysis.run.sizes.get(analysis.work.main_kind),
+        days=result.days,
     )
 
 

@@ -8,10 +8,11 @@ from rich.console import Console
 from gapscope.model.actions import Remedy
 from gapscope.model.findings import Finding
 from gapscope.model.result import Result, RunResult
-from gapscope.render import figures, incidents, verdict
+from gapscope.render import incidents, run_tables, verdict
 from gapscope.render.advice import advice_blocks
 from gapscope.render.device_work import work_blocks
 from gapscope.render.document import Block, Heading, Item, Paragraph, Span, note, paragraph
+from gapscope.render.history import days_table
 from gapscope.render.labels import narrowing
 from gapscope.render.markdown import to_markdown
 from gapscope.render.terminal import print_document, print_fitting
@@ -37,6 +38,7 @@ _SCREENS = (
     *(Detail(1, 1, 2), Detail(1, 1, 1), Detail(1, 0, 1), Detail(1, 0, 1, lists=False)),
 )
 _INCIDENTS_A_PAGE = 8
+_DAYS_A_SCREEN = 7
 
 
 def print_verdict(screen: Console, result: Result, lines_after: int = 0, *, verbose: bool = False) -> None:
@@ -76,7 +78,7 @@ def _incidents(result: Result, detail: Detail) -> Iterator[Block]:
     for story in stories:
         yield Item(paragraph(story.outcome, "strong"), _sentences(story.reasons))
         if story is stories[-1] or detail.level != "screen":
-            yield figures.job_parts(story)
+            yield run_tables.job_parts(story)
 
 
 def _headline(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
@@ -86,7 +88,7 @@ def _headline(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]
         yield paragraph(" ".join(lead), "strong")
     facts = verdict.describe_run(analysis) + verdict.describe_host(result.facts)
     if len(result.runs) > 1:
-        which = "" if detail.level == "everything" else ", the longest (see --run)"
+        which = "" if detail.level == "everything" else " (see --run)"
         facts.insert(0, f"run {analysis.run.number} of {result.runs[-1].analysis.run.number}{which}")
     if detail.level == "page" and (flags := narrowing(analysis.selection)):
         facts.append(f"narrowed by {flags}")
@@ -95,9 +97,9 @@ def _headline(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]
 
 def _time(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     analysis, is_page = run.analysis, detail.level == "page"
-    yield figures.causes(analysis, least_share=0.001 if is_page else 0.01)
+    yield run_tables.causes(analysis, least_share=0.001 if is_page else 0.01)
     if len(analysis.gpus) > 1 and is_page:
-        yield figures.gpus(analysis)
+        yield run_tables.gpus(analysis)
     elif len(analysis.gpus) > 1:
         shares = (
             f"GPU {g.gpu} {percent(g.share('compute')) if g.window_ms else 'unused'}" for g in analysis.gpus
@@ -150,10 +152,16 @@ def _remedy(remedy: Remedy) -> Paragraph:
     return note(remedy.takes.capitalize(), remedy.text, "action")
 
 
+def _days(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
+    """The screen has room for only the last few."""
+    if len(result.days) > 1 and run is result.main_run and detail.lists:
+        yield days_table(result.days[-_DAYS_A_SCREEN:] if detail.level == "screen" else result.days)
+
+
 def _jobs(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     if len(run.jobs) and run.analysis.selection.job is None:
         if detail.level == "page":
-            yield figures.latencies(run.jobs)
+            yield run_tables.latencies(run.jobs)
         elif detail.lists:
             yield note("Jobs", f"{incidents.job_counts(run.jobs)}. {incidents.latencies(run.jobs)}".strip())
     if run.call_time and (detail.level == "everything" or run.call_time.is_notable):
@@ -172,8 +180,8 @@ def _checks(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
 def _tables(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     analysis = run.analysis
     if detail.level == "everything":
-        yield from figures.uploads(analysis)
-        yield from (figures.phases(analysis), *work_blocks(analysis), figures.worst_gaps(analysis))
+        yield from run_tables.uploads(analysis)
+        yield from (run_tables.phases(analysis), *work_blocks(analysis), run_tables.worst_gaps(analysis))
     elif detail.level == "page":
         if analysis.calls.is_empty():  # then the device's work is all that is known
             yield from work_blocks(analysis)
@@ -192,4 +200,4 @@ def _caveats(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
         yield note("Next", run.analysis.next_step)
 
 
-_SECTIONS = (_headline, _time, _findings, _jobs, _checks, _tables, _caveats)
+_SECTIONS = (_headline, _time, _findings, _days, _jobs, _checks, _tables, _caveats)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gapscope.app.fleet import Fleet
 from gapscope.render.document import Block, Row, Span, Table, note, paragraph
+from gapscope.render.history import days_table
 from gapscope.util.text import counted, percent
 
 _COLUMNS = ("Host", "State", "GPU-seconds a proof", "Time lost", "Look at")
@@ -21,6 +22,8 @@ def headline(fleet: Fleet) -> str:
     if not window_ms:
         return "These logs hold no GPU time to account for."
     worst = "is the slowest" if first.gpu_seconds_per_proof else "loses the largest share"
+    if not fleet.proves_one_thing:
+        worst = "comes first. They prove different things, so only like hosts' paces are compared"
     lost = percent(lost_ms / window_ms)
     return f"{counted(count, 'host')} lost about {lost} of their GPU time. {first.name} {worst}."
 
@@ -37,6 +40,9 @@ def fleet_document(fleet: Fleet) -> Iterator[Block]:
     for host in fleet.ranked:
         if host.differs:
             yield note("Differs", f"{host.name}: {' '.join(host.differs)}", "warning")
+    if any(len(host.days) > 1 for host in fleet.ranked):
+        rows = [(host.name, day) for host in fleet.ranked for day in host.days]
+        yield days_table([day for _, day in rows], [name for name, _ in rows])
 
 
 def _rows(fleet: Fleet) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """The Result as plain data. docs/output.md lists the keys."""
 
 from dataclasses import asdict
+from datetime import date
 from typing import Any
 
 import polars as pl
@@ -29,6 +30,7 @@ def diagnosis_data(result: Result, *, partitions: bool = True) -> dict[str, Any]
         "schema": SCHEMA,
         "host": asdict(result.facts) if result.facts else None,
         "health": health_data(result.health),
+        "days": _rounded([asdict(day) for day in result.days]),
         "input": {
             "files": result.events.sources,
             "lines": notes.lines_read,
@@ -182,6 +184,8 @@ def _rounded(value: Any) -> Any:
     """A microsecond is finer than any log, and JSON has no NaN."""
     if isinstance(value, float):
         return round(float(value), 3) if abs(value) < float("inf") else None
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, dict):
         return {key: _rounded(inner) for key, inner in value.items()}
     return [_rounded(inner) for inner in value] if isinstance(value, list | tuple) else value

@@ -17,7 +17,7 @@ from gapscope.render.advice import (
     seconds,
 )
 from gapscope.render.document import Block, Paragraph, Row, Span, Table, note, paragraph
-from gapscope.render.figures import cause_bar
+from gapscope.render.run_tables import cause_bar
 from gapscope.util.text import counted, duration, percent
 
 SCHEMA = 1

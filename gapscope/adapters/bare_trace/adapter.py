@@ -11,6 +11,7 @@ import polars as pl
 from gapscope.adapters.adapter import Adapter
 from gapscope.adapters.bare_trace.rules import outcomes
 from gapscope.analysis import Analysis
+from gapscope.analysis.gaps import SHORTEST_GAP_MS
 from gapscope.analysis.program import ACTIVE, IDLE, MOST_GAPS
 from gapscope.analysis.rules import RuleContext
 from gapscope.evidence.recognise import Form
@@ -34,6 +35,7 @@ VOCABULARY = Vocabulary(
     phases={ACTIVE: Phase("At work", "Kernels and copies, with the short pauses between them.", "compute")},
     device_causes=("compute", *COPY_CAUSES),
     busy_source="The trace",
+    gap_meaning=f"the GPU runs no kernel and no copy for {SHORTEST_GAP_MS} ms or more",
 )
 _LATEST_START_MS = 1e11  # a later one is a date, as `nsys export --ts-normalize` gives
 _LEAST_SILENCE_MS, _LEAST_SILENT_SHARE = 5000, 0.1  # a program takes a moment to exit
