@@ -60,7 +60,7 @@ function gpuLane(gpu, gaps, height) {
 
 function lockLane(calls, gaps) {
   const height = 18;
-  const holds = calls.flatMap((call) => (call.holds ?? (call.lock ? [call.lock] : [])).map((hold) => [call, hold]));
+  const holds = calls.flatMap((call) => call.holds.map((hold) => [call, hold]));
   const held = holds.map(([call, [start, end]]) => {
     const describe = () => [element("b", {}, call.label), element("div", {}, `Holds the lock for ${duration(end - start)}.`)];
     const textStart = call.spans.find(([phase]) => phase === "barrier")?.[2] ?? start; // clear of that gap

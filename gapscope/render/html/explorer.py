@@ -66,7 +66,7 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
             "start": start_ms,
             "end": end_ms,
             "lock": None if lock_ms is None or unlock_ms is None else [lock_ms, unlock_ms],
-            **({"holds": _holds(analysis, row["call"])} if analysis.run.has_long_calls else {}),
+            "holds": _holds(analysis, row["call"]),
             "estimated": row["estimated"],
             "ms": {phase: ms for phase in analysis.vocabulary.phases if (ms := row.get(f"{phase}_ms"))},
             "spans": spans[row["call"]],
@@ -80,7 +80,7 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
 
 def _holds(analysis: Analysis, call: int) -> list[list[float]]:
     """Each stretch for which a call has the lock."""
-    spans = [(span.start_ms[call], span.end_ms[call]) for span in analysis.run.spans if span.cause]
+    spans = [(span.start_ms[call], span.end_ms[call]) for span in analysis.run.locked_spans]
     edges_ms = np.array(spans).reshape(-1, 2)
     held = Intervals.covering(edges_ms[:, 0], edges_ms[:, 1])
     return np.column_stack([held.start, held.end]).round(1).tolist()  # type: ignore[no-any-return]

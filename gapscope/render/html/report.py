@@ -75,9 +75,9 @@ def report_data(result: Result) -> dict[str, Any]:
 
 
 def _runs_to_list(result: Result) -> list[RunResult]:
-    """The longest, in the log's order."""
-    longest = sorted(result.runs, key=lambda run: run.analysis.window_ms)[-MOST_RUNS:]
-    return sorted(longest, key=lambda run: run.analysis.run.number)
+    """The leading run and the longest others, in the log's order."""
+    ranked = sorted(result.runs, key=lambda run: (run is result.main_run, run.analysis.window_ms))
+    return sorted(ranked[-MOST_RUNS:], key=lambda run: run.analysis.run.number)
 
 
 def _charts(

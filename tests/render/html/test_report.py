@@ -58,7 +58,7 @@ def test_many_runs_are_listed_up_to_a_limit():
     short = Daemon(Config(jobs=[Job("a", partitions=1)])).text
     diagnosis = diagnose_text(short + sample_text("mixed"))
     page = render_report(replace(diagnosis, runs=[diagnosis.runs[0]] * 300 + [diagnosis.runs[1]]))
-    assert "run 2, the longest of 301" in words(page)
+    assert "301 runs; this is run 2, the latest with enough calls" in words(page)
     assert page[page.index('id="run-table"') :].count("<tr") == 1 + MOST_RUNS
 
 
