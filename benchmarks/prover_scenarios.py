@@ -6,7 +6,7 @@ python benchmarks/prover_scenarios.py fixtures/prover/h100
 import argparse
 from pathlib import Path
 
-from gapscope.evidence.profile import write_profile
+from gapscope.evidence.profile import DeviceProfile, write_profile
 from gapscope.groth16.budget import MemoryBudget
 from gapscope.groth16.calibration import calibrate
 from gapscope.groth16.cuda import CudaDevice
@@ -33,7 +33,7 @@ def record(session: Session, folder: Path, partitions: int) -> None:
         print(name, flush=True)
         recorder = Recorder.EVENTS if name == "events" else Recorder.CUPTI
         session.run(settings, partitions, folder / f"{name}.log", folder / f"{name}.gpu.csv.gz", recorder)
-    write_profile(folder / "profile.json", calibrate(session))
+    write_profile(folder / "profile.json", DeviceProfile(**calibrate(session)))
 
 
 def main() -> None:

@@ -1,9 +1,9 @@
-"""The tables in docs/prover-speed.md, from CUPTI's records of the reference prover and of cuzk's.
+"""The reference prover's speed, as in docs/method.md, from CUPTI's records of it and of cuzk's.
 
 python benchmarks/prover_speed.py FOLDER --record     on a GPU: record the runs there first
 python benchmarks/prover_speed.py fixtures/prover/h100-streaming
 
-Recording needs what `gapscope prove --no-report` needs, and cupti-python. Every proof is verified.
+Recording needs what `gapscope prove --no-report` needs. Every proof is verified.
 """
 
 import argparse
@@ -20,7 +20,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gapscope.groth16.activity import Activity
 from gapscope.groth16.budget import MemoryBudget
 from gapscope.groth16.calibration import busy_ns, median_kernel_ns
 from gapscope.groth16.cuda import CudaDevice
@@ -30,6 +29,7 @@ from gapscope.groth16.msm import Windows
 from gapscope.groth16.session import open_session
 from gapscope.groth16.settings import PRESETS, Recorder, Scenario, Settings, SrsPlace
 from gapscope.groth16.srs import chunk_points
+from gapscope.recorder.files import Activity
 
 TUNED = PRESETS[Scenario.TUNED]
 WITHIN_24_GB, WITHIN_16_GB = (TUNED.changed(memory_limit_mib=gb * 10**9 >> 20) for gb in (24, 16))

@@ -8,6 +8,7 @@ Needs nvcc, g++ and gapscope's cuda12 or cuda13 extra. Exits 1 if a target is mi
 import argparse
 import csv
 import gzip
+import os
 import re
 import statistics
 import subprocess
@@ -17,35 +18,33 @@ from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
-from gapscope.groth16.activity import Activity
 from gapscope.groth16.calibration import busy_ns
+from gapscope.recorder.files import Activity, read_activities
+from gapscope.recorder.library import cupti_libraries
 
 GAPSCOPE = [sys.executable, "-m", "gapscope"]
 MAX_OVERHEAD_PERCENT, MAX_ERROR_POINTS, MAX_LOSS_S = 2, 1, 1
+REFUSAL = 'extern "C" int cuptiActivityRegisterTimestampCallback(void *) { return 27; }'  # NOT_SUPPORTED
 missed = []
 
 
 def check(holds, text):
     print(f"{'ok   ' if holds else 'SHORT'} {text}", flush=True)
-    missed.extend([] if holds else [text])
+    if not holds:
+        missed.append(text)
 
 
-def run(*command):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300)
+def run(*command, env=None):
+    return subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, timeout=300)
 
 
-def record(folder, *command, flags=()):
+def record(folder, *command, flags=(), env=None):
     """The finished process, and its records in Unix time."""
-    done = run(*GAPSCOPE, "record", "--no-report", "-o", folder, *flags, "--", *command)
+    done = run(*GAPSCOPE, "record", "--no-report", "-o", folder, *flags, "--", *command, env=env)
     header, *rows = (line.split("\t") for line in (folder / "run.activity").read_text().splitlines())
-    origin_ns = int(header[2])
     for fault in (row for row in rows if row[0] in ("#problem", "#dropped")):
         check(False, " ".join(fault))
-    return done, [
-        Activity(origin_ns + int(row[0]), origin_ns + int(row[1]), row[7], row[4], int(row[5]), row[6])
-        for row in rows
-        if len(row) == 8
-    ]
+    return done, list(read_activities(folder / "run.activity", int(header[2])))
 
 
 def printed(done):
@@ -65,23 +64,39 @@ def overhead(pairs):
     return median, f"{median:+.2f}% (median of {len(excess)} pairs, {min(excess):+.2f} to {max(excess):+.2f})"
 
 
+def without_callback(folder):
+    """An environment whose CUPTI is the real one, except that it refuses the timestamp callback."""
+    real, wrapper = cupti_libraries()[0], folder / "refusing.so"
+    linking = ["-Wl,--no-as-needed", real, f"-Wl,-rpath,{real.parent}"]
+    command = ["g++", "-shared", "-fPIC", *linking, "-x", "c++", "-", "-o", wrapper]
+    subprocess.run(command, input=REFUSAL, text=True, check=True)
+    return {**os.environ, "GAPSCOPE_CUPTI": str(wrapper.absolute())}
+
+
+def check_accuracy(folder, program, env):
+    done, records = record(folder, program, 20, 2000, "copies", env=env)
+    fields, found = printed(done), Counter((each.kind, each.host_memory) for each in records)
+    copies = [("h2d", "pageable"), ("h2d", "pinned"), ("d2d", ""), ("memset", ""), ("d2h", "pinned")]
+    check(found == {("kernel", ""): 200} | dict.fromkeys(copies, 20), f"every record is there: {dict(found)}")
+    error_s = busy_ns(kernels(records)) / 1e9 - 200 * 0.002
+    error_points = 100 * error_s / (fields["end_s"] - fields["start_s"])
+    check(abs(error_points) < MAX_ERROR_POINTS, f"kernel time is {error_points:+.2f} points from the known")
+    early_ms = 1000 * fields["end_s"] - max(each.end_ns for each in records) / 1e6
+    check(abs(early_ms) < 1, f"the last kernel ends {early_ms:.3f} ms before the program's clock says")
+
+
 def plain(folder):
     program = folder / "plain"
     subprocess.run(["nvcc", "-O2", Path(__file__).with_suffix(".cu"), "-o", program], check=True)
 
-    done, records = record(folder / "copies", program, 20, 2000, "copies")
-    told, found = printed(done), Counter((each.kind, each.host_memory) for each in records)
-    copies = [("h2d", "pageable"), ("h2d", "pinned"), ("d2d", ""), ("memset", ""), ("d2h", "pinned")]
-    check(found == {("kernel", ""): 200} | dict.fromkeys(copies, 20), f"every record is there: {dict(found)}")
-    error_points = (busy_ns(kernels(records)) / 1e9 - 200 * 0.002) / (told["end_s"] - told["start_s"]) * 100
-    check(abs(error_points) < MAX_ERROR_POINTS, f"kernel time is {error_points:+.2f} points from the known")
-    early_ms = 1000 * told["end_s"] - max(each.end_ns for each in records) / 1e6
-    check(abs(early_ms) < 1, f"the last kernel ends {early_ms:.3f} ms before the program's clock says")
+    for name, env in (("with", None), ("without", without_callback(folder))):
+        print(f"      {name} CUPTI's timestamp callback:", flush=True)
+        check_accuracy(folder / f"copies-{name}", program, env)
 
     for rounds, kernel_us in ((1500, 100), (30, 5000), (4, 100_000)):
         done, records = record(folder / f"kill-{kernel_us}", program, rounds, kernel_us, "kill")
-        told = printed(done)
-        lost_s = told["end_s"] - max((each.end_ns / 1e9 for each in records), default=told["start_s"])
+        fields = printed(done)
+        lost_s = fields["end_s"] - max((each.end_ns / 1e9 for each in records), default=fields["start_s"])
         text = f"SIGKILL amid {kernel_us} us kernels loses {lost_s:.2f} s, and exits {done.returncode}"
         check(lost_s < MAX_LOSS_S and done.returncode == 137, text)
 
@@ -122,7 +137,7 @@ def prover(folder, pairs):
     times, errors, counts = [], [], set()
     for pair in range(pairs):
         took_ns = {}
-        for side in ("alone", "recorded")[:: -1 if pair % 2 else 1]:  # the host's speed drifts
+        for side in ("recorded", "alone") if pair % 2 else ("alone", "recorded"):  # the host's speed drifts
             name = f"{side}-{pair}"
             if side == "alone":
                 run(*prove(name, "none"))
@@ -140,10 +155,8 @@ def prover(folder, pairs):
             flush=True,
         )
     worst = max(errors, key=abs)
-    check(counts == {len(own)}, f"prover: {sorted(counts)} kernels, and {len(own)} by its own recorder")
-    check(
-        abs(worst) < MAX_ERROR_POINTS, f"prover: kernel time within {worst:+.2f} points of its own recorder"
-    )
+    check(counts == {len(own)}, f"prover: {sorted(counts)} kernels, and {len(own)} when it records itself")
+    check(abs(worst) < MAX_ERROR_POINTS, f"prover: kernel time within {worst:+.2f} points of its own record")
     excess, text = overhead(times)
     check(excess < MAX_OVERHEAD_PERCENT, f"prover: overhead {text}")
 

@@ -21,7 +21,7 @@ def calibrate(
     log_domain: LogDomain = None,
 ) -> None:
     """Measure this machine's upload and kernel rates, for `diagnose --profile`."""
-    from gapscope.evidence.profile import write_profile
+    from gapscope.evidence.profile import DeviceProfile, write_profile
     from gapscope.groth16 import calibration
     from gapscope.groth16.budget import MemoryBudget
     from gapscope.groth16.circuit import Circuit
@@ -37,7 +37,7 @@ def calibrate(
     with replacing(path) as scratch:
         scratch.touch()  # a path that cannot be written fails now, before the measuring
         with open_session(budget, log_domain) as session:
-            profile = calibration.calibrate(session)
+            profile = DeviceProfile(**calibration.calibrate(session))
         write_profile(scratch, profile)
     print(summary(profile))
     print(printable(f"Wrote {path}. Use it with: gapscope diagnose LOG --profile {path}"))

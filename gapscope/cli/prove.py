@@ -107,13 +107,13 @@ def prove(
     )
     if not no_report:
         _require_analyser()
-    chosen, why_not_gpu = open_device(device)
+    prover_device, why_not_gpu = open_device(device)
     if why_not_gpu:
         print(f"Proving on the CPU: {printable(why_not_gpu)}", file=sys.stderr)
-    if chosen.kind == "cpu" and recorder in (Recorder.CUPTI, Recorder.EVENTS):
+    if prover_device.kind == "cpu" and recorder in (Recorder.CUPTI, Recorder.EVENTS):
         raise GapscopeError(f"--recorder {recorder} records a GPU, and this run has none. Leave it out.")
-    with driver_errors(chosen):
-        budget = MemoryBudget.on(chosen)
+    with driver_errors(prover_device):
+        budget = MemoryBudget.on(prover_device)
         log_domain = log_domain or default_log_domain(budget, settings)
         plan = budget.plan(Circuit(log_domain), settings, partitions)
     if settings.srs is SrsPlace.PRECOMPUTED and plan.prefetch:
@@ -127,20 +127,18 @@ def prove(
         outcome = session.run(settings, partitions, folder / LOG, folder / ACTIVITY, recorder)
 
     activity = folder / ACTIVITY if outcome.activities else None
-    place = "the CPU" if chosen.kind == "cpu" else chosen.name
+    place = "the CPU" if prover_device.kind == "cpu" else prover_device.name
     print(f"{counted(len(outcome.proofs), 'proof')} at domain 2^{log_domain} on {place}, all verified.")
     print("The keys are for tests only: they are not secure.")
-    if chosen.kind == "cpu":
+    if prover_device.kind == "cpu":
         print("No GPU was measured: the log's GPU phases ran on the CPU.")
-    elif outcome.dropped_records:
-        print(
-            f"CUPTI dropped {counted(outcome.dropped_records, 'record')}, so no activity was kept and the "
-            "report is an estimate from the log. Use fewer --partitions, or --recorder events."
-        )
+    elif outcome.why_no_activity:
+        print(printable(outcome.why_no_activity))
+        print("No activity was kept, so the report is an estimate from the log. Try --recorder events.")
     elif outcome.recorder is Recorder.EVENTS:
-        print(
-            "Activity comes from CUDA events, which overstate short kernels. CUPTI (cupti-python) is exact."
-        )
+        print("Activity comes from CUDA events, which overstate short kernels. CUPTI is exact.")
+        if outcome.why_not_cupti:
+            print(printable(f"CUPTI was not used. {outcome.why_not_cupti}"))
     print(printable(f"Wrote {folder / LOG}" + (f" and {activity}" if activity else "")))
     (folder / REPORT).unlink(missing_ok=True)  # an earlier run's
     if outcome.interrupted:
@@ -162,7 +160,7 @@ def _require_analyser() -> None:
             )
 
 
-def _is_ours(folder: Path) -> bool:
+def _is_safe_to_overwrite(folder: Path) -> bool:
     """Whether a run may be written here without destroying anything but an earlier run."""
     try:
         with (folder / LOG).open("rb") as log:
@@ -172,7 +170,7 @@ def _is_ours(folder: Path) -> bool:
 
 
 def _prepare_folder(asked: Path | None) -> Path:
-    folder = asked or default_output(Path("gapscope-run"), _is_ours)
+    folder = asked or default_output(Path("gapscope-run"), _is_safe_to_overwrite)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as problem:
@@ -181,6 +179,6 @@ def _prepare_folder(asked: Path | None) -> Path:
         ) from problem
     if not os.access(folder, os.W_OK):
         raise GapscopeError(f"cannot write to {folder}. Choose another folder.")
-    if not _is_ours(folder):
+    if not _is_safe_to_overwrite(folder):
         raise GapscopeError(f"{folder} holds run files that the prover did not write. Choose another folder.")
     return folder

@@ -1,98 +1,54 @@
-"""Recording what the GPU did: with CUPTI, or else with a pair of CUDA events around each step."""
+"""Recording what the GPU did: with the recorder's library, or else with CUDA events around each step."""
 
 import csv
-import ctypes
 import gzip
-import importlib
-import os
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from gapscope.groth16.cuda import CudaDevice, unobserved
 from gapscope.groth16.settings import Recorder
+from gapscope.recorder.files import Activity
+from gapscope.recorder.in_process import InProcessRecording, RecordingError
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import replacing
 
-_CUPTI_BUFFER_BYTES = 8 << 20  # about 300 partitions; handing one over takes the GIL
 
-
-class Activity(NamedTuple):
-    """Times are on the host's monotonic clock."""
-
-    start_ns: int
-    end_ns: int
-    kind: str
-    name: str
-    size: int
-    host_memory: str
-
-
-class Recording(ABC):
+class Recording(Protocol):
     """Starts when it is made."""
 
     method: Recorder
-    dropped_records = 0  # known once it has stopped
 
-    @abstractmethod
-    def stop(self) -> list[Activity]: ...
+    def stop(self) -> list[Activity]:
+        """Times are on the host's monotonic clock. Raises RecordingError if any record is missing."""
 
 
-class _CuptiRecording(Recording):
+class _CuptiRecording:
     method = Recorder.CUPTI
 
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
-        self._cupti = cupti = importlib.import_module("cupti.cupti")
-        self._kinds = (cupti.ActivityKind.CONCURRENT_KERNEL, cupti.ActivityKind.MEMCPY)
-        self._records: list[Activity] = []
-        cupti.activity_register_callbacks(lambda: (_CUPTI_BUFFER_BYTES, 0), self._collect)
-        for kind in self._kinds:
-            cupti.activity_enable(kind)
-        readings = [(time.monotonic_ns(), cupti.get_timestamp(), time.monotonic_ns()) for _ in range(5)]
-        before, stamp, after = min(readings, key=lambda reading: reading[2] - reading[0])
-        self._offset_ns = (before + after) // 2 - stamp
-        # Some virtual machines let CUPTI start, and then give it nothing.
-        device.stream().launch("clear_words", 1, 0, 0)
-        self._flush()
-        if not self._records:
-            self.stop()
-            raise RuntimeError("it recorded nothing")
-        self._records.clear()
-        self.dropped_records = 0
-
-    def _collect(self, records: Iterable[Any]) -> None:
-        cupti = self._cupti
-        for record in records:
-            times = (record.start + self._offset_ns, record.end + self._offset_ns)
-            if record.kind == cupti.ActivityKind.CONCURRENT_KERNEL:
-                self._records.append(Activity(*times, "kernel", record.name, 0, ""))
-            elif record.copy_kind == cupti.ActivityMemcpyKind.HTOD:
-                memory = "pinned" if record.src_kind == cupti.ActivityMemoryKind.PINNED else "pageable"
-                self._records.append(Activity(*times, "h2d", "", record.bytes, memory))
-            else:
-                self._records.append(Activity(*times, "d2h", "", record.bytes, ""))
-
-    def _flush(self) -> None:
-        self._device.sync()
-        self._cupti.activity_flush_all(1)
-        dropped = ctypes.c_size_t()  # since it was last asked
-        self._cupti.activity_get_num_dropped_records(0, 0, ctypes.addressof(dropped))
-        self.dropped_records += dropped.value
+        # Some virtual machines let CUPTI start, and then give it nothing, so one kernel is tried first.
+        self._recording = InProcessRecording()
+        try:
+            device.stream().launch("clear_words", 1, 0, 0)
+        finally:
+            tried = self.stop()
+        if not tried:
+            raise RecordingError("CUPTI started, but recorded nothing.")
+        self._recording = InProcessRecording()
 
     def stop(self) -> list[Activity]:
         try:
-            self._flush()
+            self._device.sync()
         finally:
-            for kind in self._kinds:
-                self._cupti.activity_disable(kind)
-        return self._records
+            activities = self._recording.stop()
+        return activities
 
 
-class _EventRecording(Recording):
+class _EventRecording:
     """Coarser than CUPTI: a step's time also holds its launch, and any wait for room on the card."""
 
     method = Recorder.EVENTS
@@ -125,17 +81,16 @@ class _EventRecording(Recording):
         return self._origin_ns + int(self._cuda.get_elapsed_time(self._origin, event) * 1e6)
 
 
-def start_recording(device: CudaDevice, method: Recorder) -> Recording:
-    if method is not Recorder.EVENTS:
-        try:
-            if "GAPSCOPE_RECORD_FILE" in os.environ:  # taking CUPTI would end that recording
-                raise RuntimeError("gapscope record is using it")
-            return _CuptiRecording(device)
-        except Exception as problem:  # not installed, not supported, or taken by another profiler
-            if method is Recorder.CUPTI:
-                remedy = "Install the cupti-python that matches the driver's CUDA, or use --recorder events."
-                raise GapscopeError(f"CUPTI does not work here ({problem}). {remedy}") from problem
-    return _EventRecording(device)
+def start_recording(device: CudaDevice, method: Recorder) -> tuple[Recording, str | None]:
+    """The recording, and why it uses CUDA events where nobody asked for that."""
+    if method is Recorder.EVENTS:
+        return _EventRecording(device), None
+    try:
+        return _CuptiRecording(device), None
+    except RecordingError as problem:
+        if method is Recorder.CUPTI:
+            raise GapscopeError(f"cannot record with CUPTI. {problem} Or use --recorder events.") from problem
+        return _EventRecording(device), str(problem)
 
 
 def write_activity(path: Path, activities: Iterable[Activity], origin_ns: int, vector_bytes: int) -> None:

@@ -16,13 +16,13 @@ from gapscope.groth16.witness import Slot
 _PACK_BUFFERS = 3  # one being filled, and two in the copy queue
 
 
-class _Packed(NamedTuple):
+class _PackedChunk(NamedTuple):
     chunk: Chunk
     host: int
     points: int
 
 
-class _Arriving(NamedTuple):
+class _SentChunk(NamedTuple):
     """A chunk on its way to the card: all its points, or `packed_count` of them that are all to be added."""
 
     chunk: Chunk
@@ -87,13 +87,14 @@ class BatchAdder:
     def results(self) -> dict[str, Terms]:
         return {name: total.result(self._reductions[name]) for name, total in self._sums.items()}
 
-    def _send(self, chunks: deque[Chunk], slot: Slot) -> Iterator[_Arriving]:
+    def _send(self, chunks: deque[Chunk], slot: Slot) -> Iterator[_SentChunk]:
         """The link never waits for packing: while no packed chunk is ready, it gets a whole one."""
         with ThreadPoolExecutor(1) as packer:
 
-            def pack_next() -> Future[_Packed] | None:
-                wanted = self._pack_threads and chunks
-                return packer.submit(self._pack, chunks.popleft(), slot) if wanted else None
+            def pack_next() -> Future[_PackedChunk] | None:
+                if self._pack_threads and chunks:
+                    return packer.submit(self._pack, chunks.popleft(), slot)
+                return None
 
             packing = pack_next()
             while chunks or packing:
@@ -104,16 +105,16 @@ class BatchAdder:
                     sent = self._copies.send(target, host, size)
                     self._pack_ring.release(host, sent.arrival)
                     packing = pack_next()
-                    yield _Arriving(chunk, sent, count)
+                    yield _SentChunk(chunk, sent, count)
                 else:
                     chunk = chunks.popleft()
-                    yield _Arriving(chunk, self._copies.send(target, chunk.host, chunk.size), None)
+                    yield _SentChunk(chunk, self._copies.send(target, chunk.host, chunk.size), None)
 
-    def _pack(self, chunk: Chunk, slot: Slot) -> _Packed:
+    def _pack(self, chunk: Chunk, slot: Slot) -> _PackedChunk:
         target, found = self._pack_ring.take(), ctypes.c_uint64()
         points = (chunk.host, self._queries[chunk.query].group.affine_bytes)
         picked = (slot.splits[chunk.query[0]].ones + chunk.first // 8, chunk.count)
         with self._device.named_range("pack_points"):
             arguments = (target, ctypes.addressof(found), *points, *picked, self._pack_threads)
             self._device.host.call("pack_points", *arguments)
-        return _Packed(chunk, target, found.value)
+        return _PackedChunk(chunk, target, found.value)

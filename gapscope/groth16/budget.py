@@ -108,12 +108,12 @@ class MemoryBudget:
         need, limit_bytes = self.need(circuit, settings, plan), self._device_limit_bytes(settings)
         if limit_bytes < min(need.device_bytes, self.device_bytes):
             return f"{-(-need.device_bytes >> 20):,} MiB on the card, which is over --memory-limit-mib"
-        for place, wanted, free in (
+        for place, needed, free in (
             ("the card", need.device_bytes, self.device_bytes),
             ("the host", need.host_bytes, self.host_bytes),
         ):
-            if wanted > free:
-                return f"{wanted / 2**30:.1f} GiB on {place}, which has {free / 2**30:.1f} GiB to spare"
+            if needed > free:
+                return f"{needed / 2**30:.1f} GiB on {place}, which has {free / 2**30:.1f} GiB to spare"
         return None
 
     def _remedy(self, circuit: Circuit, settings: Settings) -> str:

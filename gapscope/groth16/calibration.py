@@ -5,42 +5,49 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from gapscope.evidence.profile import DeviceProfile
 from gapscope.groth16 import contention, machine
-from gapscope.groth16.activity import Activity
 from gapscope.groth16.device import Device, Stream
 from gapscope.groth16.memory import Arena
 from gapscope.groth16.progress import step
 from gapscope.groth16.session import Session
 from gapscope.groth16.settings import Recorder, Settings
+from gapscope.recorder.files import Activity
+from gapscope.util.errors import GapscopeError
 
 SETTINGS = Settings(gpu_workers=1, synthesis_workers=1, prep_threads=4)
 PARTITIONS = 5
 _UPLOAD_BYTES = 512 << 20
 _UPLOADS = 5
 _MAX_CONTENDERS = 32
+_KERNEL_KEYS = {
+    "ntt": "ntt_ns_per_element",
+    "h_msm": "h_msm_ns_per_point",
+    "batch_add": "batch_add_ns_per_point",
+    "tail_msm": "tail_msm_ns_per_point",
+}
 
 
-def calibrate(session: Session) -> DeviceProfile:
+def calibrate(session: Session) -> dict[str, Any]:
+    """The fields of a device profile."""
     device, circuit = session.budget.device, session.key.circuit
     with TemporaryDirectory() as folder:
         outcome = session.run(
             SETTINGS, PARTITIONS, Path(folder, "log"), Path(folder, "activity"), Recorder.AUTO
         )
+    if outcome.why_no_activity:
+        raise GapscopeError(f"the kernels could not be timed. {outcome.why_no_activity} Calibrate again.")
     kernel_ns = {phase: ns / circuit.domain for phase, ns in median_kernel_ns(outcome.activities).items()}
     with step("Timing uploads"):
         rates = upload_rates(device)
-    return DeviceProfile(
-        gpu_name=device.name,
-        gpu_memory_mib=device.memory_bytes >> 20,
-        log_domain=circuit.log_domain,
-        kernel_ns={
-            f"{phase}_ns_per_{'element' if phase == 'ntt' else 'point'}": round(kernel_ns[phase], 4)
-            for phase in ("ntt", "h_msm", "batch_add", "tail_msm")
-        },
+    return {
+        "gpu_name": device.name,
+        "gpu_memory_mib": device.memory_bytes >> 20,
+        "log_domain": circuit.log_domain,
+        "kernel_ns": {key: round(kernel_ns[phase], 4) for phase, key in _KERNEL_KEYS.items()},
         **rates,
-    )
+    }
 
 
 def upload_rates(device: Device) -> dict[str, float]:

@@ -100,7 +100,8 @@ class CudaDevice(Device):
         try:
             yield address
         finally:
-            with suppress(*self.errors):  # after a fault every call fails, and the first error is the news
+            # After a fault every call fails, and only the first error names the cause.
+            with suppress(*self.errors):
                 self.runtime.free(address)
 
     def free_bytes(self) -> int:

@@ -71,7 +71,8 @@ class _SortedChunk:
 class Pippenger:
     """A G1 MSM whose points arrive in chunks. Nothing waits for the device until `result`.
 
-    Each chunk is sorted on a second stream, beside the additions of the chunk before it.
+    Each chunk is sorted on a second stream, beside the additions of the chunk before it, because the sort
+    waits for the cache and the additions for the multiplier.
     """
 
     def __init__(

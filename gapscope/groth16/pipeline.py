@@ -25,21 +25,23 @@ class Pipeline:
         self._resources, self._log, self._partitions = resources, log, partitions
         self.proofs: dict[int, Proof] = {}
         self._gpu_lock = threading.Lock()
-        self._helpers = ThreadPoolExecutor(
-            _THREADS_PER_SLOT * len(resources.slots) + 1
-        )  # and the batch additions
+        batch_add_threads = 1  # only the lock's holder prefetches
+        self._cpu_threads = ThreadPoolExecutor(_THREADS_PER_SLOT * len(resources.slots) + batch_add_threads)
         self._changed = threading.Condition()  # guards all that follows
         self._free = list(resources.slots)
         self._queue: list[tuple[int, Slot]] = []
         self._started = 0
-        self._hinted = self._stopping = False
+        self._has_logged_sizes = self._stopping = False
         self._failure: BaseException | None = None
 
     def run(self, on_progress: Callable[[int], None]) -> None:
         """Prove every partition, or those that are already with a GPU worker when `stop` is called."""
         settings = self._resources.settings
         self._log_start()
-        with self._helpers, ThreadPoolExecutor(settings.gpu_workers + settings.synthesis_workers) as workers:
+        with (
+            self._cpu_threads,
+            ThreadPoolExecutor(settings.gpu_workers + settings.synthesis_workers) as workers,
+        ):
             try:
                 for worker in range(settings.gpu_workers):
                     workers.submit(self._guarded, self._gpu_worker, worker)
@@ -96,7 +98,7 @@ class Pipeline:
 
     def _prove(self, worker: int, slot: Slot) -> None:
         log, partition = self._log, slot.partition
-        who = {"worker_id": worker, "partition": f"Some({partition})"}
+        worker_fields = {"worker_id": worker, "partition": f"Some({partition})"}
         span = (
             f"gpu_worker{{worker_id={worker} gpu=0 job_id={JOB_ID} proof_kind=porep-c2 batch_size=1 "
             f"partition=Some({partition})}}: {ENGINE}"
@@ -110,16 +112,16 @@ class Pipeline:
             "mark_busy_ms": 0,
             "total_overhead_ms": since_pickup.total_ms(),
         }
-        log.info(span, "GPU_TIMING hot_path pre-prove overhead", **who, **waits)
+        log.info(span, "GPU_TIMING hot_path pre-prove overhead", **worker_fields, **waits)
         since_start = Stopwatch()
         log.timeline("GPU_START", worker=worker, partition=partition)
-        call = Call(self._resources, log, self._helpers, slot)
+        call = Call(self._resources, log, self._cpu_threads, slot)
         call.start(self._gpu_lock)
         call_ms = since_start.total_ms()
         log.info(
             ENGINE,
             "GPU_TIMING spawn_blocking prove_start",
-            **who,
+            **worker_fields,
             spawn_to_enter_ms=0,
             prove_start_ms=call_ms,
         )
@@ -127,11 +129,11 @@ class Pipeline:
             "total_pre_prove_ms": since_pickup.total_ms(),
             "spawn_blocking_wall_ms": since_start.total_ms(),
         }
-        log.info(span, "GPU_TIMING prove_start returned", **who, **totals)
+        log.info(span, "GPU_TIMING prove_start returned", **worker_fields, **totals)
         if self._resources.settings.b_g2 is BG2.JOINED:
             self._finalize(call, worker, slot, since_start)
         else:
-            self._helpers.submit(self._guarded, self._finalize, call, worker, slot, since_start)
+            self._cpu_threads.submit(self._guarded, self._finalize, call, worker, slot, since_start)
 
     def _finalize(self, call: Call, worker: int, slot: Slot, since_start: Stopwatch) -> None:
         log, partition, watch = self._log, slot.partition, Stopwatch()
@@ -160,8 +162,10 @@ class Pipeline:
             "lock_wait_ms": 0,
             "process_ms": watch.lap_ms(),
         }
-        who = {"worker_id": worker, "partition": f"Some({partition})"}
-        log.info(ENGINE, "FIN_TIMING finalizer partition", **who, **times, total_ms=watch.total_ms())
+        worker_fields = {"worker_id": worker, "partition": f"Some({partition})"}
+        log.info(
+            ENGINE, "FIN_TIMING finalizer partition", **worker_fields, **times, total_ms=watch.total_ms()
+        )
 
     def _log_start(self) -> None:
         log, settings, slots = self._log, self._resources.settings, len(self._resources.slots)
@@ -193,8 +197,8 @@ class Pipeline:
 
     def _log_synthesis(self, partition: int, synth_ms: int) -> None:
         log = self._log
-        if not self._hinted:
-            self._hinted = True
+        if not self._has_logged_sizes:
+            self._has_logged_sizes = True
             size = self._resources.key.circuit.constraints
             sizes = {"num_constraints": size, "num_aux": size - INPUTS, "num_inputs": INPUTS}
             log.info(_PIPELINE, "cached synthesis capacity hint", circuit_id="porep-reference", **sizes)

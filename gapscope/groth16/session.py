@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gapscope.groth16 import machine
-from gapscope.groth16.activity import Activity, Recording, start_recording, write_activity
+from gapscope.groth16.activity import Recording, start_recording, write_activity
 from gapscope.groth16.budget import MemoryBudget
 from gapscope.groth16.circuit import Circuit
 from gapscope.groth16.contention import contending
@@ -25,6 +25,8 @@ from gapscope.groth16.progress import step
 from gapscope.groth16.resources import Resources
 from gapscope.groth16.settings import MIN_LOG_DOMAIN, DeviceKind, Recorder, Settings
 from gapscope.groth16.verify import Proof
+from gapscope.recorder.files import Activity
+from gapscope.recorder.in_process import RecordingError
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import percent
 
@@ -37,7 +39,8 @@ class Outcome:
     recorder: Recorder
     activities: list[Activity]
     interrupted: bool
-    dropped_records: int = 0  # by CUPTI. With any, no activity is kept: its holes would pass for idle time.
+    why_not_cupti: str | None  # where CUDA events took its place
+    why_no_activity: str | None  # a recording with holes is not kept, since they would pass for idle time
 
 
 def open_device(kind: DeviceKind) -> tuple[Device, str | None]:
@@ -56,10 +59,14 @@ def open_device(kind: DeviceKind) -> tuple[Device, str | None]:
 def default_log_domain(budget: MemoryBudget, settings: Settings) -> int:
     """A size that fits with room to spare, and at which a default run ends within a minute."""
     multiprocessors = budget.device.multiprocessors
-    on_card = 24 if multiprocessors >= 100 else 23 if multiprocessors >= 60 else 22
-    wanted = 14 if budget.device.kind == "cpu" else on_card
+    if budget.device.kind == "cpu":
+        at_most = 14
+    elif multiprocessors >= 100:
+        at_most = 24
+    else:
+        at_most = 23 if multiprocessors >= 60 else 22
     slots = settings.synthesis_workers + settings.gpu_workers
-    return budget.largest_log_domain(wanted, settings, slots) or MIN_LOG_DOMAIN
+    return budget.largest_log_domain(at_most, settings, slots) or MIN_LOG_DOMAIN
 
 
 @contextmanager
@@ -121,13 +128,23 @@ def _timed_run(
     resources: Resources, partitions: int, log_path: Path, recorder: Recorder
 ) -> tuple[Outcome, int]:
     device = resources.device
-    recording: Recording | None = None
     activities: list[Activity] = []
+    why_not_cupti = why_no_activity = None
+
+    def stop(recording: Recording) -> None:
+        nonlocal activities, why_no_activity
+        try:
+            activities = recording.stop()
+        except RecordingError as problem:
+            why_no_activity = str(problem)
+
     with ExitStack() as stack:
         if isinstance(device, CudaDevice) and recorder is not Recorder.NONE:
-            recording = start_recording(device, recorder)
-            stack.callback(lambda: activities.extend(recording.stop()))
-        recorder = recording.method if recording else Recorder.NONE
+            recording, why_not_cupti = start_recording(device, recorder)
+            stack.callback(stop, recording)
+            recorder = recording.method
+        else:
+            recorder = Recorder.NONE
         stack.enter_context(
             contending(device.host, resources.contended, resources.settings.contention_threads)
         )
@@ -148,8 +165,9 @@ def _timed_run(
             raise GapscopeError(
                 f"cannot write {log_path}: {problem.strerror}. Choose another folder."
             ) from problem
-    dropped = recording.dropped_records if recording else 0
-    outcome = Outcome(pipeline.proofs, recorder, [] if dropped else activities, interrupt.is_set(), dropped)
+    outcome = Outcome(
+        pipeline.proofs, recorder, activities, interrupt.is_set(), why_not_cupti, why_no_activity
+    )
     return outcome, log.origin_ns
 
 
@@ -172,13 +190,14 @@ def _stopping_on_interrupt(pipeline: Pipeline) -> Iterator[threading.Event]:
 def _describe(log: Log, resources: Resources, recorder: Recorder) -> None:
     device, settings, srs_bytes = resources.device, resources.settings, resources.key.srs.size
     share = resources.phases.resident.size / srs_bytes
+    srs = (
+        "prefetched" if resources.plan.prefetch else {0.0: "streamed", 1.0: "resident"}.get(share, "partial")
+    )
     log.prover(
         version=LOG_VERSION,
         lock=settings.lock,
         b_g2=settings.b_g2,
-        srs="prefetched"
-        if resources.plan.prefetch
-        else {0.0: "streamed", 1.0: "resident"}.get(share, "partial"),
+        srs=srs,
         resident_share=f"{share:.4g}",
         srs_bytes=srs_bytes,
         chunk_bytes=resources.key.srs.chunk_bytes,

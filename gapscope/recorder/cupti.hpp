@@ -44,7 +44,6 @@ struct Api {
     using Request = void (*)(uint8_t **buffer, size_t *size, size_t *max_records);
     using Complete = void (*)(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used);
     int (*subscribe)(void **handle, void (*callback)(void *, int, uint32_t, const void *), void *data);
-    int (*set_clock)(uint64_t (*now_ns)());
     int (*set_buffers)(Request, Complete);
     int (*enable)(uint32_t kind);
     int (*disable)(uint32_t kind);
@@ -52,10 +51,14 @@ struct Api {
     int (*next_record)(uint8_t *buffer, size_t used, void **record);
     int (*take_dropped)(void *context, uint32_t stream, size_t *count);
     int (*describe)(int result, const char **text);
+    // NVIDIA has announced the end of these two, so either may be null.
+    int (*set_clock)(uint64_t (*now_ns)());
+    int (*timestamp)(uint64_t *now_ns);
 
     bool load(void *library) {
+        find(library, "cuptiActivityRegisterTimestampCallback", set_clock);
+        find(library, "cuptiGetTimestamp", timestamp);
         return find(library, "cuptiSubscribe", subscribe) &&
-               find(library, "cuptiActivityRegisterTimestampCallback", set_clock) &&
                find(library, "cuptiActivityRegisterCallbacks", set_buffers) &&
                find(library, "cuptiActivityEnable", enable) && find(library, "cuptiActivityDisable", disable) &&
                find(library, "cuptiActivityFlushAll", flush) &&

@@ -2,11 +2,24 @@
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 VERSION = 1
+
+
+class Activity(NamedTuple):
+    """A kernel, memset or copy."""
+
+    start_ns: int
+    end_ns: int
+    kind: str
+    name: str
+    size: int
+    host_memory: str
 
 
 @dataclass(frozen=True)
@@ -30,11 +43,25 @@ class Files:
                 break
         return cls(*paths)
 
-    def begin_activity(self) -> int:
-        """Write the file's first line, which dates its clock's zero. Returns that on the monotonic clock."""
-        origin_ns, unix_ns = time.monotonic_ns(), time.time_ns()
-        self.activity.write_text(f"#gapscope-recording\t{VERSION}\t{unix_ns}\n")
-        return origin_ns
+
+def begin_activity(path: Path) -> int:
+    """Write the file's first line, which dates its clock's zero. Returns that on the monotonic clock."""
+    origin_ns, unix_ns = time.monotonic_ns(), time.time_ns()
+    path.write_text(f"#gapscope-recording\t{VERSION}\t{unix_ns}\n")
+    return origin_ns
+
+
+def read_activities(path: Path, origin_ns: int) -> Iterator[Activity]:
+    """The records of a file that was written whole, on a clock that had `origin_ns` at the file's zero."""
+    names = {"": ""}
+    with path.open(encoding="utf-8") as file:
+        for line in file:
+            match line.rstrip("\n").split("\t"):
+                case ["#name", _, key, name]:
+                    names[key] = name
+                case [start_ns, end_ns, _, _, key, size, host_memory, kind]:
+                    times_ns = origin_ns + int(start_ns), origin_ns + int(end_ns)
+                    yield Activity(*times_ns, kind, names[key], int(size), host_memory)
 
 
 @dataclass

@@ -1,7 +1,7 @@
-// The CUDA driver loads this into every process that starts CUDA with CUDA_INJECTION64_PATH set.
-// It appends that process's kernels and copies to the file that evidence/traces/recording.py describes.
+// Appends a process's kernels and copies to an activity file. There are two ways in, at the end of this file.
+// For `gapscope record`, the CUDA driver loads it into every process that has CUDA_INJECTION64_PATH set.
+// `gapscope prove` loads it itself, and starts and stops it.
 // Whatever goes wrong here, the program must run on.
-#include <cxxabi.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -16,50 +16,48 @@
 #include <ctime>
 #include <mutex>
 #include <string>
-#include <unordered_set>
 
+#include "clock.hpp"
 #include "cupti.hpp"
+#include "lines.hpp"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace {
 
 using std::string;
 using std::to_string;
-using Lock = std::lock_guard<std::mutex>;
+using Turn = std::lock_guard<std::timed_mutex>;
 
 constexpr uint64_t TICK_NS = 100'000'000;
 constexpr uint64_t SETTLE_NS = 2'000'000'000;  // for work that was under way when the recording ended
 constexpr size_t MIN_BUFFER_BYTES = 1 << 10, MAX_BUFFER_BYTES = 1 << 20;
-constexpr size_t MAX_PENDING_BYTES = 64 << 20;  // a stuck disk must not use up the program's memory
 constexpr char TAKEN_OVER[] =
     "The program took CUPTI for itself, which ended the recording early. Turn the program's own profiler off.";
+constexpr char CLOCK_WAS_SET[] =
+    "The system clock was set, and this CUPTI times its records by that clock, so it can record no more.";
 
 struct Recorder {
     cupti::Api api;
     pid_t pid = getpid();
+    bool is_injected = false, has_cupti = false;
+    pthread_t thread;
     string path;
     uint64_t origin_ns, from_ns, until_ns;  // on the monotonic clock
+    RecordClock clock;
+    PendingLines lines;
 
-    std::timed_mutex turn;  // held by a tick or by the exit handler, over the next four
-    enum { WAITING, RECORDING, SETTLING, DONE } stage = WAITING;
+    std::timed_mutex turn;  // held by a tick, a start or an end, over the next five
+    enum { WAITING, RECORDING, SETTLING, DONE } stage = DONE;
     uint64_t stopped_ns = 0;
     bool knows_gpus = false, can_write = true;
-
-    std::mutex lock;  // over the next three; never held during a call to CUPTI that can block
-    string pending;
-    std::unordered_set<uint64_t> named;
-    size_t dropped = 0;
+    string problem;  // the latest
 
     std::atomic<size_t> buffer_bytes{MIN_BUFFER_BYTES}, requested_bytes{0};
     std::atomic<long> buffers_out{0};
     std::atomic<bool> has_run_work{false};
 };
 Recorder *self;  // never freed: CUPTI may call back while the process exits
-
-uint64_t now_ns() {
-    timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1'000'000'000ull + now.tv_nsec;
-}
 
 // Returns errno, or 0. A closed pipe or a file size limit would otherwise kill the program.
 int write_all(int file, const string &text) {
@@ -80,24 +78,18 @@ int write_all(int file, const string &text) {
     return error;
 }
 
-string one_field(string text) {
-    std::replace_if(text.begin(), text.end(), [](unsigned char letter) { return letter < ' '; }, ' ');
-    return text;
-}
-
 string since_origin(uint64_t at_ns) { return to_string(int64_t(at_ns - self->origin_ns)); }
-string note_line(const char *what, const string &fields) {
-    return string("#") + what + '\t' + to_string(self->pid) + '\t' + fields + '\n';
+
+void complain(const string &problem, const char *sequel = " The program runs on.") {
+    self->problem = problem;
+    self->lines.note("problem", one_field(problem));
+    if (self->is_injected) write_all(STDERR_FILENO, "gapscope: " + problem + sequel + '\n');
 }
 
-void note(const char *what, const string &fields) {
-    Lock held(self->lock);
-    self->pending += note_line(what, fields);
-}
-
-void complain(const string &problem) {
-    note("problem", one_field(problem));
-    write_all(STDERR_FILENO, "gapscope: " + problem + " The program runs on.\n");
+// A program that starts the recorder itself is given the reason alone, and says what follows from it.
+void fail_to_start(const string &reason) {
+    self->stage = Recorder::DONE;
+    complain(self->is_injected ? "GPU activity is not recorded: " + reason : reason);
 }
 
 string reason(int result) {
@@ -108,59 +100,10 @@ string reason(int result) {
            ". Install the gapscope extra (cuda12 or cuda13) that matches the CUDA version in nvidia-smi.";
 }
 
-// A name can be a kilobyte long, so it is written once, and records give its hash.
-string name_key(const char *mangled) {
-    uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-    for (const char *letter = mangled; *letter; letter++) hash = (hash ^ uint8_t(*letter)) * 0x100000001b3;
-    char key[17];
-    snprintf(key, sizeof key, "%016llx", static_cast<unsigned long long>(hash));
-    if (self->named.insert(hash).second) {
-        char *plain = strncmp(mangled, "_Z", 2) ? nullptr : abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr);
-        self->pending += note_line("name", string(key) + '\t' + one_field(plain ? plain : mangled));
-        free(plain);
-    }
-    return key;
-}
-
-template <typename Record>
-void add(const Record &record, const char *kind, uint64_t bytes, uint8_t host_memory, const char *name) {
-    if (!record.start_ns || record.end_ns < record.start_ns || self->pending.size() > MAX_PENDING_BYTES) {
-        self->dropped++;
-        return;
-    }
-    const char *memory = host_memory == cupti::PINNED ? "pinned" : host_memory == cupti::PAGEABLE ? "pageable" : "";
-    string key = name ? name_key(name) : "";
-    char line[160];
-    snprintf(line, sizeof line, "%lld\t%lld\t%d\t%u\t%s\t%llu\t%s\t%s\n",
-             static_cast<long long>(record.start_ns - self->origin_ns),
-             static_cast<long long>(record.end_ns - self->origin_ns), self->pid, record.device, key.c_str(),
-             static_cast<unsigned long long>(bytes), memory, kind);
-    self->pending += line;
-}
-
-void add_record(const void *record) {
-    using namespace cupti;
-    const auto &copy = *static_cast<const Transfer *>(record);
-    if (copy.kind == KERNEL) {
-        const auto &kernel = *static_cast<const Kernel *>(record);
-        add(kernel, "kernel", 0, 0, kernel.name);
-    } else if (copy.kind == MEMSET) {
-        add(copy, "memset", copy.bytes, 0, nullptr);
-    } else if ((copy.kind != COPY && copy.kind != PEER_COPY) || copy.direction == HOST_TO_HOST) {
-        return;
-    } else if (copy.direction == HOST_TO_DEVICE || copy.direction == HOST_TO_ARRAY) {
-        add(copy, "h2d", copy.bytes, copy.source, nullptr);
-    } else if (copy.direction == DEVICE_TO_HOST || copy.direction == ARRAY_TO_HOST) {
-        add(copy, "d2h", copy.bytes, copy.target, nullptr);
-    } else {
-        add(copy, "d2d", copy.bytes, 0, nullptr);
-    }
-}
-
 void give_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
-    size_t wanted = self->buffer_bytes;
-    *buffer = static_cast<uint8_t *>(calloc(1, wanted));
-    *size = *buffer ? wanted : 0;  // CUPTI then counts what it drops
+    size_t bytes = self->buffer_bytes;
+    *buffer = static_cast<uint8_t *>(calloc(1, bytes));
+    *size = *buffer ? bytes : 0;  // CUPTI then counts what it drops
     *max_records = 0;
     self->requested_bytes += *size;
     self->buffers_out += bool(*buffer);
@@ -170,9 +113,12 @@ void give_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
 void take_buffer(void *, uint32_t, uint8_t *buffer, size_t, size_t used) {
     if (!buffer) return;
     try {
-        Lock held(self->lock);
-        for (void *record = nullptr; self->api.next_record(buffer, used, &record) == cupti::SUCCESS;)
-            add_record(record);
+        int64_t offset_ns;
+        const bool is_placed = self->clock.read_offset(offset_ns);
+        for (void *record = nullptr; self->api.next_record(buffer, used, &record) == cupti::SUCCESS;) {
+            if (is_placed) self->lines.add_record(record, offset_ns - self->origin_ns);
+            else self->lines.add_dropped(1);
+        }
     } catch (const std::exception &) {  // out of memory
     }
     free(buffer);
@@ -199,7 +145,7 @@ void note_gpus() {
         driver.bus(bus, sizeof bus - 1, device);
         if (!driver.uuid(bytes, device))
             for (int at = 0; at < 16; at++) snprintf(uuid + 2 * at, 3, "%02x", bytes[at]);
-        note("gpu", to_string(device) + '\t' + uuid + '\t' + bus + '\t' + one_field(name));
+        self->lines.note("gpu", to_string(device) + '\t' + uuid + '\t' + bus + '\t' + one_field(name));
     }
 }
 
@@ -212,13 +158,7 @@ void stop_recording() {
 // The file is opened each time, because a daemon may close descriptors that it does not know.
 // Each batch starts a new line, in case another process was killed in the middle of one.
 void save() {
-    string batch;
-    {
-        Lock held(self->lock);
-        if (self->dropped) self->pending += note_line("dropped", to_string(self->dropped));
-        self->dropped = 0;
-        batch.swap(self->pending);
-    }
+    string batch = self->lines.take();
     if (batch.empty() || !self->can_write) return;
     int file = open(self->path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
     int error = file < 0 ? errno : write_all(file, '\n' + batch);
@@ -230,37 +170,43 @@ void save() {
     complain("cannot write " + self->path + ": " + strerror(error) + ". The recording ends here.");
 }
 
+bool is_clock_steady() {
+    int64_t offset_ns;
+    return self->clock.read_offset(offset_ns);
+}
+
 void start_recording() {
+    if (!is_clock_steady()) return fail_to_start(CLOCK_WAS_SET);
     for (auto kind : cupti::KINDS) {
         if (int result = self->api.enable(kind)) {
             stop_recording();
-            self->stage = Recorder::DONE;
-            return complain("GPU activity is not recorded: " + reason(result));
+            return fail_to_start(reason(result));
         }
     }
     self->stage = Recorder::RECORDING;
-    note("start", since_origin(now_ns()));
+    self->lines.note("start", since_origin(now_ns()));
 }
 
 void collect(uint32_t flags) {
     size_t dropped = 0;
     if (self->has_run_work && !self->knows_gpus) note_gpus();  // the driver has started by then
     self->api.flush(flags);
-    if (self->api.take_dropped(nullptr, 0, &dropped) != cupti::SUCCESS) return;
-    Lock held(self->lock);
-    self->dropped += dropped;
+    if (self->api.take_dropped(nullptr, 0, &dropped) == cupti::SUCCESS) self->lines.add_dropped(dropped);
+    if (!is_clock_steady() && self->problem.empty()) complain(CLOCK_WAS_SET);
 }
 
 void finish() {
-    note("stop", since_origin(self->stopped_ns));
+    self->lines.note("stop", since_origin(self->stopped_ns));
     self->stage = Recorder::DONE;
 }
 
 bool tick() {
-    std::lock_guard<std::timed_mutex> held(self->turn);
+    Turn held(self->turn);
+    if (self->stage == Recorder::WAITING && !is_clock_steady()) fail_to_start(CLOCK_WAS_SET);
     if (self->stage == Recorder::WAITING && now_ns() >= self->from_ns) start_recording();
     if (self->stage == Recorder::RECORDING && now_ns() >= self->until_ns) stop_recording();
     if (self->stage == Recorder::RECORDING || self->stage == Recorder::SETTLING) collect(0);
+    if (self->stage == Recorder::RECORDING && !self->problem.empty()) stop_recording();
     if (self->stage == Recorder::SETTLING && (self->buffers_out <= 0 || now_ns() > self->stopped_ns + SETTLE_NS))
         finish();
     resize_buffers();
@@ -278,22 +224,23 @@ void *keep_ticking(void *) {
     return nullptr;
 }
 
+// Ends the recording without waiting for work that is under way. The caller holds the turn.
+void end_now() {
+    if (self->stage == Recorder::RECORDING) self->stopped_ns = now_ns();
+    if (self->stage == Recorder::RECORDING || self->stage == Recorder::SETTLING) {
+        collect(cupti::FLUSH_FORCED);
+        if (self->buffers_out > 0) complain(TAKEN_OVER, "");  // the buffers went to another client's callbacks
+        else finish();
+    }
+    self->stage = Recorder::DONE;
+    save();
+}
+
 void at_exit() {
     if (getpid() != self->pid) return;  // a forked child has its parent's records, and no CUDA
     if (!self->turn.try_lock_for(std::chrono::seconds(2))) return;
     try {
-        if (self->stage == Recorder::RECORDING) self->stopped_ns = now_ns();
-        if (self->stage == Recorder::RECORDING || self->stage == Recorder::SETTLING) {
-            collect(cupti::FLUSH_FORCED);
-            if (self->buffers_out > 0) {  // they went to another client's callbacks
-                note("problem", TAKEN_OVER);
-                write_all(STDERR_FILENO, string("gapscope: ") + TAKEN_OVER + '\n');
-            } else {
-                finish();
-            }
-        }
-        self->stage = Recorder::DONE;
-        save();
+        end_now();
     } catch (const std::exception &) {
     }
     self->turn.unlock();
@@ -311,9 +258,12 @@ string claim_cupti(const string &libraries) {
         }
         void *subscriber;  // subscribing is how CUPTI's clients tell each other that it is taken
         int result = self->api.subscribe(&subscriber, [](void *, int, uint32_t, const void *) {}, nullptr);
-        if (!result) result = self->api.set_clock(now_ns);
         if (!result) result = self->api.set_buffers(give_buffer, take_buffer);
-        if (!result) return "";
+        if (!result) {
+            self->clock.attach(self->api);
+            self->has_cupti = true;
+            return "";
+        }
         problem = reason(result);
         if (result == cupti::ALREADY_IN_USE) break;
     }
@@ -325,42 +275,77 @@ string start_thread() {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    int error = pthread_create(&thread, nullptr, keep_ticking, nullptr);
+    int error = pthread_create(&self->thread, nullptr, keep_ticking, nullptr);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (error) return string("cannot start a thread: ") + strerror(error) + ".";
-    pthread_detach(thread);
-    return "";
+    return error ? string("cannot start a thread: ") + strerror(error) + "." : "";
 }
 
-void begin() {
+// Returns whether the thread runs. It ends when the stage is DONE.
+bool begin(const char *path, const char *libraries, uint64_t origin_ns, uint64_t from_ns, uint64_t until_ns) {
+    Turn held(self->turn);
+    self->path = path;
+    self->origin_ns = origin_ns, self->from_ns = from_ns, self->until_ns = until_ns;
+    self->stage = Recorder::WAITING;
+    self->knows_gpus = false, self->can_write = true;
+    self->problem.clear();
+    self->lines.forget_names();
+    string problem = self->has_cupti ? "" : claim_cupti(libraries);
+    if (problem.empty()) problem = start_thread();
+    if (!problem.empty()) fail_to_start(problem);
+    else if (now_ns() >= from_ns) start_recording();
+    save();
+    return problem.empty();
+}
+
+void begin_from_environment() {
     const char *path = getenv("GAPSCOPE_RECORD_FILE"), *libraries = getenv("GAPSCOPE_RECORD_CUPTI");
     const char *times = getenv("GAPSCOPE_RECORD_TIMES");
     unsigned long long origin_ns, from_ns, until_ns;
     if (!path || !libraries || !times || sscanf(times, "%llu %llu %llu", &origin_ns, &from_ns, &until_ns) != 3) return;
-    if (now_ns() >= until_ns) return;
+    if (self || now_ns() >= until_ns) return;
     self = new Recorder;
-    self->path = path;
-    self->origin_ns = origin_ns, self->from_ns = from_ns, self->until_ns = until_ns;
-    std::lock_guard<std::timed_mutex> held(self->turn);
-    string problem = claim_cupti(libraries);
-    if (problem.empty()) problem = start_thread();
-    if (!problem.empty()) {
-        complain("GPU activity is not recorded: " + problem);
-    } else {
-        atexit(at_exit);
-        if (now_ns() >= from_ns) start_recording();
-    }
-    save();
+    self->is_injected = true;
+    if (!begin(path, libraries, origin_ns, from_ns, until_ns)) return;
+    pthread_detach(self->thread);
+    atexit(at_exit);
 }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
+// The driver calls this when CUDA starts.
+EXPORT int InitializeInjection() {
     static std::atomic_flag has_begun = ATOMIC_FLAG_INIT;
     try {
-        if (!has_begun.test_and_set()) begin();
+        if (!has_begun.test_and_set()) begin_from_environment();
     } catch (const std::exception &) {
     }
     return 1;
+}
+
+// Ends a recording that `gapscope_start` began, and returns what went wrong in it, or an empty string.
+// The caller first waits for the GPU to finish its work.
+EXPORT const char *gapscope_stop() try {
+    {
+        Turn held(self->turn);
+        end_now();
+        for (auto kind : cupti::KINDS) self->api.disable(kind);
+    }
+    pthread_join(self->thread, nullptr);
+    return self->problem.c_str();
+} catch (const std::exception &) {
+    return "The host ran out of memory.";
+}
+
+// Records this process into `path`, which exists. Returns why it cannot, or an empty string.
+EXPORT const char *gapscope_start(const char *path, const char *libraries, uint64_t origin_ns) try {
+    if (self && self->is_injected) return "`gapscope record` is already recording this process.";
+    if (!self) self = new Recorder;
+    if (!begin(path, libraries, origin_ns, 0, UINT64_MAX)) return self->problem.c_str();
+    {
+        Turn held(self->turn);
+        if (self->problem.empty()) return "";
+    }
+    return gapscope_stop();
+} catch (const std::exception &) {
+    return "The host ran out of memory.";
 }

@@ -1,4 +1,4 @@
-"""Building the library that the driver loads, and finding a CUPTI for it."""
+"""Building the recorder's library, and finding a CUPTI for it."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-from gapscope.groth16.build import cache_folder, compile_library
+from gapscope.recorder.compiler import cache_folder, compile_library
 from gapscope.util.errors import GapscopeError
 
 _SOURCE = Path(__file__).with_name("injection.cpp")
@@ -20,7 +20,7 @@ _CUPTI_NAMES = ("libcupti.so.13", "libcupti.so.12")  # the versions whose record
 
 def injection_library() -> Path:
     """Compiled on first use, and kept."""
-    texts = [path.read_bytes() for path in (_SOURCE, _SOURCE.with_name("cupti.hpp"))]
+    texts = [path.read_bytes() for path in (_SOURCE, *sorted(_SOURCE.parent.glob("*.hpp")))]
     digest = hashlib.sha256(repr((texts, _OPTIONS, platform.machine(), platform.libc_ver())).encode())
     path = cache_folder() / f"recorder-{digest.hexdigest()[:20]}.so"
     if not path.is_file():

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 NEVER_NS = 2**63
-_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_FORWARDED_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _SI_KERNEL = 0x80
 _TEE = Path(__file__).with_name("tee.py")
 
@@ -22,9 +22,9 @@ class Program:
         self, command: Sequence[str], environment: Mapping[str, str], log: Path | None, log_until_ns: int
     ) -> None:
         self.exit_code: int | None = None
-        self._signals = {signal.Signals[name] for name in (*_PASSED_ON, "SIGCHLD")}
+        self._signals = {signal.Signals[name] for name in (*_FORWARDED_SIGNALS, "SIGCHLD")}
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, the exit code would be lost
-        # The tee inherits this, so a signal to a whole service leaves it to take the program's last words.
+        # The tee inherits this, so a signal to a whole service leaves it to take the program's last lines.
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
         # One pipe for both streams, because the analysis depends on the order of their lines.
         reading, writing = os.pipe()
@@ -58,7 +58,7 @@ class Program:
                 self.exit_code = code if code >= 0 else 128 - code
             elif time.monotonic_ns() >= until_ns:
                 return False
-            elif (received := self._next_signal(until_ns)) and _reached_only_us(received):
+            elif (received := self._next_signal(until_ns)) and _needs_forwarding(received):
                 with suppress(PermissionError):
                     os.kill(self._pid, received.si_signo)
         return True
@@ -83,7 +83,7 @@ class Program:
         return received if received and received.si_signo != signal.SIGCHLD else None
 
 
-def _reached_only_us(received: signal.struct_siginfo) -> bool:
+def _needs_forwarding(received: signal.struct_siginfo) -> bool:
     """A terminal sends Ctrl-C to the program too, and a second one often means "quit at once".
 
     A hang-up goes to the session's leader alone.

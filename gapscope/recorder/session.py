@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gapscope.recorder.files import Files, Tally
+from gapscope.recorder.files import Files, Tally, begin_activity
 from gapscope.recorder.library import cupti_libraries, injection_library
 from gapscope.recorder.program import NEVER_NS, Program
 from gapscope.util.errors import GapscopeError
@@ -77,7 +77,7 @@ def _prepare(folder: Path, after_s: float, for_s: float | None) -> tuple[Files |
         if other := os.environ.get(INJECTION):
             raise GapscopeError(f"CUPTI is already in use, by {other} in {INJECTION}. Unset that to record.")
         cupti, library = cupti_libraries(), injection_library()
-        origin_ns = files.begin_activity()
+        origin_ns = begin_activity(files.activity)
         injection = {
             INJECTION: str(library),
             "GAPSCOPE_RECORD_CUPTI": "\n".join(map(str, cupti)),
@@ -106,7 +106,7 @@ def _conclude(files: Files, was_injected: bool, after_s: float, diagnose: Diagno
             found = counted(tally.records, "kernel or copy", "kernels and copies")
             say(f"Saved the output in {files.log}, and {found} in {files.activity}.")
         elif was_injected:
-            say(f"Saved the output in {files.log}. {_why_nothing(tally, after_s)}")
+            say(f"Saved the output in {files.log}. {_why_no_activity(tally, after_s)}")
         else:
             say(f"Saved the output in {files.log}.")
         if tally.dropped:
@@ -125,7 +125,7 @@ def _conclude(files: Files, was_injected: bool, after_s: float, diagnose: Diagno
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or a flush at exit could fail again
 
 
-def _why_nothing(tally: Tally, after_s: float) -> str:
+def _why_no_activity(tally: Tally, after_s: float) -> str:
     if tally.problems:
         return "No GPU activity was recorded, for the reason above."
     if tally.started:

@@ -1,3 +1,9 @@
+"""Each `.cu` file compiles both under NVRTC and for the host. So a machine with no GPU tests the very kernels
+that a GPU runs, with the GPU's 32-bit limbs too, against Python's integers and arkworks.
+
+On an idle card, `pytest tests/groth16 -m gpu` also runs both recorders and compute-sanitizer.
+"""
+
 from functools import cache
 from pathlib import Path
 

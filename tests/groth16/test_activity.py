@@ -1,14 +1,14 @@
-import ctypes
 import gzip
-import sys
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
-from gapscope.groth16.activity import Activity, start_recording, write_activity
+from gapscope.groth16.activity import start_recording, write_activity
 from gapscope.groth16.calibration import busy_ns, median_kernel_ns
 from gapscope.groth16.settings import Recorder, Settings
+from gapscope.recorder.files import Activity
+from gapscope.recorder.in_process import RecordingError
+from gapscope.util.errors import GapscopeError
 
 
 def kernel(start, end, name="any"):
@@ -30,21 +30,30 @@ def test_rows_are_sorted_on_the_logs_clock_and_vectors_are_named(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("dropped", [0, 3])
-def test_activity_with_dropped_records_is_not_kept(session, tmp_path, monkeypatch, dropped):
-    cupti = Mock(get_timestamp=lambda: 0)
-    record = SimpleNamespace(start=1, end=2, kind=cupti.ActivityKind.CONCURRENT_KERNEL, name="ntt_forward")
-    cupti.activity_flush_all = lambda _: cupti.activity_register_callbacks.call_args.args[1]([record])
-    cupti.activity_get_num_dropped_records = lambda _, __, count: setattr(
-        ctypes.c_size_t.from_address(count), "value", dropped
-    )
-    monkeypatch.setitem(sys.modules, "cupti.cupti", cupti)
+def cupti_gives(monkeypatch, *results):
+    """What each recording returns or raises when it stops. The first is the trial kernel's."""
+    recording = Mock(stop=Mock(side_effect=results))
+    monkeypatch.setattr("gapscope.groth16.activity.InProcessRecording", lambda: recording)
+
+
+@pytest.mark.parametrize("problem", [None, "CUPTI dropped 3 records."])
+def test_activity_with_holes_is_not_kept(session, tmp_path, monkeypatch, problem):
+    cupti_gives(monkeypatch, [kernel(1, 2)], RecordingError(problem) if problem else [kernel(3, 4)])
     monkeypatch.setattr("gapscope.groth16.session.CudaDevice", type(session.budget.device))
     monkeypatch.setattr(
         "gapscope.groth16.session.start_recording", lambda _, how: start_recording(Mock(), how)
     )
     outcome = session.run(Settings(), 1, tmp_path / "run.log", tmp_path / "activity", Recorder.CUPTI)
-    assert (outcome.dropped_records, (tmp_path / "activity").exists()) == (dropped, not dropped)
+    assert (outcome.why_no_activity, (tmp_path / "activity").exists()) == (problem, not problem)
+    assert len(outcome.proofs) == 1
+
+
+def test_a_cupti_that_records_nothing_gives_way_to_events_unless_it_was_asked_for(monkeypatch):
+    cupti_gives(monkeypatch, [], [])
+    recording, why_not_cupti = start_recording(Mock(), Recorder.AUTO)
+    assert recording.method is Recorder.EVENTS and "recorded nothing" in why_not_cupti
+    with pytest.raises(GapscopeError, match=r"recorded nothing.*--recorder events"):
+        start_recording(Mock(), Recorder.CUPTI)
 
 
 def test_overlapping_kernels_count_once():

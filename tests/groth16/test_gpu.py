@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from gapscope.evidence.profile import DeviceProfile
 from gapscope.groth16.budget import MemoryBudget
 from gapscope.groth16.calibration import busy_ns, calibrate
 from gapscope.groth16.cpu import CpuDevice
@@ -69,7 +70,7 @@ def test_events_agree_with_cupti(session, tmp_path):
 
 
 def test_calibration_finds_pinned_memory_faster(session):
-    profile = calibrate(session)
+    profile = DeviceProfile(**calibrate(session))
     assert profile.pinned_gbps > profile.pageable_gbps > 0
     assert profile.kernel_ns["h_msm_ns_per_point"] > profile.kernel_ns["ntt_ns_per_element"] > 0
 

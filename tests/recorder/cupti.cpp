@@ -1,9 +1,11 @@
 // A stand-in for CUPTI and the driver. It places fields by the offsets in NVIDIA's headers, without the
 // recorder's declarations, and like CUPTI it keeps a buffer back while a record in it is unfinished.
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <deque>
 #include <mutex>
 #include <set>
@@ -11,13 +13,15 @@
 namespace {
 constexpr size_t RECORD_BYTES = 216;
 struct Buffer { uint8_t *data; size_t size, used; };
+uint64_t own_clock_ns();
 struct State {
     std::recursive_mutex lock;
     std::deque<Buffer> buffers;
     std::set<uint32_t> enabled;
     uint8_t *unfinished = nullptr;
     size_t dropped = 0;
-    uint64_t (*now_ns)();
+    std::atomic<int64_t> clock_set_ns{0};
+    uint64_t (*now_ns)() = own_clock_ns;
     void (*request)(uint8_t **, size_t *, size_t *);
     void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 } &state = *new State;
@@ -25,6 +29,13 @@ using Lock = std::lock_guard<std::recursive_mutex>;
 
 template <typename Value> void put(uint8_t *record, size_t offset, Value value) { memcpy(record + offset, &value, sizeof value); }
 int result_of(const char *variable) { return getenv(variable) ? atoi(getenv(variable)) : 0; }
+
+// The wall clock, as in CUPTI on Linux. CLOCK_AHEAD_S makes it another clock, as under WSL.
+uint64_t own_clock_ns() {
+    timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (now.tv_sec + result_of("CLOCK_AHEAD_S")) * 1'000'000'000ull + now.tv_nsec + state.clock_set_ns;
+}
 
 uint8_t *begin_record(uint32_t kind) {
     if (state.unfinished) put(state.unfinished, 24, state.now_ns());
@@ -59,10 +70,17 @@ void transfer(uint32_t kind, uint8_t direction, uint8_t source, uint8_t target, 
 }
 void synchronize() { Lock held(state.lock); begin_record(0); }
 void take_over() { Lock held(state.lock); state.complete = [](void *, uint32_t, uint8_t *, size_t, size_t) {}; }
+void set_clock_forward(int seconds) { state.clock_set_ns += seconds * 1'000'000'000ll; }
 void drop(size_t count) { Lock held(state.lock); state.dropped += count; }
 
 int cuptiSubscribe(void **, void *, void *) { return result_of("SUBSCRIBE_RESULT"); }
-int cuptiActivityRegisterTimestampCallback(uint64_t (*now_ns)()) { return state.now_ns = now_ns, 0; }
+#ifndef WITHOUT_CLOCK_CALLS
+int cuptiActivityRegisterTimestampCallback(uint64_t (*now_ns)()) {
+    if (int refusal = result_of("CALLBACK_RESULT")) return refusal;
+    return state.now_ns = now_ns, 0;
+}
+int cuptiGetTimestamp(uint64_t *at_ns) { return *at_ns = own_clock_ns(), 0; }
+#endif
 int cuptiActivityRegisterCallbacks(decltype(state.request) request, decltype(state.complete) complete) {
     return state.request = request, state.complete = complete, 0;
 }

@@ -14,8 +14,6 @@ import pytest
 from gapscope.cli.record import _diagnose, _seconds
 from gapscope.evidence.cards import Card
 from gapscope.evidence.traces.activity import read_activity
-from gapscope.groth16 import activity as prover_activity
-from gapscope.groth16 import settings
 from gapscope.recorder.library import cupti_libraries
 from gapscope.util.errors import GapscopeError
 from tests.helpers import RECORDINGS
@@ -33,13 +31,16 @@ def program(code):
     return [sys.executable, "-I", "-S", "-u", str(HERE / "program.py"), code]
 
 
+def build_stand_in(path, *flags):
+    options = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", *flags]
+    subprocess.run(["g++", *options, HERE / "cupti.cpp", "-o", path], check=True)
+    return {"STAND_IN": str(path), "GAPSCOPE_CUPTI": str(path)}
+
+
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stand-in")
-    library = str(folder / "cupti.so")
-    options = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run(["g++", *options, HERE / "cupti.cpp", "-o", library], check=True)
-    return {**os.environ, "STAND_IN": library, "GAPSCOPE_CUPTI": library, "XDG_CACHE_HOME": str(folder)}
+    return {**os.environ, **build_stand_in(folder / "cupti.so"), "XDG_CACHE_HOME": str(folder)}
 
 
 class Recorder:
@@ -115,6 +116,38 @@ os.write(2, b"on stderr\\n"); print("on stdout"); os.chdir("/"); raise SystemExi
         "Stand-in GPU", "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1", "0000:4b:00.0"
     )
     assert (activity.clock, activity.notes) == ("own", ())
+
+
+@pytest.mark.parametrize("loss", ["absent", "refused", "refused, and the clock is not the wall's"])
+def test_without_the_timestamp_callback_records_still_lie_on_the_wall_clock(recorder, tmp_path, loss):
+    if loss == "absent":
+        env = build_stand_in(tmp_path / "later.so", "-DWITHOUT_CLOCK_CALLS")
+    else:
+        env = {"CALLBACK_RESULT": "27", "CLOCK_AHEAD_S": "0" if loss == "refused" else "-86400"}
+    code = "print(time.time_ns()); gpu.launch(b'k', 0); gpu.synchronize(); print(time.time_ns())"
+    recorder.record(program(code), env=env)
+    activity = recorder.activity
+    before_ms, after_ms = ((int(ns) - activity.origin_unix_ns) / 1e6 for ns in recorder.log.split())
+    [(start_ms, end_ms)] = activity.records.select("start_at_ms", "end_at_ms").rows()
+    assert before_ms - 5 < start_ms <= end_ms < after_ms + 5
+    assert activity.notes == ()
+
+
+@pytest.mark.parametrize("has_callback", [True, False])
+def test_setting_the_system_clock_misplaces_no_record(recorder, has_callback):
+    code = "work(0.5, b'before'); gpu.synchronize(); time.sleep(0.5); gpu.launch(b'across', 0)\n"
+    code += "gpu.set_clock_forward(3600); work(0.3, b'after'); gpu.synchronize()"
+    _, printed = recorder.record(program(code), env={"CALLBACK_RESULT": "0" if has_callback else "27"})
+    records = recorder.activity.records
+    assert set(records["name"]) == ({"before", "across", "after"} if has_callback else {"before"})
+    assert records["start_at_ms"].min() > 0 and records["end_at_ms"].max() < 100_000
+    assert printed.count("The system clock was set") == (0 if has_callback else 1)
+
+
+def test_a_clock_that_was_set_before_the_recording_spoils_it_too(recorder):
+    flags, env = ("--no-report", "--after", "1s"), {"CALLBACK_RESULT": "27"}
+    _, printed = recorder.run(program("gpu.set_clock_forward(2); work(1.3)"), flags=flags, env=env)
+    assert "The system clock was set" in printed and "No GPU activity was recorded" in printed
 
 
 def test_dropped_and_unfinished_records_are_reported(recorder):
@@ -290,7 +323,56 @@ def test_lengths_of_time():
             _seconds("--for", text)
 
 
-def test_the_reference_prover_leaves_cupti_to_the_recorder(monkeypatch):
-    monkeypatch.setenv("GAPSCOPE_RECORD_FILE", "run.activity")
-    with pytest.raises(GapscopeError, match="gapscope record is using it"):
-        prover_activity.start_recording(None, settings.Recorder.CUPTI)
+IN_PROCESS = """
+import ctypes, os, time
+from gapscope.recorder.in_process import InProcessRecording, RecordingError
+gpu = ctypes.CDLL(os.environ["STAND_IN"])
+if library := os.environ.get("CUDA_INJECTION64_PATH"):
+    ctypes.CDLL(library).InitializeInjection()
+for work in {works}:
+    gpu.launch(b"outside", 0); gpu.synchronize()
+    try:
+        recording, before_ns = InProcessRecording(), time.monotonic_ns()
+        exec(work); gpu.synchronize()
+        after_ns, found = time.monotonic_ns(), recording.stop()
+        assert all(before_ns - 1e6 < each.start_ns <= each.end_ns < after_ns + 1e6 for each in found)
+        print([each[2:] for each in found])
+    except RecordingError as problem:
+        print(problem)"""
+
+
+def record_in_process(recorder, *works, env=()):
+    """A line for each piece of work: its records, or why there are none."""
+    command = [sys.executable, "-c", IN_PROCESS.format(works=works)]
+    env = {**recorder.environment, "TMPDIR": str(recorder.folder), **dict(env)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=100)
+    assert (done.stderr, list(recorder.folder.iterdir())) == ("", [])
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("callback_result", ["0", "27"])
+def test_a_process_records_itself_again_and_again_and_never_with_holes(recorder, callback_result):
+    work = "gpu.launch(b'ntt', 0); gpu.transfer(1, 1, 2, 3, 640)"
+    whole = str([("kernel", "ntt", 0, ""), ("h2d", "", 640, "pinned")])
+    works = (work, f"{work}; gpu.drop(3)", work, f"{work}; gpu.take_over()")
+    *lines, last = record_in_process(recorder, *works, env={"CALLBACK_RESULT": callback_result})
+    assert lines == [whole, "CUPTI dropped 3 records.", whole] and "took CUPTI for itself" in last
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"GAPSCOPE_CUPTI": "/no/such.so"}, "which is no file"),
+        ({"SUBSCRIBE_RESULT": "39"}, "CUPTI is already in use"),
+        ({"ENABLE_RESULT": "15"}, "CUPTI_ERROR_NOT_INITIALIZED"),
+    ],
+)
+def test_a_process_is_told_why_it_cannot_record_itself(recorder, env, message):
+    first, second = record_in_process(recorder, "pass", "pass", env=env)
+    assert message in first and first == second
+
+
+def test_a_process_that_is_being_recorded_leaves_that_recording_alone(recorder):
+    recorder.record([sys.executable, "-c", IN_PROCESS.format(works=["pass", "pass"])])
+    assert recorder.log.count("already recording this process") == 2
+    assert (len(recorder.activity.records), recorder.activity.notes) == (2, ())

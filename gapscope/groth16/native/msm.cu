@@ -1,4 +1,8 @@
 // Pippenger's second half, in G1: fill the buckets, then weigh them into one sum for each window.
+//
+// The additions wait for the integer multiplier, so only fewer multiply-adds make them faster. On an H200,
+// the curve's endomorphism, Karatsuba's product, loading the next point early, and two or four blocks on a
+// multiprocessor in place of three each gain at most 1% of the H MSM.
 #include "curve.hpp"
 
 // A thread for each bucket. Buckets carry over from one chunk of points to the next, unless `fresh`.
