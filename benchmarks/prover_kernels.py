@@ -1,4 +1,8 @@
-"""One transform and one H MSM on random input, for Nsight Compute. docs/prover-speed.md has the command.
+"""One transform and one H MSM on random input, for Nsight Compute:
+
+ncu --clock-control none --kernel-id '::regex:ntt_forward|msm_:1|2' --page raw --section SpeedOfLight \\
+    --metrics sm__pipe_fmaheavy_cycles_active.avg.pct_of_peak_sustained_elapsed \\
+    python benchmarks/prover_kernels.py
 
 A whole proof makes a poor target: before each replay the profiler saves all pinned host memory.
 """
