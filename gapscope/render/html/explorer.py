@@ -57,22 +57,19 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
     placed = analysis.spans(numbers.to_numpy().astype(np.int64))
     for call, *span in placed.select("call", "phase", pl.col("start_at_ms", "end_at_ms").round(1)).rows():
         spans[call].append(span)
-    edges = excerpt.calls.select(
-        pl.coalesce("start_at_ms", "lock_at_ms"), LEFT_AT_MS, "lock_at_ms", "unlock_at_ms"
-    )
+    edges = excerpt.calls.select(pl.coalesce("start_at_ms", "lock_at_ms"), LEFT_AT_MS, "lock_at_ms")
     return [
         {
             **{name: row[name] for name in ("call", "label", "marks", "gpu", "worker", "pinned", "gpu_ms")},
             "start": start_ms,
             "end": end_ms,
-            "lock": None if lock_ms is None or unlock_ms is None else [lock_ms, unlock_ms],
-            "holds": _holds(analysis, row["call"]),
+            "holds": [] if lock_ms is None else _holds(analysis, row["call"]),
             "estimated": row["estimated"],
             "ms": {phase: ms for phase in analysis.vocabulary.phases if (ms := row.get(f"{phase}_ms"))},
             "spans": spans[row["call"]],
             "lines": lines,
         }
-        for row, (start_ms, end_ms, lock_ms, unlock_ms), lines in zip(
+        for row, (start_ms, end_ms, lock_ms), lines in zip(
             table.rows, edges.rows(), _lines(analysis, numbers, "all"), strict=True
         )
     ]
