@@ -33,7 +33,7 @@ PAGE_COLOURS = {
 COLOURS = {**CAUSE_COLOURS, "light_compute": Colour("#8dcfff", "#9ee3ff"), **PAGE_COLOURS}
 
 # The causes of a trace with no log, and whose colour each takes.
-_ALIASES = {
+ALIASES = {
     "upload": "h2d_vectors",
     "download": "h2d_points",
     "device_copy": "lock_overhead",
@@ -43,7 +43,7 @@ _ALIASES = {
 
 def palette_css() -> str:
     light = "".join(f"--{name}:{colour.light};" for name, colour in COLOURS.items())
-    light += "".join(f"--{name}:var(--{colour});" for name, colour in _ALIASES.items())
+    light += "".join(f"--{name}:var(--{colour});" for name, colour in ALIASES.items())
     dark = "".join(f"--{name}:{colour.dark};" for name, colour in COLOURS.items())
-    classes = "".join(f".c-{name}{{--c:var(--{name})}}" for name in (*COLOURS, *_ALIASES))
+    classes = "".join(f".c-{name}{{--c:var(--{name})}}" for name in (*COLOURS, *ALIASES))
     return f":root{{{light}}}@media screen and (prefers-color-scheme:dark){{:root{{{dark}}}}}{classes}"
