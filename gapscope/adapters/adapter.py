@@ -1,7 +1,7 @@
 """What a prover's package gives for one run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gapscope.analysis import Analysis
@@ -9,7 +9,8 @@ from gapscope.analysis.incidents import Incident
 from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.evidence.samples.sampling import Sampling
-from gapscope.model.advice import Advice, Answer
+from gapscope.model.actions import Remedy, Setting
+from gapscope.model.advice import Advice, Answer, Prediction
 from gapscope.model.change import Change
 from gapscope.model.findings import Finding, Findings
 from gapscope.model.run import Run
@@ -54,15 +55,35 @@ class Adapter(ABC):
     def call_time(self, analysis: Analysis) -> CallTime | None:
         return None
 
-    def advise(self, analysis: Analysis) -> Advice | None:
+    def advise(self, analysis: Analysis, incidents: Sequence[Incident] = ()) -> Advice | None:
         """The ranked changes, quickly enough for every diagnosis. None where the run cannot be replayed."""
         return None
 
     @abstractmethod
     def predict(
-        self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
+        self,
+        analysis: Analysis,
+        change: Change,
+        cost_per_hour: float | None = None,
+        incidents: Sequence[Incident] = (),
     ) -> Answer | Advice:
         """What a change would do, or the ranking for an empty one. Raises GapscopeError if it cannot say."""
+
+    def predict_settings(self, analysis: Analysis, later: Mapping[str, str]) -> Prediction | None:
+        """This run with a later Run's `settings`. None unless a replay models all that changed."""
+        return None
+
+    def why_late(self, job_id: str) -> tuple[str, Remedy] | None:
+        """A sentence on the setting that made this PoSt wait, and the remedy. None if no setting did."""
+        return None
+
+    def config_problems(self) -> list[tuple[str, Setting | None]]:
+        """A sentence on each setting that does not do what it seems to, and any correction."""
+        return []
+
+    def check_settings(self, change: Change, settings: Sequence[Setting]) -> list[str]:
+        """Warnings for a file that makes this change. Raises GapscopeError if it would harm the host."""
+        return []
 
 
 class Start(NamedTuple):

@@ -1,6 +1,8 @@
 """What a user can do. Every remedy takes its wording from `catalogues/actions/`."""
 
+import json
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -8,6 +10,41 @@ from typing import Literal
 
 # The least demanding first.
 Takes = Literal["no change", "setting", "upgrade", "code change", "hardware", "investigation"]
+RESTART_REMINDER = "The daemon reads cuzk.toml only when it starts, so restart it once it is idle."
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One entry of the prover's configuration file."""
+
+    section: str
+    key: str
+    value: int | str | tuple[int, ...] | tuple[str, ...]
+
+    @classmethod
+    def named(cls, name: str, value: int | str | tuple[int, ...] | tuple[str, ...]) -> "Setting":
+        section, _, key = name.partition(".")
+        return cls(section, key, value)
+
+    @property
+    def name(self) -> str:
+        return f"{self.section}.{self.key}"
+
+    @property
+    def line(self) -> str:
+        """As it stands under its section's heading."""
+        return f"{self.key} = {json.dumps(self.value)}"
+
+    def __str__(self) -> str:
+        return f"{self.section}.{self.line}"
+
+
+def toml_block(settings: Iterable[Setting]) -> str:
+    """Ready to paste, with no newline at its end. Empty if there are no settings."""
+    sections: dict[str, dict[str, str]] = {}
+    for each in settings:
+        sections.setdefault(each.section, {})[each.key] = each.line
+    return "\n\n".join("\n".join([f"[{name}]", *lines.values()]) for name, lines in sections.items())
 
 
 @dataclass(frozen=True)
@@ -23,6 +60,7 @@ class Remedy:
     text: str
     action: str | None = None  # the id of the change in the ranking that it stands for
     id: str | None = None  # in the catalogue; None for the sum of several
+    settings: tuple[Setting, ...] = ()  # what the text says to set
 
 
 @cache
@@ -35,5 +73,7 @@ def action_types() -> dict[str, ActionType]:
 
 
 def remedy(name: str, /, **values: object) -> Remedy:
+    """Each value that is a Setting is kept as data too."""
     action = action_types()[name]
-    return Remedy(action.takes, action.text.format(**values), action.change, name)
+    settings = tuple(each for each in values.values() if isinstance(each, Setting))
+    return Remedy(action.takes, action.text.format(**values), action.change, name, settings)

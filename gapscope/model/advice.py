@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gapscope.model.actions import Remedy, Takes, remedy
+from gapscope.model.actions import Remedy, Setting, Takes, remedy, toml_block
 from gapscope.model.findings import Finding, Findings
 from gapscope.util.text import percent
 
@@ -55,9 +55,23 @@ class Prediction:
     notes: tuple[str, ...] = ()  # sentences on what it needs, such as GPU memory
     answers: tuple[str, ...] = ()  # ids of the findings that it would put right
     cost_per_proof: float | None = None
-    settings: tuple[str, ...] = ()  # as the daemon's configuration file has them: "gpus.devices = [0, 1]"
+    needs: tuple[str, ...] = ()  # what the host must have, and is not known to: "365 GiB of RAM"
     # Hardware to buy is replayed on top of the fixes that cost nothing. This is what it saves beyond them.
     further_gain_share: float | None = None
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        return tuple({each.name: each for step in self.steps for each in step.settings}.values())
+
+    @property
+    def is_trial(self) -> bool:
+        """It is expected to gain, but its range includes a loss."""
+        return not self.gains_nothing and round(100 * self.low_gain_share) < 0
+
+    @property
+    def is_step(self) -> bool:
+        """An operator can do it as it stands, with no new code and nothing to find out first."""
+        return self.takes not in ("code change", "investigation")
 
     @property
     def is_purchase(self) -> bool:
@@ -77,14 +91,22 @@ class Prediction:
         if self.gain_share < 0:
             return f"about {percent(-self.gain_share)} more time"
         low, high = (round(100 * share) for share in (self.low_gain_share, self.high_gain_share))
-        return f"about {percent(self.gain_share)} less time ({low} to {high}%)"
+        trial = ", so it is a trial" if self.is_trial else ""
+        return f"about {percent(self.gain_share)} less time ({low} to {high}%{trial})"
 
     @property
     def extrapolates(self) -> bool:
         return bool(self.extrapolations)
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "extrapolates": self.extrapolates, "is_purchase": self.is_purchase}
+        return {
+            **asdict(self),
+            "settings": list(map(str, self.settings)),
+            "toml": toml_block(self.settings),
+            "extrapolates": self.extrapolates,
+            "is_purchase": self.is_purchase,
+            "is_trial": self.is_trial,
+        }
 
 
 @dataclass(frozen=True)
@@ -105,7 +127,9 @@ class Advice:
     ranking: tuple[Prediction, ...]  # the single actions, largest gain first
     best: Prediction | None  # the best combination; None where none beats the best single change
     unranked: tuple[Unranked, ...]
-    first_fix: str | None  # one short sentence; None where no change is worth making
+    verdict: str = ""  # the one piece of advice that every output leads with
+    first_fix: str | None = None  # the verdict, unless only hardware helps, or nothing does
+    settings: tuple[Setting, ...] = ()  # those that the verdict names
     notes: tuple[str, ...] = ()  # sentences on the replay itself: a sample, a poor match
     best_is_first: bool = False  # no single action comes near it
 
@@ -122,17 +146,9 @@ class Advice:
         return [each for each in entries if each.is_purchase]
 
     @property
-    def verdict(self) -> str:
-        """The one piece of advice that every output leads with."""
-        if self.first_fix:
-            return self.first_fix
-        nothing = "In a replay of this log, no setting or upgrade gains much."
-        bought = [each for each in self.ranking if each.is_purchase]
-        if not bought:
-            return nothing
-        first = min(bought, key=lambda each: "+" in each.id)  # one thing, if one is enough to help
-        label = first.label[0].lower() + first.label[1:]
-        return f"{nothing} Hardware would: {label}, for about {percent(first.gain_share)} less time a proof."
+    def tuning(self) -> Prediction | None:
+        """The most that settings gain, alone or beside other steps."""
+        return next((each for each in (self.best, *self.fixes) if each and each.settings), None)
 
     def gain_for(self, finding_id: str) -> Prediction | None:
         """The best action that answers a finding; None where the model has none."""
@@ -155,16 +171,15 @@ class Advice:
             own = [self.best, *(each for each in own if each.id not in self.best.id.split("+"))]
         return sorted(own, key=lambda each: each.takes == "code change")
 
+    def untried(self, finding: Finding) -> list[Remedy]:
+        """Those of its rule's remedies on which the replay has nothing to say."""
+        settled = {each.id for each in self.ranking}
+        settled |= {each.id for each in self.unranked if each.is_ruled_out}
+        said = {step for each in self._worthwhile_for(finding.id) for step in each.steps}
+        return [each for each in finding.remedies if each.action not in settled and each not in said]
+
     def _remedies(self, finding: Finding) -> tuple[Remedy, ...]:
-        ranked = self._worthwhile_for(finding.id)
-        settled = {each.id for each in self.ranking} | {
-            each.id for each in self.unranked if each.is_ruled_out
-        }
-        remedies = [
-            Remedy(each.takes, f"{each.how} A replay predicts {each.gain}.", each.id) for each in ranked
-        ]
-        said = {step for each in ranked for step in each.steps}
-        remedies += [each for each in finding.remedies if each.action not in settled and each not in said]
+        remedies = [*map(_with_gain, self._worthwhile_for(finding.id)), *self.untried(finding)]
         remedies.sort(key=lambda each: each.takes == "code change")
         return (remedy("nothing-helps"),) if finding.remedies and not remedies else tuple(remedies)
 
@@ -174,11 +189,18 @@ class Advice:
             "baseline": self.baseline.to_json(),
             "first_fix": self.first_fix,
             "verdict": self.verdict,
+            "toml": toml_block(self.settings),
             "ranking": [each.to_json() for each in self.ranking],
             "best": self.best.to_json() if self.best else None,
             "unranked": [asdict(each) for each in self.unranked],
             "notes": list(self.notes),
         }
+
+
+def _with_gain(prediction: Prediction) -> Remedy:
+    subject = "Once that is mended, a replay" if prediction.takes == "investigation" else "A replay"
+    text = f"{prediction.how} {subject} predicts {prediction.gain}."
+    return Remedy(prediction.takes, text, prediction.id, settings=prediction.settings)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,21 @@
 """One start of the cuzk daemon: its Run, and its rules and simulator at work on an analysis of it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from gapscope.adapters.adapter import Adapter
 from gapscope.adapters.cuzk.caveats import cuzk_caveats
+from gapscope.adapters.cuzk.config import check_settings, config_problems
 from gapscope.adapters.cuzk.estimate.fitting import fit_to_samples
 from gapscope.adapters.cuzk.estimate.hardware import Hardware, hardware_of
 from gapscope.adapters.cuzk.estimate.phases import Phases, cut_phases
+from gapscope.adapters.cuzk.host import Host, read_host
 from gapscope.adapters.cuzk.records import call_time
 from gapscope.adapters.cuzk.rules import RULES, health
 from gapscope.adapters.cuzk.rules.context import CuzkContext
+from gapscope.adapters.cuzk.rules.post import why_late
+from gapscope.adapters.cuzk.settings import change_between
 from gapscope.adapters.cuzk.simulator.action import Action
 from gapscope.adapters.cuzk.simulator.actions import action_for
 from gapscope.adapters.cuzk.simulator.predict import Predictor
@@ -26,9 +31,11 @@ from gapscope.analysis.incidents.restarts import CrashLoop
 from gapscope.analysis.summaries import CallTime
 from gapscope.evidence.samples.sampling import Sampling
 from gapscope.evidence.sources import Evidence
-from gapscope.model.advice import Advice, Answer
+from gapscope.model.actions import Remedy, Setting
+from gapscope.model.advice import Advice, Answer, Prediction
 from gapscope.model.change import Change
 from gapscope.model.findings import Finding, Findings
+from gapscope.model.incident import Incident
 from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 
@@ -49,6 +56,7 @@ class CuzkAdapter(Adapter):
 
     def __init__(self, log: RunLog, number: int, evidence: Evidence) -> None:
         self.log, self.number, self.evidence = log, number, evidence
+        self._last_found: tuple[Analysis, Findings] | None = None  # the ranking asks for them again
 
     def setup(self, by_dialect: DaemonSetup) -> DaemonSetup:
         return by_dialect
@@ -71,6 +79,10 @@ class CuzkAdapter(Adapter):
     def run(self) -> Run:
         return run_of(self.stitched, self.phases, self.evidence.facts)
 
+    @property
+    def host(self) -> Host:
+        return read_host(self.stitched, self.phases, self.evidence)
+
     def with_samples(self, samples: Sampling) -> tuple[Adapter, list[str]]:
         fitted = type(self)(self.log, self.number, replace(self.evidence, samples=samples))
         fitted.stitched = self.stitched
@@ -78,9 +90,11 @@ class CuzkAdapter(Adapter):
         return fitted, notes
 
     def findings(self, analysis: Analysis) -> Findings:
-        context = CuzkContext(analysis, self.stitched, self.phases)
-        rules = self.rules if analysis.window_ms else [health.failed_proofs, health.lost_jobs]
-        return context.conclude(outcome for rule in rules for outcome in rule(context))
+        if self._last_found is None or self._last_found[0] is not analysis:
+            context = CuzkContext(analysis, self.stitched, self.phases)
+            rules = self.rules if analysis.window_ms else [health.failed_proofs, health.lost_jobs]
+            self._last_found = analysis, context.conclude(each for rule in rules for each in rule(context))
+        return self._last_found[1]
 
     def alarms(self, analysis: Analysis) -> list[Finding]:
         context = CuzkContext(analysis, self.stitched, self.phases)
@@ -98,18 +112,42 @@ class CuzkAdapter(Adapter):
     def call_time(self, analysis: Analysis) -> CallTime | None:
         return call_time(analysis.logged)
 
-    def advise(self, analysis: Analysis) -> Advice | None:
+    def advise(self, analysis: Analysis, incidents: Sequence[Incident] = ()) -> Advice | None:
         try:
-            return rank_changes(self.predictor(analysis, _CALLS_IN_A_RANKING))
+            return self._rank(analysis, None, incidents)
         except GapscopeError:
             return None
 
     def predict(
-        self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
+        self,
+        analysis: Analysis,
+        change: Change,
+        cost_per_hour: float | None = None,
+        incidents: Sequence[Incident] = (),
     ) -> Answer | Advice:
         if change:
             return self.predictor(analysis, _CALLS_ON_REQUEST, cost_per_hour).answer(change)
-        return rank_changes(self.predictor(analysis, _CALLS_IN_A_RANKING, cost_per_hour))
+        return self._rank(analysis, cost_per_hour, incidents)
+
+    def predict_settings(self, analysis: Analysis, later: Mapping[str, str]) -> Prediction | None:
+        try:
+            change = change_between(self.run.settings, later)
+            return self.predictor(analysis, _CALLS_IN_A_RANKING).answer(change).prediction if change else None
+        except GapscopeError:
+            return None
+
+    def why_late(self, job_id: str) -> tuple[str, Remedy] | None:
+        return why_late(self.stitched, job_id)
+
+    def config_problems(self) -> list[tuple[str, Setting | None]]:
+        return list(config_problems(self.stitched, self.host, self.evidence.config))
+
+    def check_settings(self, change: Change, settings: Sequence[Setting]) -> list[str]:
+        return list(check_settings(self.host, self.evidence.config, change, settings))
+
+    def _rank(self, analysis: Analysis, cost_per_hour: float | None, incidents: Sequence[Incident]) -> Advice:
+        predictor = self.predictor(analysis, _CALLS_IN_A_RANKING, cost_per_hour)
+        return rank_changes(predictor, self.findings(analysis), incidents)
 
     def predictor(self, analysis: Analysis, most_calls: int, cost_per_hour: float | None = None) -> Predictor:
         return Predictor(Replay(analysis, self.stitched, self.phases, most_calls), self.action, cost_per_hour)

@@ -1,19 +1,23 @@
 """The remedies whose choice or values depend on the run. Rules and predictions share them."""
 
+import math
+
 from gapscope.adapters.cuzk.host import NEWEST_GENERATION, PARTITION_GIB, Host, Link
 from gapscope.adapters.cuzk.stitch import StitchedRun
-from gapscope.model.actions import Remedy, remedy
-from gapscope.util.text import listed
+from gapscope.model.actions import Remedy, Setting, remedy
+from gapscope.util.text import counted, listed
 
-RELEASE = "Curio v1.28.0-rc1 or later"
+RELEASE = "Curio v1.28.1 or later"
 MORE_RAM = remedy("more-ram", partition_gib=PARTITION_GIB)
+NO_BATCHES = remedy("no-batches", setting=Setting("scheduler", "max_batch_size", 1))
+PACER_OFF = remedy("looser-pacer", setting=Setting("pipeline", "max_gpu_queue_depth", 0))
 
 
 def is_outdated(stitched: StitchedRun) -> bool:
     return stitched.setup.prover == "cuzk" and not stitched.setup.is_at_least("lock-timed")
 
 
-def upgrade(stitched: StitchedRun) -> Remedy:
+def upgrade(stitched: StitchedRun, keeps_workers: bool = True) -> Remedy:
     """One upgrade brings all of these, so every finding names the same one."""
     setup = stitched.setup
     gains = {
@@ -24,17 +28,17 @@ def upgrade(stitched: StitchedRun) -> Remedy:
         "uses every GPU": len(setup.gpus) > 1 and not setup.is_at_least("ntt-detail"),
     }
     brings = listed([gain for gain, is_new in gains.items() if is_new])
-    if workers := stitched.log.last("dispatcher_start", "partition_workers"):
-        return remedy("upgrade-and-rename-workers", release=RELEASE, brings=brings, workers=workers)
+    if keeps_workers and (workers := stitched.log.last("dispatcher_start", "partition_workers")):
+        setting = Setting("pipeline", "max_parallel_synthesis", workers)
+        return remedy("upgrade-and-rename-workers", release=RELEASE, brings=brings, setting=setting)
     return remedy("upgrade", release=RELEASE, brings=brings)
 
 
 def second_worker(stitched: StitchedRun, hides: str) -> list[Remedy]:
     if not stitched.setup.is_at_least("narrow-lock"):
         return [upgrade(stitched)]
-    if stitched.setup.workers_per_gpu is None:
-        return [remedy("check-second-worker", hides=hides)]
-    return [remedy("second-worker", hides=hides)] if stitched.setup.workers_per_gpu == 1 else []
+    name = {None: "check-second-worker", 1: "second-worker"}.get(stitched.setup.workers_per_gpu)
+    return [remedy(name, hides=hides, setting=Setting("gpus", "gpu_workers_per_device", 2))] if name else []
 
 
 def synthesis_setting(stitched: StitchedRun) -> str:
@@ -52,22 +56,41 @@ def fewer_syntheses(stitched: StitchedRun, why: str) -> Remedy:
     return remedy("fewer-syntheses", key=synthesis_setting(stitched), why=why)
 
 
+def budget_setting(size_gib: float) -> Setting:
+    """The daemon reads a fraction as 50 GiB, so the size is rounded down."""
+    return Setting("memory", "total_budget", f"{math.floor(size_gib)}GiB")
+
+
 def larger_budget(host: Host) -> list[Remedy]:
-    if host.most_budget_gib and host.budget_gib and host.most_budget_gib < host.budget_gib + PARTITION_GIB:
+    if not host.most_budget_gib:
+        return [remedy("raise-budget"), MORE_RAM]
+    if host.budget_gib and host.most_budget_gib < host.budget_gib + PARTITION_GIB:
         return [MORE_RAM]
-    limit = f"to at most {host.most_budget_gib} GiB" if host.ram_gib else "if the host has RAM to spare"
-    return [remedy("raise-budget", limit=limit), MORE_RAM]
+    return [remedy("raise-budget-to", setting=budget_setting(host.most_budget_gib)), MORE_RAM]
 
 
-def feed_the_pool(stitched: StitchedRun, host: Host) -> Remedy:
+def jobs_in_hand(stitched: StitchedRun) -> int:
+    """Enough to fill every synthesis worker and GPU worker, and one more to follow."""
+    setup, syntheses = stitched.setup, stitched.syntheses
+    partitions_a_job = max(len(syntheses) / max(syntheses["attempt"].n_unique(), 1), 1)
+    workers = (setup.synthesis_workers or partitions_a_job) + len(setup.gpus) * (setup.workers_per_gpu or 1)
+    return math.ceil(workers / partitions_a_job) + 1
+
+
+def more_jobs(stitched: StitchedRun) -> Remedy:
+    return remedy("more-jobs", jobs=counted(jobs_in_hand(stitched), "job"))
+
+
+def examine_pool(stitched: StitchedRun) -> Remedy:
     """For a build that has the pinned pool, and yet uploads from pageable memory."""
-    if host.has_automatic_budget:
-        lever = "raise memory.safety_margin, since the budget is automatic"
-    else:
-        lever = "lower memory.total_budget" + (f" from {host.budget_gib:.0f} GiB" if host.budget_gib else "")
-    if stitched.log.has("pool_fallback", "pool_alloc_failed"):
-        return remedy("leave-ram-for-pool", lever=lever)
-    return remedy("examine-pool", lever=lever)
+    log = stitched.log
+    if log.has("pool_fallback", "pool_alloc_failed"):
+        held_gib = log.last("pool_fallback", "pool_total_gib")
+        held = f" once the pool held {held_gib:.0f} GiB" if held_gib else ""
+        return remedy("examine-refused-pinning", held=held)
+    if log.has("synthesis_complete", "hot_path", "engine_start"):
+        return remedy("examine-pool", release=RELEASE)
+    return remedy("capture-pool-warnings")
 
 
 def faster_link(host: Host) -> tuple[Link | None, Remedy] | None:
@@ -87,7 +110,9 @@ def link_remedies(host: Host) -> list[Remedy]:
     return [step[1]] if (step := faster_link(host)) else []
 
 
-def b_g2_threads(stitched: StitchedRun) -> list[Remedy]:
-    if threads := stitched.log.last("gpu_threads", "gpu_threads"):
-        return [remedy("more-b-g2-threads", threads=threads)]
-    return []
+def b_g2_threads(stitched: StitchedRun, host: Host) -> list[Remedy]:
+    threads = stitched.log.last("gpu_threads", "gpu_threads") or 0
+    more = min(2 * threads, host.installed_cores or host.cores or 2 * threads)
+    if more <= threads:
+        return []
+    return [remedy("more-b-g2-threads", threads=threads, setting=Setting("gpus", "gpu_threads", more))]

@@ -172,7 +172,7 @@ class ReferenceAdapter(CuzkAdapter):
         if self.said.get("srs") == "prefetched" and (change.pinned or change.h2d_gbps):
             action = replace(action, extrapolations=(*action.extrapolations, _LINK_DOUBT))
         switch = change.flags if change.gpu_workers or change.synthesis_workers else _SWITCHES.get(change.id)
-        return replace(action, remedy=_switch(switch), setting=None) if switch else action
+        return replace(action, remedy=_switch(switch)) if switch else action
 
 
 def _switch(switch: str) -> Remedy:

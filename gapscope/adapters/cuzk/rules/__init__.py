@@ -2,7 +2,18 @@
 
 from collections.abc import Callable, Iterator
 
-from gapscope.adapters.cuzk.rules import contention, demand, handoff, health, link, lock, supply, uploads
+from gapscope.adapters.cuzk.rules import (
+    configuration,
+    contention,
+    demand,
+    handoff,
+    health,
+    link,
+    lock,
+    post,
+    supply,
+    uploads,
+)
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.model.findings import Outcome
 
@@ -23,6 +34,8 @@ RULES: tuple[Callable[[CuzkContext], Iterator[Outcome]], ...] = (
     handoff.slow_handoff,
     health.failed_proofs,
     health.lost_jobs,
+    post.post_waited,
+    configuration.configuration,
     health.unused_gpu,
     health.cold_start,
     contention.memory_contention,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from gapscope.adapters.cuzk.remedies import more_jobs
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.analysis.stretches import cause_ms
-from gapscope.model.actions import remedy
 from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.text import counted, duration
 
@@ -41,4 +41,4 @@ def no_work(context: CuzkContext) -> Iterator[Outcome]:
             "The log has no job lines, so a job counts as accepted only from its first SYNTH_START."
         )
     instances = context.worst_gaps((pl.col("cause") == "no_work") & ~in_tail)
-    yield context.finding("no-work", "no_work", paused_ms, evidence, [remedy("more-jobs")], instances)
+    yield context.finding("no-work", "no_work", paused_ms, evidence, [more_jobs(context.stitched)], instances)

@@ -68,7 +68,7 @@ def pinning_every_call(context: CuzkContext) -> Iterator[Outcome]:
 
 def tracker_lock(context: CuzkContext) -> Iterator[Outcome]:
     if not context.logs("tracker_wait_ms"):
-        yield not_checked("tracker-lock", "GPU_TIMING and FIN_TIMING lines (stdout, from Curio v1.28.0-rc1)")
+        yield not_checked("tracker-lock", "GPU_TIMING and FIN_TIMING lines (stdout, from Curio v1.28.1)")
         return
     lost_ms, longest_ms = _tracker_ms(context), quantile(context.column("tracker_wait_ms")[context.chosen], 1)
     evidence = [f"Between pickup and GPU_START, workers waited up to {duration(longest_ms)} for it."]

@@ -47,7 +47,7 @@ def host_work_under_lock(context: CuzkContext) -> Iterator[Outcome]:
         evidence.append(
             f"The tail's kernels are the same on every call, yet it logs {context.typical('tail_msm_ms')}."
         )
-        remedies += b_g2_threads(context.stitched)
+        remedies += b_g2_threads(context.stitched, context.host)
     if not context.setup.is_at_least("ntt-detail"):
         remedies.append(upgrade(context.stitched))
     remedies.append(remedy("bucket-sums-outside-lock"))
@@ -118,7 +118,7 @@ def b_g2_critical_path(context: CuzkContext) -> Iterator[Outcome]:
         remedies = second_worker(context.stitched, "the other's b_g2")
         if context.setup.is_at_least("narrow-lock"):
             remedies.append(upgrade(context.stitched))
-        remedies += b_g2_threads(context.stitched)
+        remedies += b_g2_threads(context.stitched, context.host)
         yield context.finding(
             "b-g2-critical-path",
             "cpu_msm",

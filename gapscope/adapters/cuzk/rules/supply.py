@@ -1,5 +1,6 @@
 """Rules on a GPU that is starved of partitions."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,14 +8,12 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.host import most_synthesis_workers
-from gapscope.adapters.cuzk.remedies import (
-    larger_budget,
-    synthesis_setting,
-)
+from gapscope.adapters.cuzk.remedies import PACER_OFF, larger_budget, more_jobs, synthesis_setting
 from gapscope.adapters.cuzk.rules.context import CuzkContext
+from gapscope.adapters.cuzk.settings import MISREAD_GIB, threads_may_be_limited
 from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.stretches import cause_ms
-from gapscope.model.actions import Remedy, remedy
+from gapscope.model.actions import Remedy, Setting, remedy
 from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.arrays import floats, quantile
 from gapscope.util.text import counted, duration
@@ -25,6 +24,7 @@ _FINDINGS = {
     "starved-memory-budget": ("memory_budget",),
     "starved-srs-load": ("srs_load",),
 }
+_MINUTE_MS = 60_000
 _Advice = tuple[list[str], list[Remedy]]
 
 
@@ -59,8 +59,9 @@ def starvation(context: CuzkContext) -> Iterator[Outcome]:
                 if other != "synthesis" and context.analysis.share(lost_ms.get(other, 0)) >= LEAST_SHARE
             ]
             instances = context.worst_gaps(pl.col("reason").is_in(reasons))
+            variant = None if reason == "cores" and _may_be_the_setting(context) else reason
             yield replace(
-                context.finding(name, "starved", total_ms, evidence, remedies, instances, reason),
+                context.finding(name, "starved", total_ms, evidence, remedies, instances, variant),
                 reason=reason,
             )
 
@@ -74,6 +75,10 @@ def _running(context: CuzkContext, stretches: pl.DataFrame) -> float:
 def _is_short_of_cores(context: CuzkContext, running: float) -> bool:
     """A synthesis takes a core at least, so another worker would only share one."""
     return context.cores is not None and running >= context.cores
+
+
+def _may_be_the_setting(context: CuzkContext) -> bool:
+    return threads_may_be_limited(context.stitched, context.analysis.evidence)
 
 
 def _at_once(running: float) -> str:
@@ -108,8 +113,10 @@ def _by_slots(context: CuzkContext, running: float) -> _Advice:
     key, host = synthesis_setting(context.stitched), context.host
     most = min(most_synthesis_workers(host.budget_gib) if host.budget_gib else np.inf, host.cores or np.inf)
     count = min(np.ceil(needed), most)
-    target = f" to about {count:.0f}" if count > (slots or 0) and "total_budget" not in key else ""
-    return evidence, [remedy("more-syntheses", key=key, target=target), remedy("more-cores")]
+    more = remedy("more-syntheses", key=key)
+    if count > (slots or 0) and "total_budget" not in key:
+        more = remedy("more-syntheses-to", setting=Setting.named(key, int(count)))
+    return evidence, [more, remedy("more-cores")]
 
 
 def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
@@ -120,20 +127,27 @@ def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
     unknown = (
         "No line says when jobs arrived, so the log cannot tell late jobs from too few synthesis workers."
     )
-    return [*evidence, unknown], [remedy("more-jobs"), *([] if context.setup.synthesis_workers else remedies)]
+    others = [] if context.setup.synthesis_workers else remedies
+    return [*evidence, unknown], [more_jobs(context.stitched), *others]
 
 
 def _by_cores(context: CuzkContext, running: float) -> _Advice:
-    cores = counted(context.cores or 0, "core")
+    remedies, unit = [remedy("more-cores")], "core"
+    if _may_be_the_setting(context):
+        remedies.insert(
+            0, remedy("all-threads", now=context.cores, setting=Setting("synthesis", "threads", 0))
+        )
+        unit = "thread"
+    cores = counted(context.cores or 0, unit)
     evidence = [
         f"While the GPU waited, {_at_once(running)} on {cores}, so more workers would only share them."
     ]
-    return evidence + _pace(context)[0], [remedy("more-cores")]
+    return evidence + _pace(context)[0], remedies
 
 
 def _by_late_jobs(context: CuzkContext, running: float) -> _Advice:
     evidence = [f"While the GPU waited, {_at_once(running)}, and no other was waiting to start."]
-    return evidence, [remedy("more-jobs")]
+    return evidence, [more_jobs(context.stitched)]
 
 
 def _by_last_jobs(context: CuzkContext, running: float) -> _Advice:
@@ -149,13 +163,15 @@ def _by_pacer(context: CuzkContext, running: float) -> _Advice:
         evidence.append(f"The pacer aims at {counted(target, 'queued partition')}.")
     if drained := len(context.log.table("pacer_drained")):
         evidence.append(f"It found the pipeline drained {counted(drained, 'time')}.")
-    return evidence, [remedy("looser-pacer")]
+    return evidence, [PACER_OFF]
 
 
 def _by_budget(context: CuzkContext, running: float) -> _Advice:
     evidence = [f"Partitions waited for memory while {_at_once(running)}."]
     if budget_gib := context.log.last("memory_budget", "total_budget_gib"):
         evidence.append(f"The budget is {budget_gib:.0f} GiB, for the SRS and all the partitions in flight.")
+    if budget_gib == MISREAD_GIB and not context.analysis.evidence.config:
+        evidence.append('That is what the daemon makes of a size that it cannot read, such as "312.5GiB".')
     slots, room = context.setup.synthesis_workers, context.setup.partitions_in_budget
     if slots and room and slots >= room:
         evidence.append(f"It also limits the daemon to {counted(slots, 'synthesis worker')}.")
@@ -167,12 +183,26 @@ def _by_budget(context: CuzkContext, running: float) -> _Advice:
 
 
 def _by_srs_load(context: CuzkContext, running: float) -> _Advice:
-    loads = context.log.table("srs_loaded")
+    loads = context.stitched.timed("srs_loaded")
     longest_ms = quantile(floats(loads, "elapsed_ms"), 1)
-    circuits = counted(loads["circuit_id"].n_unique(), "circuit")
-    evidence = [f"{counted(len(loads), 'load')} for {circuits}, the longest {duration(longest_ms)}."]
-    budgeted = context.setup.dialect == "lock-timed" or context.log.has("memory_budget")
-    return evidence, [remedy("keep-idle-srs" if budgeted else "preload-srs"), remedy("srs-on-nvme")]
+    circuits = tuple(sorted(map(str, loads["circuit_id"].drop_nulls().unique())))
+    evidence = [
+        f"{counted(len(loads), 'load')} for {counted(len(circuits), 'circuit')}, the longest "
+        f"{duration(longest_ms)}."
+    ]
+    # The daemon loads a circuit's SRS again only after it has evicted it.
+    between_ms = loads.select(pl.col("at_ms").diff().over("circuit_id")).to_series().drop_nulls().to_list()
+    if between_ms:
+        evidence.append(f"An SRS was evicted and loaded again {counted(len(between_ms), 'time')}.")
+        idle = Setting("memory", "eviction_min_idle", f"{math.ceil(max(between_ms) / _MINUTE_MS)}m")
+        return evidence, [remedy("keep-idle-srs", setting=idle), remedy("srs-on-nvme")]
+    evidence.append("Each was its circuit's first, which is paid once a start.")
+    if context.setup.dialect == "lock-timed" or context.log.has("memory_budget"):
+        return evidence, [remedy("srs-on-nvme")]
+    return evidence, [
+        remedy("preload-srs", setting=Setting("srs", "preload", circuits)),
+        remedy("srs-on-nvme"),
+    ]
 
 
 _EXPLANATIONS = {

@@ -13,7 +13,8 @@ import numpy as np
 
 from gapscope.adapters.cuzk.estimate.srs import is_known_to_fit
 from gapscope.adapters.cuzk.remedies import (
-    feed_the_pool,
+    NO_BATCHES,
+    examine_pool,
     fewer_syntheses,
     link_remedies,
     upgrade,
@@ -108,10 +109,10 @@ def _pinning_remedies(context: CuzkContext, always: Mask) -> list[Remedy]:
     calmer = fewer_syntheses(context.stitched, "leaves the copy more memory bandwidth")
     if context.setup.dialect != "lock-timed":
         return [upgrade(context.stitched), calmer]
-    whole_jobs = [remedy("no-batches")] if (always & (context.column("circuits") > 1)).any() else []
+    whole_jobs = [NO_BATCHES] if (always & (context.column("circuits") > 1)).any() else []
     if context.setup.has_clock and np.isnan(context.column("partition")[always]).all():
         return [*whole_jobs, remedy("pool-for-whole-jobs")]
-    return [*whole_jobs, feed_the_pool(context.stitched, context.host), calmer]
+    return [*whole_jobs, examine_pool(context.stitched), calmer]
 
 
 def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
@@ -141,7 +142,7 @@ def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:
     if context.setup.dialect in ("prestage", "split"):
         remedies = [upgrade(context.stitched), remedy("free-card-memory-for-prestage")]
     else:
-        remedies = [feed_the_pool(context.stitched, context.host)]
+        remedies = [examine_pool(context.stitched)]
     instances = context.worst_calls(lost_ms, "ntt_h", "ntt_msm_h")
     yield context.finding("pool-fallback", "h2d_vectors", lost_ms.sum(), evidence, remedies, instances)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
-from gapscope.model.actions import Remedy, remedy
+from gapscope.model.actions import Remedy, Setting, remedy
 from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 
@@ -27,13 +27,12 @@ class Action:
     extrapolations: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     price_factor: float | None = 1.0  # on the host's price an hour; None if there is no telling
-    setting: str | None = None  # the line for the daemon's configuration
+    needs: str | None = None  # what the host must have, and is not known to: "365 GiB of RAM"
 
 
 def combined(actions: Sequence[Action]) -> Change:
     return reduce(or_, (action.change for action in actions), Change())
 
 
-def as_setting(action: Action, key: str, value: object, why: str = "") -> Action:
-    setting = f"{key} = {value}"
-    return replace(action, remedy=remedy("set", setting=setting, why=why), setting=setting)
+def as_setting(action: Action, key: str, value: int | tuple[int, ...], why: str = "") -> Action:
+    return replace(action, remedy=remedy("set", setting=Setting.named(key, value), why=why))

@@ -62,6 +62,8 @@ def together(replay: Replay, actions: Sequence[Action]) -> list[Action]:
     running = replay.spelt_out(change).synthesis_workers or replay.layout.synthesis_workers
     adjusted = []
     for action in actions:
+        if action.change.upgrade and change.synthesis_workers:
+            action = replace(action, remedy=remedies.upgrade(replay.stitched, keeps_workers=False))
         if count := action.change.synthesis_workers:
             if change.upgrade:
                 action = as_setting(action, "pipeline.max_parallel_synthesis", count)
@@ -109,12 +111,10 @@ def _pinned(replay: Replay, change: Change) -> Action:
     action = _part_of_the_upgrade(replay, change, "Pin the a/b/c buffers", _PINNING_ANSWERS)
     action = replace(action, extrapolations=_size_doubt(replay))
     if not calls["partition"].count():
-        if (calls["circuits"] > 1).any() and replay.stitched.setup.has_pool:
-            return replace(action, remedy=remedy("no-batches"), setting="scheduler.max_batch_size = 1")
         return replace(action, remedy=remedy("pool-for-whole-jobs"), notes=())
     if remedies.is_outdated(replay.stitched):
         return action
-    return replace(action, remedy=remedies.feed_the_pool(replay.stitched, replay.host))
+    return replace(action, remedy=remedies.examine_pool(replay.stitched))
 
 
 def _has_warm_pageable_partitions(replay: Replay) -> bool:

@@ -22,6 +22,7 @@ _GOOD_MATCH_SHARE = 0.03
 # Beyond what the outlooks vary, a range allows for a host that drifts and for a model that is only a model.
 _DRIFT_SHARE = 0.04
 _DOUBT_PER_GAIN = 0.1
+_DOUBT_PER_EXTRAPOLATED_GAIN = 0.2  # of the gain's logarithm, so that it grows with the leap
 
 
 @dataclass(frozen=True)
@@ -102,8 +103,11 @@ class Predictor:
             ratios.append(replay.ratio(change, "pessimistic"))
             if change.rests_on_estimates or ratio > 1:
                 ratios.append(replay.ratio(change, "optimistic"))
-        doubt = _DRIFT_SHARE + abs(baseline.error_share) + _DOUBT_PER_GAIN * min(abs(1 - ratio), 1)
-        doubt += self._sampling_doubt(change)
+        doubt = _DRIFT_SHARE + abs(baseline.error_share) + self._sampling_doubt(change)
+        if any(action.extrapolations for action in actions):
+            doubt += _DOUBT_PER_EXTRAPOLATED_GAIN * abs(math.log(ratio))
+        else:
+            doubt += _DOUBT_PER_GAIN * min(abs(1 - ratio), 1)
         low, high = min(ratios) / (1 + doubt), max(ratios) * (1 + doubt)
         seconds, prices = baseline.seconds_per_proof, [action.price_factor or 0 for action in actions]
         return Prediction(
@@ -168,7 +172,7 @@ def described(actions: Sequence[Action]) -> dict[str, Any]:
         "takes": max((action.remedy.takes for action in actions), key=get_args(Takes).index),
         "how": " ".join(once_each(action.remedy.text for action in actions)),
         "steps": tuple(dict.fromkeys(action.remedy for action in actions)),
-        "settings": once_each(action.setting for action in actions),
+        "needs": once_each(action.needs for action in actions),
         "extrapolations": once_each(text for action in actions for text in action.extrapolations),
         "notes": once_each(text for action in actions for text in action.notes),
         "answers": once_each(finding for action in actions for finding in action.answers),

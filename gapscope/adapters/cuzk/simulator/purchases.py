@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gapscope.adapters.cuzk import remedies
+from gapscope.adapters.cuzk.host import SAFETY_MARGIN_GIB
 from gapscope.adapters.cuzk.simulator import search
 from gapscope.adapters.cuzk.simulator.action import RuledOutError
 from gapscope.adapters.cuzk.simulator.actions import link_gbps
@@ -26,8 +27,8 @@ Candidate = tuple[str, str, Callable[[], Change]]  # its id, its name if it cann
 
 
 def purchases(replay: Replay, fixed: Change, hoped: Change) -> Iterator[Candidate]:
-    """`hoped` is `fixed` with a larger budget, where that helps and the host's RAM is unknown."""
-    host, found = replay.host, [fixed]
+    """`hoped` is `fixed` with more RAM or cores, where those help and the host may have them already."""
+    host, found = replay.host, [fixed, hoped]
 
     def if_it_gains(find: Callable[[], Change], why_not: str) -> Callable[[], Change]:
         def checked() -> Change:
@@ -40,9 +41,9 @@ def purchases(replay: Replay, fixed: Change, hoped: Change) -> Iterator[Candidat
         return checked
 
     no_gain = "a replay shows no gain from it"
-    yield "ram", "More RAM", if_it_gains(lambda: hoped if hoped != fixed else _ram(replay, fixed), no_gain)
+    yield "ram", "More RAM", if_it_gains(lambda: _ram(replay, fixed, hoped), no_gain)
     if not host.cores or host.cores >= (host.installed_cores or 0):
-        yield "cores", "More cores", if_it_gains(lambda: _cores(replay, fixed), no_gain)
+        yield "cores", "More cores", if_it_gains(lambda: _cores(replay, fixed, hoped), no_gain)
     if not host.full_link:
         yield (
             "h2d-gbps",
@@ -80,7 +81,10 @@ def _fed(replay: Replay, change: Change) -> Change:
     return search.well_fed(replay, change, replay.host.most_budget_gib or 0)
 
 
-def _ram(replay: Replay, fixed: Change) -> Change:
+def _ram(replay: Replay, fixed: Change, hoped: Change) -> Change:
+    if hoped.memory_budget_gib and not fixed.memory_budget_gib:
+        ram_gib = math.ceil(hoped.memory_budget_gib + SAFETY_MARGIN_GIB)
+        raise GapscopeError(f"only if the host has under {ram_gib} GiB, which the larger budget needs")
     if not search.is_idle(replay, fixed):
         raise RuledOutError(FED)
     if not replay.host.budget_gib:
@@ -91,7 +95,13 @@ def _ram(replay: Replay, fixed: Change) -> Change:
     return change
 
 
-def _cores(replay: Replay, fixed: Change) -> Change:
+def _cores(replay: Replay, fixed: Change, hoped: Change) -> Change:
+    if hoped.cores and not fixed.cores:
+        raise GapscopeError(f"only if the host has fewer than {hoped.cores}, which the added threads need")
+    return more_cores(replay, fixed)
+
+
+def more_cores(replay: Replay, fixed: Change) -> Change:
     if not search.is_idle(replay, fixed):
         raise RuledOutError(FED)
     if not replay.host.cores:

@@ -1,49 +1,56 @@
 """The one list of what an operator can do: each setting at its best value, an upgrade, and hardware."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
 
 from gapscope.adapters.cuzk import remedies
-from gapscope.adapters.cuzk.host import SAFETY_MARGIN_GIB
 from gapscope.adapters.cuzk.simulator import search
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, RuledOutError, combined
 from gapscope.adapters.cuzk.simulator.actions import card_memory_bytes, srs_memory_bytes
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.predict import LEAST_GAIN_SHARE, Predictor, described
-from gapscope.adapters.cuzk.simulator.purchases import FED, Candidate, all_cards, faster_link, purchases
+from gapscope.adapters.cuzk.simulator.purchases import (
+    FED,
+    Candidate,
+    all_cards,
+    faster_link,
+    more_cores,
+    purchases,
+)
 from gapscope.adapters.cuzk.simulator.replay import Replay
-from gapscope.analysis.jobs import job_table, most_failed
+from gapscope.adapters.cuzk.simulator.supply_actions import threads_are_in_doubt
+from gapscope.adapters.cuzk.simulator.verdict import pressing, with_verdict
 from gapscope.model.advice import Advice, Prediction, Unranked
 from gapscope.model.change import Change
+from gapscope.model.findings import Findings
+from gapscope.model.incident import Incident
 from gapscope.util.errors import GapscopeError
-from gapscope.util.text import counted, percent
+from gapscope.util.text import counted
 
 Plans = dict[str, list[Action]]
 _PAY_BESIDE_OTHERS = ("upgrade", "pinned", "narrow-lock", "split-finalize", "gpu-queue-depth", "gpus")
-_FAILURES_FIRST = "Fix first: the failures. Most jobs failed, so the other findings may change afterwards."
-_LEADING_SHARE = 0.5  # a single action that gains less of what all do together is not the first fix
 
 
-def rank_changes(predictor: Predictor) -> Advice:
+def rank_changes(predictor: Predictor, findings: Findings, incidents: Sequence[Incident]) -> Advice:
     replay = predictor.replay
     fixes, unranked = _plans(predictor, _fixes(replay))
-    singles = [combined(plan) for plan in fixes.values() if _needs_no_code(plan)]
+    singles = [combined(plan) for plan in fixes.values() if _can_be_done(plan)]
     single = min(singles, key=replay.ratio, default=Change())
     single = single if replay.ratio(single) <= 1 - LEAST_GAIN_SHARE else Change()
     together = _best_together(replay, fixes)
     beats_each = replay.ratio(together) < replay.ratio(single) - LEAST_GAIN_SHARE
     combination = [predictor.actions(together)] if beats_each else []
 
-    # Hardware is judged by the jobs that there are, and without RAM that the host may not have.
-    fixed = hoped = (together if beats_each else single).without("keep_queued")
-    if fixed.memory_budget_gib and not replay.host.ram_gib:
-        workers = combined(fixes.get("synthesis-workers", []))
-        fixed = fixed.without("memory_budget_gib").without("synthesis_workers")
-        fixed |= workers if replay.ratio(workers) <= 1 - LEAST_GAIN_SHARE else Change()
-    bought, unbought = _plans(predictor, purchases(replay, fixed, hoped))
+    # Hardware is judged by the jobs that there are, and only on a host that is well.
+    hoped = (together if beats_each else single).without("keep_queued")
+    fixed, trouble = (
+        _within_known_means(replay, hoped, fixes),
+        pressing(incidents, len(replay.analysis.run.jobs)),
+    )
+    bought, unbought = _plans(predictor, iter(()) if trouble else purchases(replay, fixed, hoped))
 
     baseline, predictions = predictor.predict([*fixes.values(), *bought.values(), *combination])
     best = predictions.pop() if combination else None
@@ -56,15 +63,19 @@ def rank_changes(predictor: Predictor) -> Advice:
         ranking=tuple(sorted(ranking, key=lambda each: -each.gain_share)),
         best=best,
         unranked=(*unranked, *(replace(each, is_purchase=True) for each in unbought if each.label)),
-        first_fix=None,
         notes=tuple(predictor.notes(baseline)),
     )
-    if len(replay.analysis.run.failures) and most_failed(job_table(replay.analysis)):
-        return replace(advice, first_fix=_FAILURES_FIRST)
-    first = next((each for each in advice.fixes if each.takes != "code change"), None)
-    if best and (first is None or first.gain_share < _LEADING_SHARE * best.gain_share):
-        return replace(advice, first_fix=_first_fix(replay, best, together), best_is_first=True)
-    return replace(advice, first_fix=_first_fix(replay, first, combined(fixes[first.id])) if first else None)
+    return with_verdict(advice, replay.analysis, findings, incidents)
+
+
+def _within_known_means(replay: Replay, hoped: Change, fixes: Plans) -> Change:
+    """Without the RAM and the cores that the host may not have, nor the workers that would use them."""
+    fixed = hoped if replay.host.ram_gib else hoped.without("memory_budget_gib")
+    fixed = fixed if replay.host.installed_cores else fixed.without("cores")
+    if fixed == hoped:
+        return hoped
+    fixed, workers = fixed.without("synthesis_workers"), combined(fixes.get("synthesis-workers", []))
+    return fixed | workers if replay.ratio(workers) <= 1 - LEAST_GAIN_SHARE else fixed
 
 
 def _plans(predictor: Predictor, candidates: Iterator[Candidate]) -> tuple[Plans, list[Unranked]]:
@@ -99,9 +110,11 @@ def _fixes(replay: Replay) -> Iterator[Candidate]:
     if replay.is_paced:
         yield "gpu-queue-depth", "A looser pacer", lambda: search.gpu_queue_depth(replay)
     if any(demand.waits_for_jobs for demand in replay.demands):
-        yield "keep-queued", "Keep the next job queued", lambda: Change(keep_queued=True)
+        yield "keep-queued", "More jobs", lambda: Change(keep_queued=True)
     if host.cores and host.cores < (host.installed_cores or 0):
-        yield "cores", "More synthesis threads", lambda: Change(cores=host.installed_cores)
+        yield "cores", "More synthesis threads", lambda: _all_threads(replay)
+    elif threads_are_in_doubt(replay):
+        yield "cores", "More synthesis threads", lambda: more_cores(replay, Change())
     if len(all_cards(replay)) > layout.gpus and stitched.setup.is_at_least("ntt-detail"):
         yield "gpus", "Use every GPU", lambda: Change(gpus=len(all_cards(replay)))
     if host.full_link:
@@ -146,6 +159,11 @@ def _memory_budget(replay: Replay) -> Change:
     raise RuledOutError("it already holds all the partitions that the workers can use")
 
 
+def _all_threads(replay: Replay) -> Change:
+    change = Change(cores=replay.host.installed_cores)
+    return search.well_fed(replay, change, replay.host.most_budget_gib or 0)
+
+
 def _resident_srs(replay: Replay) -> Change:
     if not (srs_memory_bytes(replay) and card_memory_bytes(replay)):
         raise GapscopeError(
@@ -154,13 +172,13 @@ def _resident_srs(replay: Replay) -> Change:
     return Change(resident_srs=True)
 
 
-def _needs_no_code(plan: list[Action]) -> bool:
-    return all(action.remedy.takes != "code change" for action in plan)
+def _can_be_done(plan: list[Action]) -> bool:
+    return all(action.remedy.takes not in ("code change", "investigation") for action in plan)
 
 
 def _best_together(replay: Replay, fixes: Plans) -> Change:
     """Make every change, then undo each that does not pull its weight: some help only beside another."""
-    changes = {name: combined(plan) for name, plan in fixes.items() if _needs_no_code(plan)}
+    changes = {name: combined(plan) for name, plan in fixes.items() if _can_be_done(plan)}
     changes = {
         name: change
         for name, change in changes.items()
@@ -184,13 +202,9 @@ def _as_purchase(
     """Described by what it adds to the fixes; its figures and flags are of all together."""
     added = [action for action in plan if fixed | action.change != fixed]
     for n, action in enumerate(added):
-        if (
-            "ram" in name
-            and (size_gib := action.change.memory_budget_gib)
-            and action.remedy.takes == "setting"
-        ):
-            label = f"Have {math.ceil(size_gib + SAFETY_MARGIN_GIB)} GiB of RAM"
-            added[n] = replace(action, label=label, remedy=replace(action.remedy, takes="hardware"))
+        if action.needs:
+            how = replace(action.remedy, takes="hardware")
+            added[n] = replace(action, label=f"Have {action.needs}", remedy=how, needs=None)
     hardware = [action for action in added if action.remedy.takes == "hardware"] or added
     further_share = 1 - replay.ratio(combined(plan)) / replay.ratio(fixed)
     return replace(
@@ -201,12 +215,3 @@ def _as_purchase(
         further_gain_share=further_share,
         cost_per_proof=None if "ram" in name else whole.cost_per_proof,
     )
-
-
-def _first_fix(replay: Replay, first: Prediction, change: Change) -> str:
-    settings = f" ({', '.join(first.settings)})" if first.settings else ""
-    action = first.label[0].lower() + first.label[1:]
-    sentence = f"Fix first: {action}{settings}, for about {percent(first.gain_share)} less time a proof."
-    if change.memory_budget_gib and not replay.host.ram_gib:
-        sentence += f" That needs {math.ceil(change.memory_budget_gib + SAFETY_MARGIN_GIB)} GiB of RAM."
-    return sentence

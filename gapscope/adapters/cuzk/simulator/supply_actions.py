@@ -5,15 +5,17 @@ from dataclasses import replace
 
 from gapscope.adapters.cuzk import remedies
 from gapscope.adapters.cuzk.host import PARTITION_GIB, SAFETY_MARGIN_GIB
+from gapscope.adapters.cuzk.settings import threads_may_be_limited
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, as_setting
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.replay import Replay
-from gapscope.model.actions import remedy
+from gapscope.model.actions import Setting, remedy
 from gapscope.model.change import Change
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import counted
 
 _STARVED = ("starved-synthesis", "starved-memory-budget")
+_CROWDED = ("starved-synthesis", "memory-contention", "b-g2-critical-path", "barrier-wait")
 
 
 def synthesis_workers(replay: Replay, change: Change) -> Action:
@@ -35,9 +37,9 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
         action = replace(action, answers=_STARVED[:1], extrapolations=(beyond,), notes=notes)
         if _has_an_unlogged_budget(replay):
             added_gib = math.ceil((count - was) * replay.partition_gib)
-            how = remedy("raise-unlogged-budget", added_gib=added_gib, key=key, count=count)
+            how = remedy("raise-unlogged-budget", added_gib=added_gib, setting=Setting.named(key, count))
             label = f"Raise the memory budget by {added_gib} GiB"
-            return Action(change, label, how, _STARVED, (beyond,))
+            return Action(change, label, how, _STARVED, (beyond,), needs=f"{added_gib} GiB of RAM to spare")
     return action if key == "memory.total_budget" else as_setting(action, key, count)
 
 
@@ -58,29 +60,20 @@ def memory_budget(replay: Replay, change: Change) -> Action:
         raise AlreadySoError(f"the budget is already {size_gib:g} GiB")
     if size_gib < (least_gib := replay.srs_gib + replay.partition_gib):
         raise GapscopeError(f"the SRS and one partition need about {least_gib:.0f} GiB, so nothing would run")
-    action = Action(change, f"Budget {size_gib:g} GiB of memory", remedies.MORE_RAM)
-    action = as_setting(action, "memory.total_budget", f'"{size_gib:g}GiB"')
+    setting, ram_gib = remedies.budget_setting(size_gib), math.ceil(size_gib + SAFETY_MARGIN_GIB)
+    action = Action(change, f"Budget {size_gib:g} GiB of memory", remedy("set", setting=setting, why=""))
     if size_gib < host.budget_gib:
         return action
-    ram_gib, action = (
-        math.ceil(size_gib + SAFETY_MARGIN_GIB),
-        replace(action, label="Raise the memory budget", answers=_STARVED),
-    )
+    action = replace(action, label="Raise the memory budget", answers=_STARVED)
     if host.most_budget_gib is None:
-        return replace(action, remedy=remedy("raise-budget-if-ram", ram_gib=ram_gib, setting=action.setting))
+        how = remedy("raise-budget-if-ram", ram_gib=ram_gib, setting=setting)
+        return replace(action, remedy=how, needs=f"{ram_gib} GiB of RAM")
     if size_gib <= host.most_budget_gib:
         return action
-    setting = None if host.has_automatic_budget else action.setting
-    name = "ram-for-budget" if setting else "ram-for-automatic-budget"
-    how = remedy(name, now_gib=host.ram_gib, ram_gib=ram_gib, setting=setting)
-    return Action(
-        change,
-        f"Get {ram_gib} GiB of RAM",
-        how,
-        _STARVED,
-        setting=setting,
-        price_factor=None,
-    )
+    how = remedy("ram-for-budget", now_gib=host.ram_gib, ram_gib=ram_gib, setting=setting)
+    if host.has_automatic_budget:
+        how = remedy("ram-for-automatic-budget", now_gib=host.ram_gib, ram_gib=ram_gib)
+    return Action(change, f"Get {ram_gib} GiB of RAM", how, _STARVED, price_factor=None)
 
 
 def gpu_queue_depth(replay: Replay, change: Change) -> Action:
@@ -91,13 +84,11 @@ def gpu_queue_depth(replay: Replay, change: Change) -> Action:
             f"the pacer already aims at {was}" if was else "no line shows a pacer, so it is already off"
         )
     label = f"Let the pacer queue {counted(depth, 'partition')}" if depth else "Turn the pacer off"
-    action = Action(
-        change, label, remedy("looser-pacer"), ("starved-pacer",) if not depth or depth > was else ()
-    )
+    action = Action(change, label, remedies.PACER_OFF, ("starved-pacer",) if not depth or depth > was else ())
     if depth:
         beyond = "The pacer's course turns on small differences in timing, so runs with it vary more."
         return as_setting(replace(action, extrapolations=(beyond,)), "pipeline.max_gpu_queue_depth", depth)
-    return as_setting(action, "pipeline.max_gpu_queue_depth", 0, ", which turns the pacer off")
+    return action
 
 
 def keep_queued(replay: Replay, change: Change) -> Action:
@@ -105,7 +96,8 @@ def keep_queued(replay: Replay, change: Change) -> Action:
         raise AlreadySoError("the next job was always queued")
     note = "This is what the host could do, if there are jobs enough."
     answers = ("no-work", "starved-synthesis", "starved-srs-load")
-    return Action(change, "Keep the next job queued", remedy("more-jobs"), answers, notes=(note,))
+    label = f"Keep {counted(remedies.jobs_in_hand(replay.stitched), 'job')} in hand"
+    return Action(change, label, remedies.more_jobs(replay.stitched), answers, notes=(note,))
 
 
 def cores(replay: Replay, change: Change) -> Action:
@@ -117,15 +109,30 @@ def cores(replay: Replay, change: Change) -> Action:
     if count == host.cores:
         raise AlreadySoError(f"synthesis already has {counted(count, 'core')}")
     beyond = (
-        f"A synthesis is taken to need one core, and each GPU {CORES_PER_GPU}. The cores are taken to be as "
-        "fast as the present ones, with no more memory bandwidth."
+        f"A synthesis is taken to need one core, and each GPU {CORES_PER_GPU}. b_g2 and the tail MSM spread "
+        "over the cores. Those are taken to be as fast as the present ones, with no more memory bandwidth."
     )
-    how = remedy("host-with-cores", cores=counted(count, "core"), now=host.cores)
-    answers = ("starved-synthesis", "memory-contention", "b-g2-critical-path") if count > host.cores else ()
-    action = Action(change, f"Use {counted(count, 'core')}", how, answers, (beyond,))
+    how = remedy("host-with-cores", cores=counted(count, "core"), now=host.installed_cores or host.cores)
+    action = Action(change, f"Get {counted(count, 'core')}", how, (), (beyond,), price_factor=None)
+    if count < host.cores:
+        return replace(action, label=f"Use {counted(count, 'core')}")
+    action = replace(action, answers=_CROWDED)
+    threads = replace(action, label=f"Give synthesis {count} threads", answers=_STARVED[:1], price_factor=1.0)
     if count <= (host.installed_cores or 0):
-        return as_setting(action, "synthesis.threads", count)
-    return replace(action, label=f"Get {counted(count, 'core')}", price_factor=None)
+        return as_setting(threads, "synthesis.threads", count)
+    if threads_are_in_doubt(replay):
+        setting = Setting("synthesis", "threads", count)
+        how = remedy("threads-if-cores", now=host.cores, cores=count, setting=setting)
+        return replace(threads, remedy=how, needs=counted(count, "core"))
+    if host.cores < (host.installed_cores or 0):  # the setting would go on holding synthesis back
+        how = remedy("host-and-threads", cores=count, setting=Setting("synthesis", "threads", 0))
+    return replace(action, remedy=how)
+
+
+def threads_are_in_doubt(replay: Replay) -> bool:
+    """Whether the host may have more cores than synthesis uses, and nothing says how many."""
+    evidence = replay.analysis.evidence
+    return not replay.host.installed_cores and threads_may_be_limited(replay.stitched, evidence)
 
 
 def gpus(replay: Replay, change: Change) -> Action:
@@ -146,10 +153,12 @@ def gpus(replay: Replay, change: Change) -> Action:
         label = f"Add {'a GPU' if count == len(cards) + 1 else counted(count - len(cards), 'GPU')}"
         return replace(action, label=label, price_factor=count / len(cards))
     if count < was:
-        return as_setting(replace(action, price_factor=count / len(cards)), "gpus.devices", cards[:count])
+        return as_setting(
+            replace(action, price_factor=count / len(cards)), "gpus.devices", tuple(cards[:count])
+        )
     if count > len(configured):
         return as_setting(
-            action, "gpus.devices", sorted(cards[:count]), ", unless other work needs those cards"
+            action, "gpus.devices", tuple(sorted(cards[:count])), ", unless other work needs those cards"
         )
     return replace(action, remedy=remedy("examine-unused-gpu"), answers=("unused-gpu",))
 
