@@ -12,7 +12,7 @@ from typer.models import ArgumentInfo
 from gapscope.util.guard import guarding
 
 # Parameters by name. Any other path or positional argument counts as an input, so a slip loses nothing.
-_OUTPUTS = ("output", "textfile", "trace")
+_OUTPUTS = ("output", "textfile", "trace", "write_config")
 _NOT_FILES = ("targets", "command")  # hosts, and the words of a program to run
 
 

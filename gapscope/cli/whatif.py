@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.hosts import HostTargets
+from gapscope.cli.hosts import HostTargets, is_remote
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import json_text
 
@@ -59,6 +59,13 @@ def whatif(
     cost_per_hour: Annotated[
         float | None, typer.Option(metavar="PRICE", help="What the host costs; gives the cost of a proof.")
     ] = None,
+    config: options.Config = None,
+    write_config: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Write a copy of cuzk.toml with the best settings, or those given."
+        ),
+    ] = None,
     as_json: options.Json = False,
     samples: options.Samples = None,
     profile: options.Profile = None,
@@ -71,12 +78,16 @@ def whatif(
     """Predict what a change would gain, by replaying the log. With no change, rank them all."""
     from gapscope.analysis.window import Selection
     from gapscope.app.reading import Request
+    from gapscope.app.whatif import predict_log, with_config_written
     from gapscope.model.change import Change, parse_speedups
     from gapscope.render.console import console
-    from gapscope.render.labels import resolved_window
     from gapscope.render.terminal import print_document
     from gapscope.render.whatif import whatif_data, whatif_document
 
+    if write_config and is_remote(write_config):
+        raise GapscopeError(
+            f"--write-config {write_config} names a host, and gapscope never writes there. Name a local file."
+        )
     change = Change(
         upgrade=upgrade, memory_budget_gib=memory_budget_gib, gpu_queue_depth=gpu_queue_depth,
         keep_queued=keep_queued, cores=cores,
@@ -85,18 +96,17 @@ def whatif(
         prefetch_srs=prefetch_srs, faster=parse_speedups(faster or ()),
     )  # fmt: skip
     selection = Selection.parse(since, until, job, (), skip_warmup)
-    request = Request(selection, run, profile=profile, samples=samples or ())
+    request = Request(
+        selection, run, profile=profile, samples=samples or (), config=config, cost_per_hour=cost_per_hour
+    )
     log = read_host(reach.paths(logs or []), request)
-    analysis, runs = log.main_run.analysis, len(log.runs)
-    longest = f"This is run {analysis.run.number}, the longest of {runs}. Choose another with --run."
-    notes = [longest] if runs > 1 else []
-    notes += [*log.unused_samples.values(), *analysis.evidence.samples.notes]
-    notes += [f"The window is {window}."] if (window := resolved_window(analysis)) else []
-    result = log.main_run.adapter.predict(analysis, change, cost_per_hour)
+    forecast = predict_log(log, change, cost_per_hour)
+    if write_config:
+        forecast = with_config_written(forecast, log, Path(write_config))
     if as_json:
-        print(json_text(whatif_data(analysis, result, notes)))
+        print(json_text(whatif_data(forecast)))
     else:
-        print_document(console(), whatif_document(analysis.vocabulary.causes, result, notes))
+        print_document(console(), whatif_document(forecast))
 
 
 def read_host(paths: list[Path], request: "Request") -> "ExaminedLog":

@@ -36,6 +36,26 @@ def config_beside(log: Path) -> Config | None:
     return read_config(config_path(log)) if log.name and config_path(log).is_file() else None
 
 
+def edited_text(config: Config, values: Mapping[str, object]) -> str:
+    """With these values by dotted key. Comments, order and line ends stay as they are."""
+    import tomlkit  # here, since every diagnosis imports this module
+
+    values = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+    document = tomlkit.parse(config.text.replace("\r\n", "\n"))
+    for name, value in values.items():
+        section, _, key = name.partition(".")
+        table = document.setdefault(section, tomlkit.table())
+        if not isinstance(table, dict):
+            raise GapscopeError(f"in {config.path}, {section} is not a section. Write it as [{section}].")
+        table[key] = value
+    text = tomlkit.dumps(document)
+    if dict(_flattened(tomllib.loads(text))) != {**config.values, **values}:
+        raise GapscopeError(
+            f"{config.path} has a layout that cannot be edited safely. Set the values by hand."
+        )
+    return text.replace("\n", "\r\n") if "\r\n" in config.text else text
+
+
 def _flattened(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in table.items():
         if isinstance(value, dict):

@@ -1,10 +1,11 @@
 """The ranked actions in the words that the terminal, the HTML report and Markdown share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gapscope.model.actions import RESTART_REMINDER, Setting, toml_block
 from gapscope.model.advice import Advice, Prediction
-from gapscope.render.document import Block, Heading, Table, paragraph
+from gapscope.render.document import Block, Code, Heading, Table, paragraph
 from gapscope.util.text import percent
 
 HARDWARE_QUESTION = "RAM, cores or another GPU?"
@@ -67,6 +68,18 @@ def action_name(advice: Advice, prediction: Prediction) -> str:
     return "All together" if prediction is advice.best else prediction.label
 
 
+def takes(prediction: Prediction) -> str:
+    return f"{prediction.takes} (a trial)" if prediction.is_trial else prediction.takes
+
+
+def settings_blocks(settings: Sequence[Setting], reminds: bool = True) -> Iterator[Block]:
+    """To paste into the configuration file. Nothing where there are no settings."""
+    if settings:
+        yield Code(toml_block(settings).splitlines(), "toml")
+        if reminds:
+            yield paragraph(RESTART_REMINDER, "faint")
+
+
 def advice_blocks(advice: Advice) -> Iterator[Block]:
     if ranked := fixes(advice):
         rows = [
@@ -74,6 +87,9 @@ def advice_blocks(advice: Advice) -> Iterator[Block]:
         ]
         yield Heading("What a change would gain")
         yield Table(["Action", "Saves", "Seconds a proof", "How"], "lrrl", rows)
+        if advice.tuning and advice.tuning.settings != advice.settings:
+            yield paragraph(f"{action_name(advice, advice.tuning)}, in cuzk.toml:")
+            yield from settings_blocks(advice.tuning.settings, reminds=not advice.settings)
     if hardware := hardware_rows(advice):
         yield Heading(HARDWARE_QUESTION)
         yield paragraph(hardware_basis(advice))

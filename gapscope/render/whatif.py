@@ -1,22 +1,28 @@
 """A prediction or a ranking, as a document and as JSON."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from math import isclose
 from typing import Any
 
-from gapscope.analysis import Analysis
+from gapscope.app.whatif import Forecast, WrittenConfig
+from gapscope.model.actions import RESTART_REMINDER
 from gapscope.model.advice import Advice, Answer, Baseline, Prediction
 from gapscope.model.vocabulary import Term
 from gapscope.render.advice import (
     HARDWARE_QUESTION,
+    HardwareRow,
     action_name,
     decimal_places,
     fixes,
     hardware_basis,
     hardware_rows,
     seconds,
+    settings_blocks,
+    takes,
 )
-from gapscope.render.document import Block, Paragraph, Row, Span, Table, note, paragraph
+from gapscope.render.document import Block, Code, Paragraph, Row, Span, Table, note, paragraph
+from gapscope.render.labels import resolved_window
 from gapscope.render.run_tables import cause_bar
 from gapscope.util.text import counted, duration, percent
 
@@ -25,22 +31,48 @@ _LEAST_SHARE_SHOWN = 0.005
 Terms = Mapping[str, Term]
 
 
-def whatif_data(analysis: Analysis, result: Answer | Advice, notes: list[str]) -> dict[str, Any]:
+def whatif_data(forecast: Forecast) -> dict[str, Any]:
+    result, written = forecast.result, forecast.written
     return {
         "schema": SCHEMA,
-        "run": analysis.run.number,
+        "run": forecast.analysis.run.number,
         **result.to_json(),
-        "notes": [*notes, *result.notes],
+        "notes": [*_window(forecast), *forecast.notes, *result.notes],
+        "config_problems": list(forecast.config_problems),
+        "written_config": written and {**asdict(written), "path": str(written.path)},
     }
 
 
-def whatif_document(terms: Terms, result: Answer | Advice, notes: list[str]) -> Iterator[Block]:
-    yield from _answer(terms, result) if isinstance(result, Answer) else _ranking(terms, result)
+def whatif_document(forecast: Forecast) -> Iterator[Block]:
+    terms, result = forecast.analysis.vocabulary.causes, forecast.result
+    # A written file's difference shows the settings, so then they need no block to paste.
+    pastes = forecast.written is None
+    yield from (
+        _answer(terms, result, pastes) if isinstance(result, Answer) else _ranking(terms, result, pastes)
+    )
     yield note("Replay", _match(result.baseline))
-    yield from (note("Note", text) for text in (*notes, *result.notes))
+    yield from (note("Note", text) for text in (*_window(forecast), *forecast.notes, *result.notes))
+    yield from (note("Configuration", text, "caution") for text in forecast.config_problems)
+    if forecast.written:
+        yield from _written(forecast.written)
 
 
-def _answer(terms: Terms, answer: Answer) -> Iterator[Block]:
+def _window(forecast: Forecast) -> list[str]:
+    return [f"The window is {window}."] if (window := resolved_window(forecast.analysis)) else []
+
+
+def _written(written: WrittenConfig) -> Iterator[Block]:
+    if not written.difference:
+        yield paragraph(f"Wrote {written.path}, an unchanged copy: there is no setting to change.", "strong")
+    else:
+        yield paragraph(f"Wrote {written.path}.", "strong")
+        yield Code(written.difference)
+        yield paragraph(f"Copy it over the daemon's own file. {RESTART_REMINDER}")
+    yield from (note("Check", text, "caution") for text in written.warnings)
+    yield from (note("Not in the file", text) for text in written.other_steps)
+
+
+def _answer(terms: Terms, answer: Answer, pastes: bool) -> Iterator[Block]:
     baseline, prediction = answer.baseline, answer.prediction
     yield paragraph(f"{prediction.label}: {prediction.gain}.", "strong")
     yield note(
@@ -54,6 +86,7 @@ def _answer(terms: Terms, answer: Answer) -> Iterator[Block]:
     yield note("Next bottleneck", f"{_bottleneck(terms, prediction)}.")
     yield _causes(terms, baseline, prediction)
     yield note(f"How ({prediction.takes})", " ".join([prediction.how, *prediction.notes]))
+    yield from settings_blocks(prediction.settings if pastes else ())
     yield from (note("Extrapolates", text) for text in prediction.extrapolations)
 
 
@@ -69,35 +102,44 @@ def _causes(terms: Terms, baseline: Baseline, prediction: Prediction) -> Table:
     return Table(["seconds a proof", "before", "after", ""], "lrrl", rows)
 
 
-def _ranking(terms: Terms, advice: Advice) -> Iterator[Block]:
-    baseline, hardware = advice.baseline, hardware_rows(advice)
+def _ranking(terms: Terms, advice: Advice, pastes: bool) -> Iterator[Block]:
+    baseline, hardware = advice.baseline, _hardware_that_may_help(advice)
     yield paragraph(advice.verdict, "strong")
+    yield from settings_blocks(advice.settings if pastes else ())
     cost = "" if baseline.cost_per_proof is None else f", at a cost of {_figure(baseline.cost_per_proof)}"
     now = _figure(baseline.seconds_per_proof)
     yield paragraph(f"A proof now takes {now} s{cost}. Bottleneck: {_bottleneck(terms, baseline)}.")
     yield _fixes_table(terms, advice)
     if hardware:
         yield Paragraph([Span(HARDWARE_QUESTION, "strong"), Span(f" {hardware_basis(advice)}")])
-        yield _hardware_table(advice)
-    named = [(action_name(advice, each), each) for each in fixes(advice)]
+        yield _hardware_table(advice, hardware)
+    named = [(_fix_name(advice, each), each) for each in fixes(advice)]
     named += [(row.option, row.prediction) for row in hardware if row.prediction]
+    said: set[str] = set()
     for name, each in named:
-        how = note(name, " ".join([each.how, *each.notes]))
-        yield Paragraph([*how.spans, Span(f" Replay it with: gapscope whatif LOG {each.flags}", "faint")])
-    yield from (note(*line) for line in _closing(advice, [each for _, each in named]))
+        texts = [text for text in (*(step.text for step in each.steps), *each.notes) if text not in said]
+        said.update(texts)
+        how = note(name, " ".join(texts) or "The steps above.")
+        yield Paragraph([*how.spans, Span(f" ({each.flags})", "faint")])
+        if pastes and each is advice.best and not advice.best_is_first:
+            yield from settings_blocks(each.settings, reminds=not advice.settings)
+    if useless := list(_useless(advice)):
+        yield note("Would not help", "; ".join(useless) + ".")
+    if unknown := [each for each in advice.unranked if not each.is_purchase and not each.is_ruled_out]:
+        yield note("Not ranked", " ".join(f"{each.label}. {each.reason}" for each in unknown))
+    if beyond := dict.fromkeys(text for _, each in named for text in each.extrapolations):
+        yield note("* Extrapolates", " ".join(beyond))
 
 
-def _closing(advice: Advice, shown: list[Prediction]) -> Iterator[tuple[str, str]]:
-    for text in dict.fromkeys(text for each in shown for text in each.extrapolations):
-        yield "* Extrapolates", text
-    if useless := [each for each in advice.ranking if each.gains_nothing]:
-        names = (
-            f"{each.label} ({each.gain})" if each.high_gain_share < 0 else each.label for each in useless
-        )
-        yield "Would gain nothing", "; ".join(names) + "."
-    for each in advice.unranked:
-        if not each.is_purchase and not each.is_already_so:
-            yield "Would not help" if each.is_ruled_out else "Not ranked", f"{each.label}. {each.reason}"
+def _useless(advice: Advice) -> Iterator[str]:
+    labels = [each.label for each in advice.ranking if each.gains_nothing]
+    labels += [each.label for each in advice.unranked if each.is_ruled_out and not each.is_already_so]
+    return (label[0].lower() + label[1:] for label in labels)
+
+
+def _fix_name(advice: Advice, prediction: Prediction) -> str:
+    """The table has given its label."""
+    return "All together" if prediction is advice.best else f"Action {advice.fixes.index(prediction) + 1}"
 
 
 def _fixes_table(terms: Terms, advice: Advice) -> Table:
@@ -105,14 +147,19 @@ def _fixes_table(terms: Terms, advice: Advice) -> Table:
     for number, each in enumerate(fixes(advice), start=1):
         name = ("   " if each is advice.best else f"{number}. ") + action_name(advice, each) + _star(each)
         bottleneck = terms[each.next_bottleneck].label if each.next_bottleneck else ""
-        rows.append([name, percent(each.gain_share), seconds(each), _cost(each), each.takes, bottleneck])
+        rows.append([name, percent(each.gain_share), seconds(each), _cost(each), takes(each), bottleneck])
     return _table(advice, "action", ["takes", "next bottleneck"], rows)
 
 
-def _hardware_table(advice: Advice) -> Table:
+def _hardware_that_may_help(advice: Advice) -> list[HardwareRow]:
+    pairs = zip(advice.purchases, hardware_rows(advice), strict=True)
+    return [row for each, row in pairs if isinstance(each, Prediction) or not each.is_ruled_out]
+
+
+def _hardware_table(advice: Advice, hardware: list[HardwareRow]) -> Table:
     rows = [
         [option, saves, seconds_a_proof, _cost(each), f"{each.label}.{_star(each)}" if each else words]
-        for option, saves, seconds_a_proof, words, each in hardware_rows(advice)
+        for option, saves, seconds_a_proof, words, each in hardware
     ]
     return _table(advice, "hardware", [""], rows)
 

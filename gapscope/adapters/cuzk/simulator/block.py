@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.estimate.phases import SPLIT_PHASES, Group, Phases
+from gapscope.adapters.cuzk.host import Host
 from gapscope.adapters.cuzk.simulator.contention import (
     SENSITIVE_STEPS,
     Contention,
@@ -142,10 +143,13 @@ def read_block(stitched: StitchedRun, phases: Phases, rows: Indices, lead_in: in
     )
 
 
-def fit_contention(blocks: list[Block], stitched: StitchedRun, cores: float | None, gpus: int) -> Contention:
+def fit_contention(blocks: list[Block], stitched: StitchedRun, host: Host, gpus: int) -> Contention:
     """Every call has a prep and a b_g2, which show best how much syntheses disturb this host."""
-    calm = Contention({}, cores, gpus)
-    assumed = {step: assumed_sensitivity(step, stitched, cores) for step in SENSITIVE_STEPS}
+    calm = Contention({}, host.cores, gpus)
+    assumed = {
+        step: assumed_sensitivity(step, stitched, host.installed_cores or host.cores)
+        for step in SENSITIVE_STEPS
+    }
     fitted = {step: _fit(step, assumed[step], blocks, calm) for step in ("prep", "b_g2")}
     factor = float(np.mean([fitted[step].per_synthesis / assumed[step].per_synthesis for step in fitted]))
     for step in assumed.keys() - fitted.keys():

@@ -24,6 +24,9 @@ class Sensitivity(NamedTuple):
     per_synthesis: float
     beside_b_g2: float  # which takes every core, so a second adds nothing, except for another b_g2
 
+    def with_b_g2_delay(self, factor: float) -> "Sensitivity":
+        return self._replace(beside_b_g2=math.log1p(factor * math.expm1(self.beside_b_g2)))
+
 
 # What is assumed until the log shows otherwise. upload_ntt is sensitive only from pageable memory.
 _PRIORS = {
@@ -37,10 +40,11 @@ _PRIORS = {
 SENSITIVE_STEPS = tuple(_PRIORS)
 _CPU_STEPS = ("synthesis", "prep", "b_g2")
 CORES_PER_GPU = 2  # for a call's prep and the thread that drives the card; a synthesis takes one
+AMPLE_CORES = 16  # the priors were measured with so many. With fewer, a pool's threads crowd the others out
 _COUNTS_AT_ONCE = 32
 _USUAL_B_G2_CORE_SHARE = 1 / 3  # where gpu_threads is set: the 32 of cuzk's example, on its 96 cores
 _PRIOR_DOUBT = np.array([0.02, 0.3])  # standard deviations
-_MOST = np.array([0.08, math.log(4)])
+_MOST = np.array([0.08, math.log(4)])  # unless more is assumed
 _CALLS_PER_INDEPENDENT_SAMPLE = 4  # neighbours share their noise
 PUBLISHED_PER_SYNTHESIS = 0.04  # cuzk's PoRep synthesis took 30, 34 and 37 s at 2, 5 and 7 at once
 
@@ -126,14 +130,24 @@ class Contention:
         scaled["synthesis"] = Sensitivity(max(scaled["synthesis"].per_synthesis, least_per_synthesis), 0.0)
         return replace(self, sensitivities=scaled)
 
+    def on_cpus(self, before: float, after: float) -> "Contention":
+        """Prep is one thread among b_g2's many, so its share of the CPUs grows with their number."""
+        prep = self.sensitivities["prep"].with_b_g2_delay(scarcity(after) / scarcity(before))
+        return replace(self, sensitivities={**self.sensitivities, "prep": prep})
 
-def assumed_sensitivity(step: str, stitched: StitchedRun, cores: float | None) -> Sensitivity:
+
+def scarcity(cpus: float | None) -> float:
+    """How many times fewer they are than ample; 1 if they are ample or unknown."""
+    return max(AMPLE_CORES / cpus, 1) if cpus else 1
+
+
+def assumed_sensitivity(step: str, stitched: StitchedRun, cpus: float | None) -> Sensitivity:
     """A b_g2 that is confined to some of the cores disturbs the rest of the host that much less."""
     threads = stitched.log.last("gpu_threads", "gpu_threads")
+    prior = _PRIORS[step].with_b_g2_delay(scarcity(cpus)) if step == "prep" else _PRIORS[step]
     if not threads or (step == "b_g2" and stitched.setup.shares_b_g2_threads):
-        return _PRIORS[step]
-    share = min(threads / cores, 1) if cores else _USUAL_B_G2_CORE_SHARE
-    return _PRIORS[step]._replace(beside_b_g2=math.log1p(share * math.expm1(_PRIORS[step].beside_b_g2)))
+        return prior
+    return prior.with_b_g2_delay(min(threads / cpus, 1) if cpus else _USUAL_B_G2_CORE_SHARE)
 
 
 def fit_sensitivity(assumed: Sensitivity, samples: Iterable[tuple[Floats, Floats]]) -> Sensitivity:
@@ -156,4 +170,4 @@ def fit_sensitivity(assumed: Sensitivity, samples: Iterable[tuple[Floats, Floats
     residual = surprise - loads @ np.linalg.lstsq(loads, surprise)[0]
     variance = max(residual @ residual / freedom, 1e-4) * _CALLS_PER_INDEPENDENT_SAMPLE
     shift = np.linalg.solve(loads.T @ loads + np.diag(variance / _PRIOR_DOUBT**2), loads.T @ surprise)
-    return Sensitivity(*np.clip(prior + shift, 0, _MOST).tolist())
+    return Sensitivity(*np.clip(prior + shift, 0, np.maximum(_MOST, prior)).tolist())

@@ -6,6 +6,8 @@ arrival   a job that found the pipeline waiting for it     keeps its time on the
 refill    on the heels of a call's unlock or end           waits for as many of those: an unlogged limit
 paced     anything else                                    the same plus its lag, or until the queue runs low
 
+A PoSt that comes amid other work has no gate: it follows the chain's clock, and nothing waited for it.
+
 Where the log gives the budget and the pacer's target, the model works those two out too, and only the
 jobs' own gates are left.
 """
@@ -17,6 +19,7 @@ import numpy as np
 
 from gapscope.adapters.cuzk.simulator.block import Block
 from gapscope.util.arrays import Columns, Floats, Indices, Mask, first_known, floats, known, quantile, take
+from gapscope.util.intervals import Intervals
 
 _ROUNDING_MS = 5.0
 _AT_ONCE_SHARE = 0.01  # of a synthesis: time enough to free a partition's pinned buffers
@@ -91,7 +94,7 @@ def read_demand(block: Block, slots: int, budget: int | None) -> Demand:
 
     refill = lag_ms <= at_once_ms
     tidying = ~refill & (start_ms - slot_ms <= _TURNAROUND_SHARE * synthesis_ms) & (slot_ms >= could_ms)
-    held = (start_ms - could_ms > at_once_ms) & ~tidying
+    held = (start_ms - could_ms > at_once_ms) & ~tidying & ~_posts_amid_work(block)[order]
     opens_job = np.isin(rank, np.unique(jobs[order], return_index=True)[1])
     accepted_ms = np.fmin(at["accepted"][order], start_ms)
     arrival = held & opens_job & ~refill & (accepted_ms > could_ms) & ~_follows_a_job(at, jobs, accepted_ms)
@@ -132,7 +135,7 @@ def _job_gates(block: Block, order: Indices, opens_job: Mask, milestones_ms: Flo
     passed = np.searchsorted(milestones_ms, ready_ms + 1, "right")
     passed = np.minimum(passed, _MILESTONES_PER_CALL * np.arange(len(order)))
     lag_ms = np.maximum(ready_ms - _nth_earliest(milestones_ms, passed - 1), 0)
-    awaited = ready_ms >= np.append(-np.inf, start_ms[:-1])
+    awaited = (ready_ms >= np.append(-np.inf, start_ms[:-1])) & ~_posts_amid_work(block)[order]
     follows = (passed > 0) & (_follows_a_job(at, jobs, accepted_ms) | (accepted_ms < ready_ms - lag_ms))
     gates = [Gate(partition) for partition in order.tolist()]
     for n in np.flatnonzero(opens_job & (awaited | (passed == 0))).tolist():
@@ -143,6 +146,13 @@ def _job_gates(block: Block, order: Indices, opens_job: Mask, milestones_ms: Flo
     for n in range(min(block.lead_in, len(order))):
         gates[n] = Gate(gates[n].partition, float(start_ms[n]), is_lead_in=True)
     return gates
+
+
+def _posts_amid_work(block: Block) -> Mask:
+    """Those that were queued before the GPUs had run out of other kinds of proof."""
+    at, is_post = block.at, block.calls["proof_kind"].str.ends_with("-post").fill_null(False).to_numpy()
+    others = Intervals.covering(first_known(at["synth_start"], at["queued"])[~is_post], at["end"][~is_post])
+    return np.asarray(is_post & others.holds(at["queued"]))
 
 
 def _refilled_at(at: Columns, start_ms: Floats, refills: Mask) -> int:

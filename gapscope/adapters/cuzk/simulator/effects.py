@@ -6,6 +6,7 @@ from gapscope.adapters.cuzk.estimate import kernels as model
 from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.adapters.cuzk.estimate.phases import SPLIT_PHASES, Group
 from gapscope.adapters.cuzk.simulator.block import Block
+from gapscope.adapters.cuzk.simulator.contention import scarcity
 from gapscope.adapters.cuzk.simulator.prefetch import prefetch_columns, undo_logged_prefetch
 from gapscope.model.change import PHASE_STEPS, Change
 from gapscope.util.arrays import Columns, Floats, Mask, first_known, floats, known, or_zero, quantile
@@ -39,6 +40,18 @@ def change_work(work_ms: Columns, block: Block, change: Change, parameters: list
     if prefetches:
         work_ms |= prefetch_columns(work_ms, block, parameters, change.h2d_gbps)
     return work_ms
+
+
+def on_other_cpus(work_ms: Columns, block: Block, before: float, after: float, threads: float) -> Columns:
+    """b_g2 and the tail MSM's bucket sums spread over a pool of at most `threads`, the sums only so far."""
+    before, after = min(before, threads), min(after, threads)
+    kernels_ms = work_ms["tail_msm"].copy()
+    for group in block.groups:
+        own_ms = group.kernels().tail_msm * group.inputs["circuits"]
+        kernels_ms[group.rows] = np.fmin(kernels_ms[group.rows], own_ms)
+    sums_ms = (work_ms["tail_msm"] - kernels_ms) * scarcity(after) / scarcity(before)
+    b_g2_ms = {step: work_ms[step] * before / after for step in PHASE_STEPS["b_g2"]}
+    return work_ms | b_g2_ms | {"tail_msm": kernels_ms + sums_ms}
 
 
 def warm_and_cold_ms(work_ms: Columns, block: Block, parameters: list[Parameters]) -> tuple[Floats, Floats]:

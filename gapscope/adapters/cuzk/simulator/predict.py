@@ -23,6 +23,7 @@ _GOOD_MATCH_SHARE = 0.03
 _DRIFT_SHARE = 0.04
 _DOUBT_PER_GAIN = 0.1
 _DOUBT_PER_EXTRAPOLATED_GAIN = 0.2  # of the gain's logarithm, so that it grows with the leap
+_DOUBT_PER_BARRIER_SHARE = 0.2  # a wait for prep is a small difference, which a slightly slower CPU magnifies
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,6 @@ class Predictor:
     replay: Replay
     action_for: Callable[[Replay, Change], Action]
     cost_per_hour: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.cost_per_hour is not None and not 0 < self.cost_per_hour < math.inf:
-            raise GapscopeError("--cost-per-hour must be above 0. Give what the host costs, such as 2.50.")
 
     def actions(self, change: Change) -> list[Action]:
         return together(self.replay, [self.action_for(self.replay, change.only(p)) for p in change.parts()])
@@ -67,7 +64,8 @@ class Predictor:
         """Each plan is the actions to take together."""
         unchanged, *causes = self.replay.causes([Change(), *map(combined, plans)])
         baseline = self._baseline(unchanged)
-        return baseline, [self._prediction(baseline, *each) for each in zip(plans, causes, strict=True)]
+        pairs = zip(plans, causes, strict=True)
+        return baseline, [self._prediction(baseline, *each, is_asked=len(plans) == 1) for each in pairs]
 
     def _holds_back_workers(self, change: Change, single: Change) -> bool:
         """An upgrade or a larger budget brings more of them, unless their number is given."""
@@ -94,18 +92,19 @@ class Predictor:
         )
 
     def _prediction(
-        self, baseline: Baseline, actions: Sequence[Action], causes: dict[str, float]
+        self, baseline: Baseline, actions: Sequence[Action], causes: dict[str, float], is_asked: bool
     ) -> Prediction:
         replay, change = self.replay, combined(actions)
         ratio = replay.ratio(change)
-        ratios = [ratio]
-        if abs(1 - ratio) >= LEAST_GAIN_SHARE:
+        ratios, extrapolates = [ratio], any(action.extrapolations for action in actions)
+        if is_asked or abs(1 - ratio) >= LEAST_GAIN_SHARE:  # a ranking shows no range for what gains nothing
             ratios.append(replay.ratio(change, "pessimistic"))
-            if change.rests_on_estimates or ratio > 1:
+            if change.rests_on_estimates or extrapolates or ratio > 1:
                 ratios.append(replay.ratio(change, "optimistic"))
         doubt = _DRIFT_SHARE + abs(baseline.error_share) + self._sampling_doubt(change)
-        if any(action.extrapolations for action in actions):
+        if extrapolates:
             doubt += _DOUBT_PER_EXTRAPOLATED_GAIN * abs(math.log(ratio))
+            doubt += _DOUBT_PER_BARRIER_SHARE * causes["barrier_wait"]
         else:
             doubt += _DOUBT_PER_GAIN * min(abs(1 - ratio), 1)
         low, high = min(ratios) / (1 + doubt), max(ratios) * (1 + doubt)

@@ -12,10 +12,10 @@ from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.adapters.cuzk.estimate.phases import Phases
 from gapscope.adapters.cuzk.host import read_host
 from gapscope.adapters.cuzk.simulator.block import Block, fit_contention
-from gapscope.adapters.cuzk.simulator.contention import PUBLISHED_PER_SYNTHESIS, Contention
+from gapscope.adapters.cuzk.simulator.contention import PUBLISHED_PER_SYNTHESIS, Contention, scarcity
 from gapscope.adapters.cuzk.simulator.demand import read_demand
 from gapscope.adapters.cuzk.simulator.dispatch import Supply
-from gapscope.adapters.cuzk.simulator.effects import change_work, warm_and_cold_ms
+from gapscope.adapters.cuzk.simulator.effects import change_work, on_other_cpus, warm_and_cold_ms
 from gapscope.adapters.cuzk.simulator.memory import Memory, partition_gib, read_memory, srs_in_use_gib
 from gapscope.adapters.cuzk.simulator.pipeline import ColdStart, Layout, Workload, simulate
 from gapscope.adapters.cuzk.simulator.sample import read_blocks
@@ -38,9 +38,11 @@ _DISPATCHER_ERROR_SHARE = 0.1
 # How often the worker that releases the mutex takes it again, when it can: 12% as measured, 28% at most.
 _RETAKE_SHARE = 0.12
 _MOST_RETAKE_SHARE = 0.28
+_CROWDED_RETAKE_SHARE = 0.5  # as measured on 4 cores, where a woken waiter must first wait for one
 _RETAKE_PRIOR_CALLS = 60  # a log of so many calls moves that share half way to its own
 _RETAKE_WITHIN_MS = 5.0  # a worker that is back this soon can beat a sleeping waiter to it
 _LARGE_CHANGE_SHARE = 0.1
+_WARY_SCALING = 0.7  # at worst, work that spreads over cores speeds up by this power of their number
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and never fall into step with the workers
 
 
@@ -88,7 +90,7 @@ class Replay:
         self.layout, self._room = self._read_layout()
         self.demands = [read_demand(each, self.layout.synthesis_workers, self._room) for each in self.blocks]
         self.partition_gib = float(np.median([gib for each in self.blocks for gib in partition_gib(each)]))
-        self._fitted = fit_contention(self.blocks, stitched, self.host.cores, len(self.gpus))
+        self._fitted = fit_contention(self.blocks, stitched, self.host, len(self.gpus))
         self._contentions: dict[tuple[Outlook, int | None, int], Contention] = {}
         self._work_ms: dict[Outlook, list[Columns]] = {}
         self._workloads: dict[tuple[Change, Outlook], list[Workload]] = {}
@@ -224,8 +226,18 @@ class Replay:
         outlook = outlook if outlook in _CONTENTION_SCALES else "central"
         if (outlook, cores, gpus) not in self._contentions:
             scaled = self._fitted.scaled(*_CONTENTION_SCALES[outlook])
+            if cpus := self._cpus(cores, outlook):
+                scaled = scaled.on_cpus(*cpus)
             self._contentions[outlook, cores, gpus] = replace(scaled, cores=cores, gpus=gpus)
         return self._contentions[outlook, cores, gpus]
+
+    def _cpus(self, cores: int | None, outlook: Outlook) -> tuple[float, float] | None:
+        """The host's CPUs before and after. None if they stay, as when only synthesis.threads is raised."""
+        before = self.host.installed_cores or self.host.cores
+        if not cores or not before or (self.host.cores or 0) <= cores <= before:
+            return None
+        factor = cores / before
+        return before, before * (factor**_WARY_SCALING if outlook == "pessimistic" and factor > 1 else factor)
 
     def _workload(self, n: int, change: Change, outlook: Outlook) -> Workload:
         block, demand = self.blocks[n], self.demands[n]
@@ -239,9 +251,9 @@ class Replay:
             work_ms["finalize"] = 0 * work_ms["finalize"]
         else:
             work_ms["tracker"] = np.maximum(work_ms["tracker"] - block.tracker_wait_ms, 0)
-        if change.cores and self.host.cores:
+        if cpus := self._cpus(change.cores, outlook):
             threads = self.stitched.log.last("gpu_threads", "gpu_threads") or np.inf
-            work_ms["b_g2"] = work_ms["b_g2"] * min(self.host.cores, threads) / min(change.cores, threads)
+            work_ms = on_other_cpus(work_ms, block, *cpus, threads)
         work_ms = change_work(work_ms, block, change, parameters)
         pageable, cold_start = block.pageable & ~(block.pinnable & change.pinned), None
         if outlook not in ("logged", "steady") and _starts_cold(block):
@@ -294,18 +306,24 @@ class Replay:
         """The race for the mutex is luck, so only the baseline repeats the log's results."""
         if outlook == "logged":
             return block.retook
-        share = {"optimistic": 0.0, "pessimistic": _MOST_RETAKE_SHARE}.get(outlook, self._retake_share)
+        share = self._retake_share
+        if cpus := self._cpus(change.cores, outlook):
+            share = min(
+                share * _usual_retake_share(cpus[1]) / _usual_retake_share(cpus[0]), _CROWDED_RETAKE_SHARE
+            )
+        share = {"optimistic": 0.0, "pessimistic": max(share, _MOST_RETAKE_SHARE)}.get(outlook, share)
         drawn = (np.arange(len(block.retook)) * _GOLDEN_RATIO + 0.5) % 1 < share
         # A worker that assembles the proof is too late for the race.
         return drawn & (change.split_finalize or not self.layout.b_g2_joined)
 
     @cached_property
     def _retake_share(self) -> float:
+        usual = _usual_retake_share(self.host.installed_cores or self.host.cores)
         if self.layout.gpu_workers == 1 or self.layout.b_g2_joined:
-            return _RETAKE_SHARE
+            return usual
         retaken = sum(np.count_nonzero(each.retook) for each in self.blocks)
         chances = sum(np.count_nonzero(each.at["pickup"] > each.at["queued"] + 2) for each in self.blocks)
-        return float(retaken + _RETAKE_SHARE * _RETAKE_PRIOR_CALLS) / (chances + _RETAKE_PRIOR_CALLS)
+        return float(retaken + usual * _RETAKE_PRIOR_CALLS) / (chances + _RETAKE_PRIOR_CALLS)
 
     def _read_layout(self) -> tuple[Layout, int | None]:
         """The logged settings, or more where the log shows more at once; and the partitions that fit."""
@@ -341,6 +359,10 @@ _CONTENTION_SCALES: dict[Outlook, tuple[float, float]] = {
     "optimistic": (0.5, 0.0),
     "pessimistic": (1.4, PUBLISHED_PER_SYNTHESIS),
 }
+
+
+def _usual_retake_share(cpus: float | None) -> float:
+    return min(_RETAKE_SHARE * scarcity(cpus), _CROWDED_RETAKE_SHARE)
 
 
 def _starts_cold(block: Block) -> bool:
