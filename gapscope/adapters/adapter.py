@@ -61,13 +61,15 @@ class Adapter(ABC):
 
     @abstractmethod
     def predict(
-        self,
-        analysis: Analysis,
-        change: Change,
-        cost_per_hour: float | None = None,
-        incidents: Sequence[Incident] = (),
+        self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
     ) -> Answer | Advice:
         """What a change would do, or the ranking for an empty one. Raises GapscopeError if it cannot say."""
+
+    def rank(
+        self, analysis: Analysis, incidents: Sequence[Incident], cost_per_hour: float | None = None
+    ) -> Answer | Advice:
+        """As `advise`, but it raises GapscopeError to say why there is no ranking."""
+        return self.predict(analysis, Change(), cost_per_hour)
 
     def predict_settings(self, analysis: Analysis, later: Mapping[str, str]) -> Prediction | None:
         """This run with a later Run's `settings`. None unless a replay models all that changed."""

@@ -58,7 +58,9 @@ def predict_log(log: ExaminedLog, change: Change, cost_per_hour: float | None = 
     notes += [*log.unused_samples.values(), *analysis.evidence.samples.notes]
     if change:
         notes += [each.sentence for each in run.incidents if each.is_open]
-    result = run.adapter.predict(analysis, change, cost_per_hour, run.incidents)
+        result = run.adapter.predict(analysis, change, cost_per_hour)
+    else:
+        result = run.adapter.rank(analysis, run.incidents, cost_per_hour)
     return Forecast(analysis, change, result, notes, [text for text, _ in run.adapter.config_problems()])
 
 

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gapscope.cli import options
-from gapscope.cli.hosts import HostTargets, is_remote
+from gapscope.cli.hosts import HostTargets
+from gapscope.remote.target import is_remote
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import json_text
 

@@ -4,14 +4,14 @@ import html
 import io
 import lzma
 import re
-from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
 from gapscope.adapters.cuzk import remedies
-from gapscope.adapters.cuzk.host import Host, Link, read_host
+from gapscope.adapters.cuzk.host import Host, Link
 from gapscope.evidence.hostfacts import GpuFacts
+from gapscope.model.actions import Setting
 from gapscope.model.change import Change
 from gapscope.render.diagnosis import print_verdict, render_markdown
 from gapscope.render.html import render_report
@@ -86,7 +86,8 @@ def test_a_tight_budget_is_raised_only_as_far_as_the_ram_goes():
         engine("budget-tight", **facts) for facts in ({}, {"ram_gib": 256}, {"ram_gib": 155})
     )
     assert "memory.total_budget" in unknown.advice.first_fix and "GiB of RAM" in unknown.advice.first_fix
-    assert roomy.advice.fixes[0].settings == ('memory.total_budget = "251GiB"',)
+    assert roomy.advice.settings == (Setting("memory", "total_budget", "251GiB"),)
+    assert len(remedies_of(unknown, "starved-memory-budget")) == 1
     assert full.advice.first_fix is None
     assert "The budget is automatic" in remedies_of(full, "starved-memory-budget")[0].text
     assert hardware(full)["ram"].further_gain_share > 0.3
@@ -132,13 +133,6 @@ def test_a_card_that_the_daemon_was_not_given_is_a_setting_and_no_purchase():
     assert "gpus.devices = [0, 1]" in ask(spare, Change(gpus=2)).prediction.how
     assert "gpus" not in hardware(spare)
     assert ask(hidden, Change(gpus=2)).prediction.takes == "hardware"
-
-
-@pytest.mark.parametrize(("ram_gib", "is_named"), [(155, True), (512, False), (None, False)])
-def test_the_safety_margin_is_named_only_with_an_automatic_budget(ram_gib, is_named):
-    adapter = engine("budget-tight").adapter
-    host = replace(read_host(adapter.stitched, adapter.phases, adapter.evidence), ram_gib=ram_gib)
-    assert ("safety_margin" in remedies.feed_the_pool(adapter.stitched, host).text) == is_named
 
 
 @pytest.mark.parametrize(

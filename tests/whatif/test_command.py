@@ -39,9 +39,11 @@ def test_where_most_jobs_fail_every_command_says_to_fix_that_first():
 def test_with_no_change_it_ranks_and_names_what_gains_nothing():
     words = gapscope("whatif", log("narrow-1worker")).words
     assert words.startswith("Fix first: run 2 workers a GPU")
-    assert "All together: Move to Curio" in words
+    assert "[gpus] gpu_workers_per_device = 2 The daemon reads cuzk.toml only when it starts" in words
+    assert "All together: The steps above." in words
+    assert words.count("Move to Curio") == words.count("Would not help:") == 1
     assert "RAM, cores or another GPU?" in words
-    assert "synthesis workers" in words.partition("Would gain nothing:")[2]
+    assert "synthesis workers" in words.partition("Would not help:")[2]
 
 
 @pytest.mark.parametrize(
@@ -150,10 +152,10 @@ def test_a_resident_srs_that_cannot_fit_is_refused(tmp_path):
     assert "needs 47 GB" in error and "the card has 17 GB" in error
 
 
-def test_of_several_runs_the_longest_is_replayed_unless_another_is_named(tmp_path):
+def test_of_several_runs_the_latest_is_replayed_unless_another_is_named(tmp_path):
     path = tmp_path / "run.log"
     path.write_text(recording("release-pageable") + recording("release-pinned"))
-    longest, second = (json.loads(gapscope("whatif", path, "--json", *f).output) for f in ([], ["--run", 2]))
-    assert (longest["run"], second["run"]) == (1, 2)
-    assert "--run" in longest["notes"][0]
-    assert second["baseline_ms"] == pytest.approx(12_276, rel=0.01)
+    latest, first = (json.loads(gapscope("whatif", path, "--json", *f).output) for f in ([], ["--run", 1]))
+    assert (latest["run"], first["run"]) == (2, 1)
+    assert "--run" in latest["notes"][0]
+    assert latest["baseline_ms"] == pytest.approx(12_276, rel=0.01)

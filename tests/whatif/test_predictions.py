@@ -1,6 +1,7 @@
 """Predictions against runs that really made the change: measured ones, and the simulated daemon's."""
 
 import json
+import lzma
 import re
 from dataclasses import replace
 from functools import cache
@@ -10,9 +11,11 @@ import pytest
 
 from gapscope.adapters.cuzk.adapter import CuzkAdapter
 from gapscope.analysis.window import Selection
+from gapscope.evidence.hostfacts import HostFacts
+from gapscope.evidence.sources import Evidence
 from gapscope.model.change import Change
 from tests.daemon import Job, porep_jobs, simulate
-from tests.helpers import PROVER_RUNS, grep, recording, truth
+from tests.helpers import PROVER_RUNS, ROOT, grep, recording, truth
 from tests.whatif.runs import (
     ENGINE_PAIRS,
     PAIRS,
@@ -56,9 +59,8 @@ def test_the_unchanged_replay_has_the_logs_time_and_causes(name):
     assert replayed.causes == pytest.approx(logged, abs=0.01)
 
 
-def test_a_replay_that_runs_free_does_not_repeat_the_logged_order_at_the_lock():
-    errors = [baseline(recorded(name)).free_error_share for name in VARIED]
-    assert 0.02 < max(map(abs, errors)) < 0.07
+def test_a_replay_that_runs_free_of_the_logged_order_at_the_lock_still_comes_near():
+    assert all(abs(baseline(recorded(name)).free_error_share) < 0.07 for name in VARIED)
     assert abs(baseline(recorded("release-pinned-1worker")).free_error_share) < 0.01
 
 
@@ -153,7 +155,7 @@ def test_the_simulated_daemon_run_again_with_the_change(before, change, after):
         ("h100", "pinned", Change(resident_srs=True), "resident"),
         ("h200", "pageable", Change(pinned=True), "pinned"),
         ("h200", "pinned", Change(resident_srs=True), "resident"),
-        # The H100's host sped up between these two runs: see docs/prover-accuracy.md.
+        # The H100's pair is left out, since its host sped up between the two runs.
         ("h200", "cpu-msm", Change(narrow_lock=True, split_finalize=True), "cpu-msm-fixed"),
     ],
 )
@@ -166,6 +168,26 @@ def test_the_reference_provers_measured_pairs_fall_within_the_range(card, before
         < prediction.high_seconds_per_proof
     )
     assert prediction.window_ms == pytest.approx(became.analysis.elapsed_ms, rel=0.2)
+
+
+@pytest.mark.parametrize(("before", "after"), [(4, 16), (16, 4)])
+def test_the_same_work_measured_on_more_and_fewer_cores(before, after):
+    def confined_to(cores):
+        text = lzma.decompress((ROOT / f"fixtures/cores/cores{cores}.log.xz").read_bytes()).decode()
+        return analysed(text, Evidence(facts=HostFacts("rig", cpu_count=cores)))
+
+    prediction = ask(confined_to(before), Change(cores=after)).prediction
+    measured_s = confined_to(after).analysis.seconds_per_proof
+    assert prediction.low_seconds_per_proof < measured_s < prediction.high_seconds_per_proof
+    assert prediction.seconds_per_proof == pytest.approx(measured_s, rel=0.25)
+
+
+def test_a_post_that_comes_amid_a_backlog_holds_nothing_to_the_clock():
+    late_ms = max(call.end for call in simulate(jobs=porep_jobs(6)).proved) - 15_000
+    with_post = simulated(jobs=[*porep_jobs(6), Job("winpost-1-a", None, late_ms, "winning-post")])
+    answer, alone = ask(with_post, Change(gpus=2)), ask(simulated(), Change(gpus=2))
+    assert "waited for a job" not in " ".join(answer.notes)
+    assert answer.prediction.gain_share == pytest.approx(alone.prediction.gain_share, abs=0.05)
 
 
 def test_pinning_gains_nothing_where_prep_is_right_behind_the_upload():

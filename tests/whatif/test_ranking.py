@@ -21,11 +21,11 @@ def by_id(entries):
 @pytest.mark.parametrize(
     ("name", "fix", "finding"),
     [
-        ("release-pageable", "pin the a/b/c buffers", "pageable-upload"),
+        ("ntth-pageable", "upgrade to Curio v1.28.1 or later", "pageable-upload"),
         ("release-pinned-1worker", "run 2 workers a GPU", "barrier-wait"),
         ("release-starved", "run 6 synthesis workers", "starved-synthesis"),
         ("narrow-1worker", "run 2 workers a GPU", "b-g2-critical-path"),
-        ("static-lock", "upgrade to Curio v1.28.0-rc1 or later", "whole-call-lock"),
+        ("static-lock", "upgrade to Curio v1.28.1 or later", "whole-call-lock"),
     ],
 )
 def test_the_first_fix_is_the_one_that_was_measured_to_help(name, fix, finding):

@@ -114,20 +114,22 @@ class CuzkAdapter(Adapter):
 
     def advise(self, analysis: Analysis, incidents: Sequence[Incident] = ()) -> Advice | None:
         try:
-            return self._rank(analysis, None, incidents)
+            return self.rank(analysis, incidents)
         except GapscopeError:
             return None
 
     def predict(
-        self,
-        analysis: Analysis,
-        change: Change,
-        cost_per_hour: float | None = None,
-        incidents: Sequence[Incident] = (),
+        self, analysis: Analysis, change: Change, cost_per_hour: float | None = None
     ) -> Answer | Advice:
         if change:
             return self.predictor(analysis, _CALLS_ON_REQUEST, cost_per_hour).answer(change)
-        return self._rank(analysis, cost_per_hour, incidents)
+        return self.rank(analysis, (), cost_per_hour)
+
+    def rank(
+        self, analysis: Analysis, incidents: Sequence[Incident], cost_per_hour: float | None = None
+    ) -> Advice:
+        predictor = self.predictor(analysis, _CALLS_IN_A_RANKING, cost_per_hour)
+        return rank_changes(predictor, self.findings(analysis), incidents)
 
     def predict_settings(self, analysis: Analysis, later: Mapping[str, str]) -> Prediction | None:
         try:
@@ -144,10 +146,6 @@ class CuzkAdapter(Adapter):
 
     def check_settings(self, change: Change, settings: Sequence[Setting]) -> list[str]:
         return list(check_settings(self.host, self.evidence.config, change, settings))
-
-    def _rank(self, analysis: Analysis, cost_per_hour: float | None, incidents: Sequence[Incident]) -> Advice:
-        predictor = self.predictor(analysis, _CALLS_IN_A_RANKING, cost_per_hour)
-        return rank_changes(predictor, self.findings(analysis), incidents)
 
     def predictor(self, analysis: Analysis, most_calls: int, cost_per_hour: float | None = None) -> Predictor:
         return Predictor(Replay(analysis, self.stitched, self.phases, most_calls), self.action, cost_per_hour)

@@ -50,7 +50,7 @@ def config_problems(stitched: StitchedRun, host: Host, config: Config | None) ->
         return
     if host.budget_gib and host.ram_gib and host.budget_gib > host.ram_gib and host.most_budget_gib:
         sentence = (
-            f"The memory budget is {host.budget_gib:.0f} GiB, but the daemon may use only "
+            f"The memory budget is about {host.budget_gib:.0f} GiB, but the daemon may use only "
             f"{host.ram_gib:.0f} GiB of RAM, so it can be killed for lack of memory."
         )
         yield sentence, budget_setting(host.most_budget_gib)

@@ -72,7 +72,7 @@ def larger_budget(host: Host) -> list[Remedy]:
 def jobs_in_hand(stitched: StitchedRun) -> int:
     """Enough to fill every synthesis worker and GPU worker, and one more to follow."""
     setup, syntheses = stitched.setup, stitched.syntheses
-    partitions_a_job = max(len(syntheses) / max(syntheses["attempt"].n_unique(), 1), 1)
+    partitions_a_job = max(syntheses["partition"].drop_nulls().n_unique(), 1)
     workers = (setup.synthesis_workers or partitions_a_job) + len(setup.gpus) * (setup.workers_per_gpu or 1)
     return math.ceil(workers / partitions_a_job) + 1
 

@@ -41,7 +41,7 @@ def why_late(stitched: StitchedRun, job_id: str) -> tuple[str, Remedy] | None:
 
 
 def _waits(stitched: StitchedRun) -> pl.DataFrame:
-    """Each WinningPoSt that could start only once a larger whole job was synthesised, the longest first."""
+    """Each WinningPoSt that waited to start, the longest first, and any whole job ahead of it."""
     whole = (
         stitched.syntheses.lazy()
         .filter(pl.col("partition").is_null())
@@ -57,7 +57,10 @@ def _waits(stitched: StitchedRun) -> pl.DataFrame:
         .with_columns(by_ms=pl.col("start_at_ms") + _AT_ONCE_MS)
         .sort("by_ms")
         .join_asof(others, left_on="by_ms", right_on="freed_ms")
-        .with_columns(wait_ms=pl.col("freed_ms") - pl.col("accepted_at_ms"))
+        .with_columns(
+            wait_ms=pl.col("start_at_ms") - pl.col("accepted_at_ms"),
+            ahead=pl.when(pl.col("freed_ms") > pl.col("accepted_at_ms")).then("ahead"),
+        )
         .filter(pl.col("wait_ms") >= _LEAST_WAIT_MS)
         .sort("wait_ms", descending=True, maintain_order=True)
         .collect()
@@ -68,8 +71,9 @@ def _explained(stitched: StitchedRun, waits: pl.DataFrame) -> tuple[str, Remedy]
     job_id, ahead, wait_ms = waits["job_id", "ahead", "wait_ms"].row(0)
     logged = stitched.log.last("dispatcher_start", "synthesis_concurrency")
     limit = f"is {logged}" if logged else "is 1 unless it is set"
+    behind = f"behind {shown(ahead, 80)}" if ahead else "most likely behind another job"
     sentence = (
-        f"{shown(job_id, 80)} waited {duration(wait_ms)} for {shown(ahead, 80)} to be synthesised: "
+        f"{shown(job_id, 80)} waited {duration(wait_ms)} to be synthesised, {behind}: "
         f"pipeline.synthesis_concurrency, the number of jobs dispatched at once, {limit}."
     )
     setting = Setting("pipeline", "synthesis_concurrency", (logged or 1) + 1)

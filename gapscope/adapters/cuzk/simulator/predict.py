@@ -102,9 +102,9 @@ class Predictor:
             if change.rests_on_estimates or extrapolates or ratio > 1:
                 ratios.append(replay.ratio(change, "optimistic"))
         doubt = _DRIFT_SHARE + abs(baseline.error_share) + self._sampling_doubt(change)
+        doubt += _DOUBT_PER_BARRIER_SHARE * causes["barrier_wait"]
         if extrapolates:
             doubt += _DOUBT_PER_EXTRAPOLATED_GAIN * abs(math.log(ratio))
-            doubt += _DOUBT_PER_BARRIER_SHARE * causes["barrier_wait"]
         else:
             doubt += _DOUBT_PER_GAIN * min(abs(1 - ratio), 1)
         low, high = min(ratios) / (1 + doubt), max(ratios) * (1 + doubt)

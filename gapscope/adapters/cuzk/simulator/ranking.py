@@ -114,7 +114,7 @@ def _fixes(replay: Replay) -> Iterator[Candidate]:
     if host.cores and host.cores < (host.installed_cores or 0):
         yield "cores", "More synthesis threads", lambda: _all_threads(replay)
     elif threads_are_in_doubt(replay):
-        yield "cores", "More synthesis threads", lambda: more_cores(replay, Change())
+        yield "cores", "More synthesis threads", lambda: _more_threads(replay)
     if len(all_cards(replay)) > layout.gpus and stitched.setup.is_at_least("ntt-detail"):
         yield "gpus", "Use every GPU", lambda: Change(gpus=len(all_cards(replay)))
     if host.full_link:
@@ -157,6 +157,13 @@ def _memory_budget(replay: Replay) -> Change:
     if (host.most_budget_gib or math.inf) < (host.budget_gib or 0) + replay.partition_gib:
         raise RuledOutError(f"it already takes all of the host's {host.ram_gib:.0f} GiB")
     raise RuledOutError("it already holds all the partitions that the workers can use")
+
+
+def _more_threads(replay: Replay) -> Change:
+    change = more_cores(replay, Change())
+    if replay.ratio(change) > replay.ratio(change.without("cores")) * (1 - LEAST_GAIN_SHARE):
+        raise RuledOutError("a replay shows no gain from them")
+    return change
 
 
 def _all_threads(replay: Replay) -> Change:

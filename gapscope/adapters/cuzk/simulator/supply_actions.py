@@ -96,7 +96,7 @@ def keep_queued(replay: Replay, change: Change) -> Action:
         raise AlreadySoError("the next job was always queued")
     note = "This is what the host could do, if there are jobs enough."
     answers = ("no-work", "starved-synthesis", "starved-srs-load")
-    label = f"Keep {counted(remedies.jobs_in_hand(replay.stitched), 'job')} in hand"
+    label = f"Keep {counted(remedies.jobs_in_hand(replay.stitched), 'job')} queued or running"
     return Action(change, label, remedies.more_jobs(replay.stitched), answers, notes=(note,))
 
 
