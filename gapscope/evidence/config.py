@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from gapscope.util.errors import GapscopeError
@@ -39,6 +40,7 @@ def config_beside(log: Path) -> Config | None:
 def edited_text(config: Config, values: Mapping[str, object]) -> str:
     """With these values by dotted key. Comments, order and line ends stay as they are."""
     import tomlkit  # here, since every diagnosis imports this module
+    from tomlkit.items import Table
 
     values = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
     document = tomlkit.parse(config.text.replace("\r\n", "\n"))
@@ -47,7 +49,11 @@ def edited_text(config: Config, values: Mapping[str, object]) -> str:
         table = document.setdefault(section, tomlkit.table())
         if not isinstance(table, dict):
             raise GapscopeError(f"in {config.path}, {section} is not a section. Write it as [{section}].")
+        body = table.value.body if isinstance(table, Table) else []
+        # The comments that end a section usually head the next, so a new key goes before them.
+        closing = [body.pop() for _ in list(takewhile(lambda entry: entry[0] is None, reversed(body)))]
         table[key] = value
+        body += reversed(closing)
     text = tomlkit.dumps(document)
     if dict(_flattened(tomllib.loads(text))) != {**config.values, **values}:
         raise GapscopeError(

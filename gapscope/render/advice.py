@@ -48,7 +48,10 @@ def hardware_rows(advice: Advice) -> list[HardwareRow]:
 
 def hardware_basis(advice: Advice) -> str:
     """What the table's savings are measured from."""
-    if any(isinstance(each, Prediction) and each.builds_on_fixes for each in advice.purchases):
+    gaining = [each for each in advice.purchases if isinstance(each, Prediction)]
+    if not gaining:
+        return "The replay shows no sure gain from hardware."
+    if any(each.builds_on_fixes for each in gaining):
         return "Each saving comes on top of the fixes above."
     return "Each saving is against the host as it ran."
 

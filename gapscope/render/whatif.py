@@ -119,12 +119,12 @@ def _ranking(terms: Terms, advice: Advice, pastes: bool) -> Iterator[Block]:
     for name, each in named:
         texts = [text for text in (*(step.text for step in each.steps), *each.notes) if text not in said]
         said.update(texts)
-        how = note(name, " ".join(texts) or "The steps above.")
+        how = note(name, " ".join(texts) or "As above.")
         yield Paragraph([*how.spans, Span(f" ({each.flags})", "faint")])
         if pastes and each is advice.best and not advice.best_is_first:
             yield from settings_blocks(each.settings, reminds=not advice.settings)
     if useless := list(_useless(advice)):
-        yield note("Would not help", "; ".join(useless) + ".")
+        yield note("Would not help alone", "; ".join(useless) + ".")
     if unknown := [each for each in advice.unranked if not each.is_purchase and not each.is_ruled_out]:
         yield note("Not ranked", " ".join(f"{each.label}. {each.reason}" for each in unknown))
     if beyond := dict.fromkeys(text for _, each in named for text in each.extrapolations):
@@ -132,7 +132,8 @@ def _ranking(terms: Terms, advice: Advice, pastes: bool) -> Iterator[Block]:
 
 
 def _useless(advice: Advice) -> Iterator[str]:
-    labels = [each.label for each in advice.ranking if each.gains_nothing]
+    combined = advice.best.id.split("+") if advice.best else []
+    labels = [each.label for each in advice.ranking if each.gains_nothing and each.id not in combined]
     labels += [each.label for each in advice.unranked if each.is_ruled_out and not each.is_already_so]
     return (label[0].lower() + label[1:] for label in labels)
 

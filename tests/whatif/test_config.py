@@ -114,6 +114,11 @@ def test_any_layout_of_toml_is_edited(tmp_path, text):
     assert edited.count("\r\n") == (edited.count("\n") if "\r" in text else 0)
 
 
+def test_a_new_key_goes_before_the_comment_that_heads_the_next_section(tmp_path):
+    edited = edited_text(config_of(tmp_path, RIG), {"pipeline.synthesis_concurrency": 2})
+    assert edited == RIG.replace("true\n", "true\nsynthesis_concurrency = 2\n")
+
+
 def test_the_best_settings_go_into_a_copy_that_keeps_everything_else(tmp_path):
     done = write(tmp_path, "synth-4", RIG)
     new = (tmp_path / "new.toml").read_text()

@@ -12,6 +12,7 @@ _TITLE = "A setting does not do what it seems to"
 
 def configuration(context: CuzkContext) -> Iterator[Outcome]:
     problems = list(config_problems(context.stitched, context.host, context.analysis.evidence.config))
+    problems.sort(key=lambda problem: problem[1] is None)  # those with a correction first
     if problems:
         evidence = tuple(sentence for sentence, _ in problems)
         remedies = tuple(remedy("set", setting=setting, why="") for _, setting in problems if setting)

@@ -160,10 +160,13 @@ def _memory_budget(replay: Replay) -> Change:
 
 
 def _more_threads(replay: Replay) -> Change:
-    change = more_cores(replay, Change())
-    if replay.ratio(change) > replay.ratio(change.without("cores")) * (1 - LEAST_GAIN_SHARE):
-        raise RuledOutError("a replay shows no gain from them")
-    return change
+    """Empty unless they gain, since the purchases say why more cores would not."""
+    try:
+        change = more_cores(replay, Change())
+    except RuledOutError:
+        return Change()
+    gains = replay.ratio(change) <= replay.ratio(change.without("cores")) * (1 - LEAST_GAIN_SHARE)
+    return change if gains else Change()
 
 
 def _all_threads(replay: Replay) -> Change:

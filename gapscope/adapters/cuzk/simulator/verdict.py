@@ -44,6 +44,9 @@ def with_verdict(
     for finding in findings.found:
         if named := next((each for each in advice.untried(finding) if each.settings), None):
             step = _uncapitalised(named.text)
+            if finding.id == "configuration":
+                hardware = _on_hardware(advice, analysis, findings, incidents)
+                return leading(f"Correct first: {step} {finding.evidence[0]}{hardware}", named.settings)
             return leading(f"Try first: {step} A replay cannot predict what that gains.", named.settings)
     nothing = "In a replay of this log, no setting or upgrade gains much."
     return replace(advice, verdict=nothing + _on_hardware(advice, analysis, findings, incidents))
