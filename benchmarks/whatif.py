@@ -1,10 +1,12 @@
-"""Print the tables in docs/whatif.md and docs/compare.md: predictions against measured runs, and halves.
+"""Print predictions against measured runs, and each recording's second half against its first.
 
 usage: python benchmarks/whatif.py [LARGE_LOG]     with a log, also time its ranking
 """
 
 import json
+import shutil
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from typer.testing import CliRunner
 
 from gapscope.app.reading import Request, examine_log
 from gapscope.cli import app
+from gapscope.evidence.hostfacts import HostFacts, save_facts
 
 RECORDINGS = Path(__file__).parent.parent / "fixtures" / "recordings"
 ENGINE = RECORDINGS.with_name("engine")
@@ -74,6 +77,18 @@ def engine_pairs() -> list[tuple[Path, str, float, float]]:
     ]
 
 
+def core_pairs(folder: Path) -> list[tuple[Path, str, float, float]]:
+    """The logs are copied to `folder`, since each needs its host's facts beside it."""
+    logs = {cores: folder / f"cores{cores}.log.xz" for cores in (4, 16)}
+    for cores, log in logs.items():
+        shutil.copy(RECORDINGS.with_name("cores") / log.name, log)
+        save_facts(log, HostFacts("rig", cpu_count=cores))
+    return [
+        (logs[before], f"--cores {after}", *measured_windows_ms(logs[before], logs[after]))
+        for before, after in ((4, 16), (16, 4))
+    ]
+
+
 def print_halves() -> None:
     print("| Recording | Second half against first | Verdict |\n|---|---|---|")
     for log in sorted(RECORDINGS.glob("*.log")):
@@ -93,6 +108,8 @@ def time_ranking(log: Path) -> None:
 if __name__ == "__main__":
     print_predictions(recorded_pairs())
     print_predictions(engine_pairs())
+    with tempfile.TemporaryDirectory() as scratch:
+        print_predictions(core_pairs(Path(scratch)))
     print_halves()
     for path in sys.argv[1:]:
         time_ranking(Path(path))

@@ -198,7 +198,7 @@ class Advice:
 
 
 def _with_gain(prediction: Prediction) -> Remedy:
-    subject = "Once that is mended, a replay" if prediction.takes == "investigation" else "A replay"
+    subject = "For a cure, a replay" if prediction.takes == "investigation" else "A replay"
     text = f"{prediction.how} {subject} predicts {prediction.gain}."
     return Remedy(prediction.takes, text, prediction.id, settings=prediction.settings)
 

@@ -75,7 +75,7 @@ class Change:
         if self.h2d_gbps is not None and not slowest <= self.h2d_gbps <= fastest:
             raise GapscopeError(
                 f"--h2d-gbps {self.h2d_gbps:g} is no link's rate. Give GB/s, from {slowest:g} to "
-                f"{fastest:g}: PCIe x16 reaches about 12 in generation 3, 25 in 4 and 50 in 5."
+                f"{fastest:g}: PCIe x16 reaches about 13 in generation 3, 25 in 4 and 50 in 5."
             )
 
     def __bool__(self) -> bool:

@@ -20,7 +20,7 @@ def test_the_verdict_comes_first_and_a_report_is_written(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert lines[0].startswith("The GPU computed about 39%")
     assert "TIMELINE shows 100% busy" in lines[0]
-    assert "Fix first: pin" in lines[1]
+    assert "Find out first" in lines[1]
     assert lines[-1] == "Report: release-pageable.html"
     assert "pageable memory" in (tmp_path / "release-pageable.html").read_text()
 

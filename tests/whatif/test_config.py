@@ -143,6 +143,13 @@ def test_no_budget_is_written_that_the_ram_does_not_hold(tmp_path, ram_gib):
     assert not (tmp_path / "new.toml").exists()
 
 
+def test_a_safety_margin_that_the_operator_chose_is_kept_free(tmp_path):
+    config = config_of(tmp_path, '[memory]\nsafety_margin = "106GiB"\n')
+    advice = diagnosed(adapter_with(config=config, facts=HostFacts("rig", ram_gib=256))).advice
+    assert advice.tuning is None
+    assert any("The budget is automatic" in each.how for each in advice.ranking if each.id == "ram")
+
+
 def test_it_writes_neither_over_its_input_nor_on_a_host(tmp_path):
     log = tmp_path / "rig.log.xz"
     shutil.copy(ROOT / "fixtures/engine/synth-4.log.xz", log)

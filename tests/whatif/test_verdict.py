@@ -46,7 +46,7 @@ def test_a_setting_that_a_finding_names_is_the_verdict_where_the_replay_has_none
 @pytest.mark.parametrize(
     ("run", "check"),
     [
-        (lambda: recorded("release-pageable"), "unmodified build"),
+        (lambda: recorded("release-pageable"), "cuzk is unmodified"),
         (lambda: engine("pool-fallback"), "once the pool held 116 GiB"),
         (lambda: analysed(grep(recording("release-pageable"), "INFO", invert=True)), "Keep both streams"),
     ],

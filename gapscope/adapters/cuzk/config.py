@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from gapscope.adapters.cuzk.host import SAFETY_MARGIN_GIB, Host
+from gapscope.adapters.cuzk.host import Host, size_gib
 from gapscope.adapters.cuzk.remedies import budget_setting, is_outdated
 from gapscope.adapters.cuzk.settings import MISREAD_GIB
 from gapscope.adapters.cuzk.stitch import StitchedRun
@@ -40,7 +40,6 @@ _IGNORED = {
     "scheduler.sort_by_type": "jobs are not sorted by kind",
     "logging.format": "the log has only one format",
 }
-_UNIT_GIB = {"GiB": 1.0, "MiB": 2**-10, "GB": 1e9 / 2**30, "MB": 1e6 / 2**30, "": 2**-30}
 _MEANT_GIB = {"m": 2**-10, "g": 1.0, "t": 2.0**10}
 _MEANT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -67,33 +66,27 @@ def config_problems(stitched: StitchedRun, host: Host, config: Config | None) ->
             yield from _misread_size(name, str(value), host)
         elif name == _IDLE:
             yield from _misread_time(str(value))
-    if config and _MARGIN in config.values and not is_automatic(config):
+    if config and _MARGIN in config.values and not host.says_automatic:
         yield f'{_MARGIN} counts only where {_BUDGET} is "auto".', None
-
-
-def is_automatic(config: Config) -> bool:
-    return config.values.get(_BUDGET, "auto") == "auto"
 
 
 def check_settings(
     host: Host, config: Config | None, change: Change, settings: Sequence[Setting]
 ) -> Iterator[str]:
     written = next((str(each.value) for each in settings if each.name == _BUDGET), None)
-    size_gib = _read_gib(written) if written else change.memory_budget_gib
-    if not size_gib:
+    gib = size_gib(written) if written else change.memory_budget_gib
+    if not gib:
         return
-    needs = (
-        f"A budget of {math.floor(size_gib)} GiB needs {math.ceil(size_gib + SAFETY_MARGIN_GIB)} GiB of RAM"
-    )
+    needs = f"A budget of {math.floor(gib)} GiB needs {host.ram_for_gib(gib)} GiB of RAM"
     if host.most_budget_gib is not None:
-        if size_gib > host.most_budget_gib:
+        if gib > host.most_budget_gib:
             raise GapscopeError(
                 f"{needs}, and the daemon may use only {host.ram_gib:.0f} GiB, so nothing was written. "
                 f"Give --memory-budget-gib {host.most_budget_gib} or less."
             )
-    elif size_gib > (host.budget_gib or 0):
+    elif gib > (host.budget_gib or 0):
         yield f"{needs}. Check `free -g` and any container's limit, or the daemon may be killed."
-        if config and is_automatic(config) and host.budget_gib:
+        if config and host.says_automatic and host.budget_gib:
             yield (
                 f"{config.path} leaves the budget automatic. If the daemon ran with that file, its "
                 f"{host.budget_gib:.0f} GiB were all that the host has to give: add RAM first."
@@ -113,18 +106,12 @@ def _entry(name: str, value: object) -> str:
     return shown(f"{name} = {json.dumps(value, default=str, ensure_ascii=False)}", 120)
 
 
-def _read_gib(text: str) -> float | None:
-    """None where the daemon falls back on a size of its own."""
-    match = re.fullmatch(r"\+?([0-9]{1,18})\s*(GiB|MiB|GB|MB|)", text.strip())
-    return int(match[1]) * _UNIT_GIB[match[2]] if match else None
-
-
 def _misread_size(name: str, text: str, host: Host) -> Iterator[Problem]:
-    size_gib = _read_gib(text)
+    gib = size_gib(text)
     if (name, text) == (_BUDGET, "auto"):
         return
-    if size_gib is not None:
-        if text.strip().isdigit() and 0 < size_gib < 2**-10:
+    if gib is not None:
+        if text.strip().isdigit() and 0 < gib < 2**-10:
             yield f"The daemon reads {_entry(name, text)} as bytes. Add the unit, GiB.", None
         return
     unit = next((unit for unit in ("GiB", "MiB", "GB", "MB") if text.strip().endswith(unit)), "GiB")

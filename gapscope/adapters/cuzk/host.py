@@ -1,6 +1,7 @@
 """What a host leaves room for: its RAM, its cores, its other cards and their links."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ PARTITION_GIB = 14  # PoRep's. The daemon runs at most one synthesis worker for 
 SAFETY_MARGIN_GIB = 5  # the default, which an automatic budget leaves to the rest of the host
 _DEFAULT_SYNTHESIS_WORKERS = 18
 NEWEST_GENERATION = 5
+_UNIT_GIB = {"GiB": 1.0, "MiB": 2**-10, "GB": 1e9 / 2**30, "MB": 1e6 / 2**30, "": 2**-30}
 
 
 class Link(NamedTuple):
@@ -39,23 +41,30 @@ class Host:
     pacer_target: int
     cores: int | None  # that synthesis may use
     installed_cores: int | None
-    ram_gib: float | None
+    ram_gib: float | None  # a container's limit, where that is lower
     link: Link | None  # the slowest that a card in use runs at
     full_link: Link | None  # what that card and its slot allow, if that is more
     card_generation: int | None  # the newest PCIe that the cards themselves speak
     other_cards: tuple[int, ...]  # in the host, but not given to the daemon
+    margin_gib: float = SAFETY_MARGIN_GIB  # of the RAM, what the budget leaves to the rest of the host
+    says_automatic: bool | None = None  # of the budget, in the configuration file
 
     @property
     def has_automatic_budget(self) -> bool | None:
         """The log gives only the result, so this is judged from how near it comes to the RAM."""
+        if self.says_automatic is False:
+            return False
         if not self.budget_gib or not self.ram_gib:
             return None
-        return -1 <= self.ram_gib - self.budget_gib <= max(SAFETY_MARGIN_GIB + 2, 0.02 * self.ram_gib)
+        return -1 <= self.ram_gib - self.budget_gib <= max(self.margin_gib + 2, 0.02 * self.ram_gib)
 
     @property
     def most_budget_gib(self) -> int | None:
         """The largest budget that the host's RAM holds."""
-        return math.floor(self.ram_gib - SAFETY_MARGIN_GIB) if self.ram_gib else None
+        return max(math.floor(self.ram_gib - self.margin_gib), 1) if self.ram_gib else None
+
+    def ram_for_gib(self, budget_gib: float) -> int:
+        return math.ceil(budget_gib + self.margin_gib)
 
     def synthesis_workers(self, asked: int | None, budget_gib: float | None, running: int) -> int:
         """How many the daemon would run, of those asked for or else of those that it is set to."""
@@ -69,6 +78,12 @@ class Host:
 
 def most_synthesis_workers(budget_gib: float) -> int:
     return max(int(budget_gib // PARTITION_GIB), 2)
+
+
+def size_gib(text: str) -> float | None:
+    """As the daemon reads a size in its configuration. None where it falls back on a size of its own."""
+    match = re.fullmatch(r"\+?([0-9]{1,18})\s*(GiB|MiB|GB|MB|)", text.strip())
+    return int(match[1]) * _UNIT_GIB[match[2]] if match else None
 
 
 def synthesis_cores(stitched: StitchedRun, facts: HostFacts | None) -> int | None:
@@ -89,6 +104,9 @@ def read_host(stitched: StitchedRun, phases: Phases, evidence: Evidence) -> Host
     generations = [pcie_generation(group.hardware.card or "") or 0 for group in groups.values()]
     said_cores = next((int(each.hardware.cores) for each in groups.values() if each.hardware.cores), None)
     visible = [gpu for gpu in range(len(facts.gpus) if facts else 0) if card_of(facts, gpu).card]
+    values = evidence.config.values if evidence.config else {}
+    is_automatic = values.get("memory.total_budget", "auto") == "auto"
+    margin_gib = size_gib(str(values.get("memory.safety_margin"))) if is_automatic else None
     return Host(
         budget_gib=budget_gib,
         pacer_target=log.last("pacer_enabled", "gpu_queue_target") or 0,
@@ -99,6 +117,8 @@ def read_host(stitched: StitchedRun, phases: Phases, evidence: Evidence) -> Host
         full_link=full_link if link and full_link and full_link.gbps > link.gbps else None,
         card_generation=min(generations, default=0) or None,
         other_cards=tuple(gpu for gpu in visible if setup.gpus and gpu not in setup.gpus),
+        margin_gib=max(margin_gib or 0, SAFETY_MARGIN_GIB),
+        says_automatic=is_automatic if evidence.config else None,
     )
 
 

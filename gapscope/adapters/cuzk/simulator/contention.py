@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapscope.adapters.cuzk.estimate.parameters import Parameters
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.util.arrays import Floats, known
 
@@ -35,7 +36,7 @@ _PRIORS = {
     "b_g2": Sensitivity(0.02, math.log(1.6)),
     "upload_ntt": Sensitivity(0.02, math.log(1.1)),
     "batch_add": Sensitivity(0.0, math.log(1.1)),
-    "tail_msm": Sensitivity(0.0, math.log(2.4)),
+    "tail_msm": Sensitivity(0.0, math.log(Parameters.tail_slowdown)),
 }
 SENSITIVE_STEPS = tuple(_PRIORS)
 _CPU_STEPS = ("synthesis", "prep", "b_g2")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gapscope.adapters.cuzk import remedies
-from gapscope.adapters.cuzk.host import SAFETY_MARGIN_GIB
+from gapscope.adapters.cuzk.host import NEWEST_GENERATION, Link
 from gapscope.adapters.cuzk.simulator import search
 from gapscope.adapters.cuzk.simulator.action import RuledOutError
 from gapscope.adapters.cuzk.simulator.actions import link_gbps
@@ -18,7 +18,7 @@ from gapscope.util.text import counted
 
 _CORES_STEP = 8
 _SPARE_CORES = 1.25  # for b_g2, and for syntheses that vary
-_NEWEST_LINK_GBPS = 50
+_NEWEST_LINK_GBPS = Link(NEWEST_GENERATION, 16).gbps
 _LEAST_LINK_GAIN = 1.5
 _STARVED_SHARE = 0.1
 FED = "the GPU hardly ever waits for a partition"
@@ -83,7 +83,7 @@ def _fed(replay: Replay, change: Change) -> Change:
 
 def _ram(replay: Replay, fixed: Change, hoped: Change) -> Change:
     if hoped.memory_budget_gib and not fixed.memory_budget_gib:
-        ram_gib = math.ceil(hoped.memory_budget_gib + SAFETY_MARGIN_GIB)
+        ram_gib = replay.host.ram_for_gib(hoped.memory_budget_gib)
         raise GapscopeError(f"only if the host has under {ram_gib} GiB, which the larger budget needs")
     if not search.is_idle(replay, fixed):
         raise RuledOutError(FED)

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from gapscope.adapters.cuzk import remedies
-from gapscope.adapters.cuzk.host import PARTITION_GIB, SAFETY_MARGIN_GIB
+from gapscope.adapters.cuzk.host import PARTITION_GIB
 from gapscope.adapters.cuzk.settings import threads_may_be_limited
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, as_setting
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
@@ -60,7 +60,7 @@ def memory_budget(replay: Replay, change: Change) -> Action:
         raise AlreadySoError(f"the budget is already {size_gib:g} GiB")
     if size_gib < (least_gib := replay.srs_gib + replay.partition_gib):
         raise GapscopeError(f"the SRS and one partition need about {least_gib:.0f} GiB, so nothing would run")
-    setting, ram_gib = remedies.budget_setting(size_gib), math.ceil(size_gib + SAFETY_MARGIN_GIB)
+    setting, ram_gib = remedies.budget_setting(size_gib), host.ram_for_gib(size_gib)
     action = Action(change, f"Budget {size_gib:g} GiB of memory", remedy("set", setting=setting, why=""))
     if size_gib < host.budget_gib:
         return action

@@ -64,7 +64,7 @@ def _first_change(advice: Advice) -> Prediction | None:
 def _first_fix(first: Prediction) -> str:
     gain = f"about {percent(first.gain_share)} less time a proof"
     if not first.is_step:
-        return f"Find out first: {_uncapitalised(first.how)} Once that is mended, expect {gain}."
+        return f"Find out first: {_uncapitalised(first.how)} A cure means {gain}."
     settings = f" ({', '.join(map(str, first.settings))})" if first.settings else ""
     step = f"{_uncapitalised(first.label)}{settings}"
     sentence = f"Fix first: {step}, for {gain}."
