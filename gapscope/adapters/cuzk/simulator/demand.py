@@ -41,7 +41,7 @@ class Gate(NamedTuple):
     def opens_ms(self, milestones_ms: list[float], queued: int, extra_room: int) -> float:
         if not self.milestones:
             return self.not_before_ms
-        needed = self.milestones - _MILESTONES_PER_CALL * extra_room * self.is_refill
+        needed = self.milestones - (_MILESTONES_PER_CALL * extra_room if self.is_refill else 0)
         if needed <= 0 or queued < self.low_queue:
             return self.not_before_ms
         return milestones_ms[needed - 1] + self.lag_ms if needed <= len(milestones_ms) else np.inf

@@ -125,7 +125,8 @@ class Dispatcher:
             if not self._is_extracted:
                 yield from take(extraction.kept_gib)
                 yield None, extraction.save_ms
-                self._free += extraction.kept_gib * self._is_extracted  # only the first copy is kept
+                if self._is_extracted:  # only the first copy is kept
+                    self._free += extraction.kept_gib
                 self._is_extracted = True
             self._free += extraction.working_gib
             self.poll()

@@ -88,7 +88,7 @@ def _on_hardware(
         bought = [each for each in bought if larger & set(each.answers)]
         if not bought:
             share = percent(analysis.share(cold_ms))
-            return f" The cold start cost {share} and is paid once, so judge hardware on a longer run."
+            return f" The cold start cost about {share} and is paid once, so judge hardware on a longer run."
     if not bought:
         return ""
     first = min(bought, key=lambda each: "+" in each.id)  # one thing, if one is enough to help
