@@ -56,8 +56,9 @@ def _run(run: RunResult, partitions: bool) -> dict[str, Any]:
     analysis, setup = run.analysis, run.analysis.setup
     data = {
         "run": analysis.run.number,
-        "incidents": [_incident(incident) for incident in run.incidents],
+        "incidents": [incident_data(incident) for incident in run.incidents],
         "prover": setup.prover,
+        "settings": dict(analysis.run.settings),
         "dialect": setup.dialect,
         "dialect_is_certain": setup.dialect_is_certain,
         "started_at": f"{setup.epoch.isoformat()}Z" if setup.epoch else None,
@@ -86,7 +87,7 @@ def _run(run: RunResult, partitions: bool) -> dict[str, Any]:
     return {**_rounded(data), **rows}
 
 
-def _incident(incident: Incident) -> dict[str, Any]:
+def incident_data(incident: Incident) -> dict[str, Any]:
     started, ended = (incident.utc(at_ms) for at_ms in (incident.start_at_ms, incident.end_at_ms))
     return {
         "kind": incident.kind,

@@ -10,6 +10,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.model.result import Result, RunResult
 from gapscope.model.run import Run
+from gapscope.render.settings import runs_table
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import replacing
 from gapscope.util.versioned import read_versioned, write_versioned
@@ -55,7 +56,7 @@ _OF_A_RUN: dict[str, Callable[[RunResult], pl.DataFrame]] = {
     "incidents": _incidents,
 }
 _DATED = ("start", "end", "accepted", "finished")  # each NAME_at_ms of these also comes as NAME_utc
-TABLE_NAMES = ("events", *_OF_A_RUN)
+TABLE_NAMES = ("events", "runs", *_OF_A_RUN)
 _TEXT, _COUNT, _NUMBER, _FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
 _OF_A_TRACE = {  # written only where there is one
     "transfers": pl.Schema({
@@ -88,6 +89,8 @@ def build_table(name: str, result: Result) -> pl.DataFrame:
         return frame.with_columns(
             source=pl.Series(result.events.sources, dtype=pl.String).gather(frame["source"])
         )
+    if name == "runs":
+        return runs_table(result)
     if name not in (names := [*TABLE_NAMES, *_OF_A_TRACE]):
         raise GapscopeError(f"there is no table {name!r}. The tables are {', '.join(names)}.")
     tables = [_with_run(_table_of(name, run), run.analysis.run) for run in result.runs]
