@@ -16,7 +16,7 @@ from gapscope.cli.hosts import with_ssh_flags
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import printable
 
-_IN_ASCII = {"█": "#", "▒": ":", "…": "..."}
+_IN_ASCII = {"█": "#", "▒": ":", "…": "...", "±": "+/-"}
 
 app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (

@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Mapping
 from datetime import datetime, time, timedelta
-from typing import Any
+from typing import Any, Protocol
 
-from gapscope.analysis import Analysis
-from gapscope.analysis.window import Moment, Selection
+from gapscope.analysis.window import Moment, Selection, Window
+from gapscope.model.run import Setup
 from gapscope.util.text import clock
 
 
@@ -46,9 +46,17 @@ def narrowing(selection: Selection) -> str:
     return " ".join(flags + (["--skip-warmup"] if selection.skip_warmup else []))
 
 
-def resolved_window(analysis: Analysis) -> str | None:
+class Windowed(Protocol):
+    @property
+    def window(self) -> Window: ...
+
+    @property
+    def setup(self) -> Setup: ...
+
+
+def resolved_window(run: Windowed) -> str | None:
     """How --since and --until were read; None without them."""
-    selection, window, epoch = analysis.selection, analysis.window, analysis.setup.epoch
+    selection, window, epoch = run.window.selection, run.window, run.setup.epoch
     ends = [
         f"{word} {utc(epoch, at_ms) or clock(max(at_ms, 0)) + ' into the run'}"
         for word, moment, at_ms in (
