@@ -4,7 +4,8 @@ The names in `__all__` are the whole public interface. Every sub-module is priva
 """
 
 from gapscope.app.api import Diagnosis, load, load_fleet
+from gapscope.app.compare_api import Comparison, compare
 from gapscope.util.errors import GapscopeError
 
 __version__ = "0.1.0"
-__all__ = ["Diagnosis", "GapscopeError", "__version__", "load", "load_fleet"]
+__all__ = ["Comparison", "Diagnosis", "GapscopeError", "__version__", "compare", "load", "load_fleet"]

@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 
 from gapscope.app.compare import Comparison, Gate, Row, Side
 from gapscope.app.compare.statistics import CONFIDENCE, Difference
+from gapscope.model.history import ChangedSetting
 from gapscope.model.vocabulary import Phase, Term
 from gapscope.render.advice import decimal_places
 from gapscope.render.check import health_data
 from gapscope.render.document import Block, Emphasis, Span, Table, note, paragraph
+from gapscope.render.json_report import incident_data
 from gapscope.render.labels import narrowing, resolved_window
 from gapscope.util.text import counted, duration
 
 SCHEMA = 1
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 _LEAST_SHARE_SHOWN = 0.005
+UNITS = {"seconds_per_proof": "s a proof", "lock_seconds_per_call": "s a call under the lock"}
+ESTIMATE_NOTE = "An estimate. Its interval covers noise, not the model's error."
+_MOST_ALERTS = 3
 _VERDICT_EMPHASIS: dict[str, Emphasis] = {"better": "success", "worse": "alarm"}
 
 
@@ -41,41 +46,88 @@ class Section(NamedTuple):
     lines: list[Line]
 
 
+class Alert(NamedTuple):
+    """Something that went wrong in a run."""
+
+    label: str
+    sentence: str
+    is_critical: bool
+
+
+def alerts(side: Side, subject: str) -> list[Alert]:
+    """The gravest first."""
+    found = [Alert(f"Critical in {subject}", problem.sentence, True) for problem in side.problems]
+    for incident in sorted(side.incidents, key=lambda each: each.gravity, reverse=True):
+        place = subject if incident.run == side.number else f"run {incident.run} of the log of {subject}"
+        is_critical = incident.type.severity == "critical"
+        found.append(Alert(f"{incident.label} in {place}", incident.sentence, is_critical))
+    found.sort(key=lambda alert: not alert.is_critical)
+    if rest := found[_MOST_ALERTS:]:
+        more = f"{counted(len(rest), 'more incident')}, which `gapscope diagnose` lists."
+        return [*found[:_MOST_ALERTS], Alert(f"Also in {subject}", more, rest[0].is_critical)]
+    return found
+
+
+def comparison_alerts(comparison: Comparison) -> list[Alert]:
+    return alerts(comparison.after, "the after run") + alerts(comparison.before, "the before run")
+
+
+def alert_note(alert: Alert) -> Block:
+    return note(alert.label, alert.sentence, "alarm" if alert.is_critical else "warning")
+
+
 def headline(comparison: Comparison) -> str:
     total, places = comparison.total, decimal_places(min(comparison.total.before, comparison.total.after))
-    unit = "s a proof" if comparison.measure == "seconds_per_proof" else "s a call under the lock"
-    verdict = comparison.verdict.capitalize() + ("" if comparison.is_comparable else ", but not comparable")
-    return f"{verdict}: {total.before:.{places}f} to {total.after:.{places}f} {unit}."
+    before, after = (f"{value:.{places}f}" for value in (total.before, total.after))
+    verdict, unit = comparison.verdict.capitalize(), UNITS[comparison.measure]
+    if comparison.different_work:
+        return f"{verdict}: the runs did different work, at {before} and {after} {unit}."
+    if trouble := comparison.trouble:
+        subject = "the after run was" if trouble.is_new else "both runs were"
+        return f"{verdict}: {subject} {trouble.word}."
+    if comparison.is_thin:
+        verdict += ", but not comparable"
+    return f"{verdict}: {before} to {after} {unit}."
 
 
 def summary(comparison: Comparison) -> str:
-    change = f"The change is {_signed(100 * comparison.change_share, 1)}%"
+    total = comparison.total
+    if comparison.different_work:
+        return "Neither is ranked above the other."
+    if comparison.trouble:
+        places = decimal_places(min(total.before, total.after))
+        pace = f"{total.before:.{places}f} to {total.after:.{places}f} {UNITS[comparison.measure]}"
+        return f"The calls that finished went from {pace}, which does not make up for it."
+    change = f"The change is {signed(100 * comparison.change_share, 1)}%"
     if comparison.share_bounds is None:
         return f"{change}, from too few calls to give an interval."
-    low, high = (_signed(100 * share, 1) for share in comparison.share_bounds)
+    low, high = (signed(100 * share, 1) for share in comparison.share_bounds)
     text = f"{change} ({INTERVAL} {low} to {high}%)."
-    moved = [row for row in comparison.causes if row.is_clear]
-    if comparison.verdict != "within noise" and moved:
-        row = max(moved, key=lambda row: row.difference.change * comparison.total.change)
-        if row.difference.change * comparison.total.change > 0:
-            amount = _signed(row.difference.change, decimal_places(abs(row.difference.change)))
-            label = comparison.after.analysis.vocabulary.causes[row.name].label
-            text += f" The largest part is {label}: {'about ' if row.is_estimated else ''}{amount} s."
+    if comparison.verdict == "within noise":
+        if minutes := comparison.minutes_to_tell:
+            return f"{text} If it is real, runs of about {run_length(minutes)} would show it."
+        return f"{text} Runs of any length would not show so small a change."
+    moved = [row for row in comparison.causes if row.is_clear and row.difference.change * total.change > 0]
+    if moved and not comparison.in_gpu_seconds:
+        row = max(moved, key=lambda row: abs(row.difference.change))
+        amount = signed(row.difference.change, decimal_places(abs(row.difference.change)))
+        label = comparison.after.vocabulary.causes[row.name].label
+        text += f" The largest part is {label}: {'about ' if row.is_estimated else ''}{amount} s."
     return text
 
 
+def run_length(minutes: int) -> str:
+    return counted(minutes // 60, "hour") if minutes >= 60 else counted(minutes, "minute")
+
+
 def describe_side(side: Side) -> str:
-    analysis, selected = side.analysis, narrowing(side.analysis.selection)
-    size = (
-        f"{counted(len(analysis.calls), *analysis.vocabulary.call_noun)} in {duration(analysis.elapsed_ms)}"
-    )
-    return (
-        f"{side.name} {selected}".strip() + f" ({', '.join(filter(None, [size, resolved_window(analysis)]))})"
-    )
+    size = f"{counted(side.calls, *side.vocabulary.call_noun)} in {duration(side.elapsed_ms)}"
+    name = f"{side.name} {narrowing(side.selection)}".strip()
+    return f"{name} ({', '.join(filter(None, [size, resolved_window(side)]))})"
 
 
-def describe_settings(comparison: Comparison) -> str:
-    return "; ".join(f"{name} {before} to {after}" for name, before, after in comparison.settings)
+def describe_changes(changes: list[ChangedSetting]) -> str:
+    return "; ".join(f"{name} {before} to {after}" for name, before, after in changes)
 
 
 def describe_gate(gate: Gate) -> str:
@@ -85,14 +137,17 @@ def describe_gate(gate: Gate) -> str:
 
 def sections(comparison: Comparison) -> list[Section]:
     """Rows that are next to nothing on both sides are left out."""
-    longest = max(comparison.total.before, comparison.total.after)
+    total, sides = comparison.total, (comparison.before, comparison.after)
+    longest = max(total.before, total.after)
+    if comparison.in_gpu_seconds:
+        longest = max(side.total.value * side.gpus for side in sides)
     causes = sorted(comparison.causes, key=lambda row: -abs(row.difference.change))
-    words = comparison.after.analysis.vocabulary
+    words = comparison.after.vocabulary
     call = words.call_noun[0]
     found = [
         Section(
             "Causes",
-            "s a proof",
+            "GPU-s a proof" if comparison.in_gpu_seconds else "s a proof",
             _lines(causes, words.causes, decimal_places(longest), _LEAST_SHARE_SHOWN * longest),
         ),
         Section(f"Phases of a {call}", f"ms a {call}", _lines(comparison.phases, words.placed("call"), 0, 1)),
@@ -113,17 +168,20 @@ def comparison_data(comparison: Comparison, gate: Gate | None) -> dict[str, Any]
         "comparable": comparison.is_comparable,
         "warnings": comparison.warnings,
         "confidence": CONFIDENCE,
-        "before": _side_data(comparison.before),
-        "after": _side_data(comparison.after),
+        "before": side_data(comparison.before),
+        "after": side_data(comparison.after),
         "seconds_per_proof": None,
         "lock_seconds_per_call": None,
         comparison.measure: _difference_data(comparison.total),
         "change_share": comparison.change_share,
         "low_change_share": low_share,
         "high_change_share": high_share,
+        "minutes_to_tell": comparison.minutes_to_tell if comparison.verdict == "within noise" else None,
+        "cause_unit": "gpu_seconds_per_proof" if comparison.in_gpu_seconds else "seconds_per_proof",
         "causes": {row.name: _row_data(row) for row in comparison.causes},
         "phases": {row.name: _row_data(row) for row in comparison.phases},
         "settings": [setting._asdict() for setting in comparison.settings],
+        "side_effects": [effect._asdict() for effect in comparison.side_effects],
         "gate": asdict(gate) if gate else None,
     }
 
@@ -133,23 +191,24 @@ def _lines(rows: list[Row], terms: Mapping[str, Term | Phase], places: int, leas
     for row in rows:
         each = row.difference
         if row.name in terms and max(each.before, each.after) >= least:
-            bounds = [_signed(bound, places) for bound in (each.low, each.high) if bound is not None]
+            bounds = [signed(bound, places) for bound in (each.low, each.high) if bound is not None]
             figures = (
                 f"{each.before:,.{places}f}",
                 f"{each.after:,.{places}f}",
-                _signed(each.change, places),
+                signed(each.change, places),
             )
             mark = ("less" if each.change < 0 else "more") if row.is_clear else ""
             lines.append(Line(row, terms[row.name], *figures, " to ".join(bounds), mark))
     return lines
 
 
-def _signed(value: float, places: int) -> str:
+def signed(value: float, places: int) -> str:
     return f"{value:+,.{places}f}" if round(value, places) else f"{0:.{places}f}"
 
 
 def comparison_document(comparison: Comparison, gate: Gate | None) -> Iterator[Block]:
     emphasis = _VERDICT_EMPHASIS.get(comparison.verdict, "strong") if comparison.is_comparable else "strong"
+    yield from map(alert_note, comparison_alerts(comparison))
     yield paragraph(headline(comparison), emphasis)
     yield paragraph(summary(comparison))
     yield from (note("Warning", text, "warning") for text in comparison.warnings)
@@ -163,21 +222,23 @@ def comparison_document(comparison: Comparison, gate: Gate | None) -> Iterator[B
     yield note("Before", describe_side(comparison.before))
     yield note("After", describe_side(comparison.after))
     if comparison.settings:
-        yield note("Changed", f"{describe_settings(comparison)}.")
+        yield note("Settings changed", f"{describe_changes(comparison.settings)}.")
+    if comparison.side_effects:
+        yield note("Side effects", f"{describe_changes(comparison.side_effects)}.")
     if any(line.row.is_estimated for section in found for line in section.lines):
-        yield note("~", "An estimate. Its interval covers noise, not the model's error.")
+        yield note("~", ESTIMATE_NOTE)
     if gate:
         yield note("Gate", describe_gate(gate))
 
 
-def _side_data(side: Side) -> dict[str, Any]:
-    analysis = side.analysis
+def side_data(side: Side) -> dict[str, Any]:
     return {
         "name": side.name,
-        "run": analysis.run.number,
-        "dialect": analysis.setup.dialect,
-        "calls": len(analysis.calls),
-        "elapsed_ms": analysis.elapsed_ms,
+        "run": side.number,
+        "dialect": side.setup.dialect,
+        "calls": side.calls,
+        "elapsed_ms": side.elapsed_ms,
+        "incidents": [incident_data(incident) for incident in side.incidents],
         "health": side.health and health_data(side.health),
     }
 

@@ -1,11 +1,17 @@
-"""A comparison as one offline HTML page, with no script."""
+"""A comparison or a sweep as one offline HTML page, with no script."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gapscope.app.compare import Comparison, Gate, Row
+import numpy as np
+
+from gapscope.app.compare import Comparison, Gate, Row, Sweep
 from gapscope.render import compare
+from gapscope.render import sweep as sweep_words
 from gapscope.render.advice import decimal_places
+from gapscope.render.figures.output import COLUMN, page_chart
+from gapscope.render.figures.sweep import blocks_chart
 from gapscope.render.pages import render_page
+from gapscope.render.sweep_figure import UNITS, chart_of
 
 
 class Mark(NamedTuple):
@@ -17,22 +23,36 @@ class Mark(NamedTuple):
     high: float
 
 
-def render_comparison_page(comparison: Comparison, gate: Gate | None) -> str:
-    sections, vocabulary = compare.sections(comparison), comparison.after.analysis.vocabulary
+def render_sweep_page(sweep: Sweep, gate: Gate | None) -> str:
+    shared: dict[str, Any] = {
+        "gate": gate,
+        "gate_text": gate and compare.describe_gate(gate),
+        "chart": page_chart(chart_of(sweep)),
+    }
+    if sweep.pair:
+        return render_page("compare.html.j2", styles=("compare.css",), **shared, **_of_pair(sweep.pair))
+    return render_page("sweep.html.j2", styles=("compare.css",), **shared, sweep=sweep, words=sweep_words)
+
+
+def _of_pair(comparison: Comparison) -> dict[str, Any]:
+    sides = {"Before": comparison.before, "After": comparison.after}
+    blocks = {name: np.array(side.pace.blocks) for name, side in sides.items() if side.pace}
     longest = max(comparison.total.before, comparison.total.after)
-    return render_page(
-        "compare.html.j2",
-        styles=("compare.css",),
-        comparison=comparison,
-        words=compare,
-        gate=gate,
-        sections=[(section, _marks([line.row for line in section.lines])) for section in sections],
-        CAUSES=vocabulary.causes,
-        colours={name: phase.colour for name, phase in vocabulary.phases.items()},
-        longest=longest,
-        tallest=max([longest, *comparison.blocks[0], *comparison.blocks[1]]),
-        figure=f"{{:.{decimal_places(longest)}f}}".format,
-    )
+    tallest, unit = max([longest, *map(max, blocks.values())]), UNITS[comparison.measure]
+    return {
+        "comparison": comparison,
+        "words": compare,
+        "sides": sides,
+        "sections": [
+            (each, _marks([line.row for line in each.lines])) for each in compare.sections(comparison)
+        ],
+        "colours": {name: phase.colour for name, phase in comparison.after.vocabulary.phases.items()},
+        "steadiness": [
+            (name, own, page_chart(blocks_chart(f"{name}, block by block", own, tallest, unit), COLUMN))
+            for name, own in blocks.items()
+        ],
+        "figure": f"{{:.{decimal_places(longest)}f}}".format,
+    }
 
 
 def _marks(rows: list[Row]) -> list[Mark]:

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from gapscope.app.compare import Side, compare
+from gapscope.app.compare import compare, measure_side
 from gapscope.app.fleet import rank_fleet, summarise_host
 from tests.daemon import EPOCH, Job, porep_jobs, simulate
 from tests.helpers import examined, load_text
@@ -21,7 +21,7 @@ def test_small_proofs_among_large_ones_hardly_change_the_pace():
     assert mixed.proofs > plain.proofs + 2
     assert mixed.work.main_kind == "porep-c2"
     assert mixed.seconds_per_proof == pytest.approx(plain.seconds_per_proof, rel=0.05)
-    assert compare(Side("a", plain), Side("b", mixed)).verdict == "within noise"
+    assert compare(measure_side("a", plain), measure_side("b", mixed)).verdict == "within noise"
 
 
 @pytest.mark.parametrize(("later_jobs", "leads"), [(2, 2), (1, 1)])

@@ -115,8 +115,8 @@ def test_the_page_in_a_browser(visit, marked_up, tmp_path, width):  # noqa: F811
     assert page.inner_text("h1") == "Better: 5.84 to 4.01 s a proof."
     assert page.locator("img").count() == 0 and "<img src=x" in page.inner_text("main")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    before, after = (bar.bounding_box()["width"] for bar in page.locator(".total .bar").all())
-    assert after / before == pytest.approx(4.01 / 5.84, abs=0.01)
+    chart = page.locator(".sides svg:visible").text_content()
+    assert "5.84 s" in chart and "4.01 s" in chart
     assert "uploading a/b/c" in page.locator("tr.clear").first.inner_text()
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gapscope.app.compare import Side, compare, judge_gate
-from gapscope.app.compare.sides import split_run
+from gapscope.app.compare import compare, judge_gate, measure_side, sweep_of
+from gapscope.app.compare.reading import split_run
 from gapscope.app.compare.statistics import block_edges, difference, estimate_rate
 from tests.daemon import Job, porep_jobs
 from tests.helpers import grep, recording
@@ -32,7 +32,11 @@ def simulated(**settings):
 
 
 def compared(before, after):
-    return compare(Side("before.log", before), Side("after.log", after))
+    return compare(measure_side("before.log", before), measure_side("after.log", after))
+
+
+def gate_of(comparison, limit_percent, strict=False):
+    return judge_gate(sweep_of([comparison.before, comparison.after]), limit_percent, strict)
 
 
 def rows(entries):
@@ -65,7 +69,7 @@ def test_pinning_shows_in_the_upload_and_not_in_the_kernels():
     assert causes["h2d_vectors"].is_clear and causes["h2d_vectors"].is_estimated
     assert phases["upload_ntt"].difference.change == pytest.approx(-213, abs=3)
     assert not causes["compute"].is_clear and not phases["h_msm"].is_clear
-    assert comparison.settings == [("pinned uploads", "0%", "100%")]
+    assert (comparison.settings, comparison.side_effects) == ([], [("pinned uploads", "0%", "100%")])
 
 
 @pytest.mark.parametrize("name", ["release-bursty", "two-gpus", "static-lock"])
@@ -118,13 +122,13 @@ def test_runs_that_are_not_comparable(after, warning):
 def test_idle_time_and_failures_are_warned_of():
     failing = simulated(jobs=[Job("porep-1-9", fails_at=4), *porep_jobs(3)])
     warnings = " ".join(compared(simulated(jobs=porep_jobs(3, 90_000)), failing).warnings)
-    assert "The before run had no work for" in warnings and "1 call failed in the after run" in warnings
+    assert "The before run had no work for" in warnings and "The after run had 1 call fail" in warnings
 
 
 def test_one_partition_gives_no_interval_and_no_verdict():
     comparison = compared(simulated(), simulated(jobs=[Job("porep-1-1", 1)], msm=9000))
     assert (comparison.verdict, comparison.share_bounds, comparison.total.low) == ("within noise", None, None)
-    assert not judge_gate(comparison, 5).passed
+    assert not gate_of(comparison, 5).passed
 
 
 def test_logs_with_no_clock_are_compared_by_their_time_under_the_lock():
@@ -150,17 +154,17 @@ def test_logs_with_no_clock_are_compared_by_their_time_under_the_lock():
     ],
 )
 def test_the_gate(before, after, limit_percent, passes, reason):
-    gate = judge_gate(compared(recorded(before), recorded(after)), limit_percent)
+    gate = gate_of(compared(recorded(before), recorded(after)), limit_percent)
     assert gate.passed is passes and reason in gate.reason
 
 
 def test_a_noisy_result_is_inconclusive_and_only_a_strict_gate_fails_it():
     noisy = compared(recorded("release-pageable"), recorded("ntth-pageable"))
-    plain, strict = (judge_gate(noisy, 1, strict) for strict in (False, True))
+    plain, strict = (gate_of(noisy, 1, strict) for strict in (False, True))
     assert (plain.outcome, plain.passed, strict.outcome, strict.passed) == (
         "inconclusive",
         True,
         "inconclusive",
         False,
     )
-    assert judge_gate(noisy, 50, strict=True).outcome == "passed"
+    assert gate_of(noisy, 50, strict=True).outcome == "passed"

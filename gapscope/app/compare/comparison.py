@@ -1,32 +1,28 @@
 """Two runs, their difference, and whether it is more than noise."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-import polars as pl
+from gapscope.app.compare.likeness import different_work, varied_settings
+from gapscope.app.compare.side import Measure, Side, in_one_measure, side_effects
+from gapscope.app.compare.statistics import (
+    CONFIDENCE,
+    Difference,
+    Estimate,
+    difference,
+    minutes_to_tell,
+    share_bounds,
+)
+from gapscope.app.compare.trouble import Trouble, trouble_in
+from gapscope.model.history import ChangedSetting
 
-from gapscope.analysis import Analysis
-from gapscope.analysis.incidents import Incident
-from gapscope.app.compare.likeness import LEAST_CALLS, Setting, changed_settings, different_work, doubts
-from gapscope.app.compare.measure import Pace, measure_lock_time, measure_pace, measure_phases
-from gapscope.app.compare.statistics import Difference, Estimate, difference, share_bounds
-from gapscope.model.health import Health
-from gapscope.util.arrays import Floats
-from gapscope.util.errors import GapscopeError
-
-Verdict = Literal["better", "worse", "within noise"]
+Verdict = Literal["better", "worse", "within noise", "not comparable"]
+NO_CLOCK = (
+    "Without TIMELINE lines in every log, only the time under the lock is compared, and idle time "
+    "is unknown. Capture the daemon's whole stderr for seconds per proof."
+)
 _LEAST_CAUSE_SHARE = 0.005  # of the slower run's time; a smaller change is never singled out
 _LEAST_PHASE_MS = 2.0  # the log's figures are whole milliseconds
-
-
-@dataclass(frozen=True)
-class Side:
-    name: str
-    analysis: Analysis
-    incidents: Sequence[Incident] = ()
-    health: Health | None = None  # of its host, at the log's end
 
 
 @dataclass(frozen=True)
@@ -43,131 +39,107 @@ class Row:
 class Comparison:
     before: Side
     after: Side
-    measure: Literal["seconds_per_proof", "lock_seconds_per_call"]  # the second where a log has no clock
+    confidence: float
     total: Difference
     share_bounds: tuple[float, float] | None  # of after / before - 1
     causes: list[Row]
     phases: list[Row]
-    blocks: tuple[list[float], list[float]]  # each side's measure along its run
-    settings: list[Setting]  # those that differ
+    settings: list[ChangedSetting]
+    side_effects: list[ChangedSetting]
     different_work: list[str]
-    doubts: list[str]
+    trouble: Trouble | None  # the after's
+
+    @property
+    def measure(self) -> Measure:
+        return self.after.measure
+
+    @property
+    def in_gpu_seconds(self) -> bool:
+        """Whether causes are summed over the GPUs, so that one more GPU does not seem to save computing."""
+        return self.before.gpus != self.after.gpus
 
     @property
     def change_share(self) -> float:
         return self.total.after / self.total.before - 1
 
     @property
-    def verdict(self) -> Verdict:
+    def pace_verdict(self) -> Verdict:
+        """Of the figures alone, whatever the runs proved and whatever became of them."""
         low, high = self.share_bounds or (0, 0)
         return "better" if high < 0 else "worse" if low > 0 else "within noise"
 
     @property
+    def verdict(self) -> Verdict:
+        if self.different_work:
+            return "not comparable"
+        if self.trouble:
+            return "worse" if self.trouble.is_new else "not comparable"
+        return self.pace_verdict
+
+    @property
+    def minutes_to_tell(self) -> int | None:
+        """How long each run must be to show the measured change beyond noise. None if a day would not do."""
+        sides = [(side.total, side.elapsed_ms) for side in (self.before, self.after)]
+        return minutes_to_tell(sides, self.confidence)
+
+    @property
     def is_thin(self) -> bool:
-        return min(len(side.analysis.calls) for side in (self.before, self.after)) < LEAST_CALLS
+        return self.before.is_thin or self.after.is_thin
 
     @property
     def is_comparable(self) -> bool:
-        return not self.different_work and not self.is_thin
+        return self.verdict != "not comparable" and not self.is_thin
 
     @property
     def warnings(self) -> list[str]:
-        return self.different_work + self.doubts
+        doubts = [f"The before run {doubt}" for doubt in self.before.doubts]
+        doubts += [f"The after run {doubt}" for doubt in self.after.doubts]
+        return [*self.different_work, *doubts, *([] if self.after.pace else [NO_CLOCK])]
 
 
-def compare(before: Side, after: Side) -> Comparison:
-    analyses = before.analysis, after.analysis
-    warnings = [*doubts("before", before.analysis), *doubts("after", after.analysis)]
-    clocked = all(analysis.setup.has_clock for analysis in analyses)
-    paces: list[Pace] = []
-    totals: list[Estimate] = []
-    for side, shares in zip((before, after), _proof_shares(*analyses), strict=True):
-        pace = measure_pace(side.analysis, shares) if clocked else None
-        total = pace.total if pace else None if clocked else measure_lock_time(side.analysis)
-        if total is None:
-            raise GapscopeError(
-                f"{side.name} has no call that was timed to its end, so there is nothing to compare. "
-                "Capture a longer run, with the daemon's whole stderr."
-            )
-        paces += filter(None, [pace])
-        totals.append(total)
-    if not clocked:
-        warnings.append(
-            "Without TIMELINE lines on both sides, only the time under the lock is compared, and idle time "
-            "is unknown. Capture the daemon's whole stderr for seconds per proof."
-        )
+def compare(before: Side, after: Side, confidence: float = CONFIDENCE) -> Comparison:
+    before, after = in_one_measure([before, after])
+    varied = varied_settings([before.settings, after.settings])
     return Comparison(
         before,
         after,
-        measure="seconds_per_proof" if clocked else "lock_seconds_per_call",
-        total=difference(*totals),
-        share_bounds=share_bounds(*totals),
-        causes=_cause_rows(analyses, *paces) if paces else [],
-        phases=_phase_rows(*analyses),
-        blocks=(paces[0].blocks, paces[1].blocks) if paces else ([], []),
-        settings=changed_settings(*analyses),
-        different_work=list(different_work(*analyses)),
-        doubts=warnings,
+        confidence,
+        total=difference(before.total, after.total, confidence),
+        share_bounds=share_bounds(before.total, after.total, confidence),
+        causes=cause_rows(before, after, confidence, before.gpus if before.gpus == after.gpus else 1),
+        phases=phase_rows(before, after, confidence),
+        settings=[ChangedSetting(name, before.settings[name], after.settings[name]) for name in varied],
+        side_effects=[
+            ChangedSetting(name, str(was), str(now))
+            for name, (was, now) in side_effects([before, after]).items()
+        ],
+        different_work=list(different_work(before.workload, after.workload)),
+        trouble=trouble_in(after, before),
     )
 
 
-def _proof_shares(*analyses: Analysis) -> list[Floats]:
-    """For each selected call. A kind's partitions count alike, though a log may hold only a job's start."""
-    frames = [
-        analysis.calls.select(
-            pl.col("proof_kind").fill_null(""),
-            whole_job=pl.col("partition").is_null(),
-            share="proof_share",
-        )
-        for analysis in analyses
-    ]
-    share = pl.col("share")
-    least = share.filter(share > 0).min().over("proof_kind", "whole_job")
-    alike = pl.concat(frames).select(pl.when(pl.col("whole_job") | (share == 0)).then(share).otherwise(least))
-    shares = np.split(alike.to_series().to_numpy(), np.cumsum([len(frame) for frame in frames[:-1]]))
-    return [own * _weights(analysis) for own, analysis in zip(shares, analyses, strict=True)]
-
-
-def _weights(analysis: Analysis) -> Floats:
-    """What each call's kind of proof counts as, in proofs of the main kind."""
-    weights = {kind: analysis.work.weight(kind) for kind in analysis.work.by_kind if kind}
-    kinds = analysis.calls["proof_kind"]
-    return kinds.replace_strict(weights, default=1.0, return_dtype=pl.Float64).to_numpy()
-
-
-def _cause_rows(analyses: tuple[Analysis, Analysis], before: Pace, after: Pace) -> list[Row]:
-    if before.causes.keys() != after.causes.keys():  # of two provers; the shared ones would not add up
-        return []
-    least = _LEAST_CAUSE_SHARE * max(before.total.value, after.total.value)
+def cause_rows(before: Side, after: Side, confidence: float, gpus: int = 1) -> list[Row]:
+    """In GPU-seconds a proof, divided by `gpus`."""
+    if not before.pace or not after.pace or before.pace.causes.keys() != after.pace.causes.keys():
+        return []  # of two provers, the shared ones would not add up
+    least = _LEAST_CAUSE_SHARE * max(side.total.value * side.gpus / gpus for side in (before, after))
+    estimated = before.estimated_causes | after.estimated_causes
+    was, now = before.pace.causes, after.pace.causes
     return [
-        _row(
-            cause,
-            difference(before.causes[cause], after.causes[cause]),
-            any(analysis.causes[cause].basis == "estimated" for analysis in analyses),
-            least,
-        )
-        for cause in analyses[1].vocabulary.causes
+        _row(name, was[name].times(1 / gpus), now[name].times(1 / gpus), confidence, name in estimated, least)
+        for name in after.vocabulary.causes
     ]
 
 
-def _phase_rows(before: Analysis, after: Analysis) -> list[Row]:
-    was, now = measure_phases(before), measure_phases(after)
+def phase_rows(before: Side, after: Side, confidence: float) -> list[Row]:
+    estimated = before.estimated_phases | after.estimated_phases
     return [
-        _row(
-            phase,
-            difference(was[phase], now[phase]),
-            any(_is_estimated(analysis, phase) for analysis in (before, after)),
-            _LEAST_PHASE_MS,
-        )
-        for phase in was
-        if phase in now
+        _row(name, was, after.phases[name], confidence, name in estimated, _LEAST_PHASE_MS)
+        for name, was in before.phases.items()
+        if name in after.phases
     ]
 
 
-def _is_estimated(analysis: Analysis, phase: str) -> bool:
-    flag = analysis.vocabulary.phases[phase].estimated_if
-    return flag is not None and analysis.breakdown[flag].any()
-
-
-def _row(name: str, change: Difference, is_estimated: bool, least: float) -> Row:
+def _row(name: str, was: Estimate, now: Estimate, confidence: float, is_estimated: bool, least: float) -> Row:
+    change = difference(was, now, confidence)
     return Row(name, change, is_estimated, change.direction is not None and abs(change.change) >= least)

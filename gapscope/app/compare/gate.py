@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from gapscope.app.compare.comparison import Comparison, Side
-from gapscope.app.compare.statistics import CONFIDENCE
+from gapscope.app.compare.comparison import Comparison
+from gapscope.app.compare.sweep import Sweep
 
 Outcome = Literal["passed", "inconclusive", "failed"]
+_WORST_FIRST = ("failed", "inconclusive", "passed")
+_DIFFERENT_WORK = "the runs did different work, so they show nothing either way"
 
 
 @dataclass(frozen=True)
@@ -19,19 +19,42 @@ class Gate:
     outcome: Outcome
 
 
-def judge_gate(comparison: Comparison, limit_percent: float, strict: bool = False) -> Gate:
-    """Noise alone fails only a strict gate, and runs that cannot be judged never excuse a build."""
-    outcome, reason = _outcome(comparison, limit_percent)
+def judge_gate(sweep: Sweep, limit_percent: float, strict: bool = False) -> Gate:
+    """Every run is held against the first, and the worst outcome stands.
+
+    Noise alone fails only a strict gate, and runs that cannot be judged never excuse a build.
+    """
+    if sweep.pair:
+        outcome, reason = _outcome(sweep.pair, limit_percent, "the after run")
+    else:
+        outcome, reason = _worst_outcome(sweep, limit_percent)
     return Gate(
         limit_percent, outcome == "passed" or (outcome == "inconclusive" and not strict), reason, outcome
     )
 
 
-def _outcome(comparison: Comparison, limit_percent: float) -> tuple[Outcome, str]:
-    if trouble := _new_trouble(comparison.before, comparison.after):
-        return "failed", trouble
+def _worst_outcome(sweep: Sweep, limit_percent: float) -> tuple[Outcome, str]:
+    if sweep.left_out:
+        return "failed", f"{sweep.left_out[0].name} could not be measured"
+    if len(sweep.groups) > 1:
+        return "failed", _DIFFERENT_WORK
+    judged = [
+        (*_outcome(entry.against_first, limit_percent, "that run"), entry.label, entry.side.total.value)
+        for entry in sweep.entries
+        if entry.against_first
+    ]
+    outcome, reason, label, _ = min(judged, key=lambda each: (_WORST_FIRST.index(each[0]), -each[3]))
+    first = sweep.entries[0].label
+    if outcome == "passed":
+        return outcome, f"no run is more than {limit_percent:g}% slower than {first}"
+    return outcome, f"{label} against {first}: {reason}"
+
+
+def _outcome(comparison: Comparison, limit_percent: float, after: str) -> tuple[Outcome, str]:
+    if comparison.trouble:
+        return "failed", f"in {after}, {comparison.trouble.what}"
     if comparison.different_work:
-        return "failed", "the runs did different work, so they show nothing either way"
+        return "failed", _DIFFERENT_WORK
     change, bounds = comparison.change_share, comparison.share_bounds
     if bounds and 100 * bounds[1] <= limit_percent:
         return "passed", f"not more than {limit_percent:g}% slower"
@@ -44,30 +67,3 @@ def _outcome(comparison: Comparison, limit_percent: float) -> tuple[Outcome, str
         "inconclusive",
         f"{slower}, but too noisy to clear the limit of {limit_percent:g}%. Longer runs would tell",
     )
-
-
-def _new_trouble(before: Side, after: Side) -> str | None:
-    for incident in after.incidents:
-        if incident.type.severity == "critical" and (
-            incident.kind != "failures" or _fails_more(before, after)
-        ):
-            return f"in the after run, {incident.what}"
-    return None
-
-
-def _fails_more(before: Side, after: Side) -> bool:
-    """Any failure is new beside a clean run. Beside one that failed too, the rise must be beyond chance."""
-    faults = [
-        sum(
-            each.counts.get("failed_jobs", 0) + each.counts.get("lost_jobs", 0) or 1
-            for each in side.incidents
-            if each.kind == "failures"
-        )
-        for side in (before, after)
-    ]
-    if not faults[0]:
-        return True
-    from scipy.stats import fisher_exact
-
-    proofs = [round(side.analysis.proofs) for side in (before, after)]
-    return bool(fisher_exact(np.array([faults, proofs]), alternative="less").pvalue < 1 - CONFIDENCE)

@@ -1,96 +1,65 @@
-"""Whether two runs did the same work, and what was set differently."""
+"""Whether runs did the same work, and what was set differently."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
-import polars as pl
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.pace import are_of_one_size
 from gapscope.model.run import CircuitSize
-from gapscope.util.text import counted, percent
+from gapscope.util.text import percent
 
-LEAST_CALLS = 10
-_MIX_TOLERANCE = 0.15
-_NOTABLE_SHARE = 0.05
+_MIX_TOLERANCE = 0.15  # of the time under the lock
 
 
-class Setting(NamedTuple):
-    name: str
-    before: str
-    after: str
+@dataclass(frozen=True)
+class Workload:
+    """What a run's "proof" is."""
+
+    prover: str | None
+    kinds: dict[str, float]  # each one's share of the time under the lock, the largest first
+    size: CircuitSize | None  # of the first
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> "Workload":
+        work, sizes = analysis.work, analysis.run.sizes
+        held_ms = {kind: each.held_ms for kind, each in work.by_kind.items() if kind and each.held_ms}
+        kinds = {kind: ms / sum(held_ms.values()) for kind, ms in held_ms.items()}
+        return cls(analysis.setup.prover, kinds, sizes.get(work.main_kind))
+
+    @property
+    def main_kind(self) -> str | None:
+        return next(iter(self.kinds), None)
+
+    @property
+    def mix(self) -> str:
+        if len(self.kinds) == 1:
+            return next(iter(self.kinds))
+        return " and ".join(f"{percent(share)} {kind}" for kind, share in self.kinds.items())
 
 
-def different_work(before: Analysis, after: Analysis) -> Iterator[str]:
+def different_work(before: Workload, after: Workload) -> Iterator[str]:
     """Reasons why a proof on one side is not a proof on the other."""
-    if before.setup.prover != after.setup.prover:
-        yield f"The provers are {before.setup.prover} and {after.setup.prover}, so the proofs are not alike."
-    was, now = _kinds(before), _kinds(after)
-    if was and now and any(abs(was.get(k, 0) - now.get(k, 0)) > _MIX_TOLERANCE for k in was | now):
-        yield f"The runs prove different kinds of proof: {_mix(was)} before, {_mix(now)} after."
-    else:
-        yield from _different_sizes(before, after)
+    if before.prover != after.prover:
+        yield f"The provers are {before.prover} and {after.prover}, so the proofs are not alike."
+    if _are_other_kinds(before, after):
+        yield f"The runs prove different kinds of proof: {before.mix} before, {after.mix} after."
+    elif before.size and after.size and not are_of_one_size(before.size, after.size):
+        sizes = f"{before.size.constraints:,.0f} constraints before, {after.size.constraints:,.0f} after"
+        if guess := before.size.guessed_from or after.size.guessed_from:
+            yield f"The circuits seem to differ in size, going by {guess}: about {sizes}."
+        else:
+            yield f"The circuits differ in size: {sizes}."
 
 
-def doubts(side: str, analysis: Analysis) -> Iterator[str]:
-    """Reasons to trust one side's pace less."""
-    if len(analysis.calls) < LEAST_CALLS:
-        yield (
-            f"The {side} run has too few {analysis.vocabulary.row_noun[1]} to judge: {len(analysis.calls)}. "
-            f"Capture at least {LEAST_CALLS}, and better 30."
-        )
-    idle, unknown = (analysis.share(analysis.causes[cause].ms) for cause in ("no_work", "unattributed"))
-    if idle >= _NOTABLE_SHARE:
-        yield (
-            f"The {side} run had no work for {percent(idle)} of its time, so its pace follows the demand. "
-            "Go by the other causes and the phases, or keep jobs queued."
-        )
-    if unknown >= _NOTABLE_SHARE:
-        yield f"Lines are missing for {percent(unknown)} of the {side} run, so its causes are incomplete."
-    if failed := int((analysis.calls["status"] == "failed").sum()):
-        calls = counted(failed, *analysis.vocabulary.call_noun)
-        yield f"{calls} failed in the {side} run. They took time and made no proof."
+def varied_settings(runs: Sequence[Mapping[str, str]]) -> list[str]:
+    """A log that does not tell a setting does not make it differ."""
+    names = dict.fromkeys(name for settings in runs for name in settings)
+    return [name for name in names if len({settings[name] for settings in runs if name in settings}) > 1]
 
 
-def changed_settings(before: Analysis, after: Analysis) -> list[Setting]:
-    """Only those that both logs tell."""
-    was, now = _settings(before), _settings(after)
-    changed = [Setting(name, was[name], now[name]) for name in was if was[name] != now.get(name, was[name])]
-    pinned = [analysis.calls.select(pl.col("pinned").mean()).item() for analysis in (before, after)]
-    if None not in pinned and abs(pinned[1] - pinned[0]) > _MIX_TOLERANCE:
-        changed.append(Setting("pinned uploads", *map(percent, pinned)))
-    return changed
-
-
-def _kinds(analysis: Analysis) -> dict[str, float]:
-    kinds = analysis.calls["proof_kind"].drop_nulls().value_counts(normalize=True, sort=True)
-    return dict(kinds.rows())
-
-
-def _mix(kinds: dict[str, float]) -> str:
-    return " and ".join(f"{percent(share)} " * (len(kinds) > 1) + kind for kind, share in kinds.items())
-
-
-def _different_sizes(before: Analysis, after: Analysis) -> Iterator[str]:
-    was, now = _sizes(before), _sizes(after)
-    if len(was) == len(now) == 1:  # one of the logs may not name its kind
-        now = dict(zip(was, now.values(), strict=True))
-    for kind in sorted(was.keys() & now.keys(), key=str):
-        (old, old_guess), (new, new_guess) = was[kind], now[kind]
-        guess = old_guess or new_guess
-        if not are_of_one_size(was[kind], now[kind]):
-            sizes = f"{old:,.0f} constraints before, {new:,.0f} after"
-            if not guess:
-                yield f"The circuits differ in size: {sizes}."
-            else:
-                yield f"The circuits seem to differ in size, going by {guess}: about {sizes}."
-
-
-def _sizes(analysis: Analysis) -> dict[str | None, CircuitSize]:
-    present = set(analysis.calls["proof_kind"].unique())
-    return {kind: size for kind, size in analysis.run.sizes.items() if kind in present}
-
-
-def _settings(analysis: Analysis) -> dict[str, str]:
-    in_use = {"GPUs in use": str(len(analysis.used_gpus))} if analysis.setup.has_clock else {}
-    return {**in_use, **analysis.run.settings}
+def _are_other_kinds(before: Workload, after: Workload) -> bool:
+    was, now = before.kinds, after.kinds
+    if not was or not now:
+        return False
+    shift = max(abs(was.get(kind, 0) - now.get(kind, 0)) for kind in was | now)
+    return before.main_kind != after.main_kind or shift > _MIX_TOLERANCE

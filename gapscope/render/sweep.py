@@ -1,0 +1,251 @@
+"""A sweep in words and tables, which the terminal, Markdown, the page and a notebook share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from io import StringIO
+
+from rich.console import Console
+
+from gapscope.app.compare import Entry, Gate, Sweep
+from gapscope.app.compare.likeness import Workload
+from gapscope.app.compare.statistics import CONFIDENCE
+from gapscope.app.compare.sweep import Cell, Moved
+from gapscope.render import compare
+from gapscope.render.advice import decimal_places
+from gapscope.render.compare import UNITS, Alert, run_length, signed
+from gapscope.render.document import Block, Emphasis, Row, Span, Table, note, paragraph
+from gapscope.render.labels import narrowing
+from gapscope.render.terminal import print_document
+from gapscope.util.text import counted, listed, shown
+
+_MOST_SETTING_COLUMNS = 3  # more are given as rows, above what moved
+_LONGEST_SETTING = 40  # characters
+_MOST_TIES_TOLD = 3
+_TEXT_WIDTH = 100
+_UNKNOWN, _UNMOVED = "?", "."
+_STANDING_EMPHASIS: dict[str, Emphasis] = {"best": "success", "tied": "good", "sick": "alarm"}
+
+
+def sweep_alerts(sweep: Sweep) -> list[Alert]:
+    found = [alert for entry in sweep.entries for alert in compare.alerts(entry.side, entry.label)]
+    return sorted(found, key=lambda alert: not alert.is_critical)
+
+
+def headline(sweep: Sweep) -> str:
+    if sweep.pair:
+        return compare.headline(sweep.pair)
+    bests = [entry for entry in sweep.entries if entry.standing == "best"]
+    if not bests:
+        return "No run is ranked: that takes two sound runs of the same work, with enough calls."
+    sentences = []
+    for best in bests:
+        among = f" of group {group_name(best)}" if len(sweep.groups) > 1 else ""
+        pace = f"{best.side.total.value:.{decimal_places(best.side.total.value)}f} {UNITS[sweep.measure]}"
+        if any(entry.standing == "slower" for entry in sweep.groups[best.group]):
+            sentences.append(f"Best{among}: {best.label}, at {pace}.")
+        else:
+            sentences.append(f"No run{among} is clearly best. The lowest figure is {best.label}'s: {pace}.")
+    return " ".join(sentences)
+
+
+def summary(sweep: Sweep) -> list[str]:
+    """Which runs cannot be told from the best, and what would tell."""
+    sentences = []
+    for group in sweep.groups:
+        best = next((entry for entry in group if entry.standing == "best"), None)
+        tied = [entry for entry in group if entry.standing == "tied"]
+        if best and tied:
+            sentences.append(f"{listed([entry.label for entry in tied])} cannot be told from {best.label}.")
+            sentences += _what_would_tell(tied)
+        elif best:
+            slower = [entry.label for entry in group if entry.standing == "slower"]
+            sentences.append(f"{listed(slower)} {_are(slower)} clearly slower.")
+    return sentences
+
+
+def _what_would_tell(tied: list[Entry]) -> Iterator[str]:
+    lengths = {entry: entry.against_best.minutes_to_tell for entry in tied if entry.against_best}
+    telling = sorted((minutes, entry.label) for entry, minutes in lengths.items() if minutes)
+    if telling:
+        told = [f"{run_length(minutes)} for {label}" for minutes, label in telling[:_MOST_TIES_TOLD]]
+        yield f"If a difference is real, longer runs of both would show it: about {listed(told)}."
+    if close := [entry.label for entry, minutes in lengths.items() if not minutes]:
+        yield f"{listed(close)} {_are(close)} too close to it to tell with runs of any length."
+
+
+def _are(labels: list[str]) -> str:
+    return "is" if len(labels) == 1 else "are"
+
+
+def warnings(sweep: Sweep) -> list[str]:
+    if len(sweep.groups) == 1:
+        return sweep.warnings
+    groups = "; ".join(
+        f"{group_name(group[0])} is {_describe_workload(group[0].side.workload)}" for group in sweep.groups
+    )
+    return [
+        f"The runs did different work, so each is compared only within its group: {groups}.",
+        *sweep.warnings,
+    ]
+
+
+def runs_table(sweep: Sweep) -> Table:
+    """A row for each run."""
+    settings = sweep.varied if len(sweep.varied) <= _MOST_SETTING_COLUMNS else []
+    groups = ["group"] if len(sweep.groups) > 1 else []
+    places = decimal_places(min(entry.side.total.value for entry in sweep.entries))
+    rows: list[Row] = []
+    for number, entry in enumerate(sweep.entries, 1):
+        total = entry.side.total
+        margin = _UNKNOWN if total.margin is None else f"{total.margin:.{places}f}"
+        rows.append(
+            [
+                str(number),
+                entry.label,
+                *(group_name(entry) for _ in groups),
+                *(_setting(entry, name) for name in settings),
+                f"{total.value:.{places}f} ± {margin}",
+                _change(entry),
+                Span(standing(entry), _STANDING_EMPHASIS.get(entry.standing, "plain")),
+            ]
+        )
+    headings = ["", "run", *groups, *settings, UNITS[sweep.measure], "change", "rank"]
+    return Table(headings, "rl" + "l" * len(groups + settings) + "rrl", rows)
+
+
+def standing(entry: Entry) -> str:
+    return entry.trouble.word if entry.trouble else entry.standing
+
+
+def moved_tables(sweep: Sweep) -> list[Table]:
+    """A column for each run, by its number."""
+    entries = sweep.entries
+    settings = sweep.varied if len(sweep.varied) > _MOST_SETTING_COLUMNS else []
+    call = entries[0].side.vocabulary.call_noun[0]
+    unit = "GPU-s a proof" if any(entry.side.gpus > 1 for entry in entries) else "s a proof"
+    places = decimal_places(max(entry.side.total.value * entry.side.gpus for entry in entries))
+    rows_by_title: Mapping[str, list[Row]] = {
+        "Settings": [[name, *(_setting(entry, name) for entry in entries)] for name in settings],
+        "Side effects": [
+            [name, *(value or _UNKNOWN for value in values)] for name, values in sweep.side_effects.items()
+        ],
+        f"Causes, {unit}": [
+            _moved_row(each, each.side.vocabulary.causes[each.name].label, places) for each in sweep.causes
+        ],
+        f"Phases, ms a {call}": [
+            _moved_row(each, each.side.vocabulary.phases[each.name].label, 0) for each in sweep.phases
+        ],
+    }
+    numbers = [str(number) for number in range(1, len(entries) + 1)]
+    return [
+        Table([title, *numbers], "l" + "r" * len(numbers), rows)
+        for title, rows in rows_by_title.items()
+        if rows
+    ]
+
+
+def legend(sweep: Sweep) -> list[str]:
+    first = "the first run of the group" if len(sweep.groups) > 1 else "run 1"
+    sentences = [
+        f"± is a run's own {CONFIDENCE:.0%} interval. A change is from {first}, and its interval allows for "
+        f"comparing {counted(len(sweep.entries), 'run')}."
+    ]
+    moved = [*sweep.causes, *sweep.phases]
+    if moved:
+        sentences.append("Of the causes and phases, only clear changes are given; a dot is within noise.")
+    else:
+        sentences.append("No cause or phase moved beyond noise.")
+    if any(each.is_estimated for each in moved):
+        sentences.append("~ marks an estimate.")
+    if not sweep.varied:
+        sentences.append("No logged setting differs.")
+    if flags := narrowing(sweep.entries[0].side.selection):
+        sentences.append(f"Every run is narrowed by {flags}.")
+    return sentences
+
+
+def sweep_document(sweep: Sweep, gate: Gate | None, width: int | None = None) -> Iterator[Block]:
+    """Given a width in characters, tables with a column for each run are divided to fit it."""
+    if sweep.pair:
+        yield from compare.comparison_document(sweep.pair, gate)
+        return
+    yield from map(compare.alert_note, sweep_alerts(sweep))
+    yield paragraph(headline(sweep), "strong")
+    if sentences := summary(sweep):
+        yield paragraph(" ".join(sentences))
+    yield from (note("Warning", text, "warning") for text in warnings(sweep))
+    yield runs_table(sweep)
+    yield from _fitted(moved_tables(sweep), width)
+    yield paragraph(" ".join(legend(sweep)), "faint")
+    if gate:
+        yield note("Gate", compare.describe_gate(gate))
+
+
+def sweep_text(sweep: Sweep) -> str:
+    """What the terminal shows, without colour."""
+    screen = Console(file=(text := StringIO()), width=_TEXT_WIDTH, color_system=None, force_jupyter=False)
+    print_document(screen, sweep_document(sweep, None, _TEXT_WIDTH))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _fitted(tables: list[Table], width: int | None) -> Iterator[Table]:
+    if not tables or width is None:
+        yield from tables
+        return
+    rows = [row for table in tables for row in (table.headings, *table.rows)]
+    label_width, *widths = (
+        max(len(cell.text if isinstance(cell, Span) else str(cell)) for cell in column)
+        for column in zip(*rows, strict=True)
+    )
+    step = max((width - label_width) // (max(widths) + 2), 1)
+    for start in range(1, len(widths) + 1, step):
+        part = slice(start, start + step)
+        for table in tables:
+            yield Table(
+                [table.headings[0], *table.headings[part]],
+                table.align[0] + table.align[part],
+                [[row[0], *row[part]] for row in table.rows],
+            )
+
+
+def _change(entry: Entry) -> Span:
+    comparison = entry.against_first
+    if comparison is None:
+        return Span("")
+    change = f"{signed(100 * comparison.change_share, 0)}%"
+    if comparison.share_bounds is None:
+        return Span(change)
+    low, high = comparison.share_bounds
+    places = 1 if high - low < 0.1 else 0
+    figures = (signed(100 * share, places) for share in (comparison.change_share, low, high))
+    is_clear = comparison.pace_verdict != "within noise" and not entry.trouble
+    return Span("{}% ({} to {})".format(*figures), "strong" if is_clear else "plain")
+
+
+def _moved_row(moved: Moved, label: str, places: int) -> Sequence[str]:
+    return [
+        f"{label} ~" if moved.is_estimated else label,
+        *(_moved_cell(cell, places) for cell in moved.cells),
+    ]
+
+
+def _moved_cell(cell: Cell | None, places: int) -> str:
+    if cell is None:
+        return _UNKNOWN
+    if cell.row is None:
+        return f"{cell.value:,.{places}f}"
+    return signed(cell.row.difference.change, places) if cell.row.is_clear else _UNMOVED
+
+
+def _setting(entry: Entry, name: str) -> str:
+    return shown(entry.side.settings.get(name, _UNKNOWN), _LONGEST_SETTING)
+
+
+def group_name(entry: Entry) -> str:
+    return chr(ord("A") + entry.group) if entry.group < 26 else str(entry.group + 1)
+
+
+def _describe_workload(workload: Workload) -> str:
+    words = [workload.mix or "proofs"]
+    if size := workload.size:
+        words.append(f"of {'about ' if size.guessed_from else ''}{size.constraints:,.0f} constraints")
+    return " ".join([*words, f"by {workload.prover}"])
