@@ -56,7 +56,7 @@ _OF_A_RUN: dict[str, Callable[[RunResult], pl.DataFrame]] = {
     "incidents": _incidents,
 }
 _DATED = ("start", "end", "accepted", "finished")  # each NAME_at_ms of these also comes as NAME_utc
-TABLE_NAMES = ("events", "runs", *_OF_A_RUN)
+TABLE_NAMES = ("events", *_OF_A_RUN, "runs")
 _TEXT, _COUNT, _NUMBER, _FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
 _OF_A_TRACE = {  # written only where there is one
     "transfers": pl.Schema({
