@@ -72,8 +72,11 @@ def _outcome(run: Run, job: Job) -> str:
     at_ms, epoch = job["accepted_at_ms"] or 0, run.setup.epoch
     when = f"{epoch + timedelta(milliseconds=at_ms):%Y-%m-%d %H:%M:%S} UTC" if epoch else clock(at_ms)
     opening = f"{name} {'was first seen' if job['start_wait_ms'] is None else 'arrived'} at {when}"
-    if job["finished_at_ms"] is None and job["status"] == "cut":
-        return f"{opening}. The run's last line is {duration(run.end_at_ms - at_ms)} later, and none ends it."
+    if job["finished_at_ms"] is None:
+        later = f"{opening}. The run's last line is {duration(run.last_line_at_ms - at_ms)} later"
+        if job["status"] == "stalled":
+            return f"{later}, and it has stalled {job['stage']}."
+        return f"{later}, and it is still {job['stage']}." if job["stage"] else f"{later}, and none ends it."
     took = duration((job["finished_at_ms"] or at_ms) - at_ms)
     if job["status"] == "failed":
         return f"{opening} and failed {took} later" + (
@@ -99,10 +102,12 @@ def _in_its_way(run: Run, job: Job, part: str) -> Iterator[str]:
     if part == "start_wait_ms":
         begun_ms = making.start[0] if len(making) else job["accepted_at_ms"] + job[part]
         waited = Intervals.between(job["accepted_at_ms"], begun_ms)
-        yield from _held_back(run, waited, len(run.queue.starved_by) - 1)
+        # A whole job waits for the first of the prover's reasons, its parameters, in mid-synthesis.
+        loading = making & run.queue.starved_by[0][1] if run.queue.starved_by else Intervals.none()
+        is_whole = run.syntheses["partition"].filter(is_made).has_nulls()
+        yield from _held_back(run, waited | loading if is_whole else waited)
         yield from _others(run.syntheses, ~is_made, ("start", "stopped"), waited, "the CPU synthesised")
     elif part == "synthesis_ms":
-        yield from _held_back(run, making, 1)
         yield from _others(run.syntheses, ~is_made, ("start", "stopped"), making, "the CPU also synthesised")
     elif part in ("gpu_queue_ms", "lock_wait_ms"):
         waited = times(run.syntheses, is_made, "end", "pickup") | times(run.calls, is_called, "start", "lock")
@@ -115,10 +120,10 @@ def _in_its_way(run: Run, job: Job, part: str) -> Iterator[str]:
             yield "It was among the first of its kind since the prover started."
 
 
-def _held_back(run: Run, waited: Intervals, reasons: int) -> Iterator[str]:
-    """By the first so many of the prover's reasons. Its last one always applies, and so says nothing."""
+def _held_back(run: Run, waited: Intervals) -> Iterator[str]:
+    """The prover's last reason always applies, and so says nothing."""
     total_ms = waited.total
-    for reason, applies in run.queue.starved_by[: max(reasons, 0)]:
+    for reason, applies in run.queue.starved_by[:-1]:
         if (ms := (waited & applies).total) > _NOTABLE_SHARE * total_ms:
             yield f"For {duration(ms)} of that, {run.vocabulary.reasons[reason]} held work back."
         waited -= applies

@@ -3,6 +3,7 @@
 import polars as pl
 
 from gapscope.analysis import Analysis
+from gapscope.analysis.ledger import killed
 from gapscope.analysis.window import Selection
 
 # The parts that sum to a job's latency, in the order in which it meets them.
@@ -37,6 +38,14 @@ def most_failed(jobs: pl.DataFrame) -> bool:
     return (jobs["status"] == "failed").sum() > max((jobs["status"] == "complete").sum(), 1)
 
 
+def is_failing(jobs: pl.DataFrame) -> bool:
+    """As `most_failed`, for jobs that have a `run`. All that one restart ended count as one failure."""
+    is_killed = pl.Series(killed(jobs))
+    return most_failed(
+        pl.concat([jobs.filter(~is_killed), jobs.filter(is_killed).unique(["run", "finished_at_ms"])])
+    )
+
+
 def with_other_ms(jobs: pl.DataFrame) -> pl.DataFrame:
     other_ms = pl.col("total_ms") - pl.sum_horizontal(name for name in PARTS if name != "other_ms")
     return jobs.with_columns(other_ms=other_ms.clip(lower_bound=0).round(3))
@@ -49,7 +58,7 @@ def latency_by_kind(jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.group_by("proof_kind", maintain_order=True).agg(
         *(
             (pl.col("status") == status).sum().alias(status)
-            for status in ("complete", "failed", "lost", "cut")
+            for status in ("complete", "failed", "lost", "stalled", "cut")
         ),
         total_ms.quantile(0.5, "linear").alias("p50_ms"),
         total_ms.quantile(0.95, "linear").alias("p95_ms"),

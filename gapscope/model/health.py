@@ -28,7 +28,16 @@ class Limits:
     last_ms: float = 3_600_000  # how far back to look
     max_seconds_per_proof: float | None = None
     min_computing_share: float | None = None
-    deadlines_ms: Mapping[str, float] = field(default_factory=dict)  # by proof kind
+    deadlines_ms: Mapping[str, float] = field(default_factory=dict)  # by proof kind, over the chain's own
+    max_silence_ms: float = 6 * 3_600_000  # where the process cannot be seen
+
+
+class Present(NamedTuple):
+    """What is known of a host at the time of asking, apart from its log."""
+
+    utc: datetime  # by the host's own clock
+    log_age_s: float | None = None  # since the last write to its log
+    is_running: bool | None = None  # None where the process cannot be seen
 
 
 class Problem(NamedTuple):
@@ -58,9 +67,11 @@ class Health:
     complete_jobs: int | None = None
     failed_jobs: int | None = None
     lost_jobs: int | None = None
+    stalled_jobs: int | None = None
     seconds_per_proof: float | None = None
     computing_share: float | None = None
     last_line_age_s: float | None = None
+    notes: tuple[str, ...] = ()  # sentences on what is odd, but makes no host sick
 
     @classmethod
     def unknown(cls, name: str, why: str) -> "Health":
@@ -77,7 +88,11 @@ class Health:
     @property
     def sentence(self) -> str:
         if self.problems:
-            return " ".join(problem.sentence for problem in self.problems)
-        if not self.seconds_per_proof:
-            return "No proof was finished, and nothing is overdue."
-        return f"{counted(self.complete_jobs or 0, 'job')} done, at {self.seconds_per_proof:.1f} s a proof."
+            sentences = [problem.sentence for problem in self.problems]
+        elif self.complete_jobs and self.seconds_per_proof:
+            sentences = [
+                f"{counted(self.complete_jobs, 'job')} done, at {self.seconds_per_proof:.1f} s a proof."
+            ]
+        else:
+            sentences = [f"{counted(self.complete_jobs or 0, 'job')} done, and nothing is overdue."]
+        return " ".join([*sentences, *self.notes])

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from gapscope.model.findings import FindingType, Instance, Remedy, finding_types
-from gapscope.util.text import clock
+from gapscope.util.text import clock, duration
 
 Kind = Literal["slowdown", "stall", "failures"]
 _LABELS = {"stall": "Stall", "failures": "Failure", "slowdown": "Slowdown"}  # the gravest first
@@ -19,6 +19,7 @@ class Incident:
 
     stalled                    waiting_jobs, stuck_calls, working_gpus (that went on finishing calls)
     failed-proofs, lost-jobs   errors, failed_jobs, lost_jobs, complete_jobs (that finished meanwhile)
+    killed, not-running        the same
     crash-loop                 restarts
     any slowdown               calls
     """
@@ -38,7 +39,6 @@ class Incident:
     job_ids: tuple[str, ...] = ()  # those that failed, were lost or waited
     gpus: tuple[int, ...] = ()  # empty if it is about none in particular
     slower_by: float | None = None  # a slowdown's time as a multiple of the normal
-    shows_date: bool = False  # the log spans several days
 
     @property
     def end_at_ms(self) -> float | None:
@@ -66,13 +66,15 @@ class Incident:
 
     @property
     def when(self) -> str:
-        """Such as `18:00 to 19:30 UTC`, or `Since 1h02m03s` where the log has no timestamps."""
+        """Such as `2026-03-13 18:00 to 19:30 UTC`, or `Since 1h02m03s` where the log has no timestamps."""
         first, last = self.utc(self.start_at_ms), self.utc(self.last_at_ms)
         if first and last:
             time = "%H:%M:%S" if self.duration_ms < _SHORT_MS else "%H:%M"
             is_one_day = first.date() == last.date()
-            start = first.strftime(f"%Y-%m-%d {time}" if self.shows_date or not is_one_day else time)
+            start = first.strftime(f"%Y-%m-%d {time}")
             end, zone = last.strftime(time if is_one_day else f"%Y-%m-%d {time}"), " UTC"
+        elif self.start_at_ms < 0:  # a crash loop begins before the run that it ends with
+            return f"{'Since' if self.is_open else 'From'} {duration(-self.start_at_ms)} before the run"
         else:
             start, end, zone = clock(self.start_at_ms), clock(self.last_at_ms), " into the run"
         if self.is_open:

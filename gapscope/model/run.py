@@ -71,6 +71,7 @@ SYNTHESES = pl.Schema(
 # stalled   it is open, and has made no progress for far longer than its stage needs
 # An adapter gives what the job's own lines show, and `cut` for the rest. analysis/ledger.py decides those.
 JOB_STATUS = pl.Enum(["complete", "failed", "lost", "cut", "stalled"])
+DEADLINES_MS = {"winning-post": 30_000.0, "window-post": 1_800_000.0}  # the chain's, with any prover
 # A row for each attempt at a proof. A prover leaves null what it does not have or log.
 JOBS = pl.Schema(
     {
@@ -100,6 +101,7 @@ JOBS = pl.Schema(
         "start_seq": pl.UInt32(),
     }
 )
+COULD_NOT_START = "the prover could not start"  # the message of a failure that ends its run
 FAILURES = pl.Schema(
     {
         "at_ms": pl.Float64(),

@@ -18,6 +18,7 @@ from tests.whatif.command import gapscope
 
 HUNG, OOM, HEALTHY = (ROOT / "fixtures" / "cases" / f"{name}.log.xz" for name in ("hung", "oom", "healthy"))
 LOST, BURSTY = (ROOT / "fixtures" / "engine" / f"{name}.log.xz" for name in ("post-overwrite", "bursty"))
+ONE_FAILURE = ROOT / "fixtures" / "engine" / "fail-gpu.log.xz"
 START, AT_END = datetime(2026, 3, 13, 10), timedelta()
 
 
@@ -45,7 +46,7 @@ def problems(path, now=AT_END, **limits):
         (BURSTY, []),
         (HUNG, [(State.CRITICAL, "stalled")]),
         (OOM, [(State.CRITICAL, "failed-proofs")]),
-        (LOST, [(State.CRITICAL, "lost-jobs")]),
+        (LOST, [(State.CRITICAL, "lost-jobs"), (State.CRITICAL, "deadline")]),
     ],
 )
 def test_each_sickness_gets_its_state(log, expected):
@@ -61,17 +62,24 @@ def test_an_occasional_failure_and_an_unused_gpu_are_warnings(tmp_path):
 
 
 def test_only_the_recent_past_counts():
-    assert problems(OOM, timedelta(hours=2)) == []
-    assert problems(OOM, timedelta(hours=2), last_ms=3 * 3_600_000) == [(State.CRITICAL, "failed-proofs")]
+    assert problems(ONE_FAILURE, timedelta(hours=2), max_seconds_per_proof=1) == [(State.WARNING, "stopped")]
+    assert (State.WARNING, "failed-proofs") in problems(
+        ONE_FAILURE, timedelta(hours=2), last_ms=3 * 3_600_000
+    )
     assert problems(HUNG, START + timedelta(minutes=4)) == []
     assert problems(HUNG, START + timedelta(minutes=30)) == [(State.CRITICAL, "stalled")]
     assert problems(HUNG, START - timedelta(hours=1)) == [(State.UNKNOWN, "unreadable")]
 
 
+def test_a_host_whose_last_jobs_all_failed_stays_critical():
+    assert problems(OOM, timedelta(hours=2)) == [(State.CRITICAL, "failed-proofs")]
+
+
 def test_silence_is_well_only_with_no_work_in_hand(tmp_path):
     lines = lzma.decompress(HEALTHY.read_bytes()).decode().splitlines(keepends=True)
-    assert problems(HEALTHY, timedelta(days=1)) == []
-    assert problems(written(tmp_path, "".join(lines[:2])), timedelta(days=1)) == []
+    assert problems(HEALTHY, timedelta(hours=5)) == []
+    assert problems(HEALTHY, timedelta(hours=7)) == [(State.UNKNOWN, "silent")]
+    assert problems(written(tmp_path, "".join(lines[:2])), timedelta(hours=5)) == []
     (tmp_path / "cut.log").write_text("".join(lines[: len(lines) // 2]))
     assert problems(tmp_path / "cut.log") == []
     assert problems(tmp_path / "cut.log", timedelta(minutes=20)) == [(State.CRITICAL, "stalled")]

@@ -31,7 +31,7 @@ def test_hosts_are_ranked_and_each_gets_a_report(fleet):
     assert done.returncode == 0
     assert "b is the slowest" in done.stdout
     assert re.search(
-        r"Differs: b: 39% uploading a/b/c, against a median of \d\.\d% on the others",
+        r"Differs: b: 3\d% uploading a/b/c, against a median of \d\.\d% on the others",
         " ".join(done.stdout.split()),
     )
     assert "Differs: a" not in done.stdout

@@ -34,7 +34,9 @@ def second_gpu_only_helps():
         pytest.param(lambda: case("healthy"), "ok", [], id="healthy"),
         pytest.param(lambda: case("hung"), "critical", ["stalled"], id="hung"),
         pytest.param(lambda: case("oom"), "critical", ["failed-proofs"], id="failing"),
-        pytest.param(lambda: case("post-overwrite", "engine"), "critical", ["lost-jobs"], id="lost jobs"),
+        pytest.param(
+            lambda: case("post-overwrite", "engine"), "critical", ["lost-jobs", "deadline"], id="lost jobs"
+        ),
         pytest.param(one_of_two_gpus, "warning", ["unused-gpu"], id="unused GPU"),
         pytest.param(second_gpu_only_helps, "ok", [], id="second GPU only helps"),
     ],
@@ -64,4 +66,4 @@ def test_every_command_gives_the_same_health(tmp_path, text, state, problems):
     sick = [
         each["id"] for each in diagnosis["runs"][0]["findings"] if each["severity"] in ("warning", "critical")
     ]
-    assert sick == problems
+    assert sick == [name.replace("deadline", "late-winning-post") for name in problems]

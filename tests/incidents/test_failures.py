@@ -27,8 +27,8 @@ def engine_run(name):
         (f"{STAMP} ERROR cuzk_core::engine: failed to split batched proofs error=short", "failed to split"),
         (f"{STAMP} ERROR cuzk_server::service: prove failed error=gone", "prove failed: gone"),
         (f"{STAMP} ERROR cuzk_daemon: a message of some later release", "some later release"),
-        ("thread 'main' panicked at 'no more room', src/main.rs:4:5", "no more room"),
-        ("thread '<unnamed>' (77) panicked at src/pool.rs:9:1:", "src/pool.rs:9:1"),
+        ("thread 'main' panicked at 'no more room', cuzk-daemon/src/main.rs:4:5", "no more room"),
+        ("thread '<unnamed>' (77) panicked at cuzk-core/src/pool.rs:9:1:", "src/pool.rs:9:1"),
     ],
 )
 def test_any_error_or_panic_is_a_failure(line, quoted):
@@ -42,6 +42,7 @@ def test_any_error_or_panic_is_a_failure(line, quoted):
 
 def test_a_warning_and_another_programs_error_are_none():
     lines = f"{STAMP}  WARN cuzk_core::engine: synthesis failed twice\n{STAMP} ERROR h2::codec: broken pipe\n"
+    lines += "thread 'main' panicked at src/main.rs:4:5:\nError: no such bucket\n"
     run = only_run(healthy() + lines)
     assert run["incidents"] == []
     assert "failed-proofs" in by_id(run["ruled_out"])
@@ -70,7 +71,7 @@ def test_failures_are_open_until_a_proof_succeeds():
     failing = [Job(f"porep-1-{n}", 2, 60_000 * n, fails_at=0) for n in range(1, 4)]
     (incident,) = incidents_in(simulate(jobs=[Job("good", 2), *failing]).text)
     assert (incident.is_open, incident.counts["failed_jobs"]) == (True, 3)
-    assert "3 of 3 jobs failed" in incident.sentence
+    assert "3 of 4 jobs failed" in incident.sentence
     later = [Job("good", 2, 600_000), Job("bad", 2, 7_200_000, fails_at=1)]
     assert [each.is_open for each in incidents_in(simulate(jobs=failing + later).text)] == [False, True]
 
@@ -133,18 +134,18 @@ def restarts(count, minutes, **settings):
 @pytest.mark.parametrize("killed_at_ms", [0, 12_000], ids=["before any work", "in a call"])
 def test_a_crash_loop_is_one_incident_across_its_runs(killed_at_ms):
     diagnosis = load_text(restarts(5, 1, killed_at_ms=killed_at_ms))
-    (loop,) = diagnosis._diagnosis.incidents
+    (loop,) = (each for each in diagnosis._diagnosis.incidents if each.finding != "killed")
     assert (loop.finding, loop.counts, loop.is_open) == ("crash-loop", {"restarts": 4}, True)
-    assert loop.sentence.startswith("Since 10:00:00 UTC: the prover started again 4 times")
+    assert loop.sentence.startswith("Since 2026-03-13 10:00:00 UTC: the prover started again 4 times")
     last = diagnosis.to_dict()["runs"][-1]
     assert "crash-loop" in by_id(last["findings"])
     assert "failed-proofs" not in by_id(last["ruled_out"])
 
 
 @pytest.mark.parametrize(
-    ("minutes", "settings"),
-    [(1, {}), (1, {"killed_at_ms": 12_000, "stops": True}), (600, {"killed_at_ms": 12_000})],
+    ("minutes", "settings", "killed"),
+    [(1, {}, 0), (1, {"killed_at_ms": 12_000, "stops": True}, 4), (600, {"killed_at_ms": 12_000}, 3)],
     ids=["when idle", "in order", "far apart"],
 )
-def test_an_operators_restarts_are_no_crash_loop(minutes, settings):
-    assert incidents_in(restarts(4, minutes, **settings)) == []
+def test_an_operators_restarts_are_no_crash_loop(minutes, settings, killed):
+    assert [each.finding for each in incidents_in(restarts(4, minutes, **settings))] == ["killed"] * killed

@@ -38,7 +38,9 @@ def printed(diagnosis, **options):
 def test_the_terminal_keeps_the_open_stall_and_one_screen():
     text = printed(sick())
     assert (
-        text.index("Stall. Since 16:06 UTC") < text.index("more incidents") < text.index("The GPU computed")
+        text.index("Stall. Since 2026-03-13 16:06 UTC")
+        < text.index("more incidents")
+        < text.index("The GPU computed")
     )
     assert len(text.splitlines()) <= 24
     assert "[bold]\\x07" in text
@@ -47,8 +49,8 @@ def test_the_terminal_keeps_the_open_stall_and_one_screen():
 
 def test_markdown():
     blocks = render_markdown(sick()).split("\n\n")
-    assert blocks[1].startswith("- **Failure. At 10:00:")
-    assert blocks[7].startswith("- **Stall. Since 16:06 UTC")
+    assert blocks[1].startswith("- **Failure. At 2026-03-13 10:00:")
+    assert blocks[7].startswith("- **Stall. Since 2026-03-13 16:06 UTC")
     assert "| porep-c2 | 6 | 6 | 0 |" in "".join(blocks)
 
 

@@ -64,7 +64,7 @@ def test_slower_synthesis_starves_the_gpu():
 def test_a_slowdown_that_fills_most_of_the_log_is_open():
     text = simulate(jobs=JOBS, msm=slower(1125, 1.6, range(6, 99))).text
     (incident,) = only_run(text)["incidents"]
-    assert (incident["end_at_ms"], incident["summary"][:11]) == (None, "Since 10:03")
+    assert (incident["end_at_ms"], incident["summary"][:22]) == (None, "Since 2026-03-13 10:03")
     assert only_run(text, until="2m")["incidents"] == []
 
 

@@ -26,7 +26,9 @@ def test_a_hang_after_the_last_gpu_end_names_the_call_its_phase_and_the_jobs():
     (stall,) = run["incidents"]
     assert (stall["kind"], stall["finding"], stall["end_at_ms"]) == ("stall", "stalled", None)
     assert stall["start_at_ms"] == pytest.approx(max(call.end for call in hung().proved), abs=2)
-    assert stall["summary"].startswith("Since 10:01 UTC: nothing has finished for 3.0 h, with 3 jobs waiting")
+    assert stall["summary"].startswith(
+        "Since 2026-03-13 10:01 UTC: nothing has finished for 3.0 h, with 3 jobs waiting"
+    )
     assert stall["details"][0] == "porep-1000-1 partition 3, on GPU 0, went silent after the phase 'H MSM'."
     assert stall["job_ids"] == ["porep-1000-1", "porep-1000-2", "porep-1-9"]
     line = by_id(run["findings"])["stalled"]["instances"][0]["line"]
@@ -103,7 +105,8 @@ def test_relative_times_count_from_the_logs_real_end():
 
 def test_a_restart_closes_a_stall_and_the_last_hour_is_the_last_runs():
     text = hung().text + simulate(jobs=porep_jobs(1), epoch=EPOCH + timedelta(hours=15)).text
-    (stall,) = incidents_in(text)
+    stall, restart = incidents_in(text)
+    assert restart.job_ids == ("porep-1000-1", "porep-1000-2", "porep-1-9")
     assert (stall.when, stall.end_at_ms) == (
         "2026-03-13 10:01 to 13:00 UTC",
         pytest.approx(3 * HOUR_MS, abs=1e4),

@@ -110,7 +110,11 @@ def test_a_pipe_is_followed_to_its_end_and_the_textfile_holds_its_totals(tmp_pat
     done = run_cli("watch", "-", "--json", "--textfile", "rig.prom", cwd=tmp_path, stdin=text)
     assert (done.returncode, done.stderr) == (0, "")
     last = json.loads(done.stdout.splitlines()[-1])
-    assert (last["name"], last["state"], last["problems"]) == ("standard input", "critical", ["lost-jobs"])
+    assert (last["name"], last["state"], last["problems"]) == (
+        "standard input",
+        "critical",
+        ["deadline", "lost-jobs"],
+    )
     (written,) = tmp_path.iterdir()
     assert 'gapscope_proofs_total{host="standard input",kind="porep-c2"} 6.0' in written.read_text()
 

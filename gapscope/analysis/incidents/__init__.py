@@ -8,17 +8,17 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents.failures import find_failures
 from gapscope.analysis.incidents.restarts import CrashLoop, crash_loop_incident
+from gapscope.analysis.incidents.signals import too_short_to_judge
 from gapscope.analysis.incidents.slowdowns import find_slowdowns
 from gapscope.analysis.incidents.stalls import find_stalls
 from gapscope.analysis.ledger import stall_after_ms
 from gapscope.analysis.rules import RuleContext
-from gapscope.model.findings import Finding, Findings, finding_types
+from gapscope.model.findings import Finding, Findings, finding_types, not_checked
 from gapscope.model.incident import Incident
+from gapscope.model.run import Run
 
 __all__ = ["Incident", "find_incidents", "stall_after_ms", "with_incidents"]
 
-# The findings that no rule of a prover's gives.
-_WITHOUT_A_RULE = ("stalled", "crash-loop", "slow-kernels")
 _MOST_SENTENCES = 5
 
 
@@ -35,10 +35,11 @@ def find_incidents(
     `own` are those that the prover's adapter found.
     """
     context = RuleContext(analysis)
+    now_ms = max(now_ms or 0, analysis.run.last_line_at_ms)
     found = [
         *find_stalls(context, now_ms),
         *find_failures(context),
-        *(crash_loop_incident(context, loop) for loop in loops),
+        *(crash_loop_incident(context, loop, now_ms) for loop in loops),
         *own,
     ]
     found += find_slowdowns(context, diagnose, tuple(found))
@@ -63,13 +64,14 @@ def _selected(incidents: list[Incident], analysis: Analysis) -> Iterable[Inciden
             yield incident
 
 
-def with_incidents(findings: Findings, incidents: Sequence[Incident]) -> Findings:
+def with_incidents(findings: Findings, incidents: Sequence[Incident], run: Run) -> Findings:
     """Adds a finding for each sort of incident that the prover's rules do not cover."""
     found = list(findings.found)
-    for name in _WITHOUT_A_RULE:
+    for name, kind in finding_types().items():
+        if kind.severity not in ("critical", "warning") or any(each.id == name for each in found):
+            continue
         if own := sorted((each for each in incidents if each.finding == name), key=lambda i: -i.duration_ms):
             evidence = (own[0].sentence, *own[0].details, *(each.sentence for each in own[1:_MOST_SENTENCES]))
-            kind = finding_types()[name]
             found.append(
                 Finding(
                     name,
@@ -82,7 +84,11 @@ def with_incidents(findings: Findings, incidents: Sequence[Incident]) -> Finding
                     severity=kind.severity,
                 )
             )
-    ruled_out = findings.ruled_out
-    if any(incident.finding == "crash-loop" for incident in incidents):
-        ruled_out = [check for check in ruled_out if check.id != "failed-proofs"]
-    return replace(findings, found=found, ruled_out=ruled_out)
+    disproved = {each.id for each in found[len(findings.found) :]}
+    if any(incident.kind == "failures" for incident in incidents):
+        disproved.add("failed-proofs")
+    ruled_out = [check for check in findings.ruled_out if check.id not in disproved]
+    unchecked = list(findings.not_checked)
+    if all(each.kind != "slowdown" for each in incidents) and (needs := too_short_to_judge(run)):
+        unchecked.append(not_checked("slowdown", needs))
+    return replace(findings, found=found, ruled_out=ruled_out, not_checked=unchecked)

@@ -1,38 +1,51 @@
-"""Errors, panics and lost jobs, gathered into incidents."""
+"""Errors, panics, and the jobs that failed or were lost, gathered into incidents."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
+from gapscope.analysis.ledger import killed
 from gapscope.analysis.rules import RuleContext
 from gapscope.model.actions import remedy
 from gapscope.model.findings import Instance
 from gapscope.model.incident import Incident
+from gapscope.model.run import COULD_NOT_START, Run
 from gapscope.util.arrays import Floats, Indices, first_known, floats
 from gapscope.util.text import counted, listed, shown
 
 _APART_MS = 30 * 60_000  # failures further apart, with a good proof between them, are separate incidents
 _LONGEST_ERROR = 160  # characters quoted
+_REMEDIES = {"failed-proofs": "read-errors", "killed": "drain-first", "not-running": "mend-start"}
 
 
 def find_failures(context: RuleContext) -> Iterator[Incident]:
-    run = context.run
-    status, finished_ms = run.jobs["status"], floats(run.jobs, "finished_at_ms")
-    lost = np.flatnonzero((status == "lost").to_numpy())
-    if run.failures.is_empty() and not len(lost):
+    run, no_errors = context.run, context.run.failures.clear()
+    status, finished_ms = run.jobs["status"], first_known(floats(run.jobs, "finished_at_ms"), run.end_at_ms)
+    if run.failures.is_empty() and not status.is_in(["failed", "lost"]).any():
         return
     good_ms = np.sort(finished_ms[(status == "complete").to_numpy()])
-    failed = np.flatnonzero((status == "failed").to_numpy())
-    errors_ms = first_known(floats(run.failures, "at_ms"), run.end_at_ms)
-    for rows in _spells(errors_ms, good_ms):
-        first_ms, last_ms = errors_ms[rows].min(), errors_ms[rows].max()
-        own = failed[(finished_ms[failed] >= first_ms) & (finished_ms[failed] <= last_ms)]
-        errors = run.failures[rows]
-        yield _incident(context, "failed-proofs", (first_ms, last_ms), good_ms, own, errors)
-    for rows in _spells(finished_ms[lost], good_ms):
-        when_ms = finished_ms[lost[rows]].min(), finished_ms[lost[rows]].max()
-        yield _incident(context, "lost-jobs", when_ms, good_ms, lost[rows], run.failures.clear())
+    failed = np.flatnonzero((status == "failed").to_numpy() & ~killed(run.jobs))
+    is_last_words = run.failures["message"] == COULD_NOT_START
+    errors, last_words = (
+        run.failures.filter(~is_last_words.fill_null(False)),
+        run.failures.filter(is_last_words),
+    )
+    if len(last_words):
+        yield _incident(
+            context, "not-running", (run.end_at_ms, run.end_at_ms), good_ms, failed[:0], last_words
+        )
+    # An error may end no job, and a job may fail with no error, so the spells are of both together.
+    at_ms = np.append(first_known(floats(errors, "at_ms"), run.end_at_ms), finished_ms[failed])
+    for rows in _spells(at_ms, good_ms):
+        is_error, when_ms = rows < len(errors), (at_ms[rows].min(), at_ms[rows].max())
+        own = failed[rows[~is_error] - len(errors)]
+        yield _incident(context, "failed-proofs", when_ms, good_ms, own, errors[rows[is_error]])
+    for finding, is_such in (("lost-jobs", (status == "lost").to_numpy()), ("killed", killed(run.jobs))):
+        such = np.flatnonzero(is_such)
+        for rows in _spells(finished_ms[such], good_ms):
+            when_ms = finished_ms[such[rows]].min(), finished_ms[such[rows]].max()
+            yield _incident(context, finding, when_ms, good_ms, such[rows], no_errors)
 
 
 def error_summaries(failures: pl.DataFrame) -> list[str]:
@@ -76,20 +89,25 @@ def _incident(
     job_ids = [job_id or "a job" for job_id in run.jobs["job_id"].gather(jobs)]
     names, good = listed([shown(job_id, 80) for job_id in job_ids]), int(until - before)
     summaries = error_summaries(errors)
+    instances = error_instances(context, errors) or context.instances(
+        [
+            (job_id or "a job", None, None, seq)
+            for job_id, seq in run.jobs[jobs[:5]]["job_id", "start_seq"].rows()
+        ]
+    )
+    details = [f"{each}." for each in summaries[1:]]
     if is_loss:
         what = f"the prover dropped {counted(len(jobs), 'job')} from its queue without a word: {names}"
-        instances = context.instances(
-            [(job_id, None, None, seq) for job_id, seq in run.jobs[jobs[:5]]["job_id", "start_seq"].rows()]
-        )
+    elif finding == "not-running":
+        what = summaries[0].removeprefix("1 x ")
+    elif finding == "killed":
+        what = f"the prover stopped or started again with {counted(len(jobs), 'job')} in hand: {names}"
     else:
-        if len(jobs) == 1:
-            what = f"{names} failed"
-        elif len(jobs):
-            what = f"{len(jobs):,} of {len(jobs) + good:,} jobs failed"
-        else:
-            what = f"the prover logged {counted(len(errors), 'error')}"
-        what += f" ({summaries[0].removeprefix('1 x ')})"
-        instances = error_instances(context, errors)
+        what = _failed_clause(run, when_ms, names, len(jobs), len(errors))
+        if reason := next(iter([*summaries, *run.jobs["error"].gather(jobs).drop_nulls()]), None):
+            what += f" ({shown(reason.removeprefix('1 x '), 2 * _LONGEST_ERROR + 20)})"
+        if len(jobs) > 1:
+            details.append(f"Failed: {names}.")
     return Incident(
         kind="failures",
         finding=finding,
@@ -97,14 +115,11 @@ def _incident(
         epoch=run.setup.epoch,
         start_at_ms=float(when_ms[0]),
         last_at_ms=float(when_ms[1]),
-        # It is over once a proof has succeeded. A loss is over at once: the prover works on.
-        is_open=bool(until == len(good_ms)) and not is_loss and not run.is_over,
+        # It is over once a proof has succeeded. A loss or a restart is over at once.
+        is_open=bool(until == len(good_ms)) and finding == "failed-proofs" and not run.is_over,
         what=what,
-        details=(
-            *(f"{each}." for each in summaries[1:]),
-            *[f"Failed: {names}."] * (len(jobs) > 1 and not is_loss),
-        ),
-        remedies=() if is_loss else (remedy("read-errors"),),
+        details=tuple(details),
+        remedies=() if is_loss else (remedy(_REMEDIES[finding]),),
         instances=instances,
         counts={
             "errors": len(errors),
@@ -114,3 +129,13 @@ def _incident(
         },
         job_ids=tuple(job_ids),
     )
+
+
+def _failed_clause(run: Run, when_ms: tuple[float, float], names: str, failed: int, errors: int) -> str:
+    """The failures are set against all the run's jobs, as its table has them, unless it goes far beyond."""
+    if failed <= 1:
+        return f"{names} failed" if failed else f"the prover logged {counted(errors, 'error')}"
+    first_ms = np.nanmin(floats(run.jobs, "accepted_at_ms"), initial=when_ms[0])
+    if max(when_ms[0] - first_ms, run.end_at_ms - when_ms[1]) > _APART_MS:
+        return f"{failed:,} jobs failed"
+    return f"{failed:,} of {len(run.jobs):,} jobs failed"

@@ -12,6 +12,7 @@ from gapscope.util.text import counted, duration
 
 _LEAST_DEATHS = 3
 _SHORT_LIFE = timedelta(minutes=30)
+_PROMPT_MS = 120_000  # a service manager starts a dead prover again within this
 
 
 class Start(NamedTuple):
@@ -42,24 +43,27 @@ def crash_loops(starts: Sequence[Start]) -> Iterator[CrashLoop]:
             yield CrashLoop(starts[rows[0] : rows[-1] + 2], rows[-1] + 2 == len(starts))
 
 
-def crash_loop_incident(context: RuleContext, loop: CrashLoop) -> Incident:
+def crash_loop_incident(context: RuleContext, loop: CrashLoop, now_ms: float) -> Incident:
     """On the clock of the run in which the loop ends, so it may begin before 0."""
     run, (*dead, last) = context.run, loop.starts
     epoch = run.setup.epoch or last.time
     at_ms = [(start.time - epoch).total_seconds() * 1000 for start in loop.starts]
     lives_ms = sorted(after - before for before, after in pairwise(at_ms))
-    has_outlived = run.end_at_ms - at_ms[-1] > 2 * lives_ms[-1]
-    calls = sum(start.calls for start in dead)
+    usual_life_ms, calls = lives_ms[len(lives_ms) // 2], sum(start.calls for start in dead)
+    has_outlived = now_ms - at_ms[-1] > max(2 * lives_ms[-1], _PROMPT_MS)
+    has_recovered = last.is_stopped or has_outlived or (last.calls and not calls)
+    # Restarts with no work in hand, minutes apart, may be an operator's.
+    is_crashing = usual_life_ms < _PROMPT_MS or any(start.is_busy for start in dead)
     return Incident(
         kind="failures",
         finding="crash-loop",
         run=run.number,
-        epoch=epoch,
+        epoch=run.setup.epoch,
         start_at_ms=at_ms[0],
         last_at_ms=at_ms[-1],
-        is_open=loop.is_last and not last.is_stopped and not has_outlived and not (last.calls and not calls),
+        is_open=loop.is_last and is_crashing and not has_recovered,
         what=f"the prover started again {len(dead):,} times without an orderly stop, about every "
-        f"{duration(lives_ms[len(lives_ms) // 2])}",
+        f"{duration(usual_life_ms)}",
         details=(f"Between those starts it finished {counted(calls, 'call') if calls else 'no call'}.",),
         remedies=(remedy("find-what-kills"),),
         instances=context.instances([("a start after a crash", None, None, s.seq) for s in loop.starts[1:6]]),

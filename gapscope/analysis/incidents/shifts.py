@@ -17,6 +17,7 @@ LEAST_VALUES = 2 * _LEAST_BLOCKS * _BLOCK_SIZES[0]
 _NOISE_MARGIN = 3  # the least rise, in standard deviations of a block's mean
 _ENTRY = 0.75  # of the least rise: a block this high belongs to one, so that a rise does not fall to pieces
 _CHANCE = 0.01  # that the series' short rises would come to such a long one
+_STEP_VALUES, _STEP_FACTOR, _STRAY_SHARE = 8, 1.5, 0.06
 
 
 class Shift(NamedTuple):
@@ -62,6 +63,22 @@ def find_shifts(values_ms: Floats, least_factor: float, least_ms: float = 0) -> 
             first = _edge(above_ms, spare + spell[0] * size, size)
             after = len(values_ms) - _edge(above_ms[::-1], (count - spell[-1] - 1) * size, size)
             yield Shift(first, after - 1, normal_ms, slow_ms)
+
+
+def find_steps(values_ms: Floats) -> Iterator[Shift]:
+    """Rises too clear to need averaging: each of several values in a row is far above a steady normal."""
+    if len(values_ms) < 2 * _STEP_VALUES:
+        return
+    is_high = values_ms > _STEP_FACTOR * np.quantile(values_ms, 0.25)
+    if is_high.sum() < _STEP_VALUES or (~is_high).sum() < _STEP_VALUES:
+        return
+    normal_ms = float(np.median(values_ms[~is_high]))
+    spells = np.flatnonzero(np.diff(is_high, prepend=False, append=False)).reshape(-1, 2)
+    is_long = spells[:, 1] - spells[:, 0] >= _STEP_VALUES
+    if np.diff(spells[~is_long]).sum() > _STRAY_SHARE * len(values_ms):
+        return  # so many are high by chance that several in a row may be too
+    for first, after in spells[is_long].tolist():
+        yield Shift(first, after - 1, normal_ms, float(np.median(values_ms[first:after])))
 
 
 def _noise_ms(means_ms: Floats) -> float:

@@ -3,14 +3,14 @@
 Like is compared with like: a series holds the warm calls of one kind and size, on one GPU.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.incidents.shifts import LEAST_VALUES, find_shifts
+from gapscope.analysis.incidents.shifts import LEAST_VALUES, Shift, find_shifts, find_steps
 from gapscope.model.run import Run
 from gapscope.util.arrays import Floats, Indices, floats, known, quantile, take
 from gapscope.util.intervals import Intervals
@@ -51,16 +51,44 @@ def held_ms(run: Run, calls: Indices) -> Floats:
 
 def find_rises(analysis: Analysis) -> list[Rise]:
     run = analysis.run
-    if len(run.calls) < LEAST_VALUES or not run.setup.has_clock:
+    if not run.setup.has_clock:
         return []
+    steps = list(_kernel_steps(run))
+    if len(run.calls) < LEAST_VALUES:
+        return steps
     end_ms = floats(run.calls, "end_at_ms")
     run_ms = np.nanmax(end_ms, initial=0) - np.nanmin(end_ms, initial=np.inf)
     least_ms, starts_cold = min(_LASTING_MS, _LASTING_SHARE * run_ms), bool(run.calls["cold"].any())
-    return [
+    rises = [
         rise
         for rise in _all_rises(analysis)
         if rise.end_at_ms - rise.start_at_ms >= least_ms and not (starts_cold and _is_warm_up(rise))
     ]
+    found = np.concatenate(
+        [np.zeros(0, np.int64), *(r.calls for r in rises if r.signal == run.vocabulary.kernel_phase)]
+    )
+    return rises + [step for step in steps if not np.isin(step.calls, found).any()]
+
+
+def too_short_to_judge(run: Run) -> str | None:
+    """What a run with calls lacks for any but the clearest slowdown to show."""
+    if run.setup.has_log and len(run.calls) and not (run.setup.has_clock and _alike(run, LEAST_VALUES)):
+        return f"{LEAST_VALUES} timed calls of one kind after the cold start"
+    return None
+
+
+def _kernel_steps(run: Run) -> Iterator[Rise]:
+    """Logged kernel time hardly varies, even on a cold prover, so a few calls show a clear step."""
+    phase = run.vocabulary.kernel_phase
+    if phase is None or len(run.calls) < LEAST_VALUES // 2:
+        return
+    guessed, gpus = run.vocabulary.phases[phase].estimated_if, floats(run.calls, "gpu")
+    for calls in _alike(run, LEAST_VALUES // 2, with_cold=True):
+        calls = calls[~run.records.breakdown[guessed].to_numpy()[calls].astype(bool)] if guessed else calls
+        for gpu in run.setup.gpus:
+            own = calls[gpus[calls] == gpu]
+            ms = phase_ms(run, phase, own)
+            yield from _as_rises(run, phase, gpu, own[ms > 0], find_steps(ms[ms > 0]))
 
 
 def _is_warm_up(rise: Rise) -> bool:
@@ -73,7 +101,7 @@ def _all_rises(analysis: Analysis) -> Iterator[Rise]:
     spanned, gpus = {span.phase for span in run.spans}, floats(run.calls, "gpu")
     on_gpu = [name for name, phase in words.phases.items() if phase.host_work or phase.has_kernels]
     on_cpu = ["synthesis", *words.placed("beside")]
-    groups, pace_ms = _alike(run), paces_ms(run)
+    groups, pace_ms = _alike(run, LEAST_VALUES), paces_ms(run)
     for calls in groups:
         least_ms = _LEAST_SHARE * np.fmax(quantile(held_ms(run, calls), 0.25), 0)
         for gpu in run.setup.gpus:
@@ -88,7 +116,7 @@ def _all_rises(analysis: Analysis) -> Iterator[Rise]:
         yield from _rises(run, PACE, None, calls, pace_ms[calls], _PACE_FACTOR, 0)
 
 
-def _alike(run: Run) -> list[Indices]:
+def _alike(run: Run, least: int, with_cold: bool = False) -> list[Indices]:
     """The warm calls that ended, by kind and size, in the order in which they left the GPU."""
     calls = run.calls.select(
         "call", "proof_kind", "circuits", "cold", "status", left=_LEFT_MS, whole=pl.col("partition").is_null()
@@ -97,16 +125,23 @@ def _alike(run: Run) -> list[Indices]:
     if calls["proof_kind"].has_nulls():  # then the number of partitions tells the kinds apart
         parts = pl.when(pl.col("proof_kind").is_null()).then(pl.col("partition").max().over("attempt"))
         calls, keys = calls.hstack(run.calls.select(parts=parts)), [*keys, "parts"]
-    warm = calls.filter(~pl.col("cold").fill_null(False), pl.col("status") == "complete").sort("left")
+    warm = calls.filter(~pl.col("cold").fill_null(False) | with_cold, pl.col("status") == "complete").sort(
+        "left"
+    )
     groups = warm.group_by(keys, maintain_order=True).agg("call")["call"]
-    return [group.to_numpy().astype(np.int64) for group in groups if len(group) >= LEAST_VALUES]
+    return [group.to_numpy().astype(np.int64) for group in groups if len(group) >= least]
 
 
 def _rises(
     run: Run, signal: str, gpu: int | None, calls: Indices, ms: Floats, factor: float, least_ms: float
 ) -> Iterator[Rise]:
-    calls, ms = calls[known(ms)], ms[known(ms)]
-    for shift in find_shifts(ms, factor, least_ms):
+    return _as_rises(run, signal, gpu, calls[known(ms)], find_shifts(ms[known(ms)], factor, least_ms))
+
+
+def _as_rises(
+    run: Run, signal: str, gpu: int | None, calls: Indices, shifts: Iterable[Shift]
+) -> Iterator[Rise]:
+    for shift in shifts:
         slow = calls[shift.first : shift.last + 1]
         if signal == PACE or gpu is not None:
             own = run.calls[slow].select(start=pl.coalesce("lock_at_ms", "start_at_ms"), end=_LEFT_MS)

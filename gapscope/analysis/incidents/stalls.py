@@ -1,4 +1,4 @@
-"""Stalls: the prover holds work, and for far longer than any step takes, none of it finishes.
+"""Stalls: the prover holds work, and for far longer than any step takes, all or part of it does not move.
 
 jobs held   =========      ==================================
 calls end    | | | |        | | |                        | |
@@ -10,26 +10,25 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from gapscope.analysis.ledger import stall_after_ms
+from gapscope.analysis.ledger import PATIENCE, in_hand, killed, silent_since_ms, stall_after_ms, stalls_at_ms
 from gapscope.analysis.rules import RuleContext
 from gapscope.model.actions import remedy
 from gapscope.model.incident import Incident
 from gapscope.model.run import Run
-from gapscope.util.arrays import Floats, Indices, first_known, floats, known, neighbour_in_group, take
+from gapscope.util.arrays import Floats, Indices, Mask, first_known, floats, known, neighbour_in_group, take
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import counted, duration, listed, shown
-
-_PATIENCE = 3  # times the least wait, for a run's first call
 
 
 def find_stalls(context: RuleContext, now_ms: float | None = None) -> Iterator[Incident]:
     """`now_ms` says that the log is complete up to then, though its last line is older."""
     run = context.run
-    now_ms = run.end_at_ms if run.is_over or now_ms is None else max(now_ms, run.end_at_ms)
+    now_ms = run.end_at_ms if run.is_over else max(now_ms or 0, run.last_line_at_ms)
     if not run.setup.has_clock and len(run.calls):
         return
     accepted_ms = floats(run.jobs, "accepted_at_ms")
-    if not now_ms - np.nanmin(accepted_ms, initial=np.inf) > run.least_stall_ms:
+    least_ms = np.nanmin(floats(run.jobs, "stall_after_ms"), initial=run.least_stall_ms)
+    if not now_ms - np.nanmin(accepted_ms, initial=np.inf) > least_ms:
         return
     limit_ms, until_ms = stall_after_ms(run), _held_until_ms(run, now_ms)
     silences = _silences(run, Intervals.covering(accepted_ms, until_ms), limit_ms)
@@ -46,40 +45,41 @@ def find_stalls(context: RuleContext, now_ms: float | None = None) -> Iterator[I
     alone = stuck[stalls.overlap(start_ms[stuck], gone_ms[stuck]) == 0]  # one worker, beside a sound one
     stalls |= Intervals.covering(start_ms[alone], gone_ms[alone])
 
+    # The ledger alone says whether a stall goes on. A job can hang by itself, while the others finish.
+    is_stalled = stalls_at_ms(run) < now_ms
+    since_ms = silent_since_ms(run)[is_stalled]
+    if len(stalls) and stalls.end[-1] >= now_ms:
+        if not is_stalled.any() and not run.is_over:
+            stalls = Intervals(stalls.start[:-1], stalls.end[:-1])
+        else:
+            since_ms = since_ms[since_ms < stalls.start[-1] - limit_ms]
+    stalls |= Intervals.covering(since_ms, np.full(len(since_ms), now_ms))
+
     for first_ms, last_ms in zip(stalls.start.tolist(), stalls.end.tolist(), strict=True):
-        middle_ms = (first_ms + last_ms) / 2
-        yield _described(
-            context,
-            first_ms,
-            last_ms,
-            is_open=last_ms >= now_ms and not run.is_over,
-            calls=stuck[(start_ms[stuck] < last_ms) & (gone_ms[stuck] > middle_ms)],
-            jobs=np.flatnonzero((accepted_ms < last_ms + (last_ms >= now_ms)) & (until_ms >= last_ms - 1)),
-        )
+        middle_ms, is_open = (first_ms + last_ms) / 2, last_ms >= now_ms and not run.is_over
+        is_held = (accepted_ms < last_ms + (last_ms >= now_ms)) & (until_ms >= last_ms - 1)
+        is_stuck = (start_ms[stuck] < last_ms) & (gone_ms[stuck] > middle_ms)
+        yield _described(context, first_ms, last_ms, is_open, stuck[is_stuck], is_held, is_stalled & is_open)
 
 
 def _held_until_ms(run: Run, now_ms: float) -> Floats:
-    """A job with no end waits until now, unless a later one has passed it: then its lines are missing."""
+    """A job that is cut counts only as far as its lines go."""
     jobs = run.jobs
-    accepted_ms, last_ms = floats(jobs, "accepted_at_ms"), floats(jobs, "last_at_ms")
-    passed_ms = np.nanmax(accepted_ms[(jobs["status"] == "complete").to_numpy()], initial=-np.inf)
-    last_ms = first_known(last_ms, accepted_ms)
-    is_gone = (jobs["status"] != "cut").to_numpy() | (last_ms < passed_ms)
-    is_gone |= run.holes.overlap(last_ms, np.full(len(jobs), now_ms)) > 0
-    return first_known(floats(jobs, "finished_at_ms"), np.where(is_gone, last_ms, now_ms))
+    last_ms = first_known(floats(jobs, "last_at_ms"), floats(jobs, "accepted_at_ms"))
+    return first_known(floats(jobs, "finished_at_ms"), np.where(in_hand(run), now_ms, last_ms))
 
 
 def _busy_until_ms(run: Run, now_ms: float) -> Floats:
     """A call with no end still runs if its job is unfinished and its worker has done nothing since."""
-    calls, jobs = run.calls, run.jobs
+    calls = run.calls
     end_ms = floats(calls, "end_at_ms")
     if known(end_ms).all():
         return end_ms
-    unfinished = jobs.filter(pl.col("status") == "cut", pl.col("finished_at_ms").is_null())["attempt"]
-    runs = ((calls["status"] == "cut") & calls["attempt"].is_in(unfinished.implode())).fill_null(False)
+    is_unfinished = in_hand(run) | (killed(run.jobs) & (floats(run.jobs, "finished_at_ms") >= now_ms))
+    runs = np.isin(floats(calls, "attempt"), floats(run.jobs, "attempt")[is_unfinished])
     is_last = neighbour_in_group(floats(calls, "worker"), floats(calls, "start_at_ms"), 1) < 0
     is_last &= known(floats(calls, "worker"))
-    return first_known(end_ms, np.where(runs.to_numpy() & is_last, now_ms, np.nan))
+    return first_known(end_ms, np.where(runs & is_last, now_ms, np.nan))
 
 
 def _silences(run: Run, held: Intervals, limit_ms: float) -> Intervals:
@@ -91,7 +91,7 @@ def _silences(run: Run, held: Intervals, limit_ms: float) -> Intervals:
     real = ~np.isin(silent.end, unseen_ms)
     # The first call also waits for the parameters to load.
     is_first = silent.start < np.nanmin(end_ms, initial=np.inf)
-    real &= ~is_first | (silent.end - silent.start > _PATIENCE * run.least_stall_ms)
+    real &= ~is_first | (silent.end - silent.start > PATIENCE * run.least_stall_ms)
     return Intervals(silent.start[real], silent.end[real])
 
 
@@ -108,7 +108,13 @@ def _longer_than(pieces: Intervals, limit_ms: float) -> Intervals:
 
 
 def _described(
-    context: RuleContext, first_ms: float, last_ms: float, *, is_open: bool, calls: Indices, jobs: Indices
+    context: RuleContext,
+    first_ms: float,
+    last_ms: float,
+    is_open: bool,
+    calls: Indices,
+    is_held: Mask,
+    is_stalled: Mask,
 ) -> Incident:
     run = context.run
     end_ms, gpus = floats(run.calls, "end_at_ms"), floats(run.calls, "gpu")
@@ -118,25 +124,35 @@ def _described(
     calls = calls[np.argsort(first_known(floats(run.calls, "lock_at_ms")[calls], np.inf), kind="stable")]
     hung = sorted({int(gpu) for gpu in gpus[calls] if gpu == gpu})
     is_stuck = run.jobs["attempt"].is_in(run.calls["attempt"].gather(calls).implode())
-    jobs = np.union1d(jobs, np.flatnonzero(is_stuck.to_numpy()))
+    jobs = np.flatnonzero((is_stalled if working and is_open else is_held) | is_stuck.to_numpy())
     waiting = [job_id or "a job" for job_id in run.jobs["job_id"].gather(jobs)]
-    took = duration(last_ms - first_ms)
+    took, has = duration(last_ms - first_ms), "has " if is_open else ""
     if not working:
-        what = f"nothing {'has ' * is_open}finished for {took}, with {counted(len(jobs), 'job')} waiting"
+        what = f"nothing {has}finished for {took}, with {counted(len(jobs), 'job')} waiting"
     elif idle := [str(gpu) for gpu in hung if gpu not in working]:
-        what = f"GPU {listed(idle)} {'has ' * is_open}finished nothing for {took}, while the others worked on"
-    else:
+        what = f"GPU {listed(idle)} {has}finished nothing for {took}, while the others worked on"
+    elif len(calls):
         what = f"a call {'has run' if is_open else 'ran'} for {took}, while others finished"
+    else:
+        what = f"{counted(len(jobs), 'job')} stopped moving, while others finished"
     places = [_place(context, int(call), first_ms, last_ms, len(calls) == 1) for call in calls[:3]]
-    details = [sentence for sentence, _ in places] or [_before_the_gpu(run, first_ms, last_ms)]
-    if len(calls):
-        what += f"; {shown(context.label(int(calls[0])), 80)} {'is' if is_open else 'was'} stuck"
-    if waiting:
-        details.append(f"Waiting: {listed([shown(job_id, 80) for job_id in waiting])}.")
-    rows = [
+    details = [sentence for sentence, _ in places]
+    rows: list[tuple[str, float | None, int | None, int | None]] = [
         (context.label(int(call)), None, int(call), seq)
         for call, (_, seq) in zip(calls, places, strict=False)
     ]
+    if len(calls):
+        what += f"; {shown(context.label(int(calls[0])), 80)} {'is' if is_open else 'was'} stuck"
+    elif not working:
+        details.append(_before_the_gpu(run, first_ms, last_ms))
+    if not len(calls) and is_stalled.any():
+        stalled = run.jobs.filter(is_stalled).with_columns(pl.col("job_id").fill_null("one"))
+        oldest = stalled.sort("is_queued", "last_at_ms")["job_id", "stage", "last_at_ms", "start_seq"].rows()
+        job_id, stage, moved_ms, _ = oldest[0]
+        what += f"; {shown(job_id, 80)} is {stage}, and last moved {duration(last_ms - moved_ms)} ago"
+        rows = [(job_id, last_ms - moved_ms, None, seq) for job_id, _, moved_ms, seq in oldest]
+    if waiting:
+        details.append(f"Waiting: {listed([shown(job_id, 80) for job_id in waiting])}.")
     return Incident(
         kind="stall",
         finding="stalled",
@@ -148,7 +164,7 @@ def _described(
         what=what,
         details=tuple(details),
         remedies=(remedy("examine-stall"),),
-        instances=context.instances(list(rows)),
+        instances=context.instances(rows),
         counts={"waiting_jobs": len(jobs), "stuck_calls": len(calls), "working_gpus": len(working)},
         job_ids=tuple(waiting),
         gpus=tuple(hung) if working else (),

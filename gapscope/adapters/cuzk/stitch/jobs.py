@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.stitch.circuits import proof_kinds
+from gapscope.adapters.cuzk.stitch.failures import PANICKED
+from gapscope.adapters.cuzk.stitch.stages import latency_parts, running_calls, running_syntheses, stages_of
 from gapscope.adapters.cuzk.stitch.stamps import Stamps
 from gapscope.adapters.cuzk.stitch.timeline import Timeline
-from gapscope.analysis.latency import divide_latency
 from gapscope.model.run import JOB_STATUS, JOBS
 from gapscope.util.arrays import Columns, Floats, Indices, Mask, first_known, floats, invert, known, take
 from gapscope.util.tables import as_frame
@@ -14,6 +15,7 @@ from gapscope.util.tables import as_frame
 _OVERDUE_FACTOR = 2  # a synthesis this much longer than the run's longest has lost its end line
 _ROUNDING_MS = 2  # between a timestamp and an offset
 _LONGEST_DELIVERY_MS = 240_000  # after its last call; a later timestamp comes from a stepped clock
+_BESIDE_MS = 5000  # lines that tell of one event, on stderr and on stdout, are no further apart
 _RACING_PICKUPS = 2  # whole jobs go first, so hardly any pickup can pass one that is queued
 _FATAL = r"(?i)failed|panicked|NOT be returned"
 # The errors that end a job without naming it. The service's `prove failed` only repeats one.
@@ -44,10 +46,13 @@ def list_jobs(
     is_whole = _is_whole(jobs, kinds, stamps)
     done_ms = _first_of_each(jobs, _lines(stamps, "job_done"))
     done_ms = np.where(done_ms > jobs["last_at_ms"] + _LONGEST_DELIVERY_MS, jobs["last_at_ms"], done_ms)
-    proved_ms = np.where(is_whole & (jobs["ended"] >= jobs["partitions"]), jobs["last_at_ms"], np.nan)
+    is_proved = is_whole & (jobs["ended"] >= jobs["partitions"])
+    jobs["lacks_closing"] = _lacks_closing(jobs, done_ms, stamps).astype(np.float64)
+    proved_ms = np.where(is_proved & (jobs["lacks_closing"] == 0), jobs["last_at_ms"], np.nan)
     lost_ms = _overwritten_at_ms(jobs, calls, timeline)[leader]
     finished_ms = first_known(done_ms, proved_ms[leader], lost_ms)
     failure = _failure_of_each(jobs, failures, timeline, finished_ms, leader)
+    _add_lone_panics(failure, np.isnan(finished_ms), failures, syntheses, calls)
     failed = (failure >= 0) | (jobs["failed"] > 0)
     finished_ms = np.where(failed, take(floats(failures, "at_ms"), failure), finished_ms)
 
@@ -57,7 +62,10 @@ def list_jobs(
     complete = known(finished_ms) & (has_start | is_whole)
     status = np.select([failed, known(lost_ms), complete], [1, 2, 0], 3)
     accepted_ms = np.fmin(jobs["arrived_at_ms"], jobs["begun_at_ms"])
-    parts = _latency(accepted_ms, finished_ms, jobs, leader, syntheses, calls)
+    stage, is_queued = stages_of(jobs, leader, ~failed & np.isnan(finished_ms), syntheses, calls)
+    open_until_ms = np.where(stage.is_not_null().to_numpy(), stamps.end_ms, np.nan)
+    jobs |= {"accepted_at_ms": accepted_ms, "finished_at_ms": finished_ms, "open_until_ms": open_until_ms}
+    parts = latency_parts(jobs, leader, kinds, stamps, syntheses, calls)
     parts["start_wait_ms"][~arrived] = np.nan
     errors = failures.select(pl.concat_str("message", "error", separator=": ", ignore_nulls=True)).to_series()
     return as_frame(
@@ -73,7 +81,9 @@ def list_jobs(
             "synthesised_at_ms": first_known(jobs["synthesised_at_ms"], jobs["begun_at_ms"])[leader],
             "last_at_ms": np.fmax(jobs["last_at_ms"][leader], accepted_ms),
             "finished_at_ms": finished_ms,
-            **dict.fromkeys(("stage", "is_queued", "stall_after_ms")),
+            "stage": stage,
+            "is_queued": is_queued,
+            "stall_after_ms": None,
             "total_ms": np.where(has_start, np.maximum(finished_ms - accepted_ms, 0), np.nan),
             **parts,
             "start_seq": jobs["start_seq"],
@@ -199,6 +209,22 @@ def _is_whole(jobs: Columns, kinds: pl.Series, stamps: Stamps) -> Mask:
     return jobs["called"] >= jobs["partitions"]
 
 
+def _lacks_closing(jobs: Columns, done_ms: Floats, stamps: Stamps) -> Mask:
+    """The jobs whose stdout is there, and has no line that delivers them.
+
+    If every partition was delivered and so was a later job, only that line is missing.
+    """
+    lacks = known(jobs["arrived_at_ms"] + jobs["last_partition"]) & np.isnan(done_ms)
+    if not lacks.any() or not stamps.timeline.log.has("partition_done"):
+        return np.zeros(len(lacks), dtype=bool)
+    lines, last_ms = _lines(stamps, "partition_done"), jobs["last_at_ms"]
+    attempt = _attempt_of(jobs, lines)
+    has_all = np.bincount(attempt[attempt >= 0], minlength=len(lacks)) >= jobs["partitions"]
+    is_passed = np.nanmax(done_ms, initial=-np.inf) > last_ms
+    has_stdout = np.nanmax(lines["at_ms"], initial=-np.inf) > last_ms - _BESIDE_MS
+    return np.asarray(lacks & has_stdout & ~(has_all & is_passed))
+
+
 def _batch_leaders(jobs: Columns, kinds: pl.Series, timeline: Timeline) -> Indices:
     """Each job's own row, or that of the first of its batch: TIMELINE names no other."""
     leader = np.arange(len(kinds))
@@ -263,36 +289,22 @@ def _failure_of_each(
     return np.where((failure < 0) & np.isnan(finished_ms), failure[leader], failure)
 
 
-def _latency(
-    accepted_ms: Floats,
-    finished_ms: Floats,
-    jobs: Columns,
-    leader: Indices,
-    syntheses: pl.DataFrame,
-    calls: pl.DataFrame,
-) -> Columns:
-    def spans(frame: pl.DataFrame, first: str, last: str) -> tuple[Floats, Floats, Floats]:
-        return floats(frame, "attempt"), floats(frame, f"{first}_at_ms"), floats(frame, f"{last}_at_ms")
-
-    until_ms = first_known(finished_ms, jobs["last_at_ms"], accepted_ms)
-    attempt, queued_ms, pickup_ms = spans(syntheses, "end", "pickup")
-    lost_ms = take(finished_ms, first_known(attempt, -1).astype(np.int64))
-    rows = np.arange(len(leader), dtype=np.float64)
-    parts = divide_latency(
-        accepted_ms,
-        until_ms,
-        {
-            "lock_held_ms": spans(calls, "lock", "unlock"),
-            "lock_wait_ms": spans(calls, "lock_request", "lock"),
-            "prover_ms": spans(calls, "start", "end"),
-            "gpu_queue_ms": (attempt, queued_ms, first_known(pickup_ms, lost_ms)),
-            "synthesis_ms": spans(syntheses, "start", "stopped"),
-            "start_wait_ms": (rows, accepted_ms, first_known(jobs["synthesised_at_ms"], until_ms)),
-        },
-    )
-    parts["prover_ms"] += parts["lock_held_ms"] + parts["lock_wait_ms"]
-    parts = {name: values[leader] for name, values in parts.items()}
-    parts["start_wait_ms"] = np.maximum(parts["start_wait_ms"] - (accepted_ms - accepted_ms[leader]), 0)
-    unlogged = [] if calls["lock_at_ms"].count() else ["lock_held_ms", "lock_wait_ms"]
-    unlogged += [] if len(syntheses) else ["gpu_queue_ms", "synthesis_ms"]
-    return parts | {name: np.full(len(leader), np.nan) for name in unlogged}
+def _add_lone_panics(
+    failure: Indices, is_unended: Mask, failures: pl.DataFrame, syntheses: pl.DataFrame, calls: pl.DataFrame
+) -> None:
+    """With no ERROR to name its job, a panic is of the last call or synthesis to begin and never end."""
+    is_panic, at_ms = (failures["message"] == PANICKED).to_numpy(), floats(failures, "at_ms")
+    if not is_panic.any():
+        return
+    silent = pl.concat(
+        rows.filter(is_running)["start_at_ms", "attempt"].drop_nulls().sort("start_at_ms")
+        for rows, is_running in ((syntheses, running_syntheses(syntheses)), (calls, running_calls(calls)))
+    ).rows()
+    for panic in np.flatnonzero(is_panic).tolist():
+        if (abs(at_ms[~is_panic] - at_ms[panic]) < _BESIDE_MS).any():
+            continue
+        begun = [each for each in silent if each[0] <= at_ms[panic] + _ROUNDING_MS and is_unended[each[1]]]
+        if begun:
+            silent.remove(begun[-1])
+            if failure[attempt := begun[-1][1]] < 0:
+                failure[attempt] = panic

@@ -1,11 +1,13 @@
 """The daemon's timestamps on the run's clock. TIMELINE is monotonic, but the host's clock can be stepped."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.stitch.timeline import Timeline
 from gapscope.logs.parse.grammar import kinds
-from gapscope.util.arrays import Floats, first_known, floats, or_zero, take
+from gapscope.util.arrays import Floats, first_known, floats, known, or_zero, take
 
 _LEAST_STEP_MS = 5000  # a smaller disagreement can come from lines that were stored out of order
 
@@ -40,13 +42,25 @@ class Stamps:
         at_ms = np.where(at_ms > not_after_ms + _LEAST_STEP_MS, not_after_ms, at_ms)
         return first_known(at_ms, not_before_ms, not_after_ms)
 
+    def holes_ms(self) -> tuple[Floats, Floats]:
+        """Around each notice of dropped lines. A hung daemon has no TIMELINE to end one, but has arrivals."""
+        log = self.timeline.log
+        seq = log.numbers("dropped", "seq")
+        start_ms, end_ms = self.timeline.clock.bracket(seq)
+        if known(end_ms).all():
+            return start_ms, end_ms
+        arrivals = log.table("job_enqueued", "seq", "time")
+        following = np.searchsorted(floats(arrivals, "seq"), seq)
+        return start_ms, first_known(end_ms, take(self.at_ms(arrivals, begins_work=True), following))
+
+    @cached_property
     def end_ms(self) -> float:
         """The run's last line with a time of either sort. A hung daemon still logs the jobs it accepts."""
         log = self.timeline.log
         lasts = [
             log.table(name, "seq", "time").tail(1)
             for name, kind in kinds().items()
-            if kind.grammar.syntax == "tracing" and not kind.is_timing and log.events.count(name)
+            if kind.grammar.syntax == "tracing" and not kind.is_timing and log.has(name)
         ]
         stamped_ms = self.at_ms(pl.concat(lasts)) if lasts else np.empty(0)
         return float(np.nanmax(stamped_ms, initial=self.timeline.end_ms))
