@@ -40,6 +40,10 @@ class Adapter(ABC):
         """Roughly how many calls the run has, if that is known without building the Run."""
         return None
 
+    def is_superseded(self) -> bool:
+        """Whether the same process started again later, if that is known without building the Run."""
+        return False
+
     def own_incidents(self, analysis: Analysis) -> list[Incident]:
         """Of the whole run: those that only this prover's lines show."""
         return []

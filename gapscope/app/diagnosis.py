@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gapscope.analysis.caveats import run_caveats
 from gapscope.analysis.days import days_of
+from gapscope.analysis.deadlines import with_late_posts
 from gapscope.analysis.health import judge
 from gapscope.analysis.incidents import with_incidents
 from gapscope.analysis.job_story import job_stories
@@ -51,7 +52,10 @@ def conclude_run(examined: ExaminedRun, is_replayed: bool = True) -> RunResult:
     adapter, analysis = examined.adapter, examined.analysis
     findings, jobs = adapter.findings(analysis), job_table(analysis)
     advice = adapter.advise(analysis) if is_replayed else None
-    findings = with_incidents(advice.applied_to(findings) if advice else findings, examined.incidents)
+    findings = with_incidents(
+        advice.applied_to(findings) if advice else findings, examined.incidents, analysis.run
+    )
+    findings = with_late_posts(findings, analysis, adapter.why_late)
     return RunResult(
         analysis=analysis,
         findings=findings,

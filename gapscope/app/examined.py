@@ -1,7 +1,7 @@
 """A log's runs while they are being worked on. Each step is done once, and only if a command needs it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from gapscope.adapters import Adapter
@@ -12,7 +12,7 @@ from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.recognise import Form
 from gapscope.evidence.sources import Evidence
 from gapscope.logs import Events
-from gapscope.model.findings import Finding
+from gapscope.model.findings import Finding, Remedy
 from gapscope.model.run import Run
 
 ENOUGH_CALLS = 20  # with fewer, a run is mostly its cold start
@@ -48,7 +48,7 @@ class ExaminedRun:
 
     def incidents_at(self, now_ms: float) -> list[Incident]:
         """As of a moment on the run's clock. If it is after the log's end, the log has stayed silent."""
-        if self.run.is_over or now_ms <= self.run.end_at_ms:
+        if (self.run.is_over and self.is_superseded()) or now_ms <= self.run.last_line_at_ms:
             return self.incidents
         return self._find_incidents(now_ms)
 
@@ -56,10 +56,19 @@ class ExaminedRun:
         """The findings in a window of this run that make its host sick, and have no incident."""
         return self.adapter.alarms(analysis)
 
+    def is_superseded(self) -> bool:
+        return self.adapter.is_superseded()
+
+    def why_late(self, job_id: str) -> tuple[str, Remedy] | None:
+        return self.adapter.why_late(job_id)
+
+    def loop_starts(self) -> int:
+        return max((len(loop.starts) for loop in self.adapter.crash_loops()), default=0)
+
     def _find_incidents(self, now_ms: float | None) -> list[Incident]:
-        own = self.adapter.own_incidents(self.analysis)
-        found = find_incidents(self.analysis, self.adapter.findings, self.adapter.crash_loops(), now_ms, own)
-        return [replace(incident, shows_date=self.spans_days) for incident in found]
+        adapter = self.adapter
+        own = adapter.own_incidents(self.analysis)
+        return find_incidents(self.analysis, adapter.findings, adapter.crash_loops(), now_ms, own)
 
 
 @dataclass(frozen=True, kw_only=True)

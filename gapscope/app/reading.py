@@ -67,12 +67,7 @@ def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress |
     runs = [each.run for each in fitted]
     aligned = align_to_runs(activity, runs) if activity else [None] * len(runs)
     spans_days = _spans_days(runs)
-    whole = {
-        each: ExaminedRun(each, evidence, spans_days=spans_days)
-        for each in (
-            starts if request.every_run and request.run is None else _without_most_short_runs(starts)
-        )
-    }
+    whole = {each: ExaminedRun(each, evidence, spans_days=spans_days) for each in starts}
     examined = []
     for number, (start, adapter) in enumerate(zip(adapters, fitted, strict=True)):
         own = ExaminedRun(adapter, replace(evidence, samples=samples[number]), spans_days=spans_days)

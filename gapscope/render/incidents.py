@@ -40,7 +40,7 @@ def job_counts(jobs: pl.DataFrame) -> str:
     counts, unfinished = dict(jobs["status"].value_counts().rows()), "unfinished"
     counts[unfinished] = jobs.filter(pl.col("status") == "cut")["finished_at_ms"].null_count()
     counts["with lines missing"] = counts.pop("cut", 0) - counts[unfinished]
-    order = ("complete", "failed", "lost", unfinished, "with lines missing")
+    order = ("complete", "failed", "lost", "stalled", unfinished, "with lines missing")
     return ", ".join(f"{counts[word]:,} {word}" for word in order if counts.get(word))
 
 

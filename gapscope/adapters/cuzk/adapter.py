@@ -28,6 +28,7 @@ from gapscope.adapters.cuzk.stitch.setup import DaemonSetup
 from gapscope.adapters.cuzk.to_run import run_of
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents.restarts import CrashLoop
+from gapscope.analysis.ledger import accounted
 from gapscope.analysis.summaries import CallTime
 from gapscope.evidence.samples.sampling import Sampling
 from gapscope.evidence.sources import Evidence
@@ -77,7 +78,7 @@ class CuzkAdapter(Adapter):
 
     @cached_property
     def run(self) -> Run:
-        return run_of(self.stitched, self.phases, self.evidence.facts)
+        return accounted(run_of(self.stitched, self.phases, self.evidence.facts))
 
     @property
     def host(self) -> Host:
@@ -105,6 +106,9 @@ class CuzkAdapter(Adapter):
 
     def logged_calls(self) -> int:
         return max(self.log.rows(kind)[1] for kind in ("gpu_start", "hot_path", "tail_msm", "ntt_h"))
+
+    def is_superseded(self) -> bool:
+        return not self.log.is_last
 
     def crash_loops(self) -> list[CrashLoop]:
         return [loop for loop in crash_loops_in(self.log.events) if loop.starts[-1].seq in self.log.seqs]

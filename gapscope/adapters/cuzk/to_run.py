@@ -38,7 +38,7 @@ def run_of(stitched: StitchedRun, phases: Phases, facts: HostFacts | None) -> Ru
         setup=setup,
         vocabulary=VOCABULARY,
         end_at_ms=stitched.end_at_ms,
-        is_over=stitched.log.has("daemon_stop") or not stitched.log.is_last,
+        is_over=stitched.log.is_over,
         holes=Intervals.covering(
             first_known(stitched.holes_at_ms[0], -np.inf), first_known(stitched.holes_at_ms[1], np.inf)
         ),

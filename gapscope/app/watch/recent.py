@@ -197,7 +197,7 @@ def _of_open_jobs(dropped: pl.DataFrame, placed_runs: Sequence[PlacedRun], cut_m
         run, own_cut_ms = placed.run, cut_ms - placed.zero_ms
         finished_ms, last_ms = pl.col("finished_at_ms"), pl.coalesce("last_at_ms", "accepted_at_ms")
         is_forgotten = (last_ms < finished_ms.max() - _FORGOTTEN_MS).fill_null(False)
-        is_waiting = finished_ms.is_null() & (pl.col("status") == "cut") & ~is_forgotten
+        is_waiting = finished_ms.is_null() & ((pl.col("status") == "stalled") | ~is_forgotten)
         if run.end_at_ms >= own_cut_ms or not run.is_over:
             found.append(run.jobs.filter((finished_ms >= own_cut_ms) | is_waiting)["job_id", "start_seq"])
     if not found:

@@ -80,12 +80,11 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     synthesis_frame = synthesis_frame.with_columns(
         stopped_at_ms=synthesis_end(synthesis_frame, timeline.end_ms)
     )
-    holes = timeline.clock.bracket(log.numbers("dropped", "seq"))
     stamps = Stamps(timeline)
     failures = list_failures(stamps)
     jobs = list_jobs(stamps, synthesis_frame, call_frame, failures)
     return StitchedRun(
-        number, setup, call_frame, synthesis_frame, jobs, failures, log, stamps.end_ms(), holes
+        number, setup, call_frame, synthesis_frame, jobs, failures, log, stamps.end_ms, stamps.holes_ms()
     )
 
 

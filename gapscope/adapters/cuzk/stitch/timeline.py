@@ -103,7 +103,14 @@ class Timeline:
         if started := log.last("engine_start", "time"):
             return started  # type: ignore[no-any-return]
         if self.from_tracing:
-            kinds = ("hot_path", "prove_start", "prove_returned", "synthesis_complete", "failure")
+            kinds: tuple[str, ...] = (
+                "hot_path",
+                "prove_start",
+                "prove_returned",
+                "synthesis_complete",
+                "failure",
+            )
+            kinds += ("job_enqueued", "job_dispatched", "daemon_start", "daemon_stop")
             firsts = [log.column(kind, "time").drop_nulls().head(1).to_list() for kind in kinds]
             return min((time for first in firsts for time in first), default=None)
         for traced, marked in _TWINS:
@@ -116,7 +123,7 @@ class Timeline:
                 epochs_us = pairs["time"].dt.epoch("us") - pairs["offset_ms"].cast(pl.Int64) * 1000
                 middle_us = epochs_us.sort()[len(pairs) // 2]
                 return datetime(1970, 1, 1) + timedelta(microseconds=middle_us) if middle_us > 0 else None
-        return None
+        return log.epoch_by_arrivals()
 
     def _traced(self) -> dict[str, pl.DataFrame]:
         started, returned, synthesised, finalized = (
