@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 import typer
 
@@ -53,16 +53,16 @@ def fetch(
     ] = None,
 ) -> None:
     """Pull the daemon's log from hosts over SSH. Run it again to add only what is new."""
-    wanted = list(dict.fromkeys([*(targets or []), *reach.listed_hosts()]))
-    if not wanted:
+    hosts = list(dict.fromkeys([*(targets or []), *reach.listed_hosts()]))
+    if not hosts:
         raise GapscopeError("no host was named. Run gapscope fetch user@host, or give --hosts FILE.")
-    for target in wanted:
+    for target in hosts:
         if form := recognise(Path(target)):
             raise GapscopeError(
                 f"{target} is {form.value}, not a host. Give it to diagnose with {form.flag}."
             )
     place = Path(output or "")
-    is_folder = place.is_dir() or reach.hosts is not None or len(wanted) > 1 or (output or "").endswith("/")
+    is_folder = place.is_dir() or reach.hosts is not None or len(hosts) > 1 or (output or "").endswith("/")
     if is_folder and place.exists() and not place.is_dir():
         raise GapscopeError(f"{place} is a file, but each host gets a file of its own. Give -o a folder.")
     request = reach.request(
@@ -72,19 +72,19 @@ def fetch(
         output_file=None if is_folder else place,
         output_folder=place if is_folder else Path(),
     )
-    result = _run(wanted, request, sys.stdout)
+    result = _run(hosts, request, sys.stdout)
     if result.paths:
         names = (f"./{path}" if str(path).startswith("-") else str(path) for path in result.paths)
         print(printable(f"Next: gapscope diagnose {shlex.join(names)}"))
-    if result.failures and len(wanted) > 1:
-        raise GapscopeError(f"{len(result.failures)} of {counted(len(wanted), 'host')} failed; see above.")
+    if result.failures and len(hosts) > 1:
+        raise GapscopeError(f"{len(result.failures)} of {counted(len(hosts), 'host')} failed; see above.")
     if result.failures:
         raise typer.Exit(1)
 
 
-def fetch_for_diagnosis(targets: Sequence[str], **ssh_flags: Any) -> FetchResult:
+def fetch_for_diagnosis(targets: Sequence[str], request: Request) -> FetchResult:
     """Fetch into this folder. Progress and each failure go to stderr; the exit code is the caller's."""
-    result = _run(list(dict.fromkeys(targets)), SshFlags(**ssh_flags).request(), sys.stderr)
+    result = _run(list(dict.fromkeys(targets)), request, sys.stderr)
     protect(result.paths)
     return result
 

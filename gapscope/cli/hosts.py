@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,17 @@ import typer
 
 from gapscope.cli.fetch import fetch_for_diagnosis
 from gapscope.cli.ssh_options import SshFlags
+from gapscope.model.host_status import HostStatus
+from gapscope.remote.request import FetchResult, HostFailure
 from gapscope.remote.target import is_remote
 from gapscope.util.errors import GapscopeError
+
+
+@dataclass(frozen=True)
+class HostLogs:
+    files: list[list[Path]]  # of each host
+    failures: list[HostFailure]
+    statuses: dict[Path, HostStatus]  # of each log that was fetched just now
 
 
 class HostTargets(SshFlags):
@@ -20,10 +30,13 @@ class HostTargets(SshFlags):
     def logs_by_host(
         self, logs: Sequence[str], goes_on: bool = False
     ) -> tuple[list[list[Path]], list[tuple[str, str]]]:
-        """Each host's files; and each host that could not be fetched, with the reason.
+        found = self.host_logs(logs, goes_on)
+        return found.files, [*found.failures]
 
-        With `goes_on`, a path that cannot be read is listed there too, and stops nothing.
-        """
+    def host_logs(
+        self, logs: Sequence[str], goes_on: bool = False, timeout_s: float | None = None
+    ) -> HostLogs:
+        """With `goes_on`, a path that cannot be read is listed as a failure, and stops nothing."""
         from gapscope.app.inputs import refuse_evidence_among
         from gapscope.logs import group_by_host
 
@@ -34,20 +47,21 @@ class HostTargets(SshFlags):
                 group_by_host([path])
             except GapscopeError as problem:
                 local.remove(path)
-                unread.append((str(path), str(problem)))
+                unread.append(HostFailure(str(path), str(problem)))
         refuse_evidence_among(local)
         hosts = group_by_host(local) if local else []
         unread += _empty_logs(local, hosts) if len(hosts) > 1 else []
-        fetched, failures = self._fetch(remote)
-        return [*hosts, *([path] for path in fetched)], unread + failures
+        fetched = self._fetch(remote, timeout_s)
+        files = [*hosts, *([path] for path in fetched.paths)]
+        return HostLogs(files, [*unread, *fetched.failures], fetched.statuses)
 
     def paths(self, logs: Sequence[str]) -> list[Path]:
         """Exits if a host could not be fetched, which fetching has already reported."""
         local, remote = self._divide(logs)
-        fetched, failures = self._fetch(remote)
-        if failures:
+        fetched = self._fetch(remote)
+        if fetched.failures:
             raise typer.Exit(1)
-        return [*local, *fetched]
+        return [*local, *fetched.paths]
 
     def _divide(self, logs: Sequence[str]) -> tuple[list[Path], list[str]]:
         remote = [*filter(is_remote, logs), *self.listed_hosts()]
@@ -55,28 +69,25 @@ class HostTargets(SshFlags):
             raise GapscopeError("no log was named. Give a file, a folder, user@host or --hosts FILE.")
         return [Path(log) for log in logs if not is_remote(log)], remote
 
-    def _fetch(self, remote: list[str]) -> tuple[Sequence[Path], list[tuple[str, str]]]:
+    def _fetch(self, remote: list[str], timeout_s: float | None = None) -> FetchResult:
         if not remote:
-            return (), []
-        fetched = fetch_for_diagnosis(remote, **vars(self))
-        return fetched.paths, [
-            (host, why) for host, _, why in (each.partition(": ") for each in fetched.failures)
-        ]
+            return FetchResult({}, ())
+        return fetch_for_diagnosis(remote, self.request(timeout_s=timeout_s))
 
 
-def _empty_logs(paths: list[Path], hosts: list[list[Path]]) -> list[tuple[str, str]]:
+def _empty_logs(paths: list[Path], hosts: list[list[Path]]) -> list[HostFailure]:
     """Those in a fleet's folder that stand for a host. One beside its own rotations is merely new."""
     read = [path for files in hosts for path in files]
 
-    def is_a_hosts(empty: Path, top: Path) -> bool:
+    def stands_for_a_host(empty: Path, top: Path) -> bool:
         beside = [path.name for path in read if path.parent == empty.parent]
         return not any(name.startswith(empty.name) for name in beside) if empty.parent == top else not beside
 
     return [
-        (str(path), f"{path} is empty. Check that the daemon runs, and where its output goes.")
+        HostFailure(str(path), f"{path} is empty. Check that the daemon runs, and where its output goes.")
         for top in paths
         for path in sorted(top.rglob("*.log") if top.is_dir() else ())
-        if path.is_file() and not path.stat().st_size and is_a_hosts(path, top)
+        if path.is_file() and not path.stat().st_size and stands_for_a_host(path, top)
     ]
 
 

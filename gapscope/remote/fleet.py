@@ -16,8 +16,8 @@ from rich.live import Live
 from rich.text import Text
 
 from gapscope.evidence.hostfacts import HostFacts
-from gapscope.remote.host import Status, fetch_host
-from gapscope.remote.request import Fetched, FetchResult, Request, Samples
+from gapscope.remote.host import Progress, fetch_host
+from gapscope.remote.request import Fetched, FetchResult, HostFailure, Request, Samples
 from gapscope.remote.target import parse_target
 from gapscope.remote.user import User
 from gapscope.util.errors import GapscopeError
@@ -25,13 +25,14 @@ from gapscope.util.text import counted, percent, printable
 
 _MOST_AT_ONCE = 8  # sshd starts to turn logins away at 10, and a jump host sees them all
 _REDRAW_S = 0.1
+_CLOSING_S = 1  # for a fetch that is given up to release its files
 
 
 @dataclass
 class _Job:
     target: str
     name: str
-    status: Status = field(default_factory=Status)
+    progress: Progress = field(default_factory=Progress)
     outcome: Fetched | str | None = None  # the text of a failure
 
 
@@ -56,7 +57,7 @@ def fetch_all(targets: Sequence[str], request: Request, report_to: TextIO) -> Fe
 
     def work(job: _Job) -> None:
         with turns:
-            job.outcome = _attempt(job, request, user)
+            job.outcome = _in_time(job, request, user)
         events.put(job)
 
     for job in jobs:
@@ -66,8 +67,8 @@ def fetch_all(targets: Sequence[str], request: Request, report_to: TextIO) -> Fe
             event.answer.set_result(_put_to_user(event))
         _report(event, report_to)
     return FetchResult(
-        paths=tuple(dict.fromkeys(job.outcome.path for job in jobs if isinstance(job.outcome, Fetched))),
-        failures=tuple(f"{job.name}: {job.outcome}" for job in jobs if isinstance(job.outcome, str)),
+        statuses={job.outcome.path: job.outcome.status for job in jobs if isinstance(job.outcome, Fetched)},
+        failures=tuple(HostFailure(job.name, job.outcome) for job in jobs if isinstance(job.outcome, str)),
     )
 
 
@@ -78,13 +79,29 @@ def _name_of(target: str, number: int) -> str:
         return f"host {number}"  # the text may hold a password
 
 
+def _in_time(job: _Job, request: Request, user: User) -> Fetched | str:
+    """In a thread of its own, since a name lookup or a login cannot be interrupted."""
+    outcome = Future[Fetched | str]()
+    thread = threading.Thread(target=lambda: outcome.set_result(_attempt(job, request, user)), daemon=True)
+    thread.start()
+    try:
+        return outcome.result(request.timeout_s)
+    except TimeoutError:
+        step = job.progress.step
+        job.progress.abandon()
+        thread.join(_CLOSING_S)
+        return f"timed out after {request.timeout_s:g} s while {step}. Check the host, or allow longer."
+
+
 def _attempt(job: _Job, request: Request, user: User) -> Fetched | str:
     try:
-        return fetch_host(parse_target(job.target), request, user, job.status)
+        return fetch_host(parse_target(job.target), request, user, job.progress)
     except GapscopeError as problem:
         return str(problem)
     except Exception as problem:  # an odd answer from one host must not stop the others
-        return f"unexpected {type(problem).__name__} while {job.status.step}: {problem}. Please report this."
+        return (
+            f"unexpected {type(problem).__name__} while {job.progress.step}: {problem}. Please report this."
+        )
 
 
 def _next_event(events: "queue.SimpleQueue[_Job | _Question]", jobs: list[_Job]) -> _Job | _Question:
@@ -102,11 +119,11 @@ def _next_event(events: "queue.SimpleQueue[_Job | _Question]", jobs: list[_Job])
 def _progress(jobs: list[_Job]) -> Text:
     rows = []
     for job in jobs:
-        status = job.status
-        if job.outcome is None and status.step != "waiting":
-            share = f"{percent(status.share)}, " if status.share else ""
-            moved = f" ({share}{decimal(status.shell.received_bytes)})" if status.shell else ""
-            rows.append(printable(f"{job.name}: {status.step}{moved}"))
+        progress = job.progress
+        if job.outcome is None and progress.step != "waiting":
+            share = f"{percent(progress.share)}, " if progress.share else ""
+            moved = f" ({share}{decimal(progress.shell.received_bytes)})" if progress.shell else ""
+            rows.append(printable(f"{job.name}: {progress.step}{moved}"))
     if len(jobs) > 1:
         rows.append(f"{sum(job.outcome is not None for job in jobs)} of {len(jobs)} hosts done")
     return Text("\n".join(rows), no_wrap=True, overflow="ellipsis")
@@ -123,7 +140,7 @@ def _put_to_user(question: _Question) -> str:
 
 
 def _report(job: _Job, report_to: TextIO) -> None:
-    for note in dict.fromkeys(job.status.notes):
+    for note in dict.fromkeys(job.progress.notes):
         print(printable(f"{job.name}: note: {note}"), file=sys.stderr)
     if not isinstance(fetched := job.outcome, Fetched):
         print(printable(f"gapscope: {job.name}: {job.outcome}"), file=sys.stderr)
@@ -136,8 +153,11 @@ def _report(job: _Job, report_to: TextIO) -> None:
         f"{job.name}: took {fetched.source}",
         f"  saved {fetched.path}: {count} ({decimal(fetched.moved_bytes)} moved)",
         *([f"  {_describe_samples(fetched.samples)}"] if fetched.samples else []),
+        *([f"  saved {fetched.config}: the daemon's settings"] if fetched.config else []),
         *([f"  {_describe(fetched.facts)}"] if fetched.facts else []),
     ]
+    if fetched.status.is_running is False:
+        rows.append("  the prover is not running")
     print("\n".join(map(printable, rows)), file=report_to, flush=True)
 
 

@@ -4,16 +4,21 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+
+import paramiko
 
 from gapscope.evidence.hostfacts import facts_beside, save_facts
 from gapscope.remote.pull import lines
+from gapscope.remote.pull.config import save_config
 from gapscope.remote.pull.discover import discover
 from gapscope.remote.pull.facts import ask_facts
 from gapscope.remote.pull.files import Files
-from gapscope.remote.pull.local_copy import Origin, open_copy
+from gapscope.remote.pull.local_copy import open_copy
+from gapscope.remote.pull.record import SUFFIX, Location, Origin, read_record
 from gapscope.remote.pull.samples import take_samples
 from gapscope.remote.pull.source import Source, Transfer
+from gapscope.remote.pull.status import OPENING_BYTES, ask_prover
 from gapscope.remote.pull.streams import Container, Journal
 from gapscope.remote.request import Fetched, Request, sample_seconds, since_epoch_s
 from gapscope.remote.ssh.connection import Connector
@@ -25,69 +30,102 @@ from gapscope.util.errors import GapscopeError
 
 
 @dataclass
-class Status:
+class Progress:
     """Written by the host's thread and read by the one that draws."""
 
     step: str = "waiting"
     share: float | None = None
     shell: Shell | None = None
     notes: list[str] = field(default_factory=list)
+    transport: paramiko.Transport | None = None
+    is_abandoned: bool = False
+
+    def abandon(self) -> None:
+        """Ends the host's thread as a dropped link would, so that the next fetch resumes."""
+        self.is_abandoned = True
+        if self.transport:
+            self.transport.close()
 
 
-def fetch_host(target: Target, request: Request, user: User, status: Status) -> Fetched:
-    source = named_source(target, request)
-    status.step = "connecting"
+def fetch_host(target: Target, request: Request, user: User, progress: Progress) -> Fetched:
+    source, note = named_source(target, request), progress.notes.append
+    progress.step = "connecting"
     config = resolve(target, request.ssh)
-    with Connector(request.ssh, user, status.notes.append).connect(config) as transport:
-        shell = status.shell = Shell(transport, config)
+    with Connector(request.ssh, user, note).connect(config) as transport:
+        progress.transport = transport
+        if progress.is_abandoned:
+            raise GapscopeError("the time ran out while connecting.")
+        shell = progress.shell = Shell(transport, config)
         shell.start(request.sudo, user)
-        status.step = "looking for the log"
-        source = source or discover(shell, status.notes.append)
+        progress.step = "looking for the log"
+        host_key = transport.get_remote_server_key().fingerprint
+        source = source or discover(shell, note, known_locations(target, request, host_key))
         path = request.output_file or request.output_folder / default_name(target, request)
-        origin = Origin(
-            target.host,
-            transport.get_remote_server_key().fingerprint,
-            source.label,
-            request.since,
-            request.keep_all,
-        )
+        origin = Origin(target.host, host_key, source.label, request.since, request.keep_all, source.location)
         with open_copy(path, origin, may_rename=not request.output_file) as copy:
             samples = None
             if request.sample is not None:
-                status.step = f"sampling the GPUs for {request.sample}"
-                samples = take_samples(shell, sample_seconds(request.sample), copy.path, status.notes.append)
-            status.step = f"reading {source.label}"
+                progress.step = f"sampling the GPUs for {request.sample}"
+                samples = take_samples(shell, sample_seconds(request.sample), copy.path, note)
+            progress.step = f"reading {source.label}"
             since_s = since_epoch_s(request.since, shell.now_s) if request.since else None
-            is_cut = since_s is not None and not copy.lines
-            since = f" since {datetime.fromtimestamp(since_s or 0, UTC):%Y-%m-%d %H:%M:%S} UTC" * is_cut
+            label = source.label
+            if since_s is not None and not copy.lines:
+                label += f" since {datetime.fromtimestamp(since_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
             transfer = Transfer(
                 shell=shell,
                 copy=copy,
                 pattern=lines.EVERYTHING if request.keep_all else lines.USEFUL,
                 since_s=since_s,
-                note=status.notes.append,
-                report_share=lambda share: setattr(status, "share", share),
+                note=note,
+                note_loss=note,
+                report_share=lambda share: setattr(progress, "share", share),
             )
             unfinished = source.pull(transfer)
             has_daemon_lines = copy.has_daemon_lines or lines.matches(lines.DAEMON, unfinished)
             if not (has_daemon_lines or (request.keep_all and (copy.lines or unfinished))):
                 copy.discard()
                 raise GapscopeError(_why_empty(source, request))
+            prover = ask_prover(shell, source, copy.opening(OPENING_BYTES), copy.was_running, note)
+            copy.was_running |= prover.status.is_running is True
             copy.publish(unfinished)
-        status.step = "asking about the GPUs"
+        progress.step = "asking about the GPUs"
+        facts = saved_config = None
         try:
+            if prover.is_cuzk:
+                saved_config = save_config(shell, prover.processes, copy.path, note)
             earlier = None
             with suppress(GapscopeError):  # damaged, and about to be replaced
                 earlier = facts_beside(copy.path) if copy.lines_at_start else None
-            facts = ask_facts(shell, target.host, earlier, status.notes.append)
+            facts = ask_facts(shell, target.host, earlier, note, prover.processes)
             save_facts(copy.path, facts)
         except GapscopeError as problem:
-            facts = None
-            status.notes.append(f"the log is saved, but not the facts about its host: {problem}")
+            note(f"the log is saved, but not the facts about its host: {problem}")
     new_lines = copy.lines - copy.lines_at_start
     return Fetched(
-        copy.path, source.label + since, new_lines, copy.lines, shell.received_bytes, facts, samples
+        copy.path,
+        label,
+        new_lines,
+        copy.lines,
+        shell.received_bytes,
+        facts,
+        samples,
+        prover.status,
+        saved_config,
     )
+
+
+def known_locations(target: Target, request: Request, host_key: str) -> list[Location]:
+    """Where earlier fetches into the same folder or file found this machine's logs."""
+    stem = default_name(Target(target.host), Request()).removesuffix(".log.gz")
+    paths = sorted(request.output_folder.glob(f"{stem}[.-]*{SUFFIX}"))
+    if request.output_file:
+        paths.append(Path(f"{request.output_file}{SUFFIX}"))
+    origins = []
+    for path in paths:
+        with suppress(GapscopeError):  # a damaged record is reported when its own log is fetched
+            origins.append(read_record(path).origin)
+    return list(dict.fromkeys(o.location for o in origins if o and o.location and o.host_key == host_key))
 
 
 def default_name(target: Target, request: Request) -> str:

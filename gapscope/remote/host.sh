@@ -38,13 +38,35 @@ hello() {
 # printf is built in, so the password shows in no process list.
 try_sudo() { printf '%s\n' "$1" | sudo -k -S sh -c : 2>/dev/null; }
 
-# processes NAME_PATTERN: their folders in /proc
-processes() { grep -l -x -E -e "$1" /proc/[0-9]*/comm 2>/dev/null | while read -r comm; do echo "${comm%/comm}"; done; }
+# processes NAME_PATTERN: their folders in /proc. A killed one stays listed until its parent collects it.
+processes() {
+    grep -l -x -E -e "$1" /proc/[0-9]*/comm 2>/dev/null | while read -r comm; do
+        if grep -q -s '^State:.[^ZX]' "${comm%/comm}/status"; then echo "${comm%/comm}"; fi
+    done
+}
 
-# facts GPU_FIELDS DAEMON_PATTERN. Of a daemon's environment, which may hold secrets, two settings leave the host.
+# limits CGROUP_FOLDER [PROCESS]: its CPUs, and the limits of its cgroups and those above them. With no
+# process, those of the top cgroup, which in a container is the container's.
+limits() {
+    [ -z "$2" ] || grep Cpus_allowed_list: "$2/status"
+    { printf '%s\n' :: :cpu: :memory:; [ -z "$2" ] || cat "$2/cgroup"; } | while IFS=: read -r _ kind path; do
+        case $kind in '' | cpu | cpu,cpuacct | cpuacct,cpu | memory) ;; *) continue ;; esac
+        while :; do
+            at=$1/$kind$path
+            echo cpu_quota, $(cat "$at/cpu.max" "$at/cpu.cfs_quota_us" "$at/cpu.cfs_period_us")
+            echo memory_limit, $(cat "$at/memory.max" "$at/memory.limit_in_bytes")
+            case $path in */*) path=${path%/*} ;; *) break ;; esac
+        done
+    done 2>/dev/null
+}
+
+# facts GPU_FIELDS DAEMON_PATTERN CGROUP_FOLDER [PROCESS]
+# Of a daemon's environment, which may hold secrets, two settings leave the host.
 facts() {
     echo "cpus, $(nproc)"
+    echo "online, $(grep -c '^cpu[0-9]' /proc/stat)"
     grep MemTotal: /proc/meminfo
+    limits "$3" "$4"
     for process in $(processes "$2"); do
         printf 'daemon\t'
         { tr '\n\000' ' \n' <"$process/environ" || echo unreadable; } |
@@ -204,10 +226,13 @@ kept() {
 # opening FILE START END PATTERN COUNT
 opening() { kept "$@" 2>/dev/null | head -c "$5" | gzip -1; }
 
+# send_kept FILE START END PATTERN
+send_kept() { kept "$@" | gzip -1; }
+
 # send_checked FILE START END PATTERN INODE [OFFSET CHECKSUM]...: status 75 if it is another file by now
 send_checked() {
     file=$1
-    kept "$@" | gzip -1 || return
+    send_kept "$@" || return
     about=$(stat -L -c '%i %s' "$file")
     [ "${about% *}" = "$5" ] || return 75
     is_packed "$file" || [ "${about#* }" -ge "$3" ] || return 75
@@ -261,7 +286,28 @@ send_stream() {
     stage "$@" | stage matching "$pattern" | gzip -1
 }
 
-last_journal_line() { journal "$2" --lines=2000 | matching "$1" | tail -n 1; }
+# Curio prints much else between two proofs, so the search goes far back.
+last_journal_line() { journal "$2" --reverse --lines=100000 2>/dev/null | grep -a -m 1 -E -e "$1"; true; }
+
+# journal_startup UNIT UNTIL PATTERN FIRST_PATTERN: the matching lines, newest first, back to the first kind
+journal_startup() {
+    journal "$1" --reverse --until="@$2" | awk -v wanted="$3" -v first="$4" '$0 ~ wanted { print; if ($0 ~ first) exit }'
+}
+
+container_startup() { container "$1" --until "$2" | matching "$3"; }
+
+# unit_state UNIT, container_state NAME: a line that says whether it runs, then the last line of its log
+unit_state() {
+    echo "$(briefly systemctl is-active -- "$1")"
+    journal "$1" --lines=1
+    true
+}
+
+container_state() {
+    echo "$(briefly docker inspect --type container --format '{{.State.Running}}' -- "$1")"
+    container "$1" --tail 1
+    true
+}
 
 # containers PATTERN: the name and the last matching line of each that has one
 containers() {
@@ -275,14 +321,14 @@ containers() {
 
 # Processes
 
-# output PROCESS LINK: kind, link, target and cgroup, NUL after each
+# output PROCESS LINK: kind, process, link, target and cgroup, NUL after each
 output() {
     target=$(readlink "$2")
     [ -f "$2" ] && kind=file || kind=other
     if [ ! "$2" -ef "$target" ] && [ "$2" -ef "$1/root$target" ]; then
         target=$1/root$target # inside a container
     fi
-    printf '%s\000' "$kind" "$2" "$target" "$(cat "$1/cgroup")"
+    printf '%s\000' "$kind" "$1" "$2" "$target" "$(cat "$1/cgroup")"
 }
 
 # outputs NAME_PATTERN: stdout and stderr of each such process
@@ -306,6 +352,44 @@ supervisor_outputs() {
     for link in "$process"/fd/*; do
         if [ -f "$link" ] && grep -q '^flags:.*[12]$' "$process/fdinfo/${link##*/}"; then output "$process" "$link"; fi
     done
+}
+
+# clock_and_view: the time, and a second word if other users' processes cannot be seen
+clock_and_view() {
+    date +%s
+    [ -r /proc/1/comm ] || echo hidden
+}
+
+# printing_to FILE: the processes that have it as their stdout or stderr
+printing_to() {
+    for link in /proc/[0-9]*/fd/[12]; do
+        if [ "$link" -ef "$1" ]; then echo "${link%/fd/*}"; fi
+    done
+}
+
+command_line() { cat "$1/cmdline"; }
+
+# config PROCESS PATH MOST_BYTES: a line that says how the file stands, then its text. The path is the
+# process's own, which may be in a container.
+config() {
+    case $2 in /*) top=$1/root ;; *) top=$1/cwd ;; esac
+    if [ ! -d "$top" ] && [ "$top" = "$1/root" ] && [ "$(cat "$1/mountinfo")" = "$(cat /proc/self/mountinfo)" ]; then
+        top=/
+    fi
+    file=$top/$2
+    folder=${file%/*}
+    while [ ! -e "$folder" ] && [ "$folder" != "$top" ]; do folder=${folder%/*}; done
+    if [ ! -x "$folder" ] || { [ -f "$file" ] && [ ! -r "$file" ]; }; then
+        echo forbidden
+    elif [ ! -f "$file" ]; then
+        echo absent
+    else
+        # The 22nd field of stat is the start, in hundredths of a second since the boot.
+        started=$(awk '/^btime/ { boot = $2 } /\) / { sub(/.*\) /, ""); printf "%.0f", boot + $20 / 100 + 2 }' \
+            /proc/stat "$1/stat")
+        if [ "$(stat -L -c %Y "$file")" -gt "$started" ]; then echo changed; else echo current; fi
+        head -c "$3" "$file"
+    fi
 }
 
 # behind_tee LINK: the first file of a tee that reads this pipe, or else the link itself

@@ -4,8 +4,9 @@ import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from gapscope.model.host_status import HostStatus
 from gapscope.util.errors import GapscopeError
 from gapscope.util.times import length_ms, past_moment
 
@@ -42,6 +43,7 @@ class Request:
     output_file: Path | None = None
     output_folder: Path = Path()
     sample: str | None = None  # for how long to sample the GPUs
+    timeout_s: float | None = None  # for each host, from the moment that its turn comes
 
     def __post_init__(self) -> None:
         if self.unit is not None and self.container is not None:
@@ -69,14 +71,25 @@ class Fetched:
     moved_bytes: int
     facts: "HostFacts | None"
     samples: Samples | None
+    status: HostStatus
+    config: Path | None  # the daemon's cuzk.toml, if this fetch saved it
+
+
+class HostFailure(NamedTuple):
+    host: str
+    reason: str
 
 
 @dataclass(frozen=True)
 class FetchResult:
-    """Both in the order of the targets. Each failure is one line that starts with its host."""
+    """Both in the order of the targets."""
 
-    paths: tuple[Path, ...]
-    failures: tuple[str, ...]
+    statuses: dict[Path, HostStatus]  # by saved log
+    failures: tuple[HostFailure, ...]
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(self.statuses)
 
 
 def sample_seconds(text: str) -> int:
@@ -87,7 +100,7 @@ def sample_seconds(text: str) -> int:
 
 
 def since_epoch_s(text: str, now_s: int) -> int:
-    """An age such as `90m` or `2 hours ago`, a time of day, or a date and time: see core.times."""
+    """An age such as `90m` or `2 hours ago`, a time of day, or a date and time: see util.times."""
     moment = past_moment(text, datetime.fromtimestamp(now_s, UTC).replace(tzinfo=None))
     if moment is None:
         raise GapscopeError(

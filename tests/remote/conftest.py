@@ -1,5 +1,9 @@
 import os
 import secrets
+import shutil
+import signal
+import subprocess
+import time
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 
@@ -7,13 +11,13 @@ import pytest
 
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.remote import host
-from gapscope.remote.pull import discover, listing
+from gapscope.remote.pull import config, discover, facts, listing
 from gapscope.remote.ssh.connection import Connector
 from tests.remote import sshd
 from tests.remote.client import Client
 from tests.remote.logs import daemon_lines
 from tests.remote.relay import Relay
-from tests.remote.sshd import need
+from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 
 
 @pytest.fixture
@@ -59,6 +63,8 @@ def client(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(discover, "OTHER_PROCESS_NAMES", f"lotus-{secrets.token_hex(4)}")
     monkeypatch.setattr(discover, "PROCESS_NAMES", f"cuzk-{secrets.token_hex(4)}")
     monkeypatch.setattr(listing, "LOGROTATE_CONFIGS", ("logrotate.conf", "logrotate.d/*"))
+    monkeypatch.setattr(config, "DEFAULT_PATH", "default/cuzk.toml")
+    monkeypatch.setattr(facts, "CGROUP_FOLDER", "cgroup")
     return Client(tmp_path / "ssh", capsys)
 
 
@@ -136,3 +142,40 @@ def relay(rig, client, cleanup):
     client.set(f"Port {relay.port}")
     client.known_hosts.write_text(f"[127.0.0.1]:{relay.port} {rig.host_public}\n")
     return relay
+
+
+@pytest.fixture
+def run_daemon(rig, cleanup):
+    """Starts an idle process under the daemon's name, with these redirections, as the server's account.
+
+    It returns a function that kills it.
+    """
+
+    def kill(process):
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def run_daemon(redirections, name=None, arguments="", **environment):
+        (rig.home / "started").unlink(missing_ok=True)
+        shutil.copy("/bin/sh", program := rig.bin / (name or discover.PROCESS_NAMES))
+        rig.write("idle", b": >started; read never")
+        command = f"{program} idle {arguments} {redirections}"
+        for log in rig.home.glob("*.log"):
+            os.chown(log, UID, GID)
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", command],
+            cwd=rig.home,
+            env={"PATH": os.defpath, **environment},
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+            **AS_ACCOUNT,
+        )
+        cleanup.enter_context(process)
+        cleanup.callback(kill, process)
+        while not (rig.home / "started").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        return lambda: kill(process)
+
+    return run_daemon

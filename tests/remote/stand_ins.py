@@ -12,17 +12,20 @@ START_S = 1_773_396_000  # 2026-03-13T10:00:00Z
 # ~/docker/NAME holds "seconds<TAB>line". Its lines come out on stderr, as most of the daemon's do.
 DOCKER = r"""
 [ "$1" = ps ] && exec ls "$HOME/docker"
-since=0 most=all
+[ "$1" = inspect ] && exec cat "$HOME/container-runs"
+since=0 until=9999999999 most=all
 while [ "$1" != -- ]; do
     case $1 in
     --since) since=$2 ;;
+    --until) until=$2 ;;
     --tail) most=$2 ;;
     esac
     shift
 done
 [ -f "$HOME/docker/$2" ] || { echo "Error response from daemon: No such container: $2" >&2; exit 1; }
-[ "$most" = 0 ] && exit 0
-awk -F '\t' -v since="$since" '$1 >= since { print $2 | "cat >&2" }' <"$HOME/docker/$2"
+[ "$most" = all ] && most=+1
+tail -n "$most" <"$HOME/docker/$2" |
+    awk -F '\t' -v since="$since" -v until="$until" '$1 >= since && $1 <= until { print $2 | "cat >&2" }'
 """
 
 NVIDIA_SMI = """

@@ -1,48 +1,23 @@
 import os
 import shutil
-import signal
 import subprocess
 import time
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import pytest
 
 from gapscope.evidence.hostfacts import facts_beside
+from gapscope.logs import read_events
 from gapscope.remote.pull import discover
 from tests.adapters.bellperson.host import Host, Proof
+from tests.logs.texts import PLAIN, content, is_stdout, joined
 from tests.remote.logs import NOISE, daemon_lines, saved
 from tests.remote.sshd import AS_ACCOUNT, GID, UID, need
 from tests.remote.stand_ins import START_S, add_to_container, add_to_journal
 
 SHARES_A_LOGIN = True
-
-
-@pytest.fixture
-def run_daemon(rig, cleanup):
-    """Starts an idle process under the daemon's name, with these redirections, as the server's account."""
-
-    def run_daemon(redirections, name=None, **environment):
-        (rig.home / "started").unlink(missing_ok=True)
-        shutil.copy("/bin/sh", program := rig.bin / (name or discover.PROCESS_NAMES))
-        command = f"{program} -c ': >started; read never' {redirections}"
-        for log in rig.home.glob("*.log"):
-            os.chown(log, UID, GID)
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", command],
-            cwd=rig.home,
-            env={"PATH": os.defpath, **environment},
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-            **AS_ACCOUNT,
-        )
-        cleanup.enter_context(process)
-        cleanup.callback(os.killpg, process.pid, signal.SIGTERM)
-        while not (rig.home / "started").exists():
-            assert process.poll() is None
-            time.sleep(0.01)
-
-    return run_daemon
 
 
 def test_a_usual_file_that_holds_daemon_lines(rig, client):
@@ -104,11 +79,23 @@ def test_a_daemon_is_followed_when_its_file_loses_its_name(rig, client, run_daem
     assert saved("rig.log.gz") == daemon_lines(0, 110)
 
 
-def test_stdout_and_stderr_in_two_files(rig, client, run_daemon):
-    os.utime(rig.write("out.log", TRACING), (1000, 1000))
-    run_daemon(">>out.log 2>>cuzk.log")
-    assert "start it with 2>&1" in client.fetches("rig").err
-    assert saved("rig.log.gz") == TRACING + daemon_lines(0, 100)
+def test_stdout_and_stderr_in_two_files_are_read_as_one_log(rig, client, run_daemon):
+    for name in ("out.log", "err.log"):
+        rig.write(name, b"")
+    run_daemon(">>out.log 2>>err.log")
+    for part in (PLAIN[:300], PLAIN[300:]):
+        rig.append("out.log", joined(filter(is_stdout, part)))
+        rig.append("err.log", joined(filterfalse(is_stdout, part)))
+        assert client.fetches("rig").err == ""
+    apart = read_events([rig.home / "out.log", rig.home / "err.log"])
+    assert content(read_events([Path("rig.log.gz")])).equals(content(apart))
+
+
+def test_curios_proofs_are_found_behind_much_else_in_its_journal(rig, client):
+    proof = add_to_journal(rig, Host([Proof()]).log().encode(), unit="curio")
+    add_to_journal(rig, NOISE * 2500, unit="curio")
+    assert "took the journal of curio" in client.fetches("rig").out
+    assert saved("rig.log.gz") == proof
 
 
 def test_nothing_found_says_where_it_looked_and_what_was_in_the_way(rig, client, run_daemon):

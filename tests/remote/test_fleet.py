@@ -10,6 +10,7 @@ import pytest
 from gapscope.cli.fetch import fetch_for_diagnosis
 from gapscope.evidence.hostfacts import GpuFacts, facts_beside
 from gapscope.remote.pull import facts
+from gapscope.remote.request import Request, SshOptions
 from tests.remote.logs import RECORDINGS, daemon_lines, names_in, saved
 from tests.remote.stand_ins import NVIDIA_SMI
 
@@ -104,11 +105,10 @@ def test_text_from_a_host_cannot_drive_the_terminal(rig, client):
 
 
 def test_fetch_for_diagnosis_keeps_stdout_clear(rig, client, capsys):
-    result = fetch_for_diagnosis(["rig:cuzk.log", "rig:absent"], ssh_config=client.config)
+    result = fetch_for_diagnosis(["rig:cuzk.log", "rig:absent"], Request(SshOptions(config=client.config)))
     assert result.paths == (Path("rig-cuzk.log.gz"),)
-    assert [failure.partition(" on the host")[0] for failure in result.failures] == [
-        "rig: there is no absent"
-    ]
+    ((host, reason),) = result.failures
+    assert host == "rig" and reason.startswith("there is no absent")
     assert capsys.readouterr().out == ""
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gapscope.remote.pull import local_copy
-from gapscope.remote.pull.local_copy import Origin, open_copy
+from gapscope.remote.pull import local_copy, record
+from gapscope.remote.pull.local_copy import open_copy
+from gapscope.remote.pull.record import Origin
 from gapscope.util.errors import GapscopeError
 from tests.remote.logs import daemon_lines, incompressible_lines, names_in, saved
 
@@ -85,9 +86,9 @@ def test_a_crash_at_any_write_of_the_record_repeats_and_loses_nothing(tmp_path, 
         real_write(*arguments, **options)
 
     fetch(10)
-    real_write, writes = local_copy.write_versioned, []
+    real_write, writes = local_copy.write_record, []
     with monkeypatch.context() as patch, pytest.raises(GapscopeError):
-        patch.setattr(local_copy, "write_versioned", write)
+        patch.setattr(local_copy, "write_record", write)
         fetch(20)
     fetch(30)
     assert saved(tmp_path / "out.log") == daemon_lines(0, 30) + b"TIMELINE,unfinished\n"
@@ -128,8 +129,8 @@ def test_another_machine_under_the_same_name_gets_its_own_copy(start, client):
 
 def test_a_damaged_record_is_not_believed(rig, client):
     client.fetches(*FETCH)
-    record = Path("out.log.gz.fetch.json")
-    record.write_text(record.read_text().replace('"offset": ', '"offset": 1'))
+    path = Path("out.log.gz.fetch.json")
+    path.write_text(path.read_text().replace('"offset": ', '"offset": 1'))
     assert "is damaged" in client.fails(*FETCH)
 
 
@@ -141,8 +142,8 @@ def test_an_output_that_cannot_be_written(rig, client):
 
 
 def test_a_record_of_the_wrong_shape_is_named(tmp_path):
-    record = {"origin": {"host": 3}, "saved": None, "partial": None}
-    stored = {"format": "gapscope-fetch", "version": 1, "crc": local_copy._crc_of(record), **record}
+    body = {"origin": {"host": 3}, "saved": None, "partial": None}
+    stored = {"format": "gapscope-fetch", "version": 1, "crc": record._crc_of(body), **body}
     (tmp_path / "out.log.fetch.json").write_text(json.dumps(stored))
     with pytest.raises(GapscopeError, match=r"origin\.host is not text\. Delete it"):
         local_copy.LocalCopy(tmp_path / "out.log", Origin("rig", "key", "log", None, False))

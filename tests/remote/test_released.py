@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gapscope.evidence.hostfacts import GpuFacts, facts_beside
+from gapscope.remote.pull.record import Location, read_record
 from tests.helpers import ROOT
 from tests.remote.logs import daemon_lines, saved
 from tests.remote.stand_ins import START_S, add_to_container, add_to_journal
@@ -25,6 +26,23 @@ def test_host_facts_open():
     facts = facts_beside(RELEASED / "file.log.gz")
     assert facts.gpus == (GpuFacts(0, "NVIDIA GeForce RTX 4090", 24564, 4, 1, 16, 8),)
     assert (facts.host, facts.has_daemon_environment) == ("rig", False)
+
+
+@pytest.mark.parametrize(
+    ("name", "location"),
+    [
+        ("file.log.gz", Location("files", ("cuzk.log",))),
+        ("journal.log", Location("journal", ("cuzk",))),
+        ("container.log", Location("container", ("prover",))),
+    ],
+)
+def test_a_record_of_version_1_says_where_its_log_lies(name, location):
+    assert read_record(RELEASED / f"{name}.fetch.json").origin.location == location
+
+
+def test_a_truncation_since_the_release_is_noticed(rig, client):
+    rig.write("cuzk.log", daemon_lines(150, 200))
+    assert "truncated" in client.fetches("rig:cuzk.log", "-o", "file.log.gz").err
 
 
 def test_a_fetch_of_a_file_goes_on_from_an_unfinished_line(rig, client):

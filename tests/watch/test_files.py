@@ -6,7 +6,7 @@ import pytest
 
 from gapscope.app.watch import files
 from gapscope.app.watch.inbox import Inbox
-from gapscope.app.watch.sources import readers_of
+from gapscope.app.watch.sources import Folders, readers_of
 from gapscope.remote.request import Request
 from gapscope.remote.user import User
 from gapscope.util.errors import GapscopeError
@@ -66,7 +66,50 @@ def test_copytruncate_loses_nothing(log, hole):
 def test_truncation_without_a_copy_is_noted(log):
     log.path.write_bytes(b"a\n")
     assert log.new() == b"a\n"
-    assert "truncated" in log.inbox.notes[0]
+    assert "truncated" in log.inbox.notes[0] and log.inbox.lost_lines_s
+
+
+def test_lines_written_to_a_file_that_was_left_are_reported_as_lost(log):
+    with log.path.open("ab", buffering=0) as daemon:
+        log.path.unlink()  # as gzip does when it has packed it
+        log.path.touch()
+        daemon.write(b"two\n")
+        assert log.new() == b"two\n"
+        log.write(b"from another program\n")
+        assert log.new() == b"from another program\n" and log.inbox.lost_lines_s is None
+        daemon.write(b"three\n")
+    assert log.new() == b""
+    assert "still being written" in log.inbox.notes[0] and log.inbox.lost_lines_s
+
+
+def test_the_status_gives_the_files_age(log):
+    os.utime(log.path, (0, log.inbox.clock() - 600))
+    log.new()
+    assert log.inbox.status.is_running is None and 600 <= log.inbox.status.log_age_s < 660
+
+
+def test_a_log_named_by_date_goes_on_in_the_next_days_file(tmp_path):
+    for day in (12, 13):
+        (tmp_path / f"rig-202603{day}.log").write_bytes(b"%d\n" % day)
+    (reader,) = readers_of([str(tmp_path)], [], Request(), User())
+    folders = Folders([str(tmp_path)], [reader])
+    reader.poll()
+    (tmp_path / "rig-20260314.log").write_bytes(b"14\n")
+    reader.poll()
+    reader.close()
+    assert (reader.inbox.name, taken(reader.inbox)) == (f"{tmp_path}/rig.log", b"13\n14\n")
+    assert folders.new_readers() == []
+
+
+def test_a_new_log_in_a_folder_gets_a_reader_but_a_renamed_one_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.log").write_text("text\n")
+    folders = Folders(["."], readers_of(["."], [], Request(), User()))
+    (tmp_path / "a.log").rename("before-upgrade.log")
+    for name in ("a.log", "a.1.log", "b.log", "b.html"):
+        (tmp_path / name).write_text("text\n")
+    assert [reader.inbox.name for reader in folders.new_readers()] == ["b.log"]
+    assert folders.new_readers() == []
 
 
 def test_a_file_replaced_by_a_longer_copy_is_not_read_twice(log):

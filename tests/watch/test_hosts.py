@@ -1,3 +1,4 @@
+import gzip
 import os
 import random
 import socket
@@ -14,7 +15,7 @@ from gapscope.model.health import Limits, State
 from gapscope.remote.request import Request, SshOptions
 from gapscope.remote.user import User
 from tests.remote import sshd, stand_ins
-from tests.remote.conftest import cleanup, client, has_sshd, new_server, relay, rig, start  # noqa: F401
+from tests.remote.conftest import cleanup, client, has_sshd, new_server, relay, rig, run_daemon, start  # noqa: F401
 from tests.remote.logs import daemon_lines
 from tests.watch.following import assert_as_diagnosed, fixture, pieces, taken
 
@@ -86,6 +87,20 @@ def test_a_log_is_found_and_read_however_old(rig, follow):
     path = rig.write("usual/cuzk-daemon.log", daemon_lines(0, 50))
     os.utime(path, (stand_ins.START_S, stand_ins.START_S))
     assert taken(follow("rig").step()) == daemon_lines(0, 50)
+
+
+def test_the_inbox_tells_of_a_log_packed_while_open_and_of_a_killed_prover(
+    rig, follow, run_daemon, monkeypatch
+):
+    monkeypatch.setattr(hosts, "STATUS_S", 0)
+    kill, reader = run_daemon(">>cuzk.log 2>&1"), follow("rig")
+    assert reader.step().status.is_running is True and reader.inbox.lost_lines_s is None
+    rig.write("cuzk.log.1.gz", gzip.compress(daemon_lines(0, 100)))
+    (rig.home / "cuzk.log").unlink()
+    rig.write("cuzk.log", b"")
+    assert reader.step().lost_lines_s and "compressed while it was open" in reader.inbox.notes[0]
+    kill()
+    assert reader.step().status.is_running is False
 
 
 def test_a_dead_host_is_tried_ever_less_often(follow, cleanup):

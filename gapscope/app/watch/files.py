@@ -3,24 +3,30 @@
 import os
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from gapscope.app.watch.inbox import BACKLOG_BYTES, PIECE_BYTES, Inbox
 from gapscope.logs.read.paths import STDIN, name_of
+from gapscope.logs.read.rotated import rotated_name
+from gapscope.model.host_status import HostStatus
 
 POLL_S = 1.0
 _KNOWN_BYTES = 1024
+_HOLD_S = 600  # for how long a deleted file is watched for more lines
 
 
 class FollowedFile:
     """A file is known by the bytes that were read last, so a copy of it is never read twice."""
 
-    def __init__(self, path: Path, inbox: Inbox) -> None:
-        self._path, self._inbox = path, inbox
+    def __init__(self, path: Path, inbox: Inbox, follows_dates: bool = False) -> None:
+        """With `follows_dates`, cuzk-20260314.log takes over from cuzk-20260313.log."""
+        self._path, self._stream, self._inbox, self._follows_dates = path, str(path), inbox, follows_dates
         self._file: int | None = None
         self._offset, self._known = 0, b""
+        self._left: tuple[int, int] | None = None  # the file that was followed before, and its size then
 
     def poll(self) -> None:
         """Hand on what is new. Raises OSError while nothing can be read under the name."""
@@ -29,6 +35,14 @@ class FollowedFile:
         if not self._fits(self._file):
             self._start_over()
         self._read(self._file)
+        if self._left and os.fstat(self._left[0]).st_size > self._left[1]:
+            self._inbox.note_loss(
+                f"a file that was rotated away from {name_of(self._path)} is still being written, and those "
+                "lines are missing; restart its writer, and rotate the log with copytruncate"
+            )
+            self._forget_left()
+        if self._follows_dates:
+            self._path = self._next_by_date() or self._path
         # After a rename the daemon writes on to the old file, until it has been told of the new one.
         try:
             named, held = self._path.stat(), os.fstat(self._file)
@@ -39,15 +53,44 @@ class FollowedFile:
         if named.st_size and not os.path.samestat(named, held):
             old, self._file = self._file, _open(self._path)
             self._read(old)
-            os.close(old)
+            self._forget_left()
+            self._left = old, self._offset
             if not self._fits(self._file):
                 self._offset, self._known = 0, b""
             self._read(self._file)
+        # The old file's room on the disk is not freed while it is held.
+        if self._left and not os.fstat(self._left[0]).st_nlink and self._age_s(self._left[0]) > _HOLD_S:
+            self._forget_left()
+
+    def age_s(self) -> float | None:
+        """Since it was last written."""
+        return None if self._file is None else self._age_s(self._file)
 
     def close(self) -> None:
+        self._forget_left()
         if self._file is not None:
             os.close(self._file)
             self._file = None
+
+    def _age_s(self, file: int) -> float:
+        return max(self._inbox.clock() - os.fstat(file).st_mtime, 0)
+
+    def _forget_left(self) -> None:
+        if self._left:
+            os.close(self._left[0])
+            self._left = None
+
+    def _next_by_date(self) -> Path | None:
+        own = rotated_name(self._path.name)
+        later = {
+            name.date: path
+            for path in self._neighbours()
+            if (name := rotated_name(path.name)).live == own.live
+            and name.date > own.date
+            and not name.is_packed
+            and path.stat().st_size
+        }
+        return later[min(later)] if later else None
 
     def _open_at_backlog(self) -> int:
         file = _open(self._path)
@@ -64,19 +107,19 @@ class FollowedFile:
             # A writer that keeps its place in a truncated file leaves NULs before its next line.
             is_opening = not self._known.strip(b"\0")
             self._offset, self._known = self._offset + len(piece), (self._known + piece)[-_KNOWN_BYTES:]
-            self._inbox.add(piece.lstrip(b"\0") if is_opening else piece, str(self._path), written_s)
+            self._inbox.add(piece.lstrip(b"\0") if is_opening else piece, self._stream, written_s)
 
     def _start_over(self) -> None:
         """The file was truncated. copytruncate leaves its last lines in a copy beside it."""
         if not any(map(self._read_on_in, self._neighbours())):
-            self._inbox.notes.append(
+            self._inbox.note_loss(
                 f"{name_of(self._path)} was truncated and no copy was found, so any lines written just "
                 "before that are missing"
             )
         self._offset, self._known = 0, b""
 
     def _neighbours(self) -> list[Path]:
-        stem = self._path.name.partition(".")[0]
+        stem = rotated_name(self._path.name).live.partition(".")[0]
         return [each for each in self._path.parent.iterdir() if each.name.startswith(stem) and each.is_file()]
 
     def _read_on_in(self, path: Path) -> bool:
@@ -94,9 +137,10 @@ def _open(path: Path) -> int:
 class FileReader:
     """One daemon's file, or its two streams' files."""
 
-    def __init__(self, paths: Sequence[Path], inbox: Inbox) -> None:
-        self.inbox = inbox
-        self._files = {path: FollowedFile(path, inbox) for path in paths}
+    def __init__(self, paths: Sequence[Path], inbox: Inbox, dated: Container[Path] = ()) -> None:
+        """Each of `dated` gives way to a file that has a later date in its name."""
+        self.inbox, self.paths = inbox, paths
+        self._files = {path: FollowedFile(path, inbox, path in dated) for path in paths}
 
     def poll(self) -> None:
         for path, file in self._files.items():
@@ -105,6 +149,9 @@ class FileReader:
             except OSError as problem:
                 self.inbox.problem = f"Cannot read {name_of(path)}: {problem.strerror or problem}."
                 return
+        ages_s = [age_s for file in self._files.values() if (age_s := file.age_s()) is not None]
+        now = datetime.fromtimestamp(self.inbox.clock(), UTC).replace(tzinfo=None)
+        self.inbox.status = HostStatus(None, now, min(ages_s, default=None))
         self.inbox.caught_up()
 
     def run(self, stop: threading.Event) -> None:

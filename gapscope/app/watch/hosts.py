@@ -1,6 +1,7 @@
 """Following a log over SSH, and this machine's journal and containers, by asking as `fetch` does."""
 
 import io
+import math
 import os
 import random
 import re
@@ -18,7 +19,7 @@ from typing import Any
 import msgspec
 
 from gapscope.app.watch.inbox import BACKLOG_BYTES, PIECE_BYTES, Inbox, Packed
-from gapscope.remote.host import named_source
+from gapscope.remote.host import known_locations, named_source
 from gapscope.remote.pull import lines
 from gapscope.remote.pull.discover import discover
 from gapscope.remote.pull.facts import ask_facts
@@ -26,6 +27,7 @@ from gapscope.remote.pull.files import Files
 from gapscope.remote.pull.local_copy import Position
 from gapscope.remote.pull.packed import unpack
 from gapscope.remote.pull.source import Source, Transfer
+from gapscope.remote.pull.status import OPENING_BYTES, ask_prover
 from gapscope.remote.request import Request
 from gapscope.remote.ssh.connection import Connector
 from gapscope.remote.ssh.shell import Shell, Word, raise_if_failed
@@ -35,6 +37,7 @@ from gapscope.remote.user import User
 from gapscope.util.errors import GapscopeError
 
 POLL_S = 5.0
+STATUS_S = 15.0  # between two questions about the prover's process
 FIRST_RETRY_S = 1.0
 _LAST_RETRY_S = 60.0
 _BACKLOG_S = 86_400  # a daemon that has been silent for longer is asked for all its lines
@@ -43,7 +46,7 @@ _FETCH_AGAIN = re.compile(
 )
 
 
-class _Handover:
+class _InboxCopy:
     """Stands in for fetch's saved copy. Lines go on only at a checkpoint, so a dropped link repeats none."""
 
     path = Path("the log")
@@ -53,6 +56,7 @@ class _Handover:
         self._position: dict[str, Any] = {}
         self._pending, self._recent = Packed(), Packed()
         self.lines = self._sure_lines = 0
+        self.opening = b""
 
     def position_as(self, kind: type[Position]) -> Position | None:
         return msgspec.convert(self._position, kind) if self._position else None
@@ -68,6 +72,7 @@ class _Handover:
     def checkpoint(self, position: dict[str, Any]) -> None:
         for piece in self._pending.pieces():
             self._inbox.add(piece, self._stream)
+            self.opening += piece[: OPENING_BYTES - len(self.opening)]
         self._recent.extend(self._pending)
         self._recent.keep_last(BACKLOG_BYTES // 2)
         self._position, self._sure_lines = msgspec.to_builtins(position), self.lines
@@ -81,7 +86,7 @@ class _Handover:
         yield io.BytesIO(self._recent.text() + self._pending.text())
 
 
-class _OwnShell(Shell):
+class _LocalShell(Shell):
     """Runs the same functions on this machine."""
 
     def __init__(self) -> None:
@@ -107,9 +112,11 @@ class HostReader:
     def __init__(self, target: Target | None, request: Request, user: User, inbox: Inbox, delay_s: float = 0):
         self.inbox, self._target, self._request, self._delay_s = inbox, target, request, delay_s
         self._source = named_source(target or Target("localhost"), request)
-        self._copies: dict[Source, _Handover] = {}
+        self._copies: dict[Source, _InboxCopy] = {}
         self._user, self._answers = user, dict[str, str]()
         self._retry_s = FIRST_RETRY_S
+        self._was_running, self._asked_s = False, -math.inf
+        self._has_asked_facts = False
 
     def run(self, stop: threading.Event) -> None:
         wait_s, ask = self._delay_s, self._user.ask and self._ask_and_remember
@@ -142,7 +149,7 @@ class HostReader:
     @contextmanager
     def _shell(self, ask: Callable[[str, bool], str] | None) -> Iterator[Shell]:
         if self._target is None:
-            yield _OwnShell()
+            yield _LocalShell()
             return
         inbox, user, config = (
             self.inbox,
@@ -153,19 +160,34 @@ class HostReader:
             shell = Shell(transport, config)
             shell.start(self._request.sudo, user)
             inbox.clock_ahead_s = shell.now_s - inbox.clock()
-            self._source = self._source or discover(shell, self._note)
-            with suppress(GapscopeError):  # they only narrow the estimates
-                inbox.facts = inbox.facts or ask_facts(shell, self._target.host, None, lambda _: None)
+            if not self._source:
+                host_key = transport.get_remote_server_key().fingerprint
+                self._source = discover(
+                    shell, self._note, known_locations(self._target, self._request, host_key)
+                )
             yield shell
 
     def _follow(self, shell: Shell, stop: threading.Event) -> None:
         while True:
             for source in self._streams():
                 self._pull(source, shell)
+            if not 0 <= self.inbox.clock() - self._asked_s < STATUS_S:
+                self._ask_status(shell)
             self.inbox.caught_up()
             self._retry_s = FIRST_RETRY_S
             if stop.wait(POLL_S):
                 return
+
+    def _ask_status(self, shell: Shell) -> None:
+        assert self._source
+        inbox, opening = self.inbox, b"".join(copy.opening for copy in self._copies.values())
+        prover = ask_prover(shell, self._source, opening, self._was_running, self._note_loss)
+        inbox.status, self._asked_s = prover.status, inbox.clock()
+        self._was_running |= prover.status.is_running is True
+        if self._target and not self._has_asked_facts:
+            self._has_asked_facts = True  # a hung nvidia-smi must not hold up every poll
+            with suppress(GapscopeError):  # they only narrow the estimates
+                inbox.facts = ask_facts(shell, self._target.host, None, lambda _: None, prover.processes)
 
     def _streams(self) -> list[Source]:
         """Two files are read apart, so that their lines can be merged by time."""
@@ -176,17 +198,25 @@ class HostReader:
 
     def _pull(self, source: Source, shell: Shell) -> None:
         def pull(since_s: int | None) -> None:
-            self._copies[source].rewind()
+            (copy := self._copies[source]).rewind()
+            notes = self._note, self._note_loss
             source.pull(
-                Transfer(shell, self._copies[source], lines.USEFUL, since_s, self._note, lambda _: None)
+                Transfer(shell, copy, lines.USEFUL, since_s, *notes, lambda _: None, keeps_startup=False)
             )
 
-        self._copies.setdefault(source, _Handover(self.inbox, source.label))
+        self._copies.setdefault(source, _InboxCopy(self.inbox, source.label))
         pull(int(self.inbox.clock() + self.inbox.clock_ahead_s) - _BACKLOG_S)
         if not self.inbox.has_started and not self._copies[source].lines:
-            self._copies[source] = _Handover(self.inbox, source.label)
+            self._copies[source] = _InboxCopy(self.inbox, source.label)
             pull(None)
 
     def _note(self, text: str) -> None:
         if "--since" not in text:
-            self.inbox.notes.append(_FETCH_AGAIN.sub("", text).replace("fetch", "reading"))
+            self.inbox.notes.append(_for_a_watch(text))
+
+    def _note_loss(self, text: str) -> None:
+        self.inbox.note_loss(_for_a_watch(text))
+
+
+def _for_a_watch(note: str) -> str:
+    return _FETCH_AGAIN.sub("", note).replace("fetch", "reading")

@@ -12,6 +12,7 @@ import zstandard
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.logs.read.limits import MIB
 from gapscope.logs.read.markers import has_hint
+from gapscope.model.host_status import HostStatus
 
 BACKLOG_BYTES = 16 * MIB  # of what a log already holds, only so much of its end is read
 PIECE_BYTES = 1 << 17
@@ -84,6 +85,8 @@ class Inbox:
         self.has_ended = False  # a pipe was closed
         self.clock_ahead_s = 0.0  # of the log's host
         self.facts: HostFacts | None = None
+        self.status: HostStatus | None = None  # as last asked; None for a pipe, and until the first answer
+        self.lost_lines_s: float | None = None  # when lines were last found to be missing
         self.last_line_s: float | None = None  # when a prover's line last came, since the start
         self.notes: deque[str] = deque(maxlen=_MOST_NOTES)
         self._room = threading.Condition()
@@ -118,6 +121,10 @@ class Inbox:
                 self.last_line_s = at_s if self.has_started else None
             if not self.has_started:
                 packed.keep_last(BACKLOG_BYTES)
+
+    def note_loss(self, text: str) -> None:
+        self.lost_lines_s = self.clock()
+        self.notes.append(text)
 
     def caught_up(self) -> None:
         """All that the log holds by now has been added."""

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from gapscope.app.watch.inbox import Inbox
 from gapscope.evidence.hostfacts import facts_beside
 from gapscope.logs.read.archives import member_reader
 from gapscope.logs.read.paths import STDIN, Found, cannot_read, expand, name_of, rotation_family
+from gapscope.logs.read.rotated import rotated_name
 from gapscope.remote.request import Request
 from gapscope.remote.target import is_remote, parse_target
 from gapscope.remote.user import User
@@ -65,10 +67,54 @@ def _local(paths: list[Path]) -> list[Reader]:
             raise GapscopeError(
                 f"{name_of(folder)} holds no file that ends in .log. Name the logs themselves."
             )
-    for name, files in _by_daemon([each.path for each in live]).items():
-        inbox = Inbox(name_of(name))
-        inbox.facts = next(filter(None, map(facts_beside, files)), None)
-        readers.append(FileReader(files, inbox))
+    return [*readers, *_file_readers(live)]
+
+
+class Folders:
+    """Finds the logs that appear in the named folders after the watch began."""
+
+    def __init__(self, logs: Sequence[str], readers: Sequence[Reader]) -> None:
+        self._folders = [path for path in map(Path, logs) if path != STDIN and path.is_dir()]
+        paths = [path for reader in readers if isinstance(reader, FileReader) for path in reader.paths]
+        self._followed = set(map(rotation_family, paths))
+        self._inodes = set[tuple[int, int]]()  # a log that was only renamed is not new
+        with suppress(OSError):
+            self._inodes = set(map(_inode, paths))
+
+    def new_readers(self) -> list[Reader]:
+        try:
+            found = {file: _inode(file.path) for file in expand(self._folders)}
+            named = {file.path for file in found}
+            new = [
+                file
+                for file, inode in found.items()
+                if inode not in self._inodes
+                and rotation_family(file.path) not in self._followed
+                and _may_grow(file, named)
+            ]
+            readers = _file_readers(new)
+        except (GapscopeError, OSError):  # a file went while the folder was read; the next look will do
+            return []
+        self._inodes = set(found.values())
+        self._followed.update(rotation_family(file.path) for file in new)
+        return readers
+
+
+def _inode(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _file_readers(files: list[Found]) -> list[Reader]:
+    """Of a folder's logs that are named by date, such as cuzk-20260313.log, only the latest still grows."""
+    dates = {file.path: rotated_name(file.path.name).date for file in files if file.folder}
+    latest = {rotation_family(path): path for path in sorted(dates, key=dates.__getitem__) if dates[path]}
+    paths = {file.path: file.path for file in files if not dates.get(file.path)} | latest
+    readers: list[Reader] = []
+    for name, streams in _by_daemon(list(paths)).items():
+        own, inbox = [paths[stream] for stream in streams], Inbox(name_of(name))
+        inbox.facts = next(filter(None, map(facts_beside, own)), None)
+        readers.append(FileReader(own, inbox, dated=set(latest.values())))
     return readers
 
 

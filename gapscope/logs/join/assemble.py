@@ -14,7 +14,7 @@ from gapscope.logs.join.provers import by_prover
 from gapscope.logs.join.repeats import without_overlaps, without_repeats
 from gapscope.logs.join.rotation import forwards, in_order
 from gapscope.logs.join.segment import OVERLAP_SECONDS, Segment, chained, twins
-from gapscope.logs.join.streams import joined
+from gapscope.logs.join.streams import by_stream, joined
 from gapscope.logs.parse.events import END_SEQ, Daemon, Events, Notes, Origin
 from gapscope.logs.parse.lines import TEARABLE, TIMING_MARKER, last_start, read_line
 from gapscope.logs.parse.parsed_file import ParsedFile
@@ -133,7 +133,7 @@ def _segment(source: int, part: ParsedFile) -> Segment:
 
 def _one_daemons_log(files: list[Segment], assembly: Assembly) -> Segment:
     faults, count = assembly.faults, sum(file.count for file in files)
-    segments = [without_repeats(forwards(file)) for file in files]
+    segments = [without_repeats(part) for file in files for part in by_stream(forwards(file))]
     assembly.repeats += count - sum(segment.count for segment in segments)
     segments = [without_wild_readings(segment, faults) for segment in segments]
     outs = [segment for segment in segments if segment.has_stdout and not segment.has_stderr]

@@ -4,6 +4,7 @@ Lines on stdout have a time, and some on stderr an offset from the start of the 
 into runs, the runs are paired, and each pair is merged on that clock. Neither stream's own order changes.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +14,8 @@ from gapscope.logs.join.clocks import ClockFaults, without_steps
 from gapscope.logs.join.segment import INVERSION_MS, Numbers, Segment, Seqs, chained, twins
 from gapscope.logs.parse.grammar import kinds, start_kinds
 from gapscope.logs.parse.tables import combined
+
+_MIN_STRETCH_LINES = 4
 
 
 def joined(out: Segment, err: Segment, faults: ClockFaults) -> Segment:
@@ -39,6 +42,33 @@ def joined(out: Segment, err: Segment, faults: ClockFaults) -> Segment:
         runs.append(_merged(outs[out_run], errs[err_run], epochs[out_run, err_run]))
         next_out, next_err = out_run + 1, err_run + 1
     return chained(runs + _paired_in_order(outs[next_out:], errs[next_err:]))
+
+
+def by_stream(segment: Segment) -> list[Segment]:
+    """Its stdout and stderr, if it holds them in long stretches, as `fetch` and `cat` save two files.
+
+    In a log that got both streams as they were written, the two lines about an event stand together.
+    """
+    pairs = [(name, kind.twin.kind) for name, kind in kinds().items() if kind.twin]
+    seqs = [(segment.seqs(out), segment.seqs(err)) for err, out in pairs]
+    if not _come_in_stretches([(out, err) for out, err in seqs if len(err)]):
+        return [segment]
+    is_out = {name: kinds()[name].grammar.stream == "stdout" for name in segment.tables}
+    out, err = (
+        replace(
+            segment, tables={name: table for name, table in segment.tables.items() if is_out[name] == each}
+        )
+        for each in (True, False)
+    )
+    tied = np.sort(twins(out, err)["seq"].to_numpy())
+    return [out, err] if _come_in_stretches([(tied, err.seqs(*err.tables))]) else [segment]
+
+
+def _come_in_stretches(lines: list[tuple[Seqs, Seqs]]) -> bool:
+    """Whether the first lines of each pair mostly follow each other with none of the second between."""
+    places = [np.searchsorted(others, own) for own, others in lines if len(own)]
+    stretches = sum(1 + np.count_nonzero(np.diff(each)) for each in places)
+    return bool(places) and sum(map(len, places)) >= _MIN_STRETCH_LINES * stretches
 
 
 def _stdout_cuts(out: Segment) -> list[int]:

@@ -3,13 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gapscope.logs.read.rotated import rotated_name
 from gapscope.remote.pull import lines
 from gapscope.remote.pull.files import Files
 from gapscope.remote.pull.listing import list_files
+from gapscope.remote.pull.processes import Output, ask_outputs, running
+from gapscope.remote.pull.record import Location
 from gapscope.remote.pull.source import Source
 from gapscope.remote.pull.streams import Container, Journal, docker_fault, time_s_of
 from gapscope.remote.ssh.shell import CommandFailed, Shell
@@ -26,9 +27,6 @@ PROCESS_NAMES = "cuzk|cuzk-daemon"
 # Programs that prove with bellperson, unless they hand their proofs to cuzk. Linux cuts a name at 15 bytes.
 OTHER_UNITS = ("lotus-worker", "lotus-miner", "curio", "damocles-worker", "damocles-manager")
 OTHER_PROCESS_NAMES = "|".join(name[:15] for name in OTHER_UNITS)
-_OF_BELLPERSON = b"(bellperson|filecoin_proofs|storage_proofs_core|filcrypto|ec_gpu_gen)::"
-# A supervisor's own log names the daemon too, so a bare `cuzk_` is not enough there.
-_PRINTED_BY_THE_DAEMON = b"CUZK_TIMING|TIMELINE,[0-9]|(INFO|WARN|ERROR)[^ ]* +[^ ]*cuzk_[a-z]+[:\x1b]"
 # What tells a program's two files apart: cuzk-out.log, cuzk.err, cuzk-stderr---supervisor-k2x_9f.log
 _STREAM_IN_A_NAME = re.compile(r"[._-](std)?(out|error|err)(---supervisor-\w+)?(?![a-z])|\.log$")
 _MAY_NOT_LOOK_STATUS = 77
@@ -42,41 +40,28 @@ class _Candidate:
     is_cuzk: bool = True
 
 
-@dataclass(frozen=True)
-class _Output:
-    """Where a running daemon's stdout or stderr goes."""
+def discover(shell: Shell, note: Callable[[str], None], known: Sequence[Location] = ()) -> Source:
+    """Where a running daemon writes, or else the log with daemon lines that was written last.
 
-    is_file: bool
-    link: str
-    target: str
-    cgroup: str
-
-    @property
-    def is_deleted(self) -> bool:
-        return self.target.endswith(" (deleted)")
-
-    @property
-    def path(self) -> str:
-        """Under the name that it was opened by, if rotation has renamed it since."""
-        path = self.target.removesuffix(" (deleted)")
-        opened = rotated_name(path).without_suffix
-        return opened if re.search(r"\.[a-z]+$", opened) else path
-
-
-def discover(shell: Shell, note: Callable[[str], None]) -> Source:
-    """Where a running daemon writes, or else the log with daemon lines that was written last."""
+    `known` are the logs of earlier fetches, to which no process leads once the daemon is dead.
+    """
     search = _Search(shell)
     found = [
-        *search.running_daemons(PROCESS_NAMES, _PRINTED_BY_THE_DAEMON),
-        *(each for path in USUAL_FILES for each in search.files(Files((path,)))),
+        *search.running_daemons(PROCESS_NAMES, lines.CUZK),
+        *(each for path in USUAL_FILES for each in search.files(Files((path,), was_found=True))),
         *search.journal(USUAL_UNIT),
         *search.containers(),
     ]
     cuzk_runs = search.processes > 0
-    others_found = [*search.running_daemons(OTHER_PROCESS_NAMES, _OF_BELLPERSON)]
+    others_found = [*search.running_daemons(OTHER_PROCESS_NAMES, lines.BELLPERSON)]
     others_found = others_found or [each for unit in OTHER_UNITS for each in search.journal(unit)]
     found += [replace(candidate, is_cuzk=False) for candidate in others_found]
+    located = {candidate.source.location for candidate in found}
+    found += [each for location in known if location not in located for each in search.again(location)]
+    # A Curio that runs on beside a dead cuzk must not take its place.
+    wants_cuzk = cuzk_runs or any(c.is_cuzk and c.source.location in known for c in found)
     if not found:
+        search.obstacles += [f"the log of an earlier fetch, {each.names[0]}, has none" for each in known]
         obstacles = "".join(f" {obstacle[0].upper()}{obstacle[1:]}." for obstacle in search.obstacles)
         raise GapscopeError(
             f"found no prover's log in {', '.join(USUAL_FILES)}, the journals of "
@@ -84,22 +69,19 @@ def discover(shell: Shell, note: Callable[[str], None]) -> Source:
             "with HOST:/path, --unit or --container, or add --sudo. Lotus logs its proofs only with "
             "RUST_LOG=info."
         )
-    best = max(found, key=lambda c: (cuzk_runs and c.is_cuzk, c.is_live, c.written_s)).source
+    best = max(found, key=lambda c: (wants_cuzk and c.is_cuzk, c.is_live, c.written_s)).source
     taken = best.patterns if isinstance(best, Files) else ()
     others = dict.fromkeys(c.source.label for c in found if c.source.label not in (best.label, *taken))
     if others:
         note(f"also found {', '.join(others)}; name one with HOST:/path, --unit or --container")
-    if len(taken) > 1:
-        note(
-            "the daemon's stdout and stderr go to two files, so their order is lost; start it with 2>&1 "
-            "(supervisord: redirect_stderr=true)"
-        )
     return best
 
 
-def _files_of(outputs: list[_Output]) -> Files:
+def _files_of(outputs: list[Output]) -> Files:
     by_path = {output.path: output for output in outputs}
-    return Files(tuple(by_path), tuple(output.link for output in by_path.values() if output.is_deleted))
+    return Files(
+        tuple(by_path), tuple(output.link for output in by_path.values() if output.is_deleted), was_found=True
+    )
 
 
 class _Search:
@@ -110,14 +92,16 @@ class _Search:
 
     def running_daemons(self, names: str, sign: bytes) -> Iterator[_Candidate]:
         """`sign` tells their lines from a supervisor's."""
-        outputs = self._outputs("outputs", names)
-        self.processes += len(outputs) // 2
-        for stdout, stderr in zip(outputs[::2], outputs[1::2], strict=True):
+        processes = running(self._shell, names)
+        self.processes += len(processes)
+        for stdout, stderr in processes:
             in_files = [output for output in (stdout, stderr) if output.is_file]
             unit = re.search(r"/system\.slice/(?:.*/)?([^/\n]+)\.service$", stderr.cgroup, re.MULTILINE)
             if in_files:
                 yield from self.files(_files_of(in_files), is_live=True)
-            elif supervised := self._behind_supervisor(stdout, stderr, sign, is_alone=len(outputs) == 2):
+                if unit and not stderr.is_file:  # a unit may send only stdout to a file
+                    yield from self.journal(unit[1], is_live=True)
+            elif supervised := self._behind_supervisor(stdout, stderr, sign, is_alone=len(processes) == 1):
                 yield from supervised
             elif unit and not stderr.target.startswith(("pipe:", "/dev/")):
                 yield from self.journal(unit[1], is_live=True)
@@ -128,8 +112,8 @@ class _Search:
             else:
                 self.obstacles.append("a running daemon writes to a pipe, and no file was found behind it")
 
-    def journal(self, unit: str, is_live: bool = False) -> Iterator[_Candidate]:
-        if written_s := time_s_of(self._shell.ask("last_journal_line", lines.DAEMON, unit)):
+    def journal(self, unit: str, is_live: bool = False, sign: bytes = lines.DAEMON) -> Iterator[_Candidate]:
+        if written_s := time_s_of(self._shell.ask("last_journal_line", sign, unit)):
             yield _Candidate(Journal(unit), written_s, is_live)
 
     def containers(self) -> Iterator[_Candidate]:
@@ -142,21 +126,29 @@ class _Search:
         for entry in listed.split(b"\n"):
             name, _, line = entry.partition(b" ")
             if written_s := time_s_of(line):
-                is_others = lines.matches(_OF_BELLPERSON, line)
+                is_others = lines.matches(lines.BELLPERSON, line)
                 yield _Candidate(Container(os.fsdecode(name)), written_s, is_cuzk=not is_others)
 
-    def _outputs(self, function: str, argument: str) -> list[_Output]:
-        fields = os.fsdecode(self._shell.ask(function, argument)).split("\0")[:-1]
-        return [_Output(fields[i] == "file", *fields[i + 1 : i + 4]) for i in range(0, len(fields), 4)]
+    def again(self, location: Location) -> Iterator[_Candidate]:
+        """Containers are all searched anyway."""
+        for sign in (lines.CUZK, lines.DAEMON):
+            found: list[_Candidate] = []
+            if location.kind == "files":
+                found += self.files(Files(location.names, was_found=True), sign=sign)
+            elif location.kind == "journal":
+                found += self.journal(location.names[0], sign=sign)
+            if found:
+                yield replace(found[0], is_cuzk=sign == lines.CUZK)
+                return
 
     def _behind_supervisor(
-        self, stdout: _Output, stderr: _Output, sign: bytes, is_alone: bool
+        self, stdout: Output, stderr: Output, sign: bytes, is_alone: bool
     ) -> list[_Candidate]:
         """supervisord and pm2 read the daemon's pipes, and write each to a file that they keep open."""
         if not stderr.target.startswith(("pipe:", "socket:")):
             return []
         try:
-            written = self._outputs("supervisor_outputs", stderr.link)
+            written = ask_outputs(self._shell, "supervisor_outputs", stderr.link)
         except CommandFailed as failure:
             if failure.status == _MAY_NOT_LOOK_STATUS and stderr.target.startswith("pipe:"):
                 self.obstacles.append("this user may not see where the daemon's supervisor writes")

@@ -1,7 +1,8 @@
 """Asking a host what its log never says."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts
@@ -13,16 +14,16 @@ _GPU_QUERY = (
     "pcie.link.width.max,pcie.link.width.current,uuid,pci.bus_id"
 )
 _GPU_ROW = re.compile(r"^(\d+), (.*)" + r", ([^,\n]*)" * 7 + "$", re.MULTILINE)
+CGROUP_FOLDER = "/sys/fs/cgroup"
 _PATIENCE_S = 30  # nvidia-smi can hang beyond killing when a card has fallen off the bus
 
 
-def ask_facts(shell: Shell, host: str, earlier: HostFacts | None, note: Callable[[str], None]) -> HostFacts:
-    """What the host cannot tell now is taken from `earlier`."""
-    answer = shell.ask("facts", _GPU_QUERY, discover.PROCESS_NAMES, patience_s=_PATIENCE_S).decode(
-        errors="replace"
-    )
-    cpus = re.search(r"^cpus, (\d+)", answer, re.MULTILINE)
-    ram_kib = re.search(r"^MemTotal: *(\d+) kB", answer, re.MULTILINE)
+def ask_facts(
+    shell: Shell, host: str, earlier: HostFacts | None, note: Callable[[str], None], processes: Sequence[str]
+) -> HostFacts:
+    """What the host cannot tell now is taken from `earlier`. `processes` are the prover's, if it runs."""
+    arguments = _GPU_QUERY, discover.PROCESS_NAMES, CGROUP_FOLDER, *processes[:1]
+    answer = shell.ask("facts", *arguments, patience_s=_PATIENCE_S).decode(errors="replace")
     # Daemons that differ leave it unknown which of them wrote the log.
     environments = {
         frozenset(line.split("\t")) for line in re.findall(r"^daemon\t(.*)", answer, re.MULTILINE)
@@ -32,8 +33,8 @@ def ask_facts(shell: Shell, host: str, earlier: HostFacts | None, note: Callable
     facts = HostFacts(
         host=host,
         gpus=tuple(_gpu(*row) for row in _GPU_ROW.findall(answer)),
-        cpu_count=cpus and _figure(cpus[1]),
-        ram_gib=ram_kib and (round(int(ram_kib[1]) / 2**20, 1) or None),
+        cpu_count=_cpu_count(answer),
+        ram_gib=_ram_gib(answer),
         cuda_visible_devices=settings.get("CUDA_VISIBLE_DEVICES"),
         cuda_device_order=settings.get("CUDA_DEVICE_ORDER"),
         has_daemon_environment=is_known,
@@ -46,14 +47,35 @@ def ask_facts(shell: Shell, host: str, earlier: HostFacts | None, note: Callable
         note(f"nvidia-smi failed{said}, so the GPUs that were saved before are kept")
         cards = {gpu.index: gpu for gpu in (*facts.gpus, *earlier.gpus)}
         facts = replace(facts, gpus=tuple(cards[index] for index in sorted(cards)))
-    # A daemon that has stopped wrote the log with the settings that were seen while it ran.
+    # A daemon that has stopped wrote the log with the settings and limits that were seen while it ran.
+    limits = (facts, earlier) if processes or not earlier.has_daemon_environment else (earlier, facts)
     return replace(
         facts if is_known or len(environments) > 1 else earlier,
         host=host,
         gpus=facts.gpus,
-        cpu_count=facts.cpu_count or earlier.cpu_count,
-        ram_gib=facts.ram_gib or earlier.ram_gib,
+        cpu_count=limits[0].cpu_count or limits[1].cpu_count,
+        ram_gib=limits[0].ram_gib or limits[1].ram_gib,
     )
+
+
+def _cpu_count(answer: str) -> int | None:
+    """The CPUs that the prover may run on, or fewer if a cgroup gives it the time of fewer."""
+    counts = [int(count) for count in re.findall(r"(?m)^cpus, (\d+)", answer)]
+    if allowed := re.search(r"(?m)^Cpus_allowed_list:(.*)", answer):
+        ranges = re.findall(r"(\d+)(?:-(\d+))?", allowed[1])
+        counts = [sum(int(last or first) - int(first) + 1 for first, last in ranges)]
+        counts += [int(count) for count in re.findall(r"(?m)^online, (\d+)", answer)]
+    quotas = re.findall(r"(?m)^cpu_quota, (\d+) ([1-9]\d*)$", answer)
+    counts += [math.ceil(int(quota_us) / int(period_us)) for quota_us, period_us in quotas]
+    return min(filter(None, counts), default=None)
+
+
+def _ram_gib(answer: str) -> float | None:
+    """The machine's RAM, or a cgroup's limit if that is lower."""
+    if not (total_kib := re.search(r"(?m)^MemTotal: *(\d+) kB", answer)):
+        return None
+    limits_bytes = map(int, re.findall(r"(?m)^memory_limit, (\d+)$", answer))
+    return round(min([int(total_kib[1]) * 1024, *limits_bytes]) / 2**30, 1) or None
 
 
 def _gpu(index: str, name: str, *rest: str) -> GpuFacts:

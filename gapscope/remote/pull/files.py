@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 
 from gapscope.logs.read.overlap import overlap
-from gapscope.remote.pull import lines
+from gapscope.remote.pull import lines, startup
 from gapscope.remote.pull.chunks import (
     SUMMED_BYTES,
     Cut,
@@ -19,6 +19,7 @@ from gapscope.remote.pull.chunks import (
 )
 from gapscope.remote.pull.listing import Listing, RemoteFile, list_files, search_around
 from gapscope.remote.pull.packed import unpack, whole_lines
+from gapscope.remote.pull.record import Location
 from gapscope.remote.pull.source import Transfer
 from gapscope.remote.ssh.shell import CommandFailed
 from gapscope.util.errors import GapscopeError
@@ -34,10 +35,15 @@ _QUOTED_CHARACTERS = 200
 class Files:
     patterns: tuple[str, ...]
     open_as: tuple[str, ...] = ()  # /proc links to the same log, for when it has been deleted
+    was_found: bool = False  # by the search, rather than named by the user
 
     @property
     def label(self) -> str:
         return " and ".join(self.patterns)
+
+    @property
+    def location(self) -> Location:
+        return Location("files", self.patterns)
 
     def pull(self, transfer: Transfer) -> bytes:
         for _ in range(_MOST_LISTINGS):
@@ -98,7 +104,7 @@ class _Pass:
         self._bookmarks, self._since_s = position.files, position.since_s
         self._sums: dict[tuple[str, int], str] = {}
         self._done_bytes = self._total_bytes = 0
-        self._has_lost_a_file = False
+        self._has_lost_a_file, self._had_lines = False, self._copy.lines > 0
 
     def run(self) -> bytes:
         listing, strays = self._list()
@@ -131,9 +137,7 @@ class _Pass:
         return listing, sorted(strays, key=lambda file: file.modified_s)
 
     def _live(self) -> list[Bookmark]:
-        """Release 0.1 did not mark them, but its last bookmark was one."""
-        marks = [mark for mark in self._bookmarks if mark.is_live] or self._bookmarks[-1:]
-        return [mark for mark in marks if mark.inode is not None and mark.offset]
+        return [mark for mark in self._bookmarks if mark.is_live and mark.inode is not None and mark.offset]
 
     def _without_copies(self, family: list[RemoteFile]) -> list[RemoteFile]:
         """Until copytruncate has done copying, the rotation is only the start of the log."""
@@ -181,7 +185,7 @@ class _Pass:
     def _close_vanished(self, present: list[Bookmark]) -> None:
         vanished = [mark for mark in self._bookmarks if mark not in present]
         if any(mark in vanished for mark in self._live()):
-            self._transfer.note(
+            self._transfer.note_loss(
                 "the log was truncated, removed or moved far after the last fetch, and no copy was found; "
                 "any lines written between that fetch and then are missing"
             )
@@ -207,8 +211,10 @@ class _Pass:
         marks = [self._bookmark_of(file) for file in files]
         for number, file in enumerate(files):
             lines_before = self._copy.lines
-            if mark := self._read_file(file, tails, since_s):
-                if self._copy.lines:
+            # A log that earlier fetches have added to has its start-up lines already.
+            is_first = self._transfer.keeps_startup and not (self._had_lines and any(marks))
+            if mark := self._read_file(file, tails, since_s, files[:number] if is_first else None):
+                if self._copy.lines > lines_before or (self._had_lines and marks[number]):
                     since_s = None  # later files are wanted from their first line
                 mark.is_live = is_live and file is files[-1]
             if self._copy.lines > lines_before and not marks[number] and any(marks[number + 1 :]):
@@ -218,8 +224,13 @@ class _Pass:
                 )
         return "".join(tail.mark.unfinished for tail in tails)
 
-    def _read_file(self, file: RemoteFile, tails: list[_Tail], since_s: int | None) -> Bookmark | None:
-        """Up to its last line end. `tails` are the pieces of a line that earlier files left unfinished."""
+    def _read_file(
+        self, file: RemoteFile, tails: list[_Tail], since_s: int | None, earlier: list[RemoteFile] | None
+    ) -> Bookmark | None:
+        """Up to its last line end. `tails` are the pieces of a line that earlier files left unfinished.
+
+        If `since_s` cuts the log, its start-up lines are looked for here and in the `earlier` files.
+        """
         mark = self._bookmark_of(file)
         tails[:] = [tail for tail in tails if tail.mark is not mark]  # the same file under a second name
         if mark and file.is_packed and mark.packed_bytes == file.size_bytes and not mark.unfinished:
@@ -236,7 +247,9 @@ class _Pass:
         offset_before = mark and mark.offset
         if not mark:
             start = min(self._start_of(file, size_bytes, since_s), end.offset) if since_s else 0
-            mark = Bookmark(file.head_sum, start, self._sum(file, start))
+            if since_s and earlier is not None and start < end.offset:
+                self._copy.add_text(self._startup_lines(earlier, file, start))
+            mark = Bookmark(file.head_sum, start, self._sum(file, start), is_live=True)
             self._skip_known_lines(file, mark, end)
             self._bookmarks.append(mark)
         mark.inode, mark.head_sum = file.inode, file.head_sum
@@ -275,7 +288,7 @@ class _Pass:
         """A cut line would be read with a wrong number at its end. It is saved if it is ever finished."""
         begun = "".join(tail.mark.unfinished for tail in tails)
         if self._kept(begun) and (is_news or any(tail.is_new for tail in tails)):
-            self._transfer.note(
+            self._transfer.note_loss(
                 f"{tails[-1].file.path} ends inside a line, and the next file does not finish it, so lines "
                 f"may be missing there; left out the piece: {begun[-_QUOTED_CHARACTERS:]}"
             )
@@ -310,6 +323,20 @@ class _Pass:
             for text in overlap(_blocks(saved), whole_lines(unpack(packed)), opening).rest:
                 self._copy.add_text(text)
         mark.move_to(end)
+
+    def _startup_lines(self, earlier: list[RemoteFile], file: RemoteFile, end: int) -> bytes:
+        if lines.matches(
+            startup.FIRST_LINE, self._shell.ask("part", file.path, end, 512).partition(b"\n")[0]
+        ):
+            return b""
+        found = b""
+        for each in (file, *reversed(earlier)):
+            if size_bytes := end if each is file else self._text_size(each):
+                packed = self._shell.stream("send_kept", each.path, 0, size_bytes, startup.PATTERN)
+                found = b"".join(unpack(packed)) + found
+            if lines.matches(startup.FIRST_LINE, found):
+                break
+        return startup.of_last_run(found.split(b"\n"))
 
     def _text_size(self, file: RemoteFile) -> int | None:
         if not file.is_packed:

@@ -1,4 +1,4 @@
-"""The saved log, and the record of how far it goes.
+"""The saved log.
 
 New lines go to a working copy, which replaces the log only when a fetch ends well. Each checkpoint ties a
 length of that copy to a position on the host, so a fetch that dies anywhere goes on from its last one.
@@ -7,69 +7,34 @@ length of that copy to a position on the host, so a fetch that dies anywhere goe
 import fcntl
 import gzip
 import io
-import json
 import os
 import shutil
 import threading
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from gapscope.remote.pull import lines
 from gapscope.remote.pull.packed import unpack
+from gapscope.remote.pull.record import (
+    SUFFIX,
+    Checkpoint,
+    Origin,
+    Record,
+    crc_before,
+    read_record,
+    remedy_for,
+    write_record,
+)
 from gapscope.util.errors import GapscopeError
 from gapscope.util.guard import refuse_input
-from gapscope.util.versioned import read_versioned, validated, write_versioned
+from gapscope.util.versioned import validated
 
-FORMAT = "gapscope-fetch"
-VERSION = 1
-_CHECKED_BYTES = 4096
 _claiming = threading.Lock()
 Position = TypeVar("Position")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A copy is added to only by a fetch that asks for the same lines."""
-
-    host: str = field(compare=False)  # the key tells machines apart; one machine has many names
-    host_key: str
-    source: str
-    since: str | None
-    keep_all: bool
-
-    def __str__(self) -> str:
-        options = f" --since {self.since}" if self.since else ""
-        if self.keep_all:
-            options += " --all"
-        return f"{self.source} on {self.host}" + (f", fetched with{options}" if options else "")
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    size_bytes: int = 0
-    tail_crc: int = 0
-    lines: int = 0
-    loose_bytes: int = 0  # after size_bytes: a line that was unfinished on the host, replaced next time
-    position: dict[str, Any] = field(default_factory=dict)
-
-    def describes(self, path: Path, may_be_longer: bool = False) -> bool:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            size_fits = may_be_longer or file.seek(0, os.SEEK_END) == self.size_bytes + self.loose_bytes
-            return size_fits and _crc_before(file, self.size_bytes) == self.tail_crc
-
-
-@dataclass(frozen=True)
-class _Record:
-    origin: Origin | None = None
-    saved: Checkpoint | None = None  # of the log
-    partial: Checkpoint | None = None  # of the working copy
 
 
 class _NameTaken(GapscopeError):
@@ -104,8 +69,8 @@ class LocalCopy:
             )
         refuse_input(path)
         self.path, self._origin, self._is_gzip = path, origin, path.suffix == ".gz"
-        self._record_path = path.with_name(f"{path.name}.fetch.json")
-        self._remedy = f"Delete it and {path.name}, or choose another -o."
+        self._record_path = path.with_name(f"{path.name}{SUFFIX}")
+        self.was_running = False  # some fetch has seen the log's prover run
         self._real_path = Path(os.path.realpath(path))
         self._work_path = self._real_path.with_name(f".{self._real_path.name}.part")
         self._real_path.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +92,9 @@ class LocalCopy:
     def position_as(self, kind: type[Position]) -> Position | None:
         """None before the first checkpoint."""
         position = self._reached.position
-        return validated(position, kind, self._record_path, self._remedy) if position else None
+        return (
+            validated(position, kind, self._record_path, remedy_for(self._record_path)) if position else None
+        )
 
     def add_text(self, text: bytes) -> None:
         if text:
@@ -155,7 +122,7 @@ class LocalCopy:
         self._load()
         size_bytes = self._work.tell()
         self._reached = self._partial = Checkpoint(
-            size_bytes, _crc_before(self._work, size_bytes), self.lines, 0, position
+            size_bytes, crc_before(self._work, size_bytes), self.lines, 0, position
         )
         self._work.flush()
         self._write_record()
@@ -174,8 +141,17 @@ class LocalCopy:
         with gzip.open(self._work_path) if self._is_gzip else self._work_path.open("rb") as reader:
             yield reader
 
+    def opening(self, size_bytes: int) -> bytes:
+        if not self._is_loaded and not self._saved:
+            return b""
+        self._work.flush()
+        path = self._work_path if self._is_loaded else self._real_path
+        with gzip.open(path) if self._is_gzip else path.open("rb") as reader:
+            return reader.read(size_bytes)
+
     def publish(self, unfinished_lines: bytes) -> None:
         if not self._partial:
+            self._write_record()
             return
         self.rewind()
         self.add_text(unfinished_lines)
@@ -222,7 +198,7 @@ class LocalCopy:
                 fcntl.flock(work, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 work.close()
-                is_same_log = self._read_record().origin in (None, self._origin)
+                is_same_log = read_record(self._record_path).origin in (None, self._origin)
                 error = GapscopeError if is_same_log else _NameTaken
                 raise error(
                     f"another fetch is writing {self.path}. Wait for it, or choose another -o."
@@ -234,7 +210,7 @@ class LocalCopy:
     def _find_place(self) -> tuple[Checkpoint | None, Checkpoint | None]:
         """The checkpoints of the log and of the working copy, each only if its file bears it out."""
         has_log = self.path.is_file() and self.path.stat().st_size > 0
-        record = self._read_record()
+        record = read_record(self._record_path)
         if (held := record.origin) != self._origin:
             if has_log:
                 what = str(held or "something that has no fetch record")
@@ -242,7 +218,7 @@ class LocalCopy:
                     what += " as it was under another host key"
                 raise _NameTaken(f"{self.path} already holds {what}. Choose another -o, or delete it.")
             return None, None
-        saved, partial = record.saved, record.partial
+        saved, partial, self.was_running = record.saved, record.partial, record.was_running
         of_log = next(
             (mark for mark in (saved, partial) if has_log and mark and mark.describes(self.path)), None
         )
@@ -252,23 +228,5 @@ class LocalCopy:
             )
         return of_log, partial if partial and partial.describes(self._work_path, may_be_longer=True) else None
 
-    def _read_record(self) -> _Record:
-        if not self._record_path.exists():
-            return _Record()
-        stored = read_versioned(self._record_path, FORMAT, VERSION, self._remedy)
-        if stored.get("crc") != _crc_of({key: stored.get(key) for key in asdict(_Record())}):
-            raise GapscopeError(f"{self._record_path} is damaged. {self._remedy}")
-        return validated(stored, _Record, self._record_path, self._remedy)
-
     def _write_record(self) -> None:
-        record = asdict(_Record(self._origin, self._saved, self._partial))
-        write_versioned(self._record_path, FORMAT, VERSION, {**record, "crc": _crc_of(record)}, again=True)
-
-
-def _crc_of(record: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
-
-
-def _crc_before(file: BinaryIO, end: int) -> int:
-    start = file.seek(max(0, end - _CHECKED_BYTES))
-    return zlib.crc32(file.read(end - start))
+        write_record(self._record_path, Record(self._origin, self._saved, self._partial, self.was_running))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gapscope.remote.pull.local_copy import Position
+from gapscope.remote.pull.record import Location
 from gapscope.remote.ssh.shell import Shell
 
 
@@ -37,13 +38,18 @@ class Transfer:
     pattern: bytes
     since_s: int | None
     note: Callable[[str], None]
+    note_loss: Callable[[str], None]  # for a note that lines are missing
     report_share: Callable[[float], None]
+    keeps_startup: bool = True  # also the start-up lines from before `since_s`
 
 
 class Source(Protocol):
     @property
     def label(self) -> str:
         """Names the log to the user and in the fetch record, so it must stay the same between releases."""
+
+    @property
+    def location(self) -> Location: ...
 
     def pull(self, transfer: Transfer) -> bytes:
         """Add what is new to the copy. Returns the lines that the host is still in the middle of writing."""

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from gapscope.logs.read.overlap import overlap
+from gapscope.remote.pull import startup
+from gapscope.remote.pull.lines import CUZK
 from gapscope.remote.pull.packed import unpack, whole_lines
+from gapscope.remote.pull.record import Location
 from gapscope.remote.pull.source import Transfer
 from gapscope.remote.ssh.shell import CommandFailed
 from gapscope.util.errors import GapscopeError
@@ -28,21 +31,30 @@ class Journal:
     def label(self) -> str:
         return f"the journal of {self.unit.removesuffix('.service')}"
 
+    @property
+    def location(self) -> Location:
+        return Location("journal", (self.unit,))
+
     def pull(self, transfer: Transfer) -> bytes:
         """By cursor, which a step of the clock cannot upset. An interrupted fetch never got one."""
-        place = _Place(transfer, self.label)
-        start = [f"--since=@{place.at.from_s}"] if place.at.from_s else []
+        reading = _StreamPass(transfer, self.label)
+        start = [f"--since=@{reading.at.from_s}"] if reading.at.from_s else []
         try:
-            if cursor := place.at.cursor:
+            # Another prover prints no start-up lines, and the search would read its whole journal.
+            if (until_s := reading.cut_s) and transfer.shell.ask("last_journal_line", CUZK, self.unit):
+                patterns = startup.PATTERN, startup.FIRST_LINE
+                newest_first = transfer.shell.ask("journal_startup", self.unit, until_s, *patterns)
+                reading.start_with(newest_first.split(b"\n")[::-1], until_s)
+            if cursor := reading.at.cursor:
                 found = transfer.shell.ask("entry_at", self.unit, cursor).decode(errors="replace")
                 is_kept = _reaches_back(_fields(found), _fields(cursor))
                 # --after-cursor of systemd 252 skips an entry even where that is not the cursor's.
                 start = [f"--after-cursor={cursor}" if is_kept else f"--cursor={cursor}"]
                 if not is_kept:
-                    place.note_gap(_time_s_in(cursor), _time_s_in(found))
-            place.read("journal", self.unit, "--show-cursor", *start)
+                    reading.note_gap(_time_s_in(cursor), _time_s_in(found))
+            reading.read("journal", self.unit, "--show-cursor", *start)
         except CommandFailed as failure:
-            if not failure.complaint and not place.has_lines:
+            if not failure.complaint and not reading.has_lines:
                 return b""  # with no entry to show the cursor of, journalctl fails without a word
             raise GapscopeError(
                 f"cannot read {self.label} ({failure.complaint}). Add --sudo, or name a file as HOST:/path."
@@ -58,10 +70,19 @@ class Container:
     def label(self) -> str:
         return f"the container {self.name}"
 
+    @property
+    def location(self) -> Location:
+        return Location("container", (self.name,))
+
     def pull(self, transfer: Transfer) -> bytes:
-        place = _Place(transfer, self.label)
+        reading = _StreamPass(transfer, self.label)
         try:
-            place.read("container", self.name, *(("--since", place.at.from_s) if place.at.from_s else ()))
+            if until_s := reading.cut_s:
+                found = transfer.shell.ask("container_startup", self.name, until_s, startup.PATTERN)
+                reading.start_with(found.split(b"\n"), until_s)
+            reading.read(
+                "container", self.name, *(("--since", reading.at.from_s) if reading.at.from_s else ())
+            )
         except CommandFailed as failure:
             _, remedy = docker_fault(failure.complaint)
             raise GapscopeError(f"cannot read {self.label} ({failure.complaint}). {remedy}.") from None
@@ -110,19 +131,29 @@ class _Position:
     recent: list[list[int]] = field(default_factory=list)  # [time_s, CRC] of each line since from_s
 
 
-class _Place:
+class _StreamPass:
     def __init__(self, transfer: Transfer, label: str) -> None:
         self._transfer, self._label = transfer, label
         self.at = transfer.copy.position_as(_Position) or _Position(transfer.since_s)
         self._expected = [] if self.at.cursor else self.at.recent  # saved lines that will come again
         self.has_lines = False
+        self._startup_lines = b""
+
+    @property
+    def cut_s(self) -> int | None:
+        """The time before which start-up lines are still to be fetched."""
+        return self.at.from_s if self._transfer.keeps_startup and not self._transfer.copy.lines else None
+
+    def start_with(self, lines: list[bytes], until_s: int) -> None:
+        """They are saved only if other lines follow."""
+        self._startup_lines = startup.of_last_run(line for line in lines if (time_s_of(line) or 0) < until_s)
 
     def note_gap(self, last_s: int | None, next_s: int | None) -> None:
         since, until = (
             f" {word} {datetime.fromtimestamp(time_s, UTC):%Y-%m-%dT%H:%M:%SZ}" if time_s else ""
             for word, time_s in (("after", last_s), ("and before", next_s))
         )
-        self._transfer.note(
+        self._transfer.note_loss(
             f"{self._label} no longer reaches back to the last fetch, so any lines written{since}{until} are "
             "missing; fetch more often, or let the host keep more"
         )
@@ -149,7 +180,10 @@ class _Place:
         if self._expected:
             lines = self._after_expected(lines)
         if lines:
-            self._transfer.copy.add_text(b"\n".join(lines) + b"\n")
+            if re.search(startup.FIRST_LINE, lines[0]):  # the earlier run has no line here
+                self._startup_lines = b""
+            self._transfer.copy.add_text(self._startup_lines + b"\n".join(lines) + b"\n")
+            self._startup_lines = b""
             self._remember(lines)
             self.at.cursor = None
         self.at.cursor = cursor or self.at.cursor

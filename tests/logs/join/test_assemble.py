@@ -178,3 +178,13 @@ def test_the_provers_settings_stay_at_the_start_of_their_run(tmp_path):
 def test_a_run_that_only_stderr_has_stays_apart(tmp_path):
     frame = join_streams(tmp_path, STDERR + later_run(PLAIN, 1))
     assert frame["kind"][len(STDERR)] == "daemon_start"
+
+
+@pytest.mark.parametrize("size", [150, 100_000])
+def test_streams_saved_one_after_the_other_in_one_file_are_joined(tmp_path, size):
+    lines = PLAIN + later_run(PLAIN, 1)
+    parts = (lines[at : at + size] for at in range(0, len(lines), size))
+    events = read(tmp_path, [line for part in parts for line in sorted(part, key=is_stdout)])
+    out, err = ([line for line in lines if is_stdout(line) == each] for each in (True, False))
+    assert_same(events, content(read_events([write(tmp_path / "out", out), write(tmp_path / "err", err)])))
+    assert events.notes.streams_joined and not read(tmp_path, lines).notes.streams_joined

@@ -1,0 +1,11 @@
+"""What a host says of its prover at one moment, which no log can say."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    is_running: bool | None  # whether the process that writes the log runs; None where that cannot be seen
+    now: datetime  # the host's own clock when it was asked, in UTC without a zone, like a log's times
+    log_age_s: float | None  # from the last write to the log, by any program, until `now`; None if unknown
