@@ -67,7 +67,7 @@ def by_stream(segment: Segment) -> list[Segment]:
 def _come_in_stretches(lines: list[tuple[Seqs, Seqs]]) -> bool:
     """Whether the first lines of each pair mostly follow each other with none of the second between."""
     places = [np.searchsorted(others, own) for own, others in lines if len(own)]
-    stretches = sum(1 + np.count_nonzero(np.diff(each)) for each in places)
+    stretches = sum(1 + int(np.count_nonzero(np.diff(each))) for each in places)
     return bool(places) and sum(map(len, places)) >= _MIN_STRETCH_LINES * stretches
 
 

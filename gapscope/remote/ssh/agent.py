@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from typing import Any
 
 import paramiko
 
@@ -45,7 +46,7 @@ class AgentKey(paramiko.AgentKey):
         super().__init__(holder, blob)  # type: ignore[arg-type]
         self.holder = holder
 
-    def sign_ssh_data(self, data: bytes, algorithm: str | None = None) -> paramiko.Message:
+    def sign_ssh_data(self, data: Any, algorithm: str | None = None) -> paramiko.Message:
         request = paramiko.Message()
         request.add_string(self.asbytes())
         request.add_string(data)
