@@ -11,7 +11,7 @@ from gapscope.render.advice import decimal_places
 from gapscope.render.figures.output import COLUMN, page_chart
 from gapscope.render.figures.sweep import blocks_chart
 from gapscope.render.pages import render_page
-from gapscope.render.sweep_figure import UNITS, chart_of
+from gapscope.render.sweep_figure import UNITS, chart_of, gpus_note
 
 
 class Mark(NamedTuple):
@@ -28,6 +28,7 @@ def render_sweep_page(sweep: Sweep, gate: Gate | None) -> str:
         "gate": gate,
         "gate_text": gate and compare.describe_gate(gate),
         "chart": page_chart(chart_of(sweep)),
+        "gpus_note": gpus_note(sweep),
     }
     if sweep.pair:
         return render_page("compare.html.j2", styles=("compare.css",), **shared, **_of_pair(sweep.pair))

@@ -17,10 +17,10 @@ from gapscope.render.labels import narrowing
 from gapscope.render.terminal import print_document
 from gapscope.util.text import counted, listed, shown
 
-_MOST_SETTING_COLUMNS = 3  # more are given as rows, above what moved
+_PAGE_WIDTH = 140  # characters that a table can take in Markdown or on a page
+_GUTTER = 2
 _LONGEST_SETTING = 40  # characters
 _MOST_TIES_TOLD = 3
-_TEXT_WIDTH = 100
 _UNKNOWN, _UNMOVED = "?", "."
 _STANDING_EMPHASIS: dict[str, Emphasis] = {"best": "success", "tied": "good", "sick": "alarm"}
 
@@ -88,9 +88,19 @@ def warnings(sweep: Sweep) -> list[str]:
     ]
 
 
-def runs_table(sweep: Sweep) -> Table:
-    """A row for each run."""
-    settings = sweep.varied if len(sweep.varied) <= _MOST_SETTING_COLUMNS else []
+def tables(sweep: Sweep, width: int = _PAGE_WIDTH) -> list[Table]:
+    """The table with a row for each run, then those with a column for each.
+
+    For lack of room the first gives up the changes' intervals, or else its settings move to the others.
+    """
+    for settings, intervals in ((sweep.varied, True), (sweep.varied, False), ([], True), ([], False)):
+        runs = _runs_table(sweep, settings, intervals)
+        if sum(_widths([runs])) - _GUTTER <= width:
+            break
+    return [runs, *_divided(_moved_tables(sweep, [] if settings else sweep.varied), width)]
+
+
+def _runs_table(sweep: Sweep, settings: list[str], intervals: bool) -> Table:
     groups = ["group"] if len(sweep.groups) > 1 else []
     places = decimal_places(min(entry.side.total.value for entry in sweep.entries))
     rows: list[Row] = []
@@ -104,22 +114,19 @@ def runs_table(sweep: Sweep) -> Table:
                 *(group_name(entry) for _ in groups),
                 *(_setting(entry, name) for name in settings),
                 f"{total.value:.{places}f} ± {margin}",
-                _change(entry),
-                Span(standing(entry), _STANDING_EMPHASIS.get(entry.standing, "plain")),
+                _change(entry, intervals),
+                Span(
+                    entry.trouble.word if entry.trouble else entry.standing,
+                    _STANDING_EMPHASIS.get(entry.standing, "plain"),
+                ),
             ]
         )
-    headings = ["", "run", *groups, *settings, UNITS[sweep.measure], "change", "rank"]
+    headings = ["", "run", *groups, *settings, UNITS[sweep.measure], "change", "vs best"]
     return Table(headings, "rl" + "l" * len(groups + settings) + "rrl", rows)
 
 
-def standing(entry: Entry) -> str:
-    return entry.trouble.word if entry.trouble else entry.standing
-
-
-def moved_tables(sweep: Sweep) -> list[Table]:
-    """A column for each run, by its number."""
+def _moved_tables(sweep: Sweep, settings: list[str]) -> list[Table]:
     entries = sweep.entries
-    settings = sweep.varied if len(sweep.varied) > _MOST_SETTING_COLUMNS else []
     call = entries[0].side.vocabulary.call_noun[0]
     unit = "GPU-s a proof" if any(entry.side.gpus > 1 for entry in entries) else "s a proof"
     places = decimal_places(max(entry.side.total.value * entry.side.gpus for entry in entries))
@@ -146,12 +153,12 @@ def moved_tables(sweep: Sweep) -> list[Table]:
 def legend(sweep: Sweep) -> list[str]:
     first = "the first run of the group" if len(sweep.groups) > 1 else "run 1"
     sentences = [
-        f"± is a run's own {CONFIDENCE:.0%} interval. A change is from {first}, and its interval allows for "
-        f"comparing {counted(len(sweep.entries), 'run')}."
+        f"± is a run's own {CONFIDENCE:.0%} interval. Changes are from {first}, and allow for comparing "
+        f"{counted(len(sweep.entries), 'run')}; a dot is within noise."
     ]
     moved = [*sweep.causes, *sweep.phases]
     if moved:
-        sentences.append("Of the causes and phases, only clear changes are given; a dot is within noise.")
+        sentences.append("The causes and phases that moved are listed by the runs' numbers.")
     else:
         sentences.append("No cause or phase moved beyond noise.")
     if any(each.is_estimated for each in moved):
@@ -163,8 +170,7 @@ def legend(sweep: Sweep) -> list[str]:
     return sentences
 
 
-def sweep_document(sweep: Sweep, gate: Gate | None, width: int | None = None) -> Iterator[Block]:
-    """Given a width in characters, tables with a column for each run are divided to fit it."""
+def sweep_document(sweep: Sweep, gate: Gate | None, width: int = _PAGE_WIDTH) -> Iterator[Block]:
     if sweep.pair:
         yield from compare.comparison_document(sweep.pair, gate)
         return
@@ -173,33 +179,36 @@ def sweep_document(sweep: Sweep, gate: Gate | None, width: int | None = None) ->
     if sentences := summary(sweep):
         yield paragraph(" ".join(sentences))
     yield from (note("Warning", text, "warning") for text in warnings(sweep))
-    yield runs_table(sweep)
-    yield from _fitted(moved_tables(sweep), width)
+    yield from tables(sweep, width)
     yield paragraph(" ".join(legend(sweep)), "faint")
     if gate:
         yield note("Gate", compare.describe_gate(gate))
 
 
-def sweep_text(sweep: Sweep) -> str:
+def sweep_text(sweep: Sweep, width: int = 100) -> str:
     """What the terminal shows, without colour."""
-    screen = Console(file=(text := StringIO()), width=_TEXT_WIDTH, color_system=None, force_jupyter=False)
-    print_document(screen, sweep_document(sweep, None, _TEXT_WIDTH))
+    screen = Console(file=(text := StringIO()), width=width, color_system=None, force_jupyter=False)
+    print_document(screen, sweep_document(sweep, None, width))
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _fitted(tables: list[Table], width: int | None) -> Iterator[Table]:
-    if not tables or width is None:
-        yield from tables
-        return
-    rows = [row for table in tables for row in (table.headings, *table.rows)]
-    label_width, *widths = (
-        max(len(cell.text if isinstance(cell, Span) else str(cell)) for cell in column)
+def _widths(alike: list[Table]) -> list[int]:
+    rows = [row for table in alike for row in (table.headings, *table.rows)]
+    return [
+        _GUTTER + max(len(cell.text if isinstance(cell, Span) else str(cell)) for cell in column)
         for column in zip(*rows, strict=True)
-    )
-    step = max((width - label_width) // (max(widths) + 2), 1)
+    ]
+
+
+def _divided(alike: list[Table], width: int) -> Iterator[Table]:
+    """Into as many runs at a time as fit."""
+    if not alike:
+        return
+    label_width, *widths = _widths(alike)
+    step = max((width + _GUTTER - label_width) // max(widths), 1)
     for start in range(1, len(widths) + 1, step):
         part = slice(start, start + step)
-        for table in tables:
+        for table in alike:
             yield Table(
                 [table.headings[0], *table.headings[part]],
                 table.align[0] + table.align[part],
@@ -207,18 +216,20 @@ def _fitted(tables: list[Table], width: int | None) -> Iterator[Table]:
             )
 
 
-def _change(entry: Entry) -> Span:
+def _change(entry: Entry, has_interval: bool) -> Span:
     comparison = entry.against_first
     if comparison is None:
         return Span("")
-    change = f"{signed(100 * comparison.change_share, 0)}%"
     if comparison.share_bounds is None:
-        return Span(change)
+        return Span(_UNKNOWN)
     low, high = comparison.share_bounds
     places = 1 if high - low < 0.1 else 0
-    figures = (signed(100 * share, places) for share in (comparison.change_share, low, high))
-    is_clear = comparison.pace_verdict != "within noise" and not entry.trouble
-    return Span("{}% ({} to {})".format(*figures), "strong" if is_clear else "plain")
+    change, least, most = (signed(100 * share, places) for share in (comparison.change_share, low, high))
+    is_clear = comparison.pace_verdict != "within noise"
+    emphasis: Emphasis = "strong" if is_clear and not entry.trouble else "plain"
+    if has_interval:
+        return Span(f"{change}% ({least} to {most})", emphasis)
+    return Span(f"{change}%" if is_clear else _UNMOVED, emphasis)
 
 
 def _moved_row(moved: Moved, label: str, places: int) -> Sequence[str]:

@@ -18,13 +18,16 @@ def chart_of(sweep: Sweep) -> Chart:
     notes = [*notes, *warnings(sweep)]
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = ["The comparison's text has more warnings."]
-    if len({entry.side.gpus for entry in sweep.entries}) > 1:
-        notes.append(
-            "A bar is divided by each cause's share of the time, so more GPUs shorten every part of it."
-        )
+    notes += filter(None, [gpus_note(sweep)])
     runs = [_bar(entry, sweep) for entry in sweep.entries]
     chart = sweep_chart(runs, UNITS[sweep.measure], compare.INTERVAL, notes)
     return replace(chart, title=headline(sweep).removesuffix("."))
+
+
+def gpus_note(sweep: Sweep) -> str:
+    if len({entry.side.gpus for entry in sweep.entries}) == 1:
+        return ""
+    return "A bar shows each cause's share of the time, so more GPUs shorten it without saving any computing."
 
 
 def _bar(entry: Entry, sweep: Sweep) -> SweepRun:

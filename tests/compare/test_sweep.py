@@ -68,8 +68,7 @@ def test_a_folder_gives_a_row_for_each_run_with_only_the_settings_that_differ():
     assert all(change < -2 for change in result["moved"]["causes"]["barrier_wait"][1:])
 
 
-def test_the_terminal_fits_80_columns_and_markdown_has_the_same_rows(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
+def test_the_terminal_and_markdown_keep_the_order_given():
     logs = [SWEEP / f"{name}.log.xz" for name in reversed(NAMES)]
     done = gapscope("compare", *logs)
     assert done.output.startswith("Best: g2-s12, at 5.32 s a proof.")
@@ -77,6 +76,13 @@ def test_the_terminal_fits_80_columns_and_markdown_has_the_same_rows(monkeypatch
     assert re.search(r"^4 +g1-s4 +1 +4 +10\.04 ± 0\.63 +\+89% \(.*\) +slower", done.output, re.MULTILINE)
     html = MarkdownIt("commonmark").enable("table").render(gapscope("compare", *logs, "--markdown").output)
     assert html.partition("</table>")[0].count("<tr>") == 5
+
+
+@pytest.mark.parametrize("width", [60, 80, 110])
+def test_a_narrow_terminal_breaks_no_row_and_loses_no_setting(width):
+    lines = sweep_text(swept()._sweep, width).splitlines()
+    assert any(re.fullmatch(r"4 +g2-s12 .*5\.32 ± 0\.63 +-47%.* best", line) for line in lines)
+    assert any(re.search(r"synthesis workers +(s a proof|4 +2 +4 +12)", line) for line in lines)
 
 
 def test_two_logs_have_runs_too_and_a_side_effect_is_no_setting():
