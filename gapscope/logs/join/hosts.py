@@ -79,8 +79,11 @@ class _Preview:
         return found
 
 
-def group_by_host(paths: Sequence[Path]) -> list[list[Path]]:
-    """The files of each host's log, in the order in which the hosts were first named."""
+def group_by_host(paths: Sequence[Path], by_host_name: bool = True) -> list[list[Path]]:
+    """The files of each host's log, in the order in which the hosts were first named.
+
+    Without `by_host_name`, separate captures from one host stay apart.
+    """
     files = expand(paths)
     if len(files) == 1:
         return [[files[0].path]]
@@ -97,7 +100,7 @@ def group_by_host(paths: Sequence[Path]) -> list[list[Path]]:
         ):
             raise no_log_in(name_of(path))
     group_of = {preview: [preview] for preview in previews}
-    for (reason, *_), a, b in sorted(_links(previews), key=lambda link: link[0]):
+    for (reason, *_), a, b in sorted(_links(previews, by_host_name), key=lambda link: link[0]):
         ours, theirs = group_of[a], group_of[b]
         if ours is theirs:
             continue
@@ -113,13 +116,15 @@ def group_by_host(paths: Sequence[Path]) -> list[list[Path]]:
     return list(groups.values())
 
 
-def _links(previews: list[_Preview]) -> Iterator[tuple[tuple[_Reason, int, bool, int], _Preview, _Preview]]:
+def _links(
+    previews: list[_Preview], by_host_name: bool
+) -> Iterator[tuple[tuple[_Reason, int, bool, int], _Preview, _Preview]]:
     """Pairs that may be one host's, each with a key that sorts the likeliest first."""
     for (first, a), (second, b) in combinations(enumerate(previews), 2):
         is_near = a.file.path.parent == b.file.path.parent
         are_two_streams = {a.streams, b.streams} == {(True, False), (False, True)}
         twin_count = len(a.head.twin_keys & b.head.twin_keys) if are_two_streams else 0
-        if a.host and a.host == b.host:
+        if by_host_name and a.host and a.host == b.host:
             reason = _Reason.SAME_HOST_NAME
         elif a.family == b.family:
             reason = _Reason.ROTATED_NAME
