@@ -78,6 +78,6 @@ def compare(
         raise GapscopeError("no log was given. Pass a list of logs, or a folder of them.")
     request = Request(Selection.parse(since, until, None, gpus, skip_warmup))
     sweep, notes = compare_logs(paths, request, Choice(all_runs=all_runs))
-    for note in [*notes, *(f"left out {name}: {why}" for name, why in sweep.left_out)]:
+    for note in [*notes, *(each.sentence for each in sweep.left_out)]:
         warnings.warn(note, stacklevel=2)
     return Comparison(sweep)

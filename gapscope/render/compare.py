@@ -104,9 +104,7 @@ def summary(comparison: Comparison) -> str:
     low, high = (signed(100 * share, 1) for share in comparison.share_bounds)
     text = f"{change} ({INTERVAL} {low} to {high}%)."
     if comparison.verdict == "within noise":
-        if minutes := comparison.minutes_to_tell:
-            return f"{text} If it is real, runs of about {run_length(minutes)} would show it."
-        return f"{text} Runs of any length would not show so small a change."
+        return f"{text} Longer runs would tell: {what_would_tell(comparison)}."
     moved = [row for row in comparison.causes if row.is_clear and row.difference.change * total.change > 0]
     if moved and not comparison.in_gpu_seconds:
         row = max(moved, key=lambda row: abs(row.difference.change))
@@ -116,8 +114,13 @@ def summary(comparison: Comparison) -> str:
     return text
 
 
-def run_length(minutes: int) -> str:
-    return counted(minutes // 60, "hour") if minutes >= 60 else counted(minutes, "minute")
+def what_would_tell(comparison: Comparison) -> str:
+    minutes = comparison.minutes_to_tell
+    if minutes is None:
+        length = "over a day"
+    else:
+        length = "about " + (counted(minutes // 60, "hour") if minutes >= 60 else counted(minutes, "minute"))
+    return f"{length} for a difference of {abs(comparison.share_to_tell):.0%}"
 
 
 def describe_side(side: Side) -> str:

@@ -11,7 +11,7 @@ from gapscope.app.compare.statistics import CONFIDENCE
 from gapscope.app.compare.sweep import Cell, Moved
 from gapscope.render import compare
 from gapscope.render.advice import decimal_places
-from gapscope.render.compare import UNITS, Alert, run_length, signed
+from gapscope.render.compare import UNITS, Alert, signed
 from gapscope.render.document import Block, Emphasis, Row, Span, Table, note, paragraph
 from gapscope.render.labels import narrowing
 from gapscope.render.terminal import print_document
@@ -43,7 +43,7 @@ def headline(sweep: Sweep) -> str:
         if any(entry.standing == "slower" for entry in sweep.groups[best.group]):
             sentences.append(f"Best{among}: {best.label}, at {pace}.")
         else:
-            sentences.append(f"No run{among} is clearly best. The lowest figure is {best.label}'s: {pace}.")
+            sentences.append(f"No run{among} is clearly best. {best.label} has the lowest figure, {pace}.")
     return " ".join(sentences)
 
 
@@ -55,21 +55,24 @@ def summary(sweep: Sweep) -> list[str]:
         tied = [entry for entry in group if entry.standing == "tied"]
         if best and tied:
             sentences.append(f"{listed([entry.label for entry in tied])} cannot be told from {best.label}.")
-            sentences += _what_would_tell(tied)
+            sentences.append(_what_would_tell(tied))
         elif best:
             slower = [entry.label for entry in group if entry.standing == "slower"]
             sentences.append(f"{listed(slower)} {_are(slower)} clearly slower.")
     return sentences
 
 
-def _what_would_tell(tied: list[Entry]) -> Iterator[str]:
-    lengths = {entry: entry.against_best.minutes_to_tell for entry in tied if entry.against_best}
-    telling = sorted((minutes, entry.label) for entry, minutes in lengths.items() if minutes)
-    if telling:
-        told = [f"{run_length(minutes)} for {label}" for minutes, label in telling[:_MOST_TIES_TOLD]]
-        yield f"If a difference is real, longer runs of both would show it: about {listed(told)}."
-    if close := [entry.label for entry, minutes in lengths.items() if not minutes]:
-        yield f"{listed(close)} {_are(close)} too close to it to tell with runs of any length."
+def _what_would_tell(tied: list[Entry]) -> str:
+    """Of the slowest few, which are the soonest told."""
+    slowest = sorted(tied, key=lambda entry: -entry.side.total.value)[:_MOST_TIES_TOLD]
+    lengths = [
+        f"{compare.what_would_tell(entry.against_best)} ({entry.label})"
+        for entry in slowest
+        if entry.against_best
+    ]
+    if len(tied) == 1 and tied[0].against_best:
+        lengths = [compare.what_would_tell(tied[0].against_best)]
+    return f"Longer runs would tell: {listed(lengths)}."
 
 
 def _are(labels: list[str]) -> str:
@@ -129,7 +132,7 @@ def _moved_tables(sweep: Sweep, settings: list[str]) -> list[Table]:
     entries = sweep.entries
     call = entries[0].side.vocabulary.call_noun[0]
     unit = "GPU-s a proof" if any(entry.side.gpus > 1 for entry in entries) else "s a proof"
-    places = decimal_places(max(entry.side.total.value * entry.side.gpus for entry in entries))
+    places = decimal_places(min(entry.side.total.value * entry.side.gpus for entry in entries))
     rows_by_title: Mapping[str, list[Row]] = {
         "Settings": [[name, *(_setting(entry, name) for entry in entries)] for name in settings],
         "Side effects": [
@@ -159,7 +162,7 @@ def legend(sweep: Sweep) -> list[str]:
     moved = [*sweep.causes, *sweep.phases]
     if moved:
         sentences.append("The causes and phases that moved are listed by the runs' numbers.")
-    else:
+    elif any(entry.against_first for entry in sweep.entries):
         sentences.append("No cause or phase moved beyond noise.")
     if any(each.is_estimated for each in moved):
         sentences.append("~ marks an estimate.")

@@ -101,6 +101,17 @@ def test_a_folder_of_one_hosts_rotations_is_one_log(tmp_path):
     assert [result[key]["name"] for key in ("before", "after")] == [f"{tmp_path}, run {n}" for n in (1, 2)]
 
 
+def test_runs_saved_from_one_hosts_journal_are_a_sweep_in_files_or_in_folders(tmp_path):
+    for name in NAMES[1:]:
+        lines = text_of(SWEEP / f"{name}.log.xz").splitlines(keepends=True)
+        journal = "".join(f"Dec 29 16:30:00 gpu1 cuzk-daemon[7]: {line}" for line in lines)
+        for path in (tmp_path / "files" / f"{name}.log", tmp_path / "folders" / name / "cuzk.log"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(journal)
+    for folder in ("files", "folders"):
+        assert repr(package.compare(tmp_path / folder)).startswith("Best: g2-s12, at 5.32 s")
+
+
 def restarts(*jobs):
     return "".join(
         simulate(jobs=porep_jobs(count), epoch=EPOCH + timedelta(hours=hour)).text
@@ -113,6 +124,7 @@ def test_the_latest_run_with_enough_calls_is_compared_and_all_runs_takes_each(tm
     assert [run["run"] for run in data(path)["runs"]] == [1, 3]
     assert data(ONE_WORKER, path)["after"]["run"] == 3
     assert [run["calls"] for run in data(path, "--all-runs")["runs"]] == [50, 10, 30, 10]
+    assert re.search(r"^3 +run 3 ", repr(package.compare(path, all_runs=True)), re.MULTILINE)
 
 
 def test_a_run_that_then_hung_leads_the_output_and_is_never_better_or_best():
@@ -189,12 +201,12 @@ def test_among_eight_equal_runs_the_best_is_seldom_told_from_any():
 def test_runs_as_long_as_advised_mostly_tell():
     rng = np.random.default_rng(2)
     short = noisy_run(rng, 1, 60)
-    minutes = minutes_to_tell([(short, 60_000), (short.times(1.06), 60_000)], 0.95)
+    minutes = minutes_to_tell([(short, 60_000), (short, 60_000)], 0.06, 0.95)
     told = [
         share_bounds(*(noisy_run(rng, mean, 60 * minutes) for mean in (1, 1.06)))[0] > 0 for _ in range(200)
     ]
     assert 0.7 < np.mean(told) < 0.97
-    assert minutes_to_tell([(short, 60_000), (short.times(1.01), 60_000)], 0.95) is None
+    assert minutes_to_tell([(short, 60_000), (short, 60_000)], 0.01, 0.95) is None
 
 
 def test_the_gate_holds_every_run_against_the_first():
@@ -208,6 +220,11 @@ def test_a_run_with_nothing_to_measure_is_named_and_fails_the_gate(tmp_path):
     (dead := tmp_path / "dead.log").write_text(recording("release-pinned").partition("TIMELINE")[0])
     done = gapscope("compare", log("release-pinned"), dead, log("release-pinned"), "--fail-if-slower", 50)
     assert done.status == 1 and "Warning: Left out" in done.words and "release-pinned.log (2)" in done.words
+
+    for name in ("a.log", "b.log"):
+        (tmp_path / name).write_text(recording("release-pinned"))
+    dead.write_text("")
+    assert [each["name"] for each in data(tmp_path)["left_out"]] == [str(dead)]
 
 
 @pytest.mark.parametrize(

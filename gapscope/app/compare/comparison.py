@@ -1,5 +1,6 @@
 """Two runs, their difference, and whether it is more than noise."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,6 +23,7 @@ NO_CLOCK = (
     "is unknown. Capture the daemon's whole stderr for seconds per proof."
 )
 _LEAST_CAUSE_SHARE = 0.005  # of the slower run's time; a smaller change is never singled out
+_LEAST_SHARE_TO_TELL = 0.03
 _LEAST_PHASE_MS = 2.0  # the log's figures are whole milliseconds
 
 
@@ -77,10 +79,15 @@ class Comparison:
         return self.pace_verdict
 
     @property
+    def share_to_tell(self) -> float:
+        """The measured change, unless that is next to nothing: a larger one may still hide in the noise."""
+        return math.copysign(max(abs(self.change_share), _LEAST_SHARE_TO_TELL), self.change_share)
+
+    @property
     def minutes_to_tell(self) -> int | None:
-        """How long each run must be to show the measured change beyond noise. None if a day would not do."""
+        """How long each run must be to show that share beyond noise. None if a day would not do."""
         sides = [(side.total, side.elapsed_ms) for side in (self.before, self.after)]
-        return minutes_to_tell(sides, self.confidence)
+        return minutes_to_tell(sides, self.share_to_tell, self.confidence)
 
     @property
     def is_thin(self) -> bool:

@@ -16,7 +16,7 @@ from gapscope.app.diagnosis import health_at_end
 from gapscope.app.examined import ExaminedLog, ExaminedRun
 from gapscope.app.reading import Request, examine_log
 from gapscope.logs import group_by_host
-from gapscope.logs.read.paths import STDIN
+from gapscope.logs.read.paths import STDIN, rotation_family
 from gapscope.logs.read.source import NotALogError
 from gapscope.util.errors import GapscopeError
 
@@ -65,7 +65,7 @@ def compare_logs(
         try:
             _read_log(reading, log.name, examine(log.paths, replace(request, run=number)), choice, len(logs))
         except GapscopeError as problem:
-            if len(logs) <= 2 or isinstance(problem, NotALogError):
+            if len(logs) <= 2 or (isinstance(problem, NotALogError) and log.paths[0] in given):
                 raise
             reading.left_out.append(LeftOut(log.name, str(problem)))
     if len(reading.sides) < 2:
@@ -76,8 +76,8 @@ def compare_logs(
 
 
 def _logs_at(path: Path) -> list[_Log]:
-    """A folder is one log if its files are one host's, such as a log and its rotations."""
-    hosts = group_by_host([path])
+    """A folder is one log if its files belong together, as rotations or as stdout and stderr."""
+    hosts = group_by_host([path], by_host_name=False)
     if len(hosts) == 1:
         return [_Log(str(path), [path])]
     logs = []
@@ -85,6 +85,10 @@ def _logs_at(path: Path) -> list[_Log]:
         shared = Path(os.path.commonpath(paths))
         is_shared = any(other[0].is_relative_to(shared) for other in hosts if other is not paths)
         logs.append(_Log(str(paths[0] if is_shared else shared), paths))
+    # An empty log is a run that died at once, unless it was only just rotated.
+    families = {rotation_family(each) for paths in hosts for each in paths}
+    empty = (each for each in path.glob("*.log") if each.is_file() and not each.stat().st_size)
+    logs += [_Log(str(each), [each]) for each in empty if rotation_family(each) not in families]
     return sorted(logs, key=lambda log: _in_natural_order(log.name))
 
 

@@ -103,12 +103,12 @@ def share_bounds(
     return ratio * math.exp(-margin) - 1, ratio * math.exp(margin) - 1
 
 
-def minutes_to_tell(sides: Sequence[tuple[Estimate, float]], confidence: float) -> int | None:
-    """How long two runs, each given with its length in ms, must be to show a difference of the size measured.
+def minutes_to_tell(sides: Sequence[tuple[Estimate, float]], share: float, confidence: float) -> int | None:
+    """How long two runs, each given with its length in ms, must be to show that they differ by `share`.
 
     None if a day would not do.
     """
-    gap = abs(math.log(sides[0][0].value / sides[1][0].value))
+    gap = abs(math.log1p(share))
     for minutes in _RUN_MINUTES:
         length_ms = minutes * 60_000
         if length_ms <= min(ms for _, ms in sides):

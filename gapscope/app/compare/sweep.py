@@ -15,12 +15,17 @@ from gapscope.app.compare.trouble import Trouble, faults, trouble_in
 
 # tied: it cannot be told from the best. unranked: no other run of its work can be ranked.
 Standing = Literal["best", "tied", "slower", "sick", "too short", "unranked"]
-_EXTENSION = re.compile(r"(\.(log|out|err|txt|json))?(\.(gz|xz|zstd?|bz2))?(?=(, run \d+)?$)")
+_EXTENSION = re.compile(r"(\.(log|out|err|txt|json))?(\.(gz|xz|zstd?|bz2))?(?=( run \d+)?$)")
+_RUN = re.compile(r", (run \d+)$")
 
 
 class LeftOut(NamedTuple):
     name: str
     why: str
+
+    @property
+    def sentence(self) -> str:
+        return f"Left out: {self.why}" if self.name in self.why else f"Left out {self.name}: {self.why}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +77,7 @@ class Sweep:
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [f"Left out {name}: {why}" for name, why in self.left_out]
+        warnings = [each.sentence for each in self.left_out]
         warnings += [f"{entry.label} {doubt}" for entry in self.entries for doubt in entry.side.doubts]
         return warnings if self.measure == "seconds_per_proof" else [*warnings, NO_CLOCK]
 
@@ -164,11 +169,17 @@ def _largest_change(moved: Moved) -> float:
 
 
 def _labels(names: list[str]) -> list[str]:
-    """Without the folder that they share, and without extensions unless only those differ."""
-    paths = [Path(name).parts or (name,) for name in names]
+    """Without the folder or file name that they share, and without extensions unless only those differ."""
+    runs = [_RUN.search(name) for name in names]
+    if len({_RUN.sub("", name) for name in names}) == 1 and len(set(names)) == len(names) and all(runs):
+        return [run[1] for run in runs if run]
+    paths = [Path(_RUN.sub(r" \1", name)).parts or (name,) for name in names]
     shared = takewhile(lambda level: len(set(level)) == 1, zip(*(path[:-1] for path in paths), strict=False))
     depth = len(list(shared))
-    names = [str(Path(*path[depth:])) for path in paths]
+    paths = [path[depth:] for path in paths]
+    if len({path[-1] for path in paths}) == 1 and all(len(path) > 1 for path in paths):
+        paths = [path[:-1] for path in paths]
+    names = [str(Path(*path)) for path in paths]
     for labels in ([_EXTENSION.sub("", name) for name in names], names):
         if len(set(labels)) == len(names) and all(labels):
             return labels
