@@ -34,6 +34,7 @@ NOTICES = [
     "rig systemd-journald[7]: Suppressed 12 messages from cuzk.service",
     "imuxsock lost 3 messages from pid 42",
     "Missed 9 messages",
+    "systemd[1]: lotus-worker.service: Main process exited, code=killed, status=9/KILL",
     "Status error code: CL_OUT_OF_RESOURCES (-5)",
     "imjournal: 20 messages lost due to rate-limiting",
     "imuxsock begins to drop messages due to rate-limiting",
@@ -52,7 +53,8 @@ def test_every_marker_in_the_grammars_is_kept():
 
 def test_every_alternative_of_every_notice_is_kept():
     for kind in kinds().values():
-        if kind.grammar.syntax == "notice" and kind.pattern:
+        # Lotus's own lines are most of its log, and are left on the host.
+        if kind.grammar.syntax == "notice" and kind.pattern and kind.name != "go_line":
             for alternative in re.split(r"\|(?![^(]*\))", kind.pattern.pattern):
                 assert any(re.search(alternative, notice) for notice in NOTICES), f"add one for {alternative}"
     assert all(read_line(notice) and is_kept(notice) for notice in NOTICES)

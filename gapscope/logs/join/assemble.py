@@ -80,6 +80,7 @@ def _assembled(parts: list[ParsedFile], left_out: list[str]) -> Events:
         examples=[example for part in parts for example in part.examples][:MAX_EXAMPLES],
         streams_joined=assembly.streams_joined,
         host=next(iter(hosts)) if len(hosts) == 1 else None,
+        writer=parts[-1].writers.names[parts[-1].writers.commonest],
         warnings=left_out + warnings_about(parts, daemons, assembly, log),
     )
     return Events(log.tables, [Origin(part.name, part.numbers, part.texts) for part in parts], notes, daemons)

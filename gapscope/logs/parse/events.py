@@ -37,6 +37,7 @@ class Notes:
     examples: list[Example] = field(default_factory=list)
     streams_joined: bool = False
     host: str | None = None
+    writer: str = ""  # the commonest name in the lines' prefixes, such as `rig lotus-worker[7]`
     warnings: list[str] = field(default_factory=list)
 
 

@@ -161,7 +161,7 @@ def _field(**spec: Any) -> Field:
 
 def _kinds_in(file: dict[str, Any]) -> list[Kind]:
     """A misspelt key is a TypeError of the class that it was meant for."""
-    for_others = ("order", "signs", "hints", "also_fetch", "capture")
+    for_others = ("order", "signs", "hints", "sampled_hints", "also_fetch", "capture")
     entries = {name: value for name, value in file.items() if isinstance(value, dict)}
     grammar = Grammar(**{key: value for key, value in file.items() if key not in (*entries, *for_others)})
     common = entries.pop("common", {})

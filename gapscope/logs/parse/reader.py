@@ -32,13 +32,15 @@ from gapscope.logs.parse.widths import WidthRepair
 from gapscope.logs.read import limits
 from gapscope.logs.read.blocks import Block, Indexes
 from gapscope.logs.read.colour import cleaned
-from gapscope.logs.read.markers import has_hint, hints
+from gapscope.logs.read.markers import has_hint, hints, listed
 from gapscope.logs.read.source import Source
 from gapscope.util.errors import GapscopeError
 
 MAX_EXAMPLES = 5
 _EXAMPLE_CHARS = 200
 _COUNTED_LINES = 40
+# Of a block's lines with a sampled hint, the first and so many of the last are read. A stack trace has some.
+_SAMPLED_LINES = 40
 # A binary file is refused after so much, rather than at its end.
 _BINARY_BYTES = 16 * limits.MIB
 _BLOB = re.compile(r"(?<!\S)(\S+): \[[\d.]+[KM]?B? blob data\]")
@@ -261,4 +263,6 @@ def _hinted(lines: list[bytes]) -> list[bool]:
         return []
     # One pass for all the hints. They are ASCII, so any reading of the other bytes will do.
     texts = pl.Series([line.decode("latin-1") for line in lines], dtype=pl.String)
-    return texts.str.contains_any([hint.decode("latin-1") for hint in (*hints(), b"\0")]).to_list()
+    is_hinted = texts.str.contains_any([hint.decode("latin-1") for hint in (*hints(), b"\0")])
+    sampled = (texts.str.contains_any(listed("sampled_hints")) & ~is_hinted).arg_true().to_list()
+    return is_hinted.scatter(sampled[:1] + sampled[-_SAMPLED_LINES:], True).to_list()
