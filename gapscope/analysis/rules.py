@@ -119,7 +119,7 @@ class RuleContext:
         job_id, partition = self.run.calls["job_id"][call], self.run.calls["partition"][call]
         if job_id is None:
             return f"call {call + 1}"
-        return job_id if partition is None else f"{job_id} partition {partition}"
+        return job_id if partition is None else f"{job_id} {self.run.vocabulary.row_noun[0]} {partition}"
 
     def worst_calls(self, lost_ms: Floats, *line_kinds: str) -> tuple[Instance, ...]:
         """The calls that lost most, each with the first of these lines that it has."""

@@ -38,6 +38,9 @@ class CallTime:
     parts_ms: dict[str, float]
     sentence: str
     is_notable: bool  # much of it lies outside the GPU phases
+    headline: str | None = (
+        None  # a sentence to lead with, where the log cannot tell how long the GPU computed
+    )
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def headline_parts(run: RunResult) -> Headline:
     if not analysis.window_ms:
         return Headline("No call ran to its end, so there is no GPU time to account for.")
     if analysis.work_cause == "locked_work":
-        return Headline(_held_headline(analysis) + _bound_by_samples(analysis))
+        return Headline(_slow_stage(run) or _lock_time(analysis))
     if analysis.setup.proves_on_cpu:
         return Headline(
             "No GPU was measured. The CPU did the GPU's work, so the times below are not a card's."
@@ -73,6 +73,14 @@ def _bound_by_samples(analysis: Analysis) -> str:
     return f" nvidia-smi shows {percent(seen.share)} busy{when}, counting copies too{bound}."
 
 
+def _slow_stage(run: RunResult) -> str | None:
+    return run.call_time.headline if run.call_time else None
+
+
+def _lock_time(analysis: Analysis) -> str:
+    return _held_headline(analysis) + _bound_by_samples(analysis)
+
+
 def _held_headline(analysis: Analysis) -> str:
     """All that a log can say if it cannot divide the time under the lock."""
     held, unknown = (analysis.share(analysis.causes[cause].ms) for cause in ("locked_work", "unattributed"))
@@ -88,9 +96,17 @@ def _held_headline(analysis: Analysis) -> str:
     )
 
 
+def losses(run: RunResult) -> str:
+    """What follows the headline on the GPU's lost time."""
+    is_untold = _slow_stage(run) and run.analysis.window_ms and run.analysis.work_cause == "locked_work"
+    return " ".join(filter(None, [_lock_time(run.analysis) if is_untold else None, biggest_loss(run)]))
+
+
 def biggest_loss(run: RunResult) -> str | None:
-    cause = next((f.cause for f in run.findings.found if f.cause and is_lost(f.cause)), None)
-    if cause is None:
+    """None where a greater finding lies under a lock whose time the log cannot divide."""
+    causes = (f.cause for f in run.findings.found if f.cause)
+    cause = next((cause for cause in causes if is_lost(cause) or cause == "locked_work"), None)
+    if cause is None or cause == "locked_work":
         return None
     figure = run.analysis.causes[cause]
     about = "about " if figure.basis == "estimated" else ""
@@ -100,7 +116,7 @@ def biggest_loss(run: RunResult) -> str | None:
 
 def lead(run: RunResult) -> list[str]:
     """The sentences that follow the headline: the biggest loss, and what to fix."""
-    return list(filter(None, [biggest_loss(run), run.advice.verdict if run.advice else None]))
+    return list(filter(None, [losses(run), run.advice.verdict if run.advice else None]))
 
 
 def share_range(window_ms: float, figure: TimeEstimate) -> str:
