@@ -8,13 +8,13 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from math import inf
 
-from gapscope.adapters.bellperson.lines import Line, RunLog
+from gapscope.adapters.bellperson.lines import Line, RunLog, by_seq
 
 _POINTS_BACK_MS = 250  # seen: 3 ms. Curio stamps a line when it reads it.
-LONGEST_SILENCE_MS = 3_600_000  # after which a proof with no end is taken to have died
+LONGEST_SILENCE_MS = 3_600_000  # after which no more lines are looked for from a batch with no end
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Hold:
     """One stage's turn on the GPU. A moment is None where no line gives it."""
 
@@ -31,7 +31,7 @@ class Hold:
     turn_ms: float | None = None  # without lock lines: when the holder before it left
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Batch:
     task: str | None
     thread: str | None
@@ -45,7 +45,9 @@ class Batch:
     priority_ms: list[float] = field(default_factory=list)  # asked for, then granted
     turn_ms: tuple[float, float] | None = None  # SupraSeal's wait for the batch before it
     proof_kind: str | None = None
-    is_guessed: bool = False  # another batch could have printed some of its lines
+    rivals: list["Batch"] = field(default_factory=list)  # before 0.17: those whose start may be its own
+    gone_seq: float = inf  # its end, or the line that shows that it has died
+    is_mixed: bool = False  # nothing tells its GPU stages from another batch's, so it has no holds
 
     @property
     def end_ms(self) -> float:
@@ -53,7 +55,9 @@ class Batch:
 
     @property
     def first_ms(self) -> float:
-        return next(at for at in (self.start_ms, self.timer_ms, self.lines[0].at_ms) if at is not None)
+        if self.start_ms is not None:
+            return self.start_ms
+        return self.lines[0].at_ms if self.timer_ms is None else self.timer_ms
 
     @property
     def last_ms(self) -> float:
@@ -64,7 +68,7 @@ class Batch:
         return bool(self.priority_ms) or self.proof_kind in ("window-post", "winning-post")
 
 
-def outline_batches(log: RunLog, restarts_ms: list[float]) -> list[Batch]:
+def outline_batches(log: RunLog, restart_seqs: list[int]) -> list[Batch]:
     """In order of their start."""
     slack_ms = 1000 + _POINTS_BACK_MS if log.has_whole_seconds else _POINTS_BACK_MS
     batches = [
@@ -88,7 +92,7 @@ def outline_batches(log: RunLog, restarts_ms: list[float]) -> list[Batch]:
             batch.start_ms = max(line.at_ms - took_ms, 0)
         if timer := timers.claim(line, line.at_ms, slack_ms, after_seq=line.seq):
             by_timer[timer.seq] = batch
-    _pair_by_order(starts.left(), timers.left(), by_start, by_timer, restarts_ms, log)
+    _pair_by_order(starts.left(), timers.left(), by_start, by_timer, restart_seqs)
     for timer in log.of("proof_timer"):
         batch = by_timer[timer.seq] = by_timer.get(timer.seq) or new(timer)
         batch.lines.append(timer)
@@ -109,12 +113,12 @@ def outline_batches(log: RunLog, restarts_ms: list[float]) -> list[Batch]:
         else:
             batch = new(line)
             batch.timer_ms = timer_ms
-        batch.end = line
+        batch.end, batch.gone_seq = line, line.seq
         batch.lines.append(line)
         if log.has_whole_seconds:
             _sharpen(batch, timer_ms)
     for batch in batches:
-        batch.lines.sort(key=lambda line: line.seq)
+        batch.lines.sort(key=by_seq)
     return sorted(batches, key=lambda batch: batch.first_ms)
 
 
@@ -130,26 +134,28 @@ def _pair_by_order(
     timers: list[Line],
     by_start: dict[int, Batch],
     by_timer: dict[int, Batch],
-    restarts_ms: list[float],
-    log: RunLog,
+    restart_seqs: list[int],
 ) -> None:
-    """Before 0.17 no duration ties a timer to its start. The oldest fits, or a new WinningPoSt's."""
-    winning_ms = [
-        line.at_ms for line in log.of("parameters_sought") if line.fields["circuit_id"].startswith("WINNING")
-    ]
+    """Before 0.17 no duration ties a timer to its start. The latest counts, so a dead one shifts none."""
     waiting = list[Line]()
-    for line in sorted(starts + timers, key=lambda line: line.seq):
+    for line in sorted(starts + timers, key=by_seq):
         if line.kind == "batch_start":
             waiting.append(line)
             continue
-        waiting = [start for start in waiting if may_be_alive(start.at_ms, line.at_ms, restarts_ms)]
-        if own := [start for start in waiting if start.task == line.task]:
-            is_winning = bisect_right(winning_ms, own[-1].at_ms) > bisect_left(winning_ms, line.at_ms - 5000)
-            start = own[-1] if is_winning else own[0]
-            waiting.remove(start)
-            by_timer[line.seq] = by_start[start.seq]
-            for rival in own if len(own) > 1 else ():
-                by_start[rival.seq].is_guessed = True
+        process = bisect_right(restart_seqs, line.seq)
+        waiting = [
+            start
+            for start in waiting
+            if line.at_ms - start.at_ms <= LONGEST_SILENCE_MS
+            and bisect_right(restart_seqs, start.seq) == process
+        ]
+        own = [start for start in waiting if start.task == line.task]
+        if own := [start for start in own if line.thread and start.thread == line.thread] or own:
+            waiting.remove(own[-1])
+            batch = by_timer[line.seq] = by_start[own[-1].seq]
+            for start in own[:-1]:
+                batch.rivals.append(by_start[start.seq])
+                by_start[start.seq].rivals.append(batch)
 
 
 def swap_starts(a: Batch, b: Batch) -> bool:
@@ -163,30 +169,6 @@ def swap_starts(a: Batch, b: Batch) -> bool:
         batch.start = batch.lines[0] = start
         batch.start_ms, batch.synthesis_ms = start.at_ms, timer_ms - start.at_ms
     return True
-
-
-def may_be_alive(last_ms: float, now_ms: float, restarts_ms: list[float]) -> bool:
-    """Whether a proof that last printed at one moment may still run at another."""
-    has_restarted = bisect_right(restarts_ms, now_ms) > bisect_right(restarts_ms, last_ms)
-    return not has_restarted and now_ms - last_ms <= LONGEST_SILENCE_MS
-
-
-def find_restarts(log: RunLog) -> list[float]:
-    """A process keeps its parameters, so one that loads them again is new. Curio's children always are."""
-    held, restarts_ms = set[str](), []
-    loading = set[str]()
-    for line in sorted(log.of("parameters_sought") + log.of("parameters_read"), key=lambda line: line.seq):
-        if line.kind == "parameters_read":
-            held |= loading
-            loading = set()
-        elif line.fields["outcome"] == "found":
-            held.add(line.fields["circuit_id"])
-        else:
-            if line.fields["circuit_id"] in held and line.task is None:
-                restarts_ms.append(line.at_ms)
-                held = set()
-            loading.add(line.fields["circuit_id"])
-    return restarts_ms
 
 
 class _Unclaimed:
@@ -206,10 +188,12 @@ class _Unclaimed:
             and line.task == by.task
             and (line.seq < by.seq if after_seq is None else line.seq > after_seq)
         ]
-        best = min(free, key=lambda line: (line.thread != by.thread, abs(line.at_ms - at_ms)), default=None)
-        if best:
-            self._claimed.add(best.seq)
-        return best
+        if not free:
+            return None
+        if len(free) > 1:
+            free.sort(key=lambda line: (line.thread != by.thread, abs(line.at_ms - at_ms)))
+        self._claimed.add(free[0].seq)
+        return free[0]
 
     def left(self) -> list[Line]:
         return [line for line in self._lines if line.seq not in self._claimed]

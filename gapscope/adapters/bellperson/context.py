@@ -1,25 +1,35 @@
 """What bellperson's rules may ask of a run."""
 
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from operator import attrgetter
 
+from gapscope.adapters.bellperson.gpu_errors import Fault, fault_in
 from gapscope.adapters.bellperson.lines import Line, RunLog, Version
 from gapscope.adapters.bellperson.stages import Call, Piece, StitchedRun
+from gapscope.adapters.bellperson.timeline import Turn
 from gapscope.adapters.bellperson.vocabulary import PHASES
 from gapscope.analysis import Analysis
+from gapscope.analysis.ledger import ENDED_IN_HAND
 from gapscope.analysis.rules import RuleContext
 from gapscope.model.actions import Remedy, remedy
 from gapscope.model.findings import Instance
-from gapscope.util.text import counted, duration, listed
+from gapscope.util.text import counted, duration, listed, shown
 
+LONGEST_ERROR = 120  # characters quoted
 _NAMED_SHARE = 0.03  # of a proof's time
+_GPU_ERRORS = ("opencl_error", "cpu_fallback", "card_failed", "kernel_failed")
 BUSY_HOST = [remedy("keep-pc1-off"), remedy("watch-for-swapping")]
+RUST_LOG = "RUST_LOG=info,bellperson=debug,filcrypto=debug"
 
 
 def more_lines(log: RunLog) -> str:
-    if log.is_curio:
+    """Under its systemd unit, Curio passes its children's lines on as they are, whatever its loggers show."""
+    if log.has_task_keys:
         return "Curio's logger `ffiselect` at debug"
-    return "`RUST_LOG=info,bellperson=debug`"
+    return "Curio's whole journal, unfiltered," if log.is_curio else f"`{RUST_LOG}`"
 
 
 def phase_ms(calls: list[Call], phase: str) -> float:
@@ -57,13 +67,73 @@ class BellpersonContext(RuleContext):
     def lines(self, kind: str) -> list[Line]:
         """Those in the window, whichever proof printed them."""
         start_ms, end_ms = self.analysis.window.gpus.get(0, (0, -1))
-        return [line for line in self.log.of(kind) if start_ms <= line.at_ms <= end_ms]
+        lines, at_ms = self.log.of(kind), attrgetter("at_ms")
+        return lines[bisect_left(lines, start_ms, key=at_ms) : bisect_right(lines, end_ms, key=at_ms)]
+
+    def lines_of(self, calls: Iterable[Call], kind: str) -> list[Line]:
+        """Once each, though mixed batches share them."""
+        return list({line.seq: line for call in calls for line in self.stitched.seen(call, kind)}.values())
+
+    def mixed_turns(self, stage: str) -> list[Turn]:
+        """Those that begin in the window."""
+        start_ms, end_ms = self.analysis.window.gpus.get(0, (0, -1))
+        return [
+            turn
+            for turn in self.stitched.mixed_turns
+            if turn.ready.fields["stage"] == stage and start_ms <= turn.ready.at_ms <= end_ms
+        ]
+
+    def gpu_errors(self, calls: list[Call]) -> list[str]:
+        """Those logged while these calls ran. OpenCL's codes say most, so they come first."""
+        first_ms, last_ms = min(call.start_ms for call in calls), max(call.until_ms for call in calls)
+        errors = []
+        for kind in _GPU_ERRORS:
+            logged = Counter(e.fields["error"] for e in self.log.of(kind) if first_ms <= e.at_ms <= last_ms)
+            errors += [shown(error.strip(" :."), LONGEST_ERROR) for error, _ in logged.most_common() if error]
+        return errors
+
+    @cached_property
+    def may_lack_memory(self) -> bool:
+        """The card ran out of it, or the process died with work in hand, as it does for lack of RAM."""
+        failures = [proof.failure for proof in self.stitched.proofs if proof.failure]
+        errors = [error for kind in _GPU_ERRORS for error in self.log.values(kind, "error")]
+        errors += [failure.error for failure in failures if failure.error]
+        return fault_in(errors)[0] == "memory" or any(each.message == ENDED_IN_HAND for each in failures)
+
+    @cached_property
+    def is_failing(self) -> bool:
+        return 2 * sum(calls[0].proof.failure is not None for calls in self.by_proof) > len(self.by_proof)
+
+    def remedies_for(self, fault: Fault | None) -> list[Remedy]:
+        if fault == "memory":
+            fewer = [remedy("fewer-proofs-a-card")] if self.log.is_curio else []
+            return [*fewer, remedy("free-card-memory"), remedy("larger-card")]
+        if fault == "unlisted card":
+            # Only versions that refuse such a card read the older variable.
+            cards = self.log.values("card_failed", "card") + self.log.values("card_named", "card")
+            return [remedy("name-the-card-in-old-build", card=shown(next(iter(cards), "NAME"), 60))]
+        if fault == "no code":
+            return [remedy("build-for-the-card")]
+        if fault == "switched off":
+            return self.switch_the_gpu_on()
+        return [remedy("check-card-is-visible" if fault == "no card" else "examine-gpu-error")]
+
+    def switch_the_gpu_on(self) -> list[Remedy]:
+        even_zero = {
+            True: ": in this version even 0 switches the GPU off",
+            None: ": before 0.25 even 0 counts",
+        }
+        return [
+            remedy("unset-no-gpu", even_zero=even_zero.get(self.is_before((0, 25)), "")),
+            remedy("build-with-gpu"),
+        ]
 
     @cached_property
     def has_a_whole_batch(self) -> bool:
         """Without one that ran on the GPU, the absence of a line rules nothing out."""
         return any(
-            call.batch and call.batch.start and call.batch.end and call.batch.holds for call in self.calls
+            call.batch and call.batch.start and call.batch.end and (call.batch.holds or call.is_mixed)
+            for call in self.calls
         )
 
     def is_before(self, version: Version) -> bool | None:
@@ -91,11 +161,16 @@ class BellpersonContext(RuleContext):
             return proofs.pop().job_id
         return f"{len(proofs):,} of {counted(len(self.by_proof), 'proof')}"
 
+    def some_or_beside(self, calls: list[Call]) -> str:
+        """For a line that may be of any mixed batch."""
+        return f"{'at most ' if any(call.is_mixed for call in calls) else ''}{self.some_of(calls)}"
+
     def cases(self, costs: Iterable[tuple[Call, float | None]], *kinds: str) -> tuple[Instance, ...]:
         """The costliest calls, each with its first line of one of these kinds."""
         rows = []
         for call, ms in sorted(costs, key=lambda cost: -(cost[1] or 0))[:5]:
-            lines = [line for line in call.lines if line.kind in kinds] or call.lines
+            lines = [line for line in call.lines if line.kind in kinds]
+            lines = lines or [line for kind in kinds for line in self.stitched.seen(call, kind)] or call.lines
             number = self._numbers[call]
             rows.append((self.label(number), ms, number, lines[0].seq if lines else None))
         return self.instances(list(rows))
@@ -105,7 +180,7 @@ class BellpersonContext(RuleContext):
 
     def own_card(self) -> list[Remedy]:
         """For a PoSt that shares a card with other proofs."""
-        remedies = [remedy("card-for-posts")]
+        remedies = [remedy("curio-node-for-posts" if self.log.is_curio else "card-for-posts")]
         if self.log.version in ((0, 19), (0, 20), (0, 22), (0, 23), (0, 24)):
             remedies.append(remedy("build-with-priority", version=self.log.version_text))
         return remedies

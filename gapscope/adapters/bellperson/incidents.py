@@ -1,12 +1,19 @@
 """The findings that are incidents too: they have a time, and should make a host look sick."""
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
+from functools import partial
 
 from gapscope.adapters.bellperson.context import BellpersonContext
+from gapscope.adapters.bellperson.fates import PANICKED
 from gapscope.adapters.bellperson.rules import cards, posts
 from gapscope.adapters.bellperson.stages import Call, StitchedRun
 from gapscope.analysis import Analysis
 from gapscope.analysis.incidents import Incident
+from gapscope.analysis.incidents.restarts import Start
+from gapscope.analysis.ledger import ENDED_IN_HAND
 from gapscope.model.findings import Finding
 
 _APART_MS = 3_600_000  # faulty proofs further apart, with a sound one between them, are separate incidents
@@ -15,8 +22,8 @@ _APART_MS = 3_600_000  # faulty proofs further apart, with a sound one between t
 def incidents_of(analysis: Analysis, stitched: StitchedRun) -> Iterator[Incident]:
     """Of the whole run."""
     for rule, is_faulty, kind in (
-        (cards.no_gpu, cards.never_had_a_kernel, None),
-        (cards.cpu_fallback, cards.fell_back, None),
+        (cards.no_gpu, partial(cards.never_had_a_kernel, stitched), None),
+        (cards.cpu_fallback, partial(cards.fell_back, stitched), None),
         (posts.late_posts, posts.is_late, "winning-post"),
         (posts.late_posts, posts.is_late, "window-post"),
     ):
@@ -44,6 +51,24 @@ def incidents_of(analysis: Analysis, stitched: StitchedRun) -> Iterator[Incident
                 counts={"calls": len(faulty)},
                 job_ids=tuple(dict.fromkeys(call.proof.job_id for call in faulty)),
             )
+
+
+def process_starts(stitched: StitchedRun) -> list[Start]:
+    """The log's first line stands for the start of the first."""
+    log, seqs = stitched.log, [restart.seq for restart in stitched.restarts]
+    done, killed = Counter[int](), set[int]()
+    for proof in stitched.proofs if seqs else ():
+        process = bisect_right(seqs, proof.last_seq)
+        if proof.failure is None:
+            done[process] += proof.has_ended
+        elif proof.failure.message in (ENDED_IN_HAND, PANICKED):
+            killed.add(process)
+    # An exit with no line after it may have been the last.
+    firsts = [(log.lines[0].seq, 0.0)] + [r[:2] for r in stitched.restarts if r.seq < log.lines[-1].seq]
+    return [
+        Start(log.epoch + timedelta(milliseconds=at_ms), seq, False, done[number], number in killed)
+        for number, (seq, at_ms) in enumerate(firsts)
+    ]
 
 
 def _spells(calls: list[Call], faulty: list[int]) -> list[list[Call]]:

@@ -1,14 +1,18 @@
 """The prover's lines in one sequence, divided into runs."""
 
+import re
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from gapscope.adapters.bellperson.zones import read_go_lines
 from gapscope.logs import Events
 from gapscope.logs.parse.grammar import DROPPED, kinds
 from gapscope.util.arrays import floats, or_zero
@@ -18,6 +22,8 @@ Version = tuple[int, ...]
 _STEP_BACK_MS = 60_000  # a clock that falls back further was set, as at the end of summer time
 _CHILDS_TIME = r'"timestamp": ?"[^"]*",? ?'
 _ENDS = ("batch_proved", "proof_edge")
+_NOTICES = (DROPPED, "panic", "panic_reason", "unit_exit")  # of no prover, and with no time
+_PROGRAM = re.compile(r"([\w.-]+?)(?:\[\d+\]|\.service)")
 _NOT_FIELDS = ("seq", "source", "line", "time", "task", "thread", "extra")
 # The columns that divide the lines into runs and put them on a clock.
 _HEAD_SCHEMA = pl.Schema(
@@ -35,6 +41,9 @@ class Line(NamedTuple):
     fields: dict[str, Any]  # lines may share one, so it must not be changed
 
 
+by_seq = attrgetter("seq")
+
+
 @dataclass(frozen=True)
 class RunLog:
     """The lines of one process, or of Curio's children, under one version and one clock."""
@@ -43,7 +52,9 @@ class RunLog:
     lines: list[Line]  # at_ms counts from the first
     epoch: datetime
     is_local_time: bool
+    other_line_at_ms: float  # the last of Lotus's or Curio's own
     is_over: bool  # another run follows it
+    ends_at_clock_step: bool  # then its process may have gone on
 
     @cached_property
     def _by_kind(self) -> dict[str, list[Line]]:
@@ -54,6 +65,13 @@ class RunLog:
 
     def of(self, kind: str) -> list[Line]:
         return self._by_kind[kind]
+
+    def in_order(self, *names: str) -> list[Line]:
+        return sorted((line for name in names for line in self.of(name)), key=by_seq)
+
+    def between(self, kind: str, first_seq: float, end_seq: float) -> list[Line]:
+        lines = self.of(kind)
+        return lines[bisect_left(lines, first_seq, key=by_seq) : bisect_left(lines, end_seq, key=by_seq)]
 
     def values(self, kind: str, name: str) -> list[Any]:
         """The different values of a field, in order of appearance."""
@@ -74,19 +92,61 @@ class RunLog:
         return bool(self.values("batch_start", "backend")) or any("supraseal" in name for name in modules)
 
     @cached_property
-    def is_curio(self) -> bool:
+    def program(self) -> str | None:
+        """As a journal's prefix names it."""
+        found = _PROGRAM.search(self.events.notes.writer)
+        return found[1] if found else None
+
+    @cached_property
+    def has_task_keys(self) -> bool:
         return any(line.task is not None for line in self.lines)
+
+    @cached_property
+    def reloads(self) -> list[Line]:
+        """Loads of parameters that the log shows in memory. A process keeps them, so these are new ones."""
+        held, loading, found = set[str](), set[str](), []
+        for line in self.in_order("parameters_sought", "parameters_read"):
+            if line.kind == "parameters_read":
+                if len(loading) == 1:  # the line does not name its circuit
+                    held |= loading
+                loading = set()
+            elif line.fields["outcome"] == "found":
+                held.add(line.fields["circuit_id"])
+            else:
+                if line.fields["circuit_id"] in held:
+                    found.append(line)
+                    held, loading = set(), set()
+                loading.add(line.fields["circuit_id"])
+        return found
+
+    @cached_property
+    def is_curio(self) -> bool:
+        """Whether each proof has a process of its own. Curio's systemd unit adds no keys to their lines."""
+        if self.has_task_keys or self.program == "curio":
+            return True
+        if not self.reloads or "found" in self.values("parameters_sought", "outcome"):
+            return False
+        timed = self.of("batch_synthesised") + self.of("batch_proved")
+        reloads_ms = [line.at_ms for line in self.reloads]
+        if any(
+            bisect_left(reloads_ms, line.at_ms - line.fields["took_ms"]) < bisect_left(reloads_ms, line.at_ms)
+            for line in timed
+        ):
+            return True  # a batch outlived the start of another process
+        # One proof at a time: the unit asks for JSON, and a prover that crashes finishes little.
+        has_zone = any(self.values("batch_start", "zone"))
+        return has_zone and len(self.reloads) >= 2 and 2 * len(self.of("batch_proved")) > len(self.reloads)
 
     @cached_property
     def has_whole_seconds(self) -> bool:
         return not self.epoch.microsecond and all(line.at_ms % 1000 == 0 for line in self.lines)
 
-    @property
+    @cached_property
     def has_one_lock(self) -> bool:
         """Whether the proofs of this log take turns on the GPU."""
         return not self.is_curio and not self.of("lock_per_card")
 
-    @property
+    @cached_property
     def locks_after_setup(self) -> bool:
         return self.version in ((0, 20), (0, 22), (0, 23), (0, 24))
 
@@ -98,12 +158,16 @@ class RunLog:
 def split_runs(events: Events) -> list[RunLog]:
     """No line announces a start, so a run ends only with its process's lines, its version or its clock."""
     lines, fields = _all_lines(events)
-    firsts = np.searchsorted(lines["seq"], [daemon.first_seq for daemon in events.daemons]).tolist()
     runs = []
-    for first, end in pairwise(sorted({0, *firsts, len(lines)})):
-        own = _with_a_time(lines[first:end])
-        cuts = sorted({0, *_clock_steps(own), *_upgrades(own), len(own)})
-        runs += [_run(events, own[a:b], fields, is_over=b < len(own)) for a, b in pairwise(cuts)]
+    for daemon in events.daemons:
+        own = _with_a_time(lines.filter(pl.col("seq").is_between(daemon.first_seq, daemon.end_seq, "left")))
+        steps = _clock_steps(own)
+        for first, end in pairwise(sorted({0, *steps, *_upgrades(own), len(own)})):
+            seqs = range(
+                own["seq"][first] if first else daemon.first_seq,
+                own["seq"][end] if end < len(own) else daemon.end_seq,
+            )
+            runs.append(_run(events, own[first:end], fields, seqs, end < len(own), end in steps))
     return runs
 
 
@@ -112,7 +176,7 @@ def _all_lines(events: Events) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
     tables = {
         name: events.table(name)
         for name, kind in kinds().items()
-        if (kind.grammar.prover == "bellperson" or name == DROPPED) and events.count(name)
+        if (kind.grammar.prover == "bellperson" or name in _NOTICES) and events.count(name)
     }
     # Two proofs can print one line in one millisecond, but not one duration to the nanosecond.
     has_repeats = any(
@@ -124,7 +188,8 @@ def _all_lines(events: Events) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
     for name, table in tables.items():
         if has_repeats and "time" in table:
             table = table.unique(list(kinds()[name].columns), keep="first", maintain_order=True)
-        heads.append(table.select(*(each for each in _HEAD_SCHEMA if each in table), kind=pl.lit(name)))
+        head = [each for each in _HEAD_SCHEMA if each in table] if "time" in table else ["seq"]
+        heads.append(table.select(*head, kind=pl.lit(name)))
         fields += _dicts(table.drop(_NOT_FIELDS) if "time" in table else table)
     lines = pl.concat(heads, how="diagonal").with_row_index("row").sort("seq")
     at_ms = pl.col("time").dt.epoch("us") / 1000
@@ -165,7 +230,14 @@ def _upgrades(lines: pl.DataFrame) -> list[int]:
     return cuts
 
 
-def _run(events: Events, lines: pl.DataFrame, fields: list[dict[str, Any]], is_over: bool) -> RunLog:
+def _run(
+    events: Events,
+    lines: pl.DataFrame,
+    fields: list[dict[str, Any]],
+    own_seqs: range,
+    is_over: bool,
+    ends_at_clock_step: bool,
+) -> RunLog:
     at_ms = floats(lines, "at_ms")
     # A log that opens in mid-proof begins where that proof's duration points back to.
     zero_ms = float((at_ms - or_zero(floats(lines, "took_ms"))).min())
@@ -175,5 +247,15 @@ def _run(events: Events, lines: pl.DataFrame, fields: list[dict[str, Any]], is_o
         lines[name].to_list() for name in ("seq", "kind", "task", "thread", "row")
     )
     moved = list(map(Line, seqs, names, at_ms.tolist(), tasks, threads, [fields[row] for row in rows]))
-    epoch = datetime(1970, 1, 1) + timedelta(milliseconds=zero_ms)
-    return RunLog(events, moved, epoch, lines["zone"][0] is None, is_over)
+    is_local = lines["zone"][0] is None
+    zone_ms, other_ms = read_go_lines(events, own_seqs, lines["seq"].to_numpy(), at_ms + zero_ms, is_local)
+    epoch_ms = zero_ms - (zone_ms or 0)
+    return RunLog(
+        events=events,
+        lines=moved,
+        epoch=datetime(1970, 1, 1) + timedelta(milliseconds=epoch_ms),
+        is_local_time=zone_ms is None,
+        other_line_at_ms=0.0 if other_ms is None else other_ms - epoch_ms,
+        is_over=is_over,
+        ends_at_clock_step=ends_at_clock_step,
+    )

@@ -12,6 +12,8 @@ KINDS = {
 PHASES = {
     "parameters": Phase("parameters", "The process loads or maps the circuit's parameter file.",
         "h2d_points", is_rare=True),
+    "sector_open": Phase("opening sectors", "A PoSt opens the files of its sectors' trees on storage.",
+        "h2d_vectors", is_rare=True),
     "vanilla": Phase("vanilla proofs", "A PoSt reads its challenged sectors from storage.",
         "h2d_vectors", is_rare=True),
     "synthesis": Phase("synthesis", "The CPU builds the circuits' witnesses.", "starved", is_rare=True),
@@ -20,8 +22,7 @@ PHASES = {
     "lock_wait": Phase("waiting", "Another proof has the GPU or the PoSt's priority lock.",
         "no_work", is_rare=True),
     "wait_or_setup": Phase("wait or set-up", "Kernel set-up, or a wait for another process's lock. Only "
-        "DEBUG "
-        "lines tell them apart.", "cpu_msm", is_rare=True),
+        "DEBUG lines tell them apart.", "cpu_msm", is_rare=True),
     "kernel_setup": Phase("kernel set-up", "The GPU's program is loaded, and under OpenCL perhaps compiled.",
         "lock_overhead", host_work="loading the program", is_rare=True),
     "fft": Phase("FFT", "The FFTs of every circuit, with the CPU's arithmetic between them.",
@@ -30,6 +31,8 @@ PHASES = {
         "locked_work", host_work="reading parameters", is_rare=True),
     "proving": Phase("proving", "A block that no line divides, such as all of SupraSeal's work.",
         "locked_work", host_work="the prover's CPU parts", is_rare=True),
+    "shared": Phase("proving beside others", "Several proofs are in the prover, and no line tells which of "
+        "them has the GPU and which waits.", "locked_work", host_work="the prover's CPU parts", is_rare=True),
     "cpu_proving": Phase("proving on the CPU", "FFTs and multiexps that ran with no GPU.",
         "barrier_wait", is_rare=True),
     "unknown": Phase("unknown", "Time for which the proof's lines are "

@@ -16,6 +16,18 @@ FUNCTIONS = {
     "snap-update": ("generate_empty_sector_update_proof", "update", "SECTOR-UPDATE"),
 }
 LOCKS = "bellperson::gpu::locks"
+HANGS = (
+    "parameters",
+    "sector_open",
+    "vanilla",
+    "synthesis",
+    "cpu_steps",
+    "setup",
+    "fft",
+    "multiexp",
+    "closing",
+)
+NEVER = 1e18
 STEPS = 5  # operations in a stage; a proof can be pre-empted between two
 
 
@@ -31,7 +43,12 @@ class Proof:
     fft: float = 60
     multiexp: float = 150
     batches: int = 1
-    fault: str | None = None  # fallback, no-card, switched-off, error or killed
+    # fallback, no-card, switched-off, error, faulty-sector, self-check, panic or killed
+    fault: str | None = None
+    error: str = "Cuda Error: OutOfMemory"  # of a fallback or a card that fails
+    hangs_in: str | None = None  # one of HANGS
+    sector_open: float = 0
+    sector: int | None = None
     truth: Counter = field(default_factory=Counter)  # seconds by column of `jobs`
 
 
@@ -45,6 +62,11 @@ def window(at, **changes):
     return Proof(at, "window-post", **{"vanilla": 20, "synthesis": 40, "fft": 30, "multiexp": 70} | changes)
 
 
+def hang(proof, *stages):
+    if proof.hangs_in in stages:
+        yield NEVER
+
+
 @dataclass
 class Host:
     proofs: list
@@ -55,6 +77,7 @@ class Host:
     cards: int = 1
     cpu_share: float = 0
     load: float = 3
+    kills: tuple = ()  # when the process is killed; systemd starts it again at once
 
     def __post_init__(self):
         self.minor = int(self.version.split(".")[1])
@@ -62,12 +85,23 @@ class Host:
         self.holder = self.priority = None
         self.loaded = set()
         self.module = "bellperson::groth16::prover"
-        self.module += "::supraseal" if self.supraseal else "::native" * (self.minor >= 26)
+        if self.supraseal:
+            self.module += "::supraseal"
+        elif self.minor >= 26:
+            self.module += "::native"
         waiting = [(proof.at, self._prove(number, proof)) for number, proof in enumerate(self.proofs)]
+        unbegun, kills = {steps for _, steps in waiting}, sorted(self.kills)
         while waiting:
-            due = [(self.now if until() else 1e18) if callable(until) else until for until, _ in waiting]
+            due = [(self.now if until() else NEVER) if callable(until) else until for until, _ in waiting]
+            if kills and kills[0] < min(due):
+                self.now, self.holder, self.priority, self.loaded = kills.pop(0), None, None, set()
+                waiting = [each for each in waiting if each[1] in unbegun]
+                continue
+            if min(due) >= NEVER:
+                break
             self.now = min(due)
             _, steps = waiting.pop(due.index(self.now))
+            unbegun.discard(steps)
             if (until := next(steps, None)) is not None:
                 waiting.append((until if callable(until) else self.now + until, steps))
 
@@ -85,20 +119,28 @@ class Host:
 
         function, module, circuit = FUNCTIONS[proof.kind]
         api, began = f"filecoin_proofs::api::{module}", self.now
-        sector = f": SectorId({500 + number})" if proof.kind == "porep-c2" else ""
+        sector = f": SectorId({proof.sector or 500 + number})" if proof.kind == "porep-c2" else ""
         say("filcrypto::util::types", f"{function}: start", "DEBUG")
         say(api, f"{function}:start{sector}")
         if circuit in self.loaded and not self.children:
             say("filecoin_proofs::caches", f"found params in memory cache for {circuit}[68719476736]")
         else:
             say("filecoin_proofs::caches", f"no params in memory cache for {circuit}[68719476736]")
+            yield from hang(proof, "parameters")
             yield self.load
             say("storage_proofs_core::parameter_cache", 'read parameters from cache "/p/v28.params" ')
             proof.truth["parameters"] = self.load
             self.loaded.add(circuit)
         if proof.vanilla:
+            yield from hang(proof, "sector_open")
+            yield proof.sector_open
             say("storage_proofs_core::compound_proof", "vanilla_proofs:start")
+            yield from hang(proof, "vanilla")
             yield proof.vanilla
+            if proof.fault == "faulty-sector":
+                say("storage_proofs_post::fallback::vanilla", "faulty sector: SectorId(9)", "ERROR")
+                say("filcrypto::util::types", f"{function}: end", "DEBUG")
+                return
             say("storage_proofs_core::compound_proof", "vanilla_proofs:finish")
             proof.truth["vanilla"] = proof.vanilla
         if proof.fault != "error":
@@ -107,22 +149,36 @@ class Host:
                 yield from self._batch(proof, say)
             if proof.fault == "killed":
                 self.loaded.clear()
+            if proof.fault in ("killed", "panic"):
                 return
+            yield from hang(proof, "closing")
             yield 0.05
-            say(api, f"{function}:finish{sector}")
+            if sector:
+                say(api, f"verify_seal:start{sector}")
+                say(api, f"verify_seal:finish{sector}")
+            if proof.fault != "self-check":
+                say(api, f"{function}:finish{sector}")
         say("filcrypto::util::types", f"{function}: end", "DEBUG")
         proof.truth["total"] = self.now - began
 
     def _batch(self, proof, say):
         say(self.module, f"Bellperson {self.version} {'with SupraSeal ' * self.supraseal}is being used!")
+        yield from hang(proof, "synthesis")
         yield proof.synthesis
         proof.truth["synthesis"] += proof.synthesis
         if self.minor >= 17:
             say(self.module, f"synthesis time: {self._duration(proof.synthesis)}")
         say(self.module, "starting proof timer")
         began = self.now
+        if proof.fault == "panic":
+            yield 1
+            say(None, "thread '<unnamed>' panicked at /build/supraseal-c2/src/lib.rs:88:9:")
+            say(None, 'cudaMalloc(&d_ptr, size)@sppark/util/gpu_t.cuh:73 failed: "out of memory"')
+            return
+        yield from hang(proof, "cpu_steps")
         if self.supraseal:
             yield from self._take(proof, "holder")
+            yield from hang(proof, "setup", "fft", "multiexp")
             yield from self._hold(proof, proof.fft + proof.multiexp)
             self.holder = None
         elif proof.fault == "switched-off":
@@ -194,14 +250,15 @@ class Host:
                 say(LOCKS, f"GPU acquired by a high priority process! Freeing up {stage} kernels...", "WARN")
                 break
             if proof.fault == "fallback" and stage == "FFT":
-                say(LOCKS, "GPU FFT failed! Falling back to CPU... Error: Cuda Error: OutOfMemory", "WARN")
+                say(LOCKS, f"GPU FFT failed! Falling back to CPU... Error: {proof.error}", "WARN")
+            yield from hang(proof, name)
             yield from self._hold(proof, seconds, name)
             left -= 1
         self.holder = None
         if proof.fault != "killed":
             say(LOCKS, f"GPU lock released{at}", "DEBUG")
         if proof.fault == "no-card":
-            say(LOCKS, f"Cannot instantiate GPU {stage} kernel! Error: no device here", "WARN")
+            say(LOCKS, f"Cannot instantiate GPU {stage} kernel! Error: {proof.error}", "WARN")
             yield 10 * seconds
             left -= 1
         return left
@@ -210,6 +267,7 @@ class Host:
         module = f"{'ec_gpu_gen' if self.minor >= 20 else 'bellperson::gpu'}::{stage.lower()}"
         if 17 <= self.minor <= 22:
             say("bellperson::gpu::program", "Using kernel on CUDA.")
+        yield from hang(proof, "setup")
         yield from self._hold(proof, proof.setup) if is_locked else [proof.setup]
         proof.truth["kernel_setup"] += proof.setup
         cards = 1 if stage == "FFT" and self.minor < 17 else self.cards
@@ -221,12 +279,33 @@ class Host:
             say(module, f"{stage}: Device {card}: Example A1" + " (Chunk-size: 1000)" * (stage != "FFT"))
         say(LOCKS, f"GPU {stage} kernel instantiated!")
 
-    def log(self, form="text", *, debug=True):
-        return "".join(
-            FORMS[form](START + timedelta(seconds=round(at, 3)), level, module, message, number) + "\n"
+    def log(self, form="text", *, debug=True, unit=None, lotus_until=None, zone=0):
+        """With a `unit`, as its journal. Lotus prints a line of its own every 5 minutes until `lotus_until`.
+
+        `zone` is the hours by which the host's local time is ahead of UTC.
+        """
+
+        def local(at):
+            return START + timedelta(hours=zone, seconds=round(at, 3))
+
+        lines = [
+            (at, FORMS[form](local(at), level, module, message, number) if module else message)
             for at, level, module, message, number in self.records
             if debug or level != "DEBUG"
-        )
+        ]
+        if lotus_until is not None:
+            lines += [
+                (at, f"{_ms(local(at))}{zone:+03}00\tINFO\tadvmgr\tsealer/worker.go:9\tacquired a sector")
+                for at in [*range(7, int(lotus_until), 300), lotus_until]
+            ]
+        if unit:
+            lines = [
+                (at, f"{unit}[{700 + sum(kill < at for kill in self.kills)}]: {text}") for at, text in lines
+            ]
+            died = f"systemd[1]: {unit}.service: Main process exited, code=killed, status=9/KILL"
+            lines += [(at, died) for at in self.kills]
+            lines = [(at, f"{local(at):%b %d %T} rig {text}") for at, text in lines]
+        return "".join(text + "\n" for _, text in sorted(lines, key=lambda line: line[0]))
 
 
 def _ms(time):

@@ -7,17 +7,16 @@ from functools import cache
 
 import pytest
 
-from gapscope.analysis.health import judge
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.app.fleet import rank_fleet, summarise_host
-from gapscope.model.health import Limits, State
+from gapscope.model.health import State
 from gapscope.remote.pull import lines
 from gapscope.render import verdict
 from gapscope.render.html.report import render_report
 from gapscope.render.tables import TABLE_NAMES, build_table
 from gapscope.util.errors import GapscopeError
 from tests.adapters.bellperson.host import FORMS, START, Host, Proof, window, winning
-from tests.helpers import examined, load_text, only_run, recording
+from tests.helpers import examined, load_text, only_run, recording, run_main
 from tests.watch.following import assert_as_diagnosed, update, watched
 
 STEADY = Host([Proof(n * 330) for n in range(3)])
@@ -38,6 +37,13 @@ def test_the_report_uses_none_of_cuzks_words(diagnose):
     text = re.sub(r"<[^>]*>", " ", page)
     assert "No proof held the GPU for at least" in text
     assert re.findall(r"(?i)partition|gpu_ms|a/b/c|CPU prep|TIMELINE,|upload", text) == []
+
+
+def test_the_verdict_says_nothing_of_workers_or_partitions(tmp_path):
+    (log := tmp_path / "run.log").write_text(Host([Proof(0), Proof(31), window(700, batches=2)]).log())
+    text = run_main("diagnose", log, "--verbose", "--no-report").stdout
+    assert "window-post-1 batch 0" in text
+    assert re.findall(r"(?i)worker|partition", text.replace(str(tmp_path), "")) == []
 
 
 def test_a_file_with_both_provers_gives_both(diagnose):
@@ -104,16 +110,6 @@ def test_check_warns_of_a_late_post_and_a_missing_card(diagnose, host, problems)
     assert [each.id for each in diagnose(host.log()).health.problems] == problems
 
 
-def test_a_proof_that_died_is_not_overdue_but_one_that_hangs_is(diagnose):
-    limits = Limits(deadlines_ms={"porep-c2": 900_000})
-    died = examined(Host([Proof(0, fault="killed"), Proof(4000)]).log())
-    assert judge("host", died.whole_runs, timedelta(), limits).state == State.OK
-    hung = examined(Host([Proof(0), Proof(400, fault="killed")]).log())
-    assert [each.id for each in judge("host", hung.whole_runs, timedelta(hours=2), Limits()).problems] == [
-        "stalled"
-    ]
-
-
 def test_a_fleet_compares_a_host_only_with_its_provers_others(diagnose):
     logs = [STEADY.log(), STEADY.log("json"), LATE.log(), recording("release-pinned")]
     fleet = rank_fleet([summarise_host(diagnose(log, f"{n}.log"), None) for n, log in enumerate(logs)], [])
@@ -131,7 +127,7 @@ def test_samples_bound_the_kernels_and_a_trace_measures_them(diagnose, tmp_path)
             for at in range(int(STEADY.now))
         )
     )
-    assert "26% busy, counting copies too, so the card computed no more" in verdict.headline(
+    assert "26% busy, counting copies too, so the card computed no more" in verdict.losses(
         diagnose(STEADY.log(), samples=(samples,)).main_run
     )
     (activity := tmp_path / "gpu.csv").write_text(

@@ -4,8 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gapscope.adapters.bellperson.context import BUSY_HOST, BellpersonContext, more_lines, phase_ms
-from gapscope.adapters.bellperson.stages import Call, Piece
+from gapscope.adapters.bellperson.context import (
+    BUSY_HOST,
+    LONGEST_ERROR,
+    BellpersonContext,
+    more_lines,
+    phase_ms,
+)
+from gapscope.adapters.bellperson.gpu_errors import Fault, fault_in
+from gapscope.adapters.bellperson.stages import Call, Piece, StitchedRun
 from gapscope.model.actions import remedy
 from gapscope.model.findings import Outcome, not_checked, ruled_out
 from gapscope.util.text import counted, duration, listed, percent, shown
@@ -13,98 +20,88 @@ from gapscope.util.text import counted, duration, listed, percent, shown
 _SLOW_SETUP_MS = 5000  # 0.02 to 1.8 s is usual
 _SLOW_FFT_MS = 900_000
 _SETUP_PHASES = ("kernel_setup", "wait_or_setup")
-_LONGEST_ERROR = 120
+_ERROR_SENTENCES: dict[Fault | None, str] = {
+    "memory": "The card ran out of memory ({}).",
+    "unlisted card": "bellperson does not list this card ({}).",
+    "no code": "The build has no code for this card ({}).",
+}
 
 
-def _errors(context: BellpersonContext, *kinds: str) -> list[str]:
-    errors = Counter(line.fields["error"] for kind in kinds for line in context.lines(kind))
-    return [shown(error.strip(" :."), _LONGEST_ERROR) for error, _ in errors.most_common() if error][:1]
+def _failed_setups(stitched: StitchedRun, call: Call) -> int:
+    if call.is_mixed:
+        return len(stitched.seen(call, "kernel_failed"))
+    return sum([hold.has_failed for hold in call.batch.holds]) if call.batch else 0
 
 
-def never_had_a_kernel(call: Call) -> bool:
-    holds = call.batch.holds if call.batch else []
-    has_failed = any(hold.has_failed for hold in holds) or (not holds and "cpu_proving" in call.phases_ms)
-    return has_failed and not any(hold.ready for hold in holds)
+def never_had_a_kernel(stitched: StitchedRun, call: Call) -> bool:
+    has_failed = "cpu_proving" in call.phases_ms or _failed_setups(stitched, call) > 0
+    return has_failed and not stitched.seen(call, "kernel_ready")
 
 
-def _failed_setups(call: Call) -> int:
-    return sum(hold.has_failed for hold in call.batch.holds) if call.batch else 0
+def fell_back(stitched: StitchedRun, call: Call) -> bool:
+    has_failed = stitched.seen(call, "cpu_fallback") or _failed_setups(stitched, call)
+    return bool(has_failed) and not never_had_a_kernel(stitched, call)
 
 
-def fell_back(call: Call) -> bool:
-    return bool(call.count("cpu_fallback") or _failed_setups(call)) and not never_had_a_kernel(call)
+def _setup_failures(context: BellpersonContext, calls: list[Call]) -> int:
+    shared = context.lines_of((call for call in calls if call.is_mixed), "kernel_failed")
+    return len(shared) + sum(_failed_setups(context.stitched, call) for call in calls if not call.is_mixed)
 
 
 def no_gpu(context: BellpersonContext) -> Iterator[Outcome]:
-    calls = [call for call in context.calls if never_had_a_kernel(call)]
+    calls = [call for call in context.calls if never_had_a_kernel(context.stitched, call)]
     if not calls:
         if ready := context.lines("kernel_ready"):
             yield ruled_out("no-gpu", f"Kernels were set up {counted(len(ready), 'time')}.")
         return
-    if failures := sum(map(_failed_setups, calls)):
-        why = "".join(f" ({error})" for error in _errors(context, "kernel_failed"))
+    if failures := _setup_failures(context, calls):
+        fault, error = fault_in(context.gpu_errors(calls))
+        why = f" ({error})" if error else ""
         evidence = [
             f"Kernel set-up failed {counted(failures, 'time')}{why}, so {context.some_of(calls)} ran on the "
             "CPU.",
             '"GPU is available" only says that no PoSt is in the way.',
         ]
-        remedies = [remedy("check-card-is-visible")]
+        remedies = context.remedies_for(fault or "no card")
     else:
         evidence = [
             f'No "GPU is available" line was printed for {context.some_of(calls)}. Unless the lines of '
             "bellperson::gpu were filtered out, the GPU is switched off or not built in."
         ]
-        even_zero = {
-            True: ": in this version even 0 switches the GPU off",
-            None: ": before 0.25 even 0 counts",
-        }
-        remedies = [
-            remedy("unset-no-gpu", even_zero=even_zero.get(context.is_before((0, 25)), "")),
-            remedy("build-with-gpu"),
-        ]
+        remedies = context.switch_the_gpu_on()
     costs = [(call, call.phases_ms.get("cpu_proving")) for call in calls]
     yield context.finding(
-        "no-gpu",
-        None,
-        None,
-        evidence,
-        remedies,
-        context.cases(costs, "kernel_failed", "batch_proved"),
+        "no-gpu", None, None, evidence, remedies, context.cases(costs, "kernel_failed", "batch_proved")
     )
 
 
 def cpu_fallback(context: BellpersonContext) -> Iterator[Outcome]:
-    calls = [call for call in context.calls if fell_back(call)]
-    locked = sum((call.count("cpu_fallback") for call in calls), Counter[str]())
-    unlocked = sum(map(_failed_setups, calls))
+    calls = [call for call in context.calls if fell_back(context.stitched, call)]
     if not calls:
-        if context.has_a_whole_batch:
+        if context.has_a_whole_batch and not context.lines("kernel_failed"):
             yield ruled_out("cpu-fallback", "No line says that an operation failed.")
         return
+    locked = Counter(line.fields["stage"] for line in context.lines_of(calls, "cpu_fallback"))
     operations = [counted(count, "FFT" if stage == "FFT" else "multiexp") for stage, count in locked.items()]
-    errors = _errors(context, "opencl_error") or _errors(context, "cpu_fallback", "kernel_failed")
     evidence = []
     if locked:
         evidence.append(
-            f"In {context.some_of(calls)}, {listed(operations)} failed on the GPU and ran on the CPU, with "
-            "the GPU's lock still held."
+            f"In {context.some_or_beside(calls)}, {listed(operations)} failed on the GPU and ran on the CPU, "
+            "with the GPU's lock still held."
         )
-    if unlocked:
+    if unlocked := _setup_failures(context, calls):
         evidence.append(
             f"Kernel set-up failed {counted(unlocked, 'time')}, and each time the CPU did the work."
         )
-    evidence += [f"The error is {error}." for error in errors]
-    if any("MEM" in error.upper() for error in errors):
-        evidence[-1] = f"The card ran out of memory ({errors[0]})."
-        remedies = [remedy("free-card-memory"), remedy("larger-card")]
-    else:
-        remedies = [remedy("examine-gpu-error"), remedy("free-card-memory")]
+    fault, error = fault_in(context.gpu_errors(calls))
+    if error:
+        evidence.append(_ERROR_SENTENCES.get(fault, "The error is {}.").format(error))
     yield context.finding(
         "cpu-fallback",
         None,
         None,
         evidence,
-        remedies,
+        context.remedies_for(fault),
         context.cases([(call, None) for call in calls], "cpu_fallback", "kernel_failed"),
     )
 
@@ -132,7 +129,7 @@ def _slow_setups(context: BellpersonContext, call: Call) -> list[Piece]:
         for piece in call.pieces
         if piece.phase in _SETUP_PHASES
         and piece.end_ms - piece.start_ms > _SLOW_SETUP_MS
-        and (piece.end_ms < call.until_ms or call.has_ended)
+        and call.is_timed(piece)
         and (piece.phase == "kernel_setup" or not context.holders(piece, but=call))
     ]
 
@@ -141,7 +138,8 @@ def slow_setup(context: BellpersonContext) -> Iterator[Outcome]:
     slow = {call: pieces for call in context.calls if (pieces := _slow_setups(context, call))}
     pieces = [piece for own in slow.values() for piece in own]
     if not slow:
-        if context.has_a_whole_batch and context.lines("kernel_ready"):
+        is_mixed = any(call.is_mixed for call in context.calls)
+        if context.has_a_whole_batch and context.lines("kernel_ready") and not is_mixed:
             yield ruled_out("slow-kernel-setup", f"None took over {duration(_SLOW_SETUP_MS)}.")
         return
     longest_ms = max(piece.end_ms - piece.start_ms for piece in pieces)
@@ -185,19 +183,23 @@ def slow_fft(context: BellpersonContext) -> Iterator[Outcome]:
     slow = [
         (call, ms)
         for call in context.calls
-        if (ms := call.phases_ms.get("fft", 0)) > _SLOW_FFT_MS and not call.count("cpu_fallback")
-        if call.has_ended or call.count("stage_start")["Multiexp"]
+        if call.phases_ms.get("fft", 0) > _SLOW_FFT_MS and not context.stitched.seen(call, "cpu_fallback")
+        if (ms := sum(p.end_ms - p.start_ms for p in call.pieces if p.phase == "fft" and call.is_timed(p)))
+        > _SLOW_FFT_MS
     ]
-    if slow and context.matters("locked_work"):
-        call, ms = max(slow, key=lambda each: each[1])
-        evidence = [
-            f"The FFT stage of {call.proof.job_id} took {duration(ms)}. A 32 GiB C2's takes 4 to 5 min on an "
-            "RTX 2080 Ti.",
-            "The log cannot say why. The stage needs the CPU and much RAM between its FFTs.",
-        ]
-        yield context.finding(
-            "slow-fft", "locked_work", None, evidence, BUSY_HOST, context.cases(slow, "kernel_ready")
-        )
+    turns = [turn for turn in context.mixed_turns("FFT") if turn.ms > _SLOW_FFT_MS]
+    if context.lines("cpu_fallback"):
+        turns = []
+    if not (slow or turns) or not context.matters("locked_work"):
+        return
+    named = [(ms, call.proof.job_id) for call, ms in slow] + [(turn.ms, "one proof") for turn in turns]
+    ms, name = max(named)
+    evidence = [
+        f"The FFT stage of {name} took {duration(ms)}. A 32 GiB C2's takes 4 to 5 min on an RTX 2080 Ti.",
+        "The log cannot say why. The stage needs the CPU and much RAM between its FFTs.",
+    ]
+    instances = context.cases(slow, "kernel_ready") or context.quoted("the stage", [turns[0].ready])
+    yield context.finding("slow-fft", "locked_work", None, evidence, BUSY_HOST, instances)
 
 
 def unused_cards(context: BellpersonContext) -> Iterator[Outcome]:
@@ -213,20 +215,20 @@ def unused_cards(context: BellpersonContext) -> Iterator[Outcome]:
     used, facts = max(most.values()), context.analysis.evidence.facts
     present, evidence, remedies = len(facts.gpus) if facts else 0, [], []
     if failed := context.lines("card_failed"):
-        why = "".join(f" ({error})" for error in _errors(context, "card_failed"))
+        fault, error = fault_in([line.fields["error"] for line in failed if line.fields["error"]])
+        why = f" ({shown(error, LONGEST_ERROR)})" if error else ""
         evidence.append(
             f"A card ({shown(failed[0].fields['card'], 60)}) could not be set up, and was left out{why}."
         )
-        remedies.append(remedy("check-card-is-visible"))
+        remedies += context.remedies_for(fault or "no card")
     elif most["Multiexp"] and present > used and context.log.has_one_lock:
         evidence.append(f"The host has {present} cards, and this prover selected {used}.")
         remedies.append(remedy("check-visible-devices"))
     if 0 < most["FFT"] < most["Multiexp"]:
-        fft_ms, held_ms = phase_ms(context.calls, "fft"), context.total_ms("locked_work")
-        evidence.append(
-            f"The FFTs ran on {most['FFT']} of {used} cards with all of them locked, for {duration(fft_ms)} "
-            f"({percent(min(fft_ms / (held_ms or 1), 1))} of the time under the lock)."
-        )
+        fft_ms = phase_ms(context.calls, "fft") + sum(turn.ms for turn in context.mixed_turns("FFT"))
+        share = percent(min(fft_ms / (context.total_ms("locked_work") or 1), 1))
+        took = f", for {duration(fft_ms)} ({share} of the time under the lock)" if fft_ms else ""
+        evidence.append(f"The FFTs ran on {most['FFT']} of {used} cards with all of them locked{took}.")
         remedies.append(remedy("process-for-each-card"))
         if context.is_before((0, 17)):
             remedies.append(remedy("fft-on-every-card"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gapscope.adapters.bellperson.context import BellpersonContext, more_lines, phase_ms, stages_in_words
+from gapscope.adapters.bellperson.proofs import Proof
 from gapscope.adapters.bellperson.stages import Call
 from gapscope.adapters.bellperson.vocabulary import KINDS, PHASES
 from gapscope.model.actions import Remedy, remedy
@@ -15,6 +16,7 @@ _NEAR_SHARE = 0.5
 _WAIT_SHARE = 1 / 30  # of the limit: 1 s for a WinningPoSt
 _READ_SHARE = 0.1
 _BY_PHASE = {
+    "sector_open": remedy("check-storage"),
     "vanilla": remedy("check-storage"),
     "parameters": remedy("parameters-on-nvme"),
     "synthesis": remedy("cores-for-posts"),
@@ -38,12 +40,13 @@ def _took_ms(calls: list[Call]) -> float:
 
 
 def is_late(call: Call) -> bool:
-    return call.proof.kind in _LIMITS and _took_ms([call]) >= _NEAR_SHARE * _LIMITS[call.proof.kind][0]
+    kind = call.proof.kind
+    return kind in _LIMITS and not call.proof.failure and _took_ms([call]) >= _NEAR_SHARE * _LIMITS[kind][0]
 
 
 def late_posts(context: BellpersonContext) -> Iterator[Outcome]:
     for kind, (limit_ms, limit) in _LIMITS.items():
-        posts, name = _posts(context, kind), KINDS[kind]
+        posts, name = [calls for calls in _posts(context, kind) if not calls[0].proof.failure], KINDS[kind]
         if not posts:
             continue
         worst = max(posts, key=_took_ms)
@@ -76,7 +79,7 @@ def _remedies_for(context: BellpersonContext, phase: str) -> list[Remedy]:
         return [_BY_PHASE[phase]]
     if phase in _FINDINGS:
         return [remedy("start-with-longest-stage", stage=PHASES[phase].label, finding=_FINDINGS[phase])]
-    if phase == "lock_wait":
+    if phase in ("lock_wait", "shared"):
         return context.own_card()
     return [remedy("check-card-is-shared")]
 
@@ -108,25 +111,32 @@ def waiting_posts(context: BellpersonContext) -> Iterator[Outcome]:
         yield context.finding(
             "post-waited", None, None, evidence, context.own_card(), context.cases(waits, "priority_lock")
         )
-    elif posts and all(call.batch and call.batch.priority_ms for call in posts) and not context.log.is_curio:
+    elif any(call.is_mixed for call in posts) and not context.log.is_curio:
+        yield not_checked("post-waited", "lines that name their proof: several were in the prover at once")
+    elif posts and all(map(_has_timed_waits, posts)) and not context.log.is_curio:
         worst_ms = max(call.phases_ms.get("lock_wait", 0) for call in posts)
         yield ruled_out("post-waited", f"The longest wait was {duration(worst_ms)}.")
     elif posts and not context.log.is_supraseal and not context.log.is_curio:
-        yield not_checked("post-waited", more_lines(context.log))
+        yield not_checked("post-waited", f"whole PoSts, with {more_lines(context.log)}")
+
+
+def _has_timed_waits(call: Call) -> bool:
+    return bool(call.batch and call.batch.priority_ms and call.batch.end)
 
 
 def preempted(context: BellpersonContext) -> Iterator[Outcome]:
-    calls = [call for call in context.calls if call.count("preempted")]
+    calls = [call for call in context.calls if context.stitched.seen(call, "preempted")]
+    calls = [call for call in calls if call.batch and not call.batch.is_post]
     if not calls:
         return
-    count = sum(call.count("preempted").total() for call in calls)
+    count = len(context.lines_of(calls, "preempted"))
     waits = [(call, call.phases_ms.get("lock_wait", 0.0)) for call in calls]
     evidence = [
-        f"In {context.some_of(calls)}, a stage gave up the GPU {counted(count, 'time')}, and each time "
-        "started "
-        "the operation in hand again. The log does not say how much work that repeats.",
-        f"The waits for the GPU came to {duration(sum(ms for _, ms in waits))}.",
+        f"In {context.some_or_beside(calls)}, a stage gave up the GPU {counted(count, 'time')}, and each "
+        "time started the operation in hand again. The log does not say how much work that repeats."
     ]
+    if not any(call.is_mixed for call in calls):
+        evidence.append(f"The waits for the GPU came to {duration(sum(ms for _, ms in waits))}.")
     if not any(call.batch and call.batch.is_post for call in context.stitched.calls):
         evidence.append("No PoSt is in this log, so another process with the same TMPDIR asked for it.")
     yield context.finding(
@@ -140,26 +150,33 @@ def preempted(context: BellpersonContext) -> Iterator[Outcome]:
 
 
 def slow_storage(context: BellpersonContext) -> Iterator[Outcome]:
-    reads = [
-        (calls[0], phase_ms(calls, "vanilla"), limit_ms)
-        for kind, (limit_ms, _) in _LIMITS.items()
-        for calls in _posts(context, kind)
-        if calls[0].proof.vanilla
-    ]
-    if not reads:
+    posts = [(calls, limit_ms) for kind, (limit_ms, _) in _LIMITS.items() for calls in _posts(context, kind)]
+    if not posts:
         return
+    reads = [
+        (calls[0], phase_ms(calls, "sector_open") + phase_ms(calls, "vanilla"), limit_ms)
+        for calls, limit_ms in posts
+    ]
     call, ms, limit_ms = max(reads, key=lambda read: read[1] / read[2])
     slow = [(call, ms) for call, ms, limit_ms in reads if ms >= _READ_SHARE * limit_ms]
     sentence = (
-        f"{call.proof.job_id} read its sectors for {duration(ms)}, {percent(ms / limit_ms)} of the time that "
-        "the chain allows it."
+        f"{call.proof.job_id} opened and read its sectors for {duration(ms)}, {percent(ms / limit_ms)} of the "
+        "time that the chain allows it."
     )
-    if not slow:
+    if slow:
+        evidence = [sentence]
+        if (open_ms := call.phases_ms.get("sector_open", 0)) > ms / 2:
+            evidence.append(f"Opening their files took {duration(open_ms)} of that.")
+        if len(reads) > 1:
+            evidence.append(f"{len(slow):,} of {counted(len(reads), 'PoSt')} took a tenth or more.")
+        cases = context.cases(slow, "vanilla_edge")
+        yield context.finding("slow-storage", None, None, evidence, [remedy("check-storage")], cases)
+    elif all(_has_timed_reads(call.proof) for call, _, _ in reads):
         yield ruled_out("slow-storage", f"At worst, {sentence}")
-        return
-    evidence = [sentence]
-    if len(reads) > 1:
-        evidence.append(f"{len(slow):,} of {counted(len(reads), 'PoSt')} took a tenth or more.")
-    yield context.finding(
-        "slow-storage", None, None, evidence, [remedy("check-storage")], context.cases(slow, "vanilla_edge")
-    )
+    else:
+        needs = "the start and end of each PoSt's reads; a PoSt `_with_vanilla` logs neither"
+        yield not_checked("slow-storage", needs)
+
+
+def _has_timed_reads(proof: Proof) -> bool:
+    return proof.ready_ms is not None and proof.vanilla is not None and proof.vanilla.end_ms is not None

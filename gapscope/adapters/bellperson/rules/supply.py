@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from gapscope.adapters.bellperson.context import BUSY_HOST, BellpersonContext
+from gapscope.adapters.bellperson.jobs import held_ms
 from gapscope.adapters.bellperson.stages import Call
 from gapscope.analysis.rules import LEAST_SHARE
 from gapscope.analysis.stretches import cause_ms
 from gapscope.model.actions import remedy
 from gapscope.model.findings import Outcome, ruled_out
-from gapscope.util.arrays import floats
 from gapscope.util.intervals import most_at_once
 from gapscope.util.text import counted, duration
 
@@ -70,40 +71,52 @@ def idle_in_synthesis(context: BellpersonContext) -> Iterator[Outcome]:
     if not calls or context.analysis.share(lost_ms) < LEAST_SHARE or not context.total_ms("locked_work"):
         return
     costs = [(call, call.phases_ms["synthesis"]) for call in calls]
-    chosen = context.analysis.calls
-    at_once = most_at_once(floats(chosen, "start_at_ms"), floats(chosen, "free_at_ms"))
+    at_once = most_at_once(np.array([c.start_ms for c in calls]), np.array([c.until_ms for c in calls]))
     evidence = [
         f"Synthesis takes {duration(sum(ms for _, ms in costs) / len(calls))} a batch, and "
         + (
-            "no two proofs of this log ran at once."
+            "no two such proofs of this log ran at once."
             if at_once == 1
-            else f"at most {at_once} proofs ran at once."
+            else f"at most {at_once} such proofs ran at once."
         )
     ]
-    if whole := [call for call in calls if call.batch and call.batch.end and call.locked]:
-        held_ms = sum(piece.end_ms - piece.start_ms for call in whole for piece in call.locked) / len(whole)
+    holds_ms = [ms for call in calls if call.batch and call.batch.end and (ms := held_ms(call))]
+    if holds_ms and not context.may_lack_memory:
         evidence.append(
-            f"A batch holds the GPU for {duration(held_ms)}, and another can be synthesised meanwhile. The "
-            "log does not say whether the RAM allows that."
+            f"A batch holds the GPU for {duration(sum(holds_ms) / len(holds_ms))}, and another can be "
+            "synthesised meanwhile. The log does not say whether the RAM allows that."
         )
-    if context.log.is_curio:
-        how = (
-            "raise `HARMONY_GPU_OVERPROVISION_FACTOR`. Curio's proofs share no lock, so the card must fit "
-            "both"
-        )
-    elif any(call.proof.thread for call in calls):
-        how = "raise damocles's limit on concurrent C2s"
+    remedies = [remedy("keep-pc1-off")]
+    if context.may_lack_memory:
+        remedies.insert(0, remedy("mend-memory-first"))
+    elif context.is_failing:
+        remedies.insert(0, remedy("mend-failures-first"))
     else:
-        how = "in Lotus, set `C2_32G_GPU_UTILIZATION` below 1 and raise `C2_32G_MAX_CONCURRENT`"
-    more = "two C2s" if at_once == 1 else "one more C2"
-    remedies = [
-        remedy("more-c2s-at-once" if is_sealing else "more-at-once-if-c2s", more=more, how=how),
-        remedy("keep-pc1-off"),
-    ]
+        more = "two C2s" if at_once == 1 else "one more C2"
+        how = _how_to_overlap(context, calls, at_once + 1)
+        remedies.insert(
+            0, remedy("more-c2s-at-once" if is_sealing else "more-at-once-if-c2s", more=more, how=how)
+        )
     if not context.log.is_supraseal:
         remedies.append(remedy("build-with-supraseal"))
     yield context.finding(
         "idle-in-synthesis", "starved", lost_ms, evidence, remedies, context.cases(costs, "batch_start")
+    )
+
+
+def _how_to_overlap(context: BellpersonContext, calls: list[Call], wanted: int) -> str:
+    if context.log.is_curio:
+        return "raise `HARMONY_GPU_OVERPROVISION_FACTOR`. Curio's proofs share no lock, so each needs VRAM"
+    if any(call.proof.thread for call in calls):
+        return "raise damocles's limit on concurrent C2s"
+    # Lotus admits tasks while their shares sum to no more than its number of cards.
+    cards = max(context.log.values("cards_selected", "cards"), default=1) or 1
+    task = "C2_64G" if any(f"[{64 << 30}]" in (call.proof.circuit or "") for call in calls) else "C2_32G"
+    if cards >= wanted:
+        return f"Lotus admits one for each card, unless `{task}_MAX_CONCURRENT` or its free RAM forbids it"
+    return (
+        f"in Lotus, set `{task}_GPU_UTILIZATION={100 * cards // wanted / 100:g}`, each one's share of a "
+        f"card, and see that no `{task}_MAX_CONCURRENT` forbids it"
     )
 
 
@@ -113,9 +126,8 @@ def slow_cpu_steps(context: BellpersonContext) -> Iterator[Outcome]:
         for call in context.calls
         for piece in call.pieces
         if piece.phase == "cpu_steps" and piece.end_ms - piece.start_ms > _SLOW_STEP_MS
-        if call.batch
-        and piece.start_ms >= (call.batch.timer_ms or piece.end_ms)
-        and piece.end_ms < call.until_ms
+        if call.batch and call.batch.timer_ms is not None and call.batch.holds
+        if call.batch.timer_ms <= piece.start_ms and piece.end_ms <= call.batch.holds[-1].first.at_ms
     ]
     lost_ms = sum(ms for _, ms in steps)
     if steps and context.is_costly("handoff", lost_ms):
@@ -143,7 +155,7 @@ def no_work(context: BellpersonContext) -> Iterator[Outcome]:
             "no_work",
             lost_ms,
             [f"For {context.amount(lost_ms)}, no proof of this log was under way."],
-            [remedy("more-c2s")],
+            [remedy("mend-failures-first" if context.is_failing else "more-c2s")],
             context.worst_gaps(pl.col("cause") == "no_work"),
             variant="no_proof",
         )
