@@ -14,7 +14,7 @@ import gapscope
 from gapscope.adapters.cuzk.estimate.fitting import _clock_effect
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts, save_facts
-from gapscope.render.verdict import headline
+from gapscope.render.verdict import headline, losses
 from gapscope.util.intervals import Intervals
 from tests.adapters.bellperson.host import START, Host, Proof
 from tests.analysis.accuracy import check_estimates
@@ -346,4 +346,4 @@ def test_samples_bound_a_prover_that_has_no_model(diagnose):
     samples = "timestamp, index, utilization.gpu\n" + "".join(rows)
     run = diagnose(samples, log=Host([Proof()]).log()).main_run
     assert run.analysis.sampled[0].locked_utilisation_share == pytest.approx(0.5, abs=0.01)
-    assert "33% busy, counting copies too, so the card computed no more than that" in headline(run)
+    assert "33% busy, counting copies too, so the card computed no more than that" in losses(run)
