@@ -4,10 +4,9 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from operator import attrgetter
 
 from gapscope.adapters.bellperson.gpu_errors import Fault, fault_in
-from gapscope.adapters.bellperson.lines import Line, RunLog, Version
+from gapscope.adapters.bellperson.lines import Line, RunLog, Version, by_time
 from gapscope.adapters.bellperson.stages import Call, Piece, StitchedRun
 from gapscope.adapters.bellperson.timeline import Turn
 from gapscope.adapters.bellperson.vocabulary import PHASES
@@ -36,9 +35,17 @@ def phase_ms(calls: list[Call], phase: str) -> float:
     return sum(call.phases_ms.get(phase, 0) for call in calls)
 
 
+def phase_totals_ms(calls: list[Call]) -> dict[str, float]:
+    totals_ms = dict.fromkeys(PHASES, 0.0)
+    for call in calls:
+        for phase, ms in call.phases_ms.items():
+            totals_ms[phase] += ms
+    return totals_ms
+
+
 def stages_in_words(calls: list[Call], proofs: int = 1) -> str:
     """Such as `multiexp 13.0 min, FFT 3.6 min and synthesis 2.5 min`, for the mean proof."""
-    means_ms = {name: phase_ms(calls, name) / proofs for name in PHASES}
+    means_ms = {name: ms / proofs for name, ms in phase_totals_ms(calls).items()}
     least_ms = _NAMED_SHARE * sum(means_ms.values())
     longest = sorted((name for name in PHASES if means_ms[name] > least_ms), key=lambda n: -means_ms[n])
     return listed([f"{PHASES[name].label} {duration(means_ms[name])}" for name in longest], most=len(PHASES))
@@ -67,8 +74,11 @@ class BellpersonContext(RuleContext):
     def lines(self, kind: str) -> list[Line]:
         """Those in the window, whichever proof printed them."""
         start_ms, end_ms = self.analysis.window.gpus.get(0, (0, -1))
-        lines, at_ms = self.log.of(kind), attrgetter("at_ms")
-        return lines[bisect_left(lines, start_ms, key=at_ms) : bisect_right(lines, end_ms, key=at_ms)]
+        lines = self.log.of(kind)
+        return lines[bisect_left(lines, start_ms, key=by_time) : bisect_right(lines, end_ms, key=by_time)]
+
+    def with_lines(self, kind: str) -> list[Call]:
+        return [call for call in self.calls if self.stitched.seen(call, kind)] if self.log.of(kind) else []
 
     def lines_of(self, calls: Iterable[Call], kind: str) -> list[Line]:
         """Once each, though mixed batches share them."""

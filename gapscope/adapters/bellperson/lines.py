@@ -5,7 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class Line(NamedTuple):
     fields: dict[str, Any]  # lines may share one, so it must not be changed
 
 
-by_seq = attrgetter("seq")
+by_seq, by_time = attrgetter("seq"), attrgetter("at_ms")
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class RunLog:
         return self._by_kind[kind]
 
     def in_order(self, *names: str) -> list[Line]:
-        return sorted((line for name in names for line in self.of(name)), key=by_seq)
+        return sorted(chain.from_iterable(map(self.of, names)), key=by_seq)
 
     def between(self, kind: str, first_seq: float, end_seq: float) -> list[Line]:
         lines = self.of(kind)
@@ -75,7 +75,8 @@ class RunLog:
 
     def values(self, kind: str, name: str) -> list[Any]:
         """The different values of a field, in order of appearance."""
-        return list(dict.fromkeys(v for line in self.of(kind) if (v := line.fields[name]) is not None))
+        found = dict.fromkeys([line.fields[name] for line in self.of(kind)])
+        return [value for value in found if value is not None]
 
     @cached_property
     def version_text(self) -> str | None:
@@ -246,7 +247,8 @@ def _run(
     seqs, names, tasks, threads, rows = (
         lines[name].to_list() for name in ("seq", "kind", "task", "thread", "row")
     )
-    moved = list(map(Line, seqs, names, at_ms.tolist(), tasks, threads, [fields[row] for row in rows]))
+    columns = zip(seqs, names, at_ms.tolist(), tasks, threads, map(fields.__getitem__, rows), strict=True)
+    moved = list(map(Line._make, columns))
     is_local = lines["zone"][0] is None
     zone_ms, other_ms = read_go_lines(events, own_seqs, lines["seq"].to_numpy(), at_ms + zero_ms, is_local)
     epoch_ms = zero_ms - (zone_ms or 0)

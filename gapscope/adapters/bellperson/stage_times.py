@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from gapscope.adapters.bellperson.context import BellpersonContext, phase_ms, stages_in_words
+from gapscope.adapters.bellperson.context import BellpersonContext, phase_totals_ms, stages_in_words
 from gapscope.adapters.bellperson.stages import Call
 from gapscope.adapters.bellperson.vocabulary import KINDS, PHASES
 from gapscope.analysis.summaries import CallTime
@@ -31,7 +31,7 @@ def stage_times(context: BellpersonContext) -> CallTime | None:
         shown = [max(context.by_proof, key=lambda calls: _took_ms([calls]))]
         sentences.append(f"Of {shown[0][0].proof.job_id}, the log shows {stages_in_words(shown[0])}.")
     calls = _calls(shown)
-    means_ms = {f"{name}_ms": phase_ms(calls, name) / len(calls) for name in PHASES}
+    means_ms = {f"{name}_ms": ms / len(calls) for name, ms in phase_totals_ms(calls).items()}
     kind = max(every, key=lambda kind: _took_ms(every[kind]))
     cut = [calls for calls in every[kind] if not (is_complete[calls[0].attempt] or calls[0].proof.failure)]
     are_whole = _took_ms(whole[kind]) > _took_ms(cut)
@@ -41,7 +41,7 @@ def stage_times(context: BellpersonContext) -> CallTime | None:
 
 def _slow_stage(context: BellpersonContext, proofs: _Proofs, are_whole: bool) -> str | None:
     calls = _calls(proofs)
-    ms, phase = max((phase_ms(calls, name), name) for name in PHASES if name != "unknown")
+    ms, phase = max((ms, name) for name, ms in phase_totals_ms(calls).items() if name != "unknown")
     if not ms:
         return None
     part, total = duration(ms / len(proofs)), duration(_took_ms(proofs) / len(proofs))

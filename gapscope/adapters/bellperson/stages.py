@@ -13,7 +13,7 @@ from gapscope.adapters.bellperson import timeline
 from gapscope.adapters.bellperson.batches import LONGEST_SILENCE_MS, Batch, Hold, outline_batches
 from gapscope.adapters.bellperson.fates import mark_failures
 from gapscope.adapters.bellperson.holds import add_holds
-from gapscope.adapters.bellperson.lines import Line, RunLog, by_seq
+from gapscope.adapters.bellperson.lines import Line, RunLog, by_seq, by_time
 from gapscope.adapters.bellperson.proofs import Proof, gather_proofs, name_proofs
 from gapscope.adapters.bellperson.restarts import Restart, find_restarts
 
@@ -78,9 +78,10 @@ class StitchedRun:
     @cached_property
     def mixed_turns(self) -> list[timeline.Turn]:
         """The GPU's stages while it worked for batches that cannot be told apart."""
-        mixed = [call for call in self.calls if call.is_mixed]
-        ready_seqs = {line.seq for call in mixed for line in self.seen(call, "kernel_ready")}
-        return [turn for turn in timeline.turns(self.log) if turn.ready.seq in ready_seqs] if mixed else []
+        if not any(call.is_mixed for call in self.calls):
+            return []
+        owned = {h.ready.seq for call in self.calls if call.batch for h in call.batch.holds if h.ready}
+        return [turn for turn in timeline.turns(self.log) if turn.ready.seq not in owned]
 
     def seen(self, call: Call, kind: str) -> list[Line]:
         """Its batch's lines of a kind. For a mixed batch, all that may be its own."""
@@ -122,7 +123,7 @@ def stitch_run(log: RunLog) -> StitchedRun:
 def _lines_beside(log: RunLog, batch: Batch, kind: str) -> list[Line]:
     lines, entry_ms = log.of(kind), batch.timer_ms or batch.first_ms
     end_ms = batch.end_ms if batch.end else batch.last_ms + LONGEST_SILENCE_MS
-    first, end = (bisect_left(lines, ms, key=lambda line: line.at_ms) for ms in (entry_ms, end_ms + 1))
+    first, end = bisect_left(lines, entry_ms, key=by_time), bisect_right(lines, end_ms, key=by_time)
     return [line for line in lines[first:end] if line.task == batch.task and line.seq < batch.gone_seq]
 
 

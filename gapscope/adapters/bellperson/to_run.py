@@ -102,7 +102,7 @@ def run_of(stitched: StitchedRun, number: int) -> Run:
 
 
 def _frame(rows: list[Row], schema: pl.Schema) -> pl.DataFrame:
-    return pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema, strict=False)
+    return pl.from_dicts(rows, schema, strict=False)
 
 
 def _title(log: RunLog) -> str:

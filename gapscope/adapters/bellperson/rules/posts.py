@@ -125,8 +125,7 @@ def _has_timed_waits(call: Call) -> bool:
 
 
 def preempted(context: BellpersonContext) -> Iterator[Outcome]:
-    calls = [call for call in context.calls if context.stitched.seen(call, "preempted")]
-    calls = [call for call in calls if call.batch and not call.batch.is_post]
+    calls = [call for call in context.with_lines("preempted") if call.batch and not call.batch.is_post]
     if not calls:
         return
     count = len(context.lines_of(calls, "preempted"))
@@ -160,8 +159,8 @@ def slow_storage(context: BellpersonContext) -> Iterator[Outcome]:
     call, ms, limit_ms = max(reads, key=lambda read: read[1] / read[2])
     slow = [(call, ms) for call, ms, limit_ms in reads if ms >= _READ_SHARE * limit_ms]
     sentence = (
-        f"{call.proof.job_id} opened and read its sectors for {duration(ms)}, {percent(ms / limit_ms)} of the "
-        "time that the chain allows it."
+        f"{call.proof.job_id} opened and read its sectors for {duration(ms)}, {percent(ms / limit_ms)} of "
+        "the time that the chain allows it."
     )
     if slow:
         evidence = [sentence]
@@ -174,7 +173,7 @@ def slow_storage(context: BellpersonContext) -> Iterator[Outcome]:
     elif all(_has_timed_reads(call.proof) for call, _, _ in reads):
         yield ruled_out("slow-storage", f"At worst, {sentence}")
     else:
-        needs = "the start and end of each PoSt's reads; a PoSt `_with_vanilla` logs neither"
+        needs = "both ends of each PoSt's reads, which `_with_vanilla` does not log"
         yield not_checked("slow-storage", needs)
 
 
