@@ -5,8 +5,9 @@ from typing import Any
 
 from gapscope.adapters.bellperson.batches import LONGEST_SILENCE_MS
 from gapscope.adapters.bellperson.lines import RunLog
-from gapscope.adapters.bellperson.proofs import Proof
+from gapscope.adapters.bellperson.proofs import Failure, Proof
 from gapscope.adapters.bellperson.stages import Call, StitchedRun
+from gapscope.analysis.ledger import ENDED_IN_HAND
 
 Row = dict[str, Any]  # of a frame, which has null for what the row lacks
 
@@ -108,7 +109,7 @@ def _job(proof: Proof, calls: list[Call], status: str) -> Row:
         "proof_kind": proof.kind,
         "status": status,
         "failed": failure is not None,
-        "error": (failure.error or failure.message) if failure else None,
+        "error": _error(failure) if failure else None,
         "accepted_at_ms": proof.first_ms,
         "synthesised_at_ms": proof.batches[-1].timer_ms if proof.batches else None,
         "last_at_ms": last_ms,
@@ -133,3 +134,10 @@ def _synthesis_ms(proof: Proof, stages_ms: dict[str, float]) -> float | None:
     if proof.batches and proof.batches[-1].timer_ms is None and not proof.failure:
         return stages_ms.get("synthesis")
     return _total((batch.synthesis_ms for batch in proof.batches), of_all=True)
+
+
+def _error(failure: Failure) -> str:
+    """The ledger knows a killed job by its error."""
+    if failure.error is None or failure.message == ENDED_IN_HAND:
+        return failure.message
+    return f"{failure.message}: {failure.error}"

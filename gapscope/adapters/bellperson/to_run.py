@@ -22,7 +22,7 @@ from gapscope.adapters.bellperson.lines import RunLog
 from gapscope.adapters.bellperson.stages import Call, StitchedRun
 from gapscope.adapters.bellperson.timeline import awaited_time, covering
 from gapscope.adapters.bellperson.vocabulary import PHASES, VOCABULARY
-from gapscope.analysis.ledger import accounted
+from gapscope.analysis.ledger import ENDED_IN_HAND, accounted
 from gapscope.logs.parse.grammar import DROPPED
 from gapscope.model.run import CALLS, FAILURES, JOBS, SYNTHESES, CallRecords, QueueState, Run, Setup, Span
 from gapscope.util.arrays import Floats, Indices, Mask
@@ -169,7 +169,7 @@ def _call(call: Call, siblings: list[Call], status: str, seqs: list[int]) -> Row
 
 def _failures(stitched: StitchedRun) -> Iterable[Row]:
     for proof in stitched.proofs:
-        if proof.failure:
+        if proof.failure and proof.failure.message != ENDED_IN_HAND:
             message, line, error = proof.failure
             yield {
                 "at_ms": line.at_ms,

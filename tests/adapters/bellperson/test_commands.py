@@ -104,7 +104,7 @@ def test_fetch_leaves_the_bellperson_lines_of_a_cuzk_log():
 
 @pytest.mark.parametrize(
     ("host", "problems"),
-    [(STEADY, []), (LATE, ["late-winning-post"]), (Host([Proof(fault="no-card")]), ["no-gpu"])],
+    [(STEADY, []), (LATE, ["deadline"]), (Host([Proof(fault="no-card")]), ["no-gpu"])],
 )
 def test_check_warns_of_a_late_post_and_a_missing_card(diagnose, host, problems):
     assert [each.id for each in diagnose(host.log()).health.problems] == problems
