@@ -32,6 +32,10 @@ class Adapter(ABC):
     def caveats(self, analysis: Analysis) -> Iterable[str]:
         """Which of the prover's lines are doubtful or missing, and how to capture them."""
 
+    def doubts(self, analysis: Analysis) -> list[str]:
+        """Sentences on the calls whose lines may be another's."""
+        return []
+
     def with_samples(self, samples: Sampling) -> tuple["Adapter", list[str]]:
         """This run with its estimate fitted to the samples, and a sentence on each GPU where that failed."""
         return self, []

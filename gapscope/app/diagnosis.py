@@ -14,6 +14,7 @@ from gapscope.analysis.job_story import job_stories
 from gapscope.analysis.jobs import job_table
 from gapscope.app.examined import ExaminedLog, ExaminedRun
 from gapscope.app.reading import Progress, Request, examine_log
+from gapscope.app.restart import last_restart
 from gapscope.model.findings import Findings
 from gapscope.model.health import Health, Limits
 from gapscope.model.incident import Incident
@@ -38,6 +39,7 @@ def conclude(log: ExaminedLog, request: Request) -> Result:
         main_run=results[log.main_run],
         health=health_at_end(log),
         days=days_of([run.analysis for run in log.runs], incidents, request.cost_per_hour),
+        restart=last_restart(log, request.replays),
         caveats=log.caveats,
         unused_samples=log.unused_samples,
     )
@@ -51,7 +53,7 @@ def health_at_end(log: ExaminedLog) -> Health:
 def conclude_run(examined: ExaminedRun, is_replayed: bool = True) -> RunResult:
     adapter, analysis = examined.adapter, examined.analysis
     findings, jobs = adapter.findings(analysis), job_table(analysis)
-    advice = adapter.advise(analysis) if is_replayed else None
+    advice = adapter.advise(analysis, examined.incidents) if is_replayed else None
     findings = with_incidents(
         advice.applied_to(findings) if advice else findings, examined.incidents, analysis.run
     )
@@ -63,6 +65,7 @@ def conclude_run(examined: ExaminedRun, is_replayed: bool = True) -> RunResult:
         jobs=jobs,
         job_stories=[] if analysis.selection.job is None else job_stories(analysis.run, jobs),
         caveats=[*analysis.evidence.samples.notes, *adapter.caveats(analysis), *run_caveats(analysis)],
+        doubts=adapter.doubts(analysis),
         advice=advice,
         call_time=adapter.call_time(analysis),
         spans_days=examined.spans_days,

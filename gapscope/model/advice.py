@@ -130,6 +130,7 @@ class Advice:
     verdict: str = ""  # the one piece of advice that every output leads with
     first_fix: str | None = None  # the verdict, unless only hardware helps, or nothing does
     settings: tuple[Setting, ...] = ()  # those that the verdict names
+    answers: tuple[str, ...] = ()  # ids of the findings behind the verdict
     notes: tuple[str, ...] = ()  # sentences on the replay itself: a sample, a poor match
     best_is_first: bool = False  # no single action comes near it
 

@@ -8,7 +8,7 @@ import polars as pl
 from gapscope.model.advice import Advice
 from gapscope.model.findings import Findings
 from gapscope.model.health import Health
-from gapscope.model.history import Day
+from gapscope.model.history import Day, Restart
 from gapscope.model.incident import Incident
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class RunResult:
     jobs: pl.DataFrame
     job_stories: list["JobStory"]  # empty unless the selection names a job
     caveats: list[str]  # what is doubtful or missing, and how to capture it
+    doubts: list[str]  # which lines may belong to another call; too fine for a first screen
     advice: Advice | None  # None where the run is too thin to replay, or one of many
     call_time: "CallTime | None"
     spans_days: bool  # the log does, so a time needs its date
@@ -43,6 +44,7 @@ class Result:
     main_run: RunResult  # the one to lead with
     health: Health  # at the log's end, whatever is selected
     days: list[Day]  # empty where the log has no dates
+    restart: Restart | None  # the one that began the main run, if settings changed at it
     caveats: list[str]  # about reading the log
     unused_samples: dict[str, str]  # by path, why; among the caveats too
 

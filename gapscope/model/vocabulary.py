@@ -79,6 +79,7 @@ class Vocabulary:
     kernel_phase: str | None = None  # the one that is nearly all kernels, and so shows a slower card
     link_phase: str | None = None  # the one that mostly waits for PCIe, and so shows a slower link
     busy_source: str = "The log"  # what makes the GPU look busy whenever a call is in flight
+    glossary: str = ""  # a few words for a newcomer, on the names that a verdict cannot do without
     why_estimated: str = ""  # a sentence on the phases with `estimated_if`
     call_noun: tuple[str, str] = ("call", "calls")
     row_noun: tuple[str, str] = ("partition", "partitions")  # a call, as a row of a table

@@ -7,12 +7,13 @@ from rich.console import Console
 
 from gapscope.model.actions import Remedy
 from gapscope.model.findings import Finding
+from gapscope.model.health import State
 from gapscope.model.result import Result, RunResult
 from gapscope.render import incidents, run_tables, verdict
-from gapscope.render.advice import advice_blocks
+from gapscope.render.advice import advice_blocks, settings_blocks
 from gapscope.render.device_work import work_blocks
-from gapscope.render.document import Block, Heading, Item, Paragraph, Span, note, paragraph
-from gapscope.render.history import days_table
+from gapscope.render.document import Block, Emphasis, Heading, Item, Paragraph, Span, note, paragraph
+from gapscope.render.history import days_table, restart_sentence
 from gapscope.render.labels import narrowing
 from gapscope.render.markdown import to_markdown
 from gapscope.render.terminal import print_document, print_fitting
@@ -23,29 +24,44 @@ class Detail(NamedTuple):
     """How much a document says."""
 
     findings: int  # with evidence and a remedy; the rest are named
+    incidents: int
     evidence: int  # sentences for each
     caveats: int
-    lists: bool = True  # of the other findings and of what is ruled out
+    lists: bool = True  # of the other findings and of the jobs
     remedies: int = 1
     instances: int = 0
     level: Literal["screen", "page", "everything"] = "screen"
 
 
-EVERYTHING = Detail(findings=99, evidence=99, caveats=99, remedies=99, instances=99, level="everything")
-PAGE = Detail(findings=3, evidence=2, caveats=99, remedies=2, instances=1, level="page")
-_SCREENS = (
-    *(Detail(3, 2, 4), Detail(3, 1, 3), Detail(2, 1, 3), Detail(1, 2, 3)),
-    *(Detail(1, 1, 2), Detail(1, 1, 1), Detail(1, 0, 1), Detail(1, 0, 1, lists=False)),
+EVERYTHING = Detail(
+    findings=99, incidents=99, evidence=99, caveats=99, remedies=99, instances=99, level="everything"
 )
-_INCIDENTS_A_PAGE = 8
-_DAYS_A_SCREEN = 7
+PAGE = Detail(findings=3, incidents=8, evidence=2, caveats=99, remedies=2, instances=1, level="page")
+_SCREENS = (
+    Detail(findings=1, incidents=4, evidence=2, caveats=4),
+    Detail(findings=1, incidents=3, evidence=1, caveats=3),
+    Detail(findings=1, incidents=2, evidence=1, caveats=1),
+    Detail(findings=1, incidents=2, evidence=1, caveats=1, lists=False),
+    Detail(findings=1, incidents=2, evidence=0, caveats=1, lists=False),
+    Detail(findings=1, incidents=2, evidence=0, caveats=1, lists=False, remedies=0),
+)
+_HEALTH_EMPHASIS: dict[State, Emphasis] = {
+    State.OK: "success",
+    State.WARNING: "warning",
+    State.CRITICAL: "alarm",
+    State.UNKNOWN: "unknown",
+}
+_NAMED_FINDINGS = 3
+_DAYS_A_SCREEN = 14
 
 
 def print_verdict(screen: Console, result: Result, lines_after: int = 0, *, verbose: bool = False) -> None:
     if verbose:
         print_document(screen, diagnosis_document(result, EVERYTHING))
-    else:
-        print_fitting(screen, (diagnosis_document(result, detail) for detail in _SCREENS), lines_after)
+        return
+    if len(result.days) > 1:  # first, so that it is this and not the verdict that scrolls away
+        print_document(screen, [days_table(result.days[-_DAYS_A_SCREEN:]), paragraph("")])
+    print_fitting(screen, (diagnosis_document(result, detail) for detail in _SCREENS), lines_after)
 
 
 def render_markdown(result: Result) -> str:
@@ -53,7 +69,10 @@ def render_markdown(result: Result) -> str:
 
 
 def diagnosis_document(result: Result, detail: Detail) -> Iterator[Block]:
+    yield from _health(result)
     yield from _incidents(result, detail)
+    if result.restart:
+        yield paragraph(restart_sentence(result.restart, result.main_run.spans_days), "strong")
     for run in result.runs if detail.level == "everything" else [result.main_run]:
         for section in _SECTIONS:
             yield from section(result, run, detail)
@@ -61,9 +80,22 @@ def diagnosis_document(result: Result, detail: Detail) -> Iterator[Block]:
             yield paragraph("")
 
 
+def _health(result: Result) -> Iterator[Block]:
+    """A problem that is an incident is told with the incidents, which follow."""
+    health = result.health
+    if not result.main_run.analysis.setup.has_log:
+        return
+    told = {incident.finding or incident.kind for incident in result.incidents}
+    sentences = [problem.sentence for problem in health.problems if problem.id not in told]
+    state = Span(health.state.name, _HEALTH_EMPHASIS[health.state])
+    if not health.problems and health.complete_jobs:
+        sentences = [f"{counted(health.complete_jobs, 'job')} finished in its last hour."]
+    rest = " ".join(sentences) if health.problems or sentences else health.sentence
+    yield Paragraph([Span("Health at the log's end: ", "strong"), state, Span(f". {rest}".rstrip())])
+
+
 def _incidents(result: Result, detail: Detail) -> Iterator[Block]:
-    most = _INCIDENTS_A_PAGE if detail.level == "page" else detail.findings + 1
-    listed, left_out = incidents.leading_incidents(result, most)
+    listed, left_out = incidents.leading_incidents(result, detail.incidents)
     for each in listed:
         label = Span(f"{each.label}. ", "warning" if each.incident.kind == "slowdown" else "alarm")
         remedies = each.remedies[: max(detail.evidence - 1, 1)] if detail.evidence or len(listed) == 1 else ()
@@ -84,8 +116,8 @@ def _incidents(result: Result, detail: Detail) -> Iterator[Block]:
 def _headline(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     analysis = run.analysis
     yield paragraph(verdict.headline(run), "strong")
-    if lead := verdict.lead(run):
-        yield paragraph(" ".join(lead), "strong")
+    if losses := " ".join(verdict.lead(run)[: -1 if run.advice else None]):
+        yield paragraph(losses, "strong")
     facts = verdict.describe_run(analysis) + verdict.describe_host(result.facts)
     if len(result.runs) > 1:
         which = "" if detail.level == "everything" else " (see --run)"
@@ -107,26 +139,53 @@ def _time(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
         yield note("Computing", ", ".join(shares) + ".")
 
 
+def _first_step(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
+    if run.advice:
+        yield paragraph(run.advice.verdict, "strong")
+        yield from settings_blocks(run.advice.settings)
+
+
 def _findings(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
-    found = run.findings.found
     if detail.level == "screen":
-        said = {incident.finding for incident in run.incidents}
-        found = [finding for finding in found if finding.cause or finding.id not in said]
-    if found and detail.level == "page":
+        yield from _leading_finding(run, detail)
+        return
+    if run.findings.found and detail.level == "page":
         yield Heading("Findings")
-    for number, finding in enumerate(found[: detail.findings if detail.level == "screen" else None], start=1):
-        cost = verdict.cost(run.analysis, finding)
-        title = Paragraph([Span(finding.title, "strong"), Span(f": {cost}" if cost else "")])
-        yield Item(title, _points(finding, detail) if number <= detail.findings else (), number)
+    for number, finding in enumerate(run.findings.found, start=1):
+        points = _points(finding, detail) if number <= detail.findings else ()
+        yield Item(Paragraph(_title(run, finding)), points, number)
+        if points and detail.level == "everything":
+            for remedy in finding.remedies:
+                yield from settings_blocks(remedy.settings, reminds=False)
+
+
+def _leading_finding(run: RunResult, detail: Detail) -> Iterator[Block]:
+    """The one behind the first step, or else the costliest. The others are only named."""
+    told = {incident.finding for incident in run.incidents}
+    found = [finding for finding in run.findings.found if finding.cause or finding.id not in told]
+    behind = next((each for each in found if run.advice and each.id in run.advice.answers), None)
+    first = behind if run.advice and run.advice.answers else next(iter(found), None)
+    if first:
+        evidence = "".join(f" {sentence}" for sentence in first.evidence[: detail.evidence])
+        label = Span("Why: " if behind else "Finding: ", "strong")
+        yield Paragraph([label, *_title(run, first), Span(f".{evidence}")])
+        # The first step is already the remedy of the finding behind it.
+        yield from map(_remedy, first.remedies[: 0 if behind else detail.remedies])
     others = []
-    for finding in found[detail.findings :] if detail.level == "screen" else ():
+    for finding in (each for each in found if each is not first):
         if finding.severity in ("notice", "warning"):
             yield note("Warning", f"{finding.title}: {finding.evidence[0]}", "warning")
         else:
-            share = f" {percent(run.analysis.share(finding.lost_ms))}" if finding.lost_ms else ""
-            others.append(finding.id + share)
+            share = f" ({percent(run.analysis.share(finding.lost_ms))})" if finding.lost_ms else ""
+            others.append(f"{finding.title}{share}.")
     if others and detail.lists:
-        yield note("Also", ", ".join(others) + ". See the report, or --verbose.")
+        more = f" And {len(others) - _NAMED_FINDINGS} more." if len(others) > _NAMED_FINDINGS else ""
+        yield note("Also", f"{' '.join(others[:_NAMED_FINDINGS])}{more} See the report, or --verbose.")
+
+
+def _title(run: RunResult, finding: Finding) -> list[Span]:
+    cost = verdict.cost(run.analysis, finding)
+    return [Span(finding.title, "strong"), Span(f": {cost}" if cost else "")]
 
 
 def _points(finding: Finding, detail: Detail) -> list[Paragraph]:
@@ -153,16 +212,15 @@ def _remedy(remedy: Remedy) -> Paragraph:
 
 
 def _days(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
-    """The screen has room for only the last few."""
-    if len(result.days) > 1 and run is result.main_run and detail.lists:
-        yield days_table(result.days[-_DAYS_A_SCREEN:] if detail.level == "screen" else result.days)
+    if len(result.days) > 1 and run is result.main_run and detail.level != "screen":
+        yield days_table(result.days)
 
 
 def _jobs(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     if len(run.jobs) and run.analysis.selection.job is None:
         if detail.level == "page":
             yield run_tables.latencies(run.jobs)
-        elif detail.lists:
+        elif detail.level == "everything" or (detail.lists and not (run.jobs["status"] == "complete").all()):
             yield note("Jobs", f"{incidents.job_counts(run.jobs)}. {incidents.latencies(run.jobs)}".strip())
     if run.call_time and (detail.level == "everything" or run.call_time.is_notable):
         yield note(run.analysis.vocabulary.call_noun[1].capitalize(), run.call_time.sentence)
@@ -173,7 +231,7 @@ def _checks(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     if detail.level == "everything":
         yield from (note("Ruled out", f"{check.title}. {check.why}", "good") for check in ruled_out)
         yield from (note("Unchecked", f"{check.title}. It needs {check.needs}.") for check in not_checked)
-    elif ruled_out and detail.lists:
+    elif ruled_out and detail.level == "page":
         yield note("Ruled out", ", ".join(check.title for check in ruled_out) + ".", "good")
 
 
@@ -190,7 +248,7 @@ def _tables(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
 
 
 def _caveats(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
-    caveats = result.caveats + run.caveats
+    caveats = result.caveats + run.caveats + (run.doubts if detail.level != "screen" else [])
     if caveats and detail.level == "page":
         yield Heading("Caveats")
     for number, caveat in enumerate(caveats[: detail.caveats], start=1):
@@ -198,6 +256,8 @@ def _caveats(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
         yield note("Note", caveat + more, "caution")
     if run.analysis.next_step:
         yield note("Next", run.analysis.next_step)
+    if run is result.main_run and run.analysis.window_ms and (glossary := run.analysis.vocabulary.glossary):
+        yield paragraph(glossary, "faint")
 
 
-_SECTIONS = (_headline, _time, _findings, _days, _jobs, _checks, _tables, _caveats)
+_SECTIONS = (_headline, _time, _first_step, _findings, _days, _jobs, _checks, _tables, _caveats)

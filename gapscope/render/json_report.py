@@ -13,6 +13,7 @@ from gapscope.analysis.incidents import Incident
 from gapscope.analysis.jobs import latency_by_kind
 from gapscope.app.fleet import Fleet
 from gapscope.model.findings import Finding
+from gapscope.model.history import Restart
 from gapscope.model.result import Result, RunResult
 from gapscope.render.check import health_data
 
@@ -31,6 +32,7 @@ def diagnosis_data(result: Result, *, partitions: bool = True) -> dict[str, Any]
         "host": asdict(result.facts) if result.facts else None,
         "health": health_data(result.health),
         "days": _rounded([asdict(day) for day in result.days]),
+        "restart": _restart(result.restart) if result.restart else None,
         "input": {
             "files": result.events.sources,
             "lines": notes.lines_read,
@@ -71,7 +73,7 @@ def _run(run: RunResult, partitions: bool) -> dict[str, Any]:
         "findings": [_finding(finding, run) for finding in run.findings.found],
         "ruled_out": [asdict(check) for check in run.findings.ruled_out],
         "not_checked": [asdict(check) for check in run.findings.not_checked],
-        "caveats": run.caveats,
+        "caveats": [*run.caveats, *run.doubts],
         "phases": {name: asdict(spread) for name, spread in analysis.spreads.items()},
         "call_time": run.call_time.parts_ms if run.call_time else None,
         "uploads": [asdict(upload) for upload in analysis.uploads],
@@ -103,6 +105,11 @@ def incident_data(incident: Incident) -> dict[str, Any]:
         "gpus": list(incident.gpus),
         "job_ids": list(incident.job_ids),
     }
+
+
+def _restart(restart: Restart) -> dict[str, Any]:
+    at = f"{restart.at.isoformat()}Z" if restart.at else None
+    return {**_rounded(asdict(restart)), "at": at, "settings": [each._asdict() for each in restart.settings]}
 
 
 def _jobs(run: RunResult) -> list[dict[str, Any]]:

@@ -56,3 +56,16 @@ def test_hosts_that_prove_different_things_are_not_ranked_by_pace():
     )
     assert fleet.ranked[0].name == "slow porep" and not fleet.proves_one_thing
     assert [each.name for each in fleet.ranked if each.differs] == ["slow porep"]
+
+
+def test_a_restart_that_changed_a_setting_is_told_with_what_was_predicted(replays):
+    before = simulate(jobs=porep_jobs(3), slots=2, synth=20_000)
+    after = simulate(jobs=porep_jobs(3), slots=6, synth=20_000, epoch=EPOCH + timedelta(hours=1))
+    restart = load_text(before.text + after.text).to_dict()["restart"]
+    assert restart["settings"] == [{"name": "synthesis workers", "before": "2", "after": "6"}]
+    assert restart["after_seconds_per_proof"] < restart["before_seconds_per_proof"] / 2
+    assert restart["predicted_seconds_per_proof"] == pytest.approx(
+        restart["after_seconds_per_proof"], rel=0.2
+    )
+    again = simulate(jobs=porep_jobs(3), slots=2, synth=20_000, epoch=EPOCH + timedelta(hours=1))
+    assert load_text(before.text + again.text).to_dict()["restart"] is None

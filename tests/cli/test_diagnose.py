@@ -18,9 +18,11 @@ def test_the_verdict_comes_first_and_a_report_is_written(tmp_path):
     done = run_cli("diagnose", PAGEABLE, cwd=tmp_path)
     lines = done.stdout.splitlines()
     assert (done.returncode, done.stderr) == (0, "")
-    assert lines[0].startswith("The GPU computed about 39%")
-    assert "TIMELINE shows 100% busy" in lines[0]
-    assert "Find out first" in lines[1]
+    assert lines[0].startswith("Health at the log's end: OK.")
+    assert lines[1].startswith("The GPU computed about 39%")
+    assert "TIMELINE shows 100% busy" in lines[1]
+    assert done.stdout.index("Find out first") < done.stdout.index("Why: a/b/c are uploaded from pageable")
+    assert "Ruled out" not in done.stdout and "srs-streaming" not in done.stdout
     assert lines[-1] == "Report: release-pageable.html"
     assert "pageable memory" in (tmp_path / "release-pageable.html").read_text()
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gapscope.adapters import CAUSES
+from gapscope.adapters import all_causes
 from gapscope.adapters.cuzk.vocabulary import PHASES
 from gapscope.render.palette import CAUSE_COLOURS, COLOURS
 
@@ -44,7 +44,7 @@ def test_text_has_enough_contrast(text, ground, scheme):
 
 
 def test_every_cause_and_phase_has_a_colour():
-    assert set(CAUSE_COLOURS) == set(CAUSES)
+    assert set(CAUSE_COLOURS) == set(all_causes())
     assert {phase.colour for phase in PHASES.values()} <= set(COLOURS)
 
 

@@ -34,6 +34,7 @@ class Diagnosed(ExaminedRun):
         return conclude_run(self)
 
     findings = property(lambda self: self.result.findings)
+    caveats = property(lambda self: self.result.caveats)
     advice = property(lambda self: self.result.advice)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from gapscope.adapters.adapter import Adapter
-from gapscope.adapters.cuzk.caveats import cuzk_caveats
+from gapscope.adapters.cuzk.caveats import cuzk_caveats, stitching_doubts
 from gapscope.adapters.cuzk.config import check_settings, config_problems
 from gapscope.adapters.cuzk.estimate.fitting import fit_to_samples
 from gapscope.adapters.cuzk.estimate.hardware import Hardware, hardware_of
@@ -103,6 +103,9 @@ class CuzkAdapter(Adapter):
 
     def caveats(self, analysis: Analysis) -> list[str]:
         return list(cuzk_caveats(analysis, self.stitched, self.phases))
+
+    def doubts(self, analysis: Analysis) -> list[str]:
+        return list(stitching_doubts(analysis))
 
     def logged_calls(self) -> int:
         return max(self.log.rows(kind)[1] for kind in ("gpu_start", "hot_path", "tail_msm", "ntt_h"))

@@ -11,6 +11,12 @@ from gapscope.util.text import counted
 def cuzk_caveats(analysis: Analysis, stitched: StitchedRun, phases: Phases) -> Iterator[str]:
     yield from _missing_families(stitched)
     yield from stitched.setup.notes
+    few = [group for group in phases.groups if len(group.rows) < 5]
+    if few and len(few) == len(phases.groups) and analysis.causes["compute"].basis == "estimated":
+        yield "Kernel time is read off the fastest calls, and there are under five: the estimate is rough."
+
+
+def stitching_doubts(analysis: Analysis) -> Iterator[str]:
     calls = analysis.calls
     if locked := (calls["doubt"] == "locked lines").sum():
         yield (
@@ -22,9 +28,6 @@ def cuzk_caveats(analysis: Analysis, stitched: StitchedRun, phases: Phases) -> I
             f"The prep or b_g2 lines of {counted(int(unlocked), 'call')} may belong to a neighbour. "
             "They are marked."
         )
-    few = [group for group in phases.groups if len(group.rows) < 5]
-    if few and len(few) == len(phases.groups) and analysis.causes["compute"].basis == "estimated":
-        yield "Kernel time is read off the fastest calls, and there are under five: the estimate is rough."
 
 
 def _missing_families(stitched: StitchedRun) -> Iterator[str]:

@@ -61,6 +61,7 @@ VOCABULARY = Vocabulary(
     kernel_phase="h_msm",
     link_phase="batch_add",
     busy_source="TIMELINE",
+    glossary="TIMELINE: the lines that start and end a call. a/b/c: its input vectors. SRS: the proving key.",
     why_estimated="No CUZK_NTT_H line divides the upload and NTT from the H MSM, so that split is estimated; "
     "their sum is logged.",
 )

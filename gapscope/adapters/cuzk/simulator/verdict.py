@@ -34,20 +34,28 @@ def pressing(incidents: Sequence[Incident], jobs: int) -> Incident | None:
 def with_verdict(
     advice: Advice, analysis: Analysis, findings: Findings, incidents: Sequence[Incident]
 ) -> Advice:
-    def leading(sentence: str, settings: tuple[Setting, ...] = ()) -> Advice:
-        return replace(advice, verdict=sentence, first_fix=sentence, settings=settings)
+    def leading(sentence: str, answers: Sequence[str], settings: tuple[Setting, ...] = ()) -> Advice:
+        return replace(
+            advice, verdict=sentence, first_fix=sentence, answers=tuple(answers), settings=settings
+        )
 
     if trouble := pressing(incidents, len(analysis.run.jobs)):
-        return leading(_TROUBLE_FIRST[trouble.kind])
+        return leading(_TROUBLE_FIRST[trouble.kind], [trouble.finding or trouble.kind])
     if first := _first_change(advice):
-        return replace(leading(_first_fix(first), first.settings), best_is_first=first is advice.best)
+        return replace(
+            leading(_first_fix(first), first.answers, first.settings), best_is_first=first is advice.best
+        )
     for finding in findings.found:
         if named := next((each for each in advice.untried(finding) if each.settings), None):
             step = _uncapitalised(named.text)
             if finding.id == "configuration":
                 hardware = _on_hardware(advice, analysis, findings, incidents)
-                return leading(f"Correct first: {step} {finding.evidence[0]}{hardware}", named.settings)
-            return leading(f"Try first: {step} A replay cannot predict what that gains.", named.settings)
+                return leading(
+                    f"Correct first: {step} {finding.evidence[0]}{hardware}", [finding.id], named.settings
+                )
+            return leading(
+                f"Try first: {step} A replay cannot predict what that gains.", [finding.id], named.settings
+            )
     nothing = "In a replay of this log, no setting or upgrade gains much."
     return replace(advice, verdict=nothing + _on_hardware(advice, analysis, findings, incidents))
 
