@@ -35,7 +35,7 @@ def watch(
 ) -> None:
     """Follow logs as they grow: a live table, a line when a host's state changes, and Prometheus metrics."""
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # on tables this small, more threads only cost CPU time
-    from gapscope.app.watch.sources import readers_of
+    from gapscope.app.watch.sources import Folders, readers_of
     from gapscope.app.watch.watcher import Watcher
     from gapscope.cli.watching import Outputs, Session
     from gapscope.remote.user import User
@@ -44,4 +44,4 @@ def watch(
     session = Session(Outputs(listen, textfile, as_json))
     user = User(session.ask if sys.stdin and sys.stdin.isatty() else None)
     readers = readers_of(logs or [], reach.listed_hosts(), reach.request(), user)
-    session.run(Watcher(readers, limits, counts_backlog=not new_only))
+    session.run(Watcher(readers, limits, counts_backlog=not new_only, folders=Folders(logs or [], readers)))

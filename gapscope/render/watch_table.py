@@ -104,11 +104,12 @@ class Changes:
     """A host's line comes again only when its state or its set of problems has changed."""
 
     def __init__(self, logs: Sequence[WatchedLog], as_json: bool) -> None:
-        self._as_json = as_json
-        self._said: dict[WatchedLog, object] = dict.fromkeys(logs)
+        self._logs, self._as_json = logs, as_json
+        self._said: dict[WatchedLog, object] = {}
 
     def lines(self) -> Iterator[str]:
-        for log, said in self._said.items():
+        for log in self._logs:
+            said = self._said.get(log)
             if health := log.health:
                 problems = sorted({problem.id for problem in health.problems})
                 self._said[log] = health.state, problems, log.inbox.problem is None

@@ -14,7 +14,7 @@ from pathlib import Path
 from gapscope.util.errors import GapscopeError
 
 _STDIN = Path("-")
-_SAVED_BESIDE_A_LOG = (".host.json", ".fetch.json", ".samples")
+_SAVED_BESIDE_A_LOG = (".host.json", ".fetch.json", ".cuzk.toml", ".samples")
 # The start of a report, a Perfetto trace, the tables and their list. A folder is read without these.
 _OUR_RESULTS = re.compile(
     rb'<!(?i:doctype).*<meta name="generator" content="gapscope|\{"displayTimeUnit"|PAR1'

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from math import inf
 
 from gapscope.app.watch.log import WatchedLog
-from gapscope.app.watch.sources import Reader
+from gapscope.app.watch.sources import Folders, Reader
 from gapscope.app.watch.totals import SETTLE_MS
 from gapscope.model.health import Limits
 
@@ -17,11 +17,18 @@ _ONE_LOG_SHARE = 0.05
 _SOONEST_S, _LATEST_S = 2.0, 15.0  # between passes over new lines, where the CPU time allows
 _QUIET_S = 60.0  # with no new line, incidents still grow old
 _REST_S = 0.2
+_LOOK_S = 5.0  # between two looks for new logs in the folders
 
 
 class Watcher:
-    def __init__(self, readers: Sequence[Reader], limits: Limits, counts_backlog: bool = True) -> None:
-        self._readers = readers
+    def __init__(
+        self,
+        readers: Sequence[Reader],
+        limits: Limits,
+        counts_backlog: bool = True,
+        folders: Folders | None = None,
+    ) -> None:
+        self._readers, self._limits, self._folders = list(readers), limits, folders
         self.logs = [WatchedLog(reader.inbox, limits, counts_backlog) for reader in readers]
         self._cost_s = dict.fromkeys(self.logs, 0.0)
         self._credit_s = _SAVED_CPU_S
@@ -62,10 +69,22 @@ class Watcher:
 
     def _run(self, stop: threading.Event) -> None:
         then = time.monotonic(), time.process_time()
+        looked_s = then[0]
         while not stop.wait(0 if self.step() else _REST_S):
+            if then[0] - looked_s >= _LOOK_S:
+                looked_s = then[0]
+                self._follow_new_logs(stop)
             now = time.monotonic(), time.process_time()
             self.spend(now[0] - then[0], now[1] - then[1])
             then = now
+
+    def _follow_new_logs(self, stop: threading.Event) -> None:
+        for reader in self._folders.new_readers() if self._folders else ():
+            log = WatchedLog(reader.inbox, self._limits)
+            self._cost_s[log] = 0.0
+            self._readers.append(reader)
+            self.logs.append(log)
+            threading.Thread(target=reader.run, args=(stop,), daemon=True).start()
 
     def _urgent_in_s(self, log: WatchedLog) -> float:
         inbox, snapshot = log.inbox, log.snapshot
