@@ -28,6 +28,7 @@ class Detail(NamedTuple):
     evidence: int  # sentences for each
     caveats: int
     lists: bool = True  # of the other findings and of the jobs
+    hints: bool = True  # on what to capture next, and what the names mean
     remedies: int = 1
     instances: int = 0
     level: Literal["screen", "page", "everything"] = "screen"
@@ -44,6 +45,7 @@ _SCREENS = (
     Detail(findings=1, incidents=2, evidence=1, caveats=1, lists=False),
     Detail(findings=1, incidents=2, evidence=0, caveats=1, lists=False),
     Detail(findings=1, incidents=2, evidence=0, caveats=1, lists=False, remedies=0),
+    Detail(findings=1, incidents=1, evidence=0, caveats=1, lists=False, remedies=0, hints=False),
 )
 _HEALTH_EMPHASIS: dict[State, Emphasis] = {
     State.OK: "success",
@@ -116,7 +118,7 @@ def _incidents(result: Result, detail: Detail) -> Iterator[Block]:
 def _headline(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     analysis = run.analysis
     yield paragraph(verdict.headline(run), "strong")
-    if losses := " ".join(verdict.lead(run)[: -1 if run.advice else None]):
+    if losses := verdict.losses(run):
         yield paragraph(losses, "strong")
     facts = verdict.describe_run(analysis) + verdict.describe_host(result.facts)
     if len(result.runs) > 1:
@@ -254,6 +256,8 @@ def _caveats(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     for number, caveat in enumerate(caveats[: detail.caveats], start=1):
         more = f" (+{len(caveats) - number} more)" if number == detail.caveats < len(caveats) else ""
         yield note("Note", caveat + more, "caution")
+    if not detail.hints:
+        return
     if run.analysis.next_step:
         yield note("Next", run.analysis.next_step)
     if run is result.main_run and run.analysis.window_ms and (glossary := run.analysis.vocabulary.glossary):

@@ -49,8 +49,8 @@ def test_the_terminal_keeps_the_open_stall_and_one_screen():
 
 def test_markdown():
     blocks = render_markdown(sick()).split("\n\n")
-    assert blocks[1].startswith("- **Failure. At 2026-03-13 10:00:")
-    assert blocks[7].startswith("- **Stall. Since 2026-03-13 16:06 UTC")
+    assert blocks[2].startswith("- **Failure. At 2026-03-13 10:00:")
+    assert blocks[8].startswith("- **Stall. Since 2026-03-13 16:06 UTC")
     assert "| porep-c2 | 6 | 6 | 0 |" in "".join(blocks)
 
 

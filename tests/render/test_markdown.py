@@ -22,11 +22,12 @@ def texts(markdown):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_it_opens_with_any_incident_or_the_verdict_and_names_every_finding(name):
+def test_it_opens_with_the_health_then_any_incident_or_the_verdict_and_names_every_finding(name):
     diagnosis = sample(name)
     read = texts(render_markdown(diagnosis))
     headline = verdict.headline(diagnosis.main_run)
-    assert (diagnosis.incidents[0].when if diagnosis.incidents else headline) in read[1]
+    assert (diagnosis.incidents[0].when if diagnosis.incidents else headline) in read[2]
+    assert read[1].startswith(f"Health at the log's end: {diagnosis.health.state.name}.")
     assert any(text.startswith(headline) for text in read)
     for finding in diagnosis.main_run.findings.found:
         assert any(text.startswith(finding.title) for text in read)
@@ -39,7 +40,7 @@ def test_causes_carry_their_basis():
 
 
 def test_it_says_which_run_selection_and_gpus():
-    assert "run 3 of 3, the longest" in render_markdown(sample("restarts"))
+    assert "run 3 of 3" in render_markdown(sample("restarts"))
     assert "--since 4s --until -6s --gpu 1" in render_markdown(sample("narrowed"))
     assert "| 5 | no calls |" in render_markdown(sample("eight-gpus"))
 

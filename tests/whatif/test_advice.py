@@ -67,7 +67,7 @@ def test_one_upgrade_has_one_gain():
 def test_every_output_gives_the_same_advice_and_no_flag_as_a_setting(name):
     diagnosis, screen = case(name), io.StringIO()
     run = diagnosis.main_run
-    print_verdict(Console(file=screen, width=900), diagnosis)
+    print_verdict(Console(file=screen, width=900), diagnosis, verbose=True)
     (data,) = diagnosis_data(diagnosis, partitions=False)["runs"]
     remedy = run.findings.found[0].remedies[0].text
     page = html.unescape(render_report(diagnosis))

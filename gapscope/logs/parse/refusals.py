@@ -32,7 +32,7 @@ class EmptyLogError(NotALogError):
 
 def is_binary(head: bytes) -> bool:
     sample = head[:8192].decode(errors="replace")
-    odd = sum(char == "\ufffd" or (char < " " and char not in "\t\n\r\x1b") for char in sample)
+    odd = sum(char == "\ufffd" or (not char.isprintable() and char not in "\t\n\r\x1b") for char in sample)
     return odd > len(sample) / 10
 
 
