@@ -68,7 +68,6 @@ def _diagnose(log: Path, activity: Path | None, report: Path) -> None:
         if activity:
             report_on(activity, None, report)
         return
-    del runs  # memory
     if activity:
         try:
             report_on(log, activity, report)

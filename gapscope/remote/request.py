@@ -93,7 +93,7 @@ class FetchResult:
 
 
 def sample_seconds(text: str) -> int:
-    seconds = (length_ms(text) or length_ms(f"{text}s") or 0) / 1000
+    seconds = (length_ms(text, bare_unit="s") or 0) / 1000
     if not 1 <= seconds <= _LONGEST_SAMPLE_S:
         raise GapscopeError(f"--sample {text!r} is not a time from 1s to 1h. Try --sample 60s.")
     return round(seconds)

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from gapscope.util.errors import GapscopeError
+from gapscope.util.opener import read_text
 
 _HOST = r"(?P<host>\[[^\]/]*\]|[^:/@]*)"
 _SHORT_FORM = re.compile(rf"(?:(?P<user>[^:/]*)@)?{_HOST}(?::(?P<path>.*))?", re.DOTALL)
@@ -85,10 +86,7 @@ def _port(text: str | None) -> int | None:
 
 def read_hosts_file(path: Path) -> list[str]:
     """One target a line. A `#` at the start of a line or after a space begins a comment."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    except OSError as problem:
-        raise GapscopeError(f"cannot read {path}: {problem.strerror}. Check --hosts.") from problem
+    text = read_text(path, "Check --hosts.")
     targets = [target for line in text.splitlines() if (target := re.sub(r"(^|\s)#.*", "", line).strip())]
     if not targets:
         raise GapscopeError(f"{path} lists no host. Write one user@host on each line.")

@@ -13,13 +13,13 @@ from gapscope.app.watch.files import FileReader, PipeReader, is_pipe
 from gapscope.app.watch.hosts import HostReader
 from gapscope.app.watch.inbox import Inbox
 from gapscope.evidence.hostfacts import facts_beside
-from gapscope.logs.read.archives import member_reader
 from gapscope.logs.read.paths import STDIN, Found, cannot_read, expand, name_of, rotation_family
 from gapscope.logs.read.rotated import rotated_name
 from gapscope.remote.request import Request
 from gapscope.remote.target import is_remote, parse_target
 from gapscope.remote.user import User
 from gapscope.util.errors import GapscopeError
+from gapscope.util.unpacking import is_compressed
 
 # What tells a program's two files apart: NAME-out.log and NAME-error.log, NAME.out and NAME.err
 _STREAM = re.compile(r"[._-](?:std)?(out|err)(?:or)?(?=(\.log)?$)")
@@ -132,7 +132,7 @@ def _may_grow(file: Found, named: set[Path]) -> bool:
             head = opened.read(16)
     except OSError as problem:
         raise cannot_read(path, problem) from problem
-    if member_reader(head):
+    if is_compressed(head):
         raise GapscopeError(
             f"{name_of(path)} is compressed, so it cannot be followed. Judge it with `gapscope check`, or "
             "unpack it into `gapscope watch -`."
