@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from gapscope import __version__
-from gapscope.cli import calibrate, check, compare, diagnose, fetch, parse, prove, record, watch, whatif
+from gapscope.cli import calibrate, check, compare, diagnose, fetch, parse, plot, prove, record, watch, whatif
 from gapscope.cli.command import Command, Group, guarded
 from gapscope.cli.hosts import with_ssh_flags
 from gapscope.util.errors import GapscopeError
@@ -24,6 +24,7 @@ for command in (
     fetch.fetch,
     watch.watch,
     parse.parse,
+    plot.plot,
     whatif.whatif,
     compare.compare,
     prove.prove,

@@ -1,6 +1,6 @@
 """Figures, drawn with matplotlib: the same ones for `plot`, for notebooks and inside the reports.
 
-This module does not import matplotlib, so a command can check a file's name before it starts to work.
+This module does not import matplotlib, so a command can check what it is asked for before it starts to work.
 """
 
 from collections.abc import Collection
@@ -11,6 +11,24 @@ from gapscope.util.errors import GapscopeError
 from gapscope.util.text import shown
 
 SUFFIXES = (".png", ".svg", ".pdf")
+KINDS = (
+    "causes",
+    "partitions",
+    "timeline",
+    "days",
+    "over-time",
+    "waterfall",
+    "gaps",
+    "distributions",
+    "uploads",
+)
+
+
+def check_choice(kind: str | None, x: str | None, y: str | None) -> None:
+    if kind is not None and kind not in KINDS:
+        raise no_such("kind of figure", kind, KINDS, f"The kinds are {', '.join(KINDS)}.")
+    if kind is not None and (x, y) != (None, None):
+        raise GapscopeError("a kind and a column are two different figures. Give a kind, or x and y.")
 
 
 def figure_format(path: Path) -> str:

@@ -99,6 +99,14 @@ def line_key(label: str) -> Line2D:
     return Line2D([], [], label=label, color=colour_of("ink"), linewidth=1.2)
 
 
+def dots(x: ArrayLike, y: ArrayLike, group: int, label: str = "") -> Line2D:
+    """Each group has a shape as well as a colour. A crowd of them is darker."""
+    style: dict[str, Any] = {"linestyle": "none", "markersize": 6.5, "markeredgewidth": 0, "alpha": 0.7}
+    return Line2D(
+        x, y, marker="os^DvP"[group], color=colour_of(GROUP_COLOURS[group]), label=plain(label, 40), **style
+    )
+
+
 def set_ticks(axis: Axis, ticks: Mapping[float, str], *, grid: bool = False, **style: Any) -> None:
     axis.set_ticks(list(ticks), list(ticks.values()), parse_math=False, **style)
     axis.grid(grid)

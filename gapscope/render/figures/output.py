@@ -13,7 +13,13 @@ from gapscope.render.palette import COLOURS
 from gapscope.util.files import replacing
 
 _PNG_DPI = 144  # two pixels to a point, so that it is sharp on any screen
-_UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}  # one log, one file
+_MAKER = "gapscope"
+# With no date, so that one log always gives the same bytes.
+_METADATA = {
+    "png": {"Software": _MAKER},
+    "svg": {"Creator": _MAKER, "Date": None},
+    "pdf": {"Creator": _MAKER, "CreationDate": None},
+}
 _VARIABLES = {colour.light: f"var(--{name})" for name, colour in COLOURS.items()}
 _TAG = re.compile(r"<[^>]+>")
 _COLOUR = re.compile(r"#[0-9a-f]{6}\b")
@@ -25,9 +31,18 @@ ACROSS, COLUMN = {"wide-chart": 1040, "phone-chart": 360}, {"column-chart": 440}
 def save_chart(chart: Chart, path: Path) -> None:
     form, picture = figure_format(path), BytesIO()
     with own_settings():
-        to_figure(chart).savefig(picture, format=form, dpi=_PNG_DPI, metadata=_UNDATED[form])
+        to_figure(chart).savefig(picture, format=form, dpi=_PNG_DPI, metadata=_METADATA[form])
     with replacing(path) as scratch:
         scratch.write_bytes(picture.getbuffer())
+
+
+def is_our_figure(path: Path) -> bool:
+    """Of a PNG."""
+    try:
+        with path.open("rb") as picture:
+            return f"tEXtSoftware\0{_MAKER}".encode() in picture.read(1024)
+    except OSError:
+        return False
 
 
 def page_chart(chart: Chart, widths: dict[str, int] = ACROSS) -> Markup:

@@ -7,14 +7,15 @@ import polars as pl
 from gapscope.analysis.jobs import PARTS, latency_by_kind
 from gapscope.model.result import Result
 from gapscope.render import incidents
+from gapscope.render.figures.kinds import MOST_INCIDENTS
 
-_MOST_IN_HEADER, _MOST_INCIDENTS, _MOST_JOBS = 3, 40, 300
+_MOST_IN_HEADER, _MOST_JOBS = 3, 300
 # Each part has the colour of the phase that it mostly is.
 _COLOURS = ("muted", "starved", "handoff", "no_work", "compute", "cpu_msm")
 
 
 def incident_data(result: Result) -> dict[str, Any]:
-    told, left_out = incidents.leading_incidents(result, _MOST_INCIDENTS)
+    told, left_out = incidents.leading_incidents(result, MOST_INCIDENTS)
     run = result.main_run.analysis.run.number
     return {
         "told": told,

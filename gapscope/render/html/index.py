@@ -6,6 +6,7 @@ from gapscope.app.fleet import Fleet
 from gapscope.model.estimate import TimeEstimate
 from gapscope.model.vocabulary import ESTIMATED_CAUSES
 from gapscope.render import fleet as words
+from gapscope.render.history import days_table
 from gapscope.render.pages import render_page
 from gapscope.render.slices import Share, shares
 
@@ -17,6 +18,8 @@ def render_index(fleet: Fleet) -> str:
         ((host, gpu) for host in fleet.hosts for gpu in host.gpus),
         key=lambda p: -p[1].lost_ms / (p[1].window_ms or 1),
     )
+    days = [(host.name, day) for host in fleet.ranked for day in host.days]
+    has_days = len({day.date for _, day in days}) > 1
     return render_page(
         "index.html.j2",
         styles=("report.css",),
@@ -28,6 +31,7 @@ def render_index(fleet: Fleet) -> str:
         gpu_count=len(gpus),
         worst_gpus=gpus[:_MOST_GPUS],
         shares=_shares,
+        days=days_table([day for _, day in days], [name for name, _ in days]) if has_days else None,
         link=lambda path: quote(path, errors="surrogateescape"),
     )
 

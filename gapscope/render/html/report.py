@@ -1,27 +1,30 @@
 """One host's report: its main run in full, and the other runs in a table."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from gapscope.analysis import Analysis
+from markupsafe import Markup
+
 from gapscope.analysis.gaps import SHORTEST_GAP_MS
 from gapscope.model.result import Result, RunResult
 from gapscope.render import advice, device_work, labels, verdict
-from gapscope.render.html import charts, series
+from gapscope.render.figures import causes, kinds, phases, series, timeline
+from gapscope.render.figures.output import ACROSS, COLUMN, page_chart
+from gapscope.render.history import days_table
 from gapscope.render.html.excerpt import Excerpt, choose_excerpt
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.incidents import incident_data, job_data
 from gapscope.render.html.quotes import quote_lines
-from gapscope.render.html.svg import draw
 from gapscope.render.html.tables import gap_lists, partition_table
 from gapscope.render.pages import render_page
 from gapscope.render.slices import Slices, shares, slice_causes
 
 MOST_RUNS = 40
 _SCRIPTS = ("common.js", "sorting.js", "tables.js", "details.js", "lanes.js", "canvas.js", "timeline.js")
-# A chart across the page is drawn twice, since text that shrank to a phone's width could not be read.
-_ACROSS, _COLUMN = (1040, 360), (440,)  # widths
-_CHART_SLICES = 120
-Chart = dict[str, Any] | None  # its data and drawings, or None where the log has nothing for it
+
+
+class PageChart(NamedTuple):
+    drawings: Markup
+    caption: str
 
 
 def render_report(result: Result, index: str | None = None) -> str:
@@ -41,6 +44,7 @@ def render_report(result: Result, index: str | None = None) -> str:
         device_work=device_work,
         ranked=advice,
         shares=shares,
+        days_table=days_table,
         result=result,
         run=run,
         analysis=analysis,
@@ -70,7 +74,8 @@ def report_data(result: Result) -> dict[str, Any]:
         "gaps": gaps,
         "quotes": quote_lines(result.events, cited),
         "explorer": explorer_data(analysis, excerpt, slices, table, gaps) | {"incidents": incidents["marks"]},
-        "charts": _charts(analysis, excerpt, slices, incidents["marks"]),
+        "charts": _charts(result, excerpt, slices),
+        "estimated_phases": series.estimated_phases(analysis),
     }
 
 
@@ -80,34 +85,23 @@ def _runs_to_list(result: Result) -> list[RunResult]:
     return sorted(ranked[-MOST_RUNS:], key=lambda run: run.analysis.run.number)
 
 
-def _charts(
-    analysis: Analysis, excerpt: Excerpt, slices: Slices | None, marks: list[dict[str, Any]]
-) -> dict[str, Chart]:
-    epoch = analysis.setup.epoch
-    estimated = {cause for cause, figure in analysis.causes.items() if figure.basis == "estimated"}
-    trend = slices.merged(_CHART_SLICES) if slices and len(slices.edges_ms) > 3 else None
-    words = analysis.vocabulary
-    colours = {name: phase.colour for name, phase in words.phases.items()}
-    colours |= {timing: colours[phase] for timing, phase in words.timings.items() if phase}
-    stack, fall = series.phase_stack(analysis), series.waterfall(analysis, excerpt)
-    shapes, uploads = series.distributions(analysis), series.upload_scatter(analysis)
-    beside = words.placed("beside")
-    return {
-        "over_time": _chart(
-            "Causes over time", _ACROSS, charts.causes_over_time, trend, estimated, epoch, marks
+def _charts(result: Result, excerpt: Excerpt, slices: Slices | None) -> dict[str, PageChart | None]:
+    """None where the log has nothing for it."""
+    analysis = result.main_run.analysis
+    trend = slices if slices and len(slices.edges_ms) > 3 and len(shares(analysis.causes)) > 1 else None
+    made = {
+        "days": (kinds.by_day(result) if len(result.days) > 1 else None, ACROSS),
+        "over_time": (
+            trend and causes.over_time_chart(analysis, trend, kinds.incident_marks(result)),
+            ACROSS,
         ),
-        "stack": _chart("Each call's phases", _ACROSS, charts.phase_stack, stack, colours),
-        "waterfall": _chart("Each worker's calls", _ACROSS, charts.waterfall, fall, epoch, colours, beside),
-        "gaps": _chart("Gaps by length", _COLUMN, charts.gap_histogram, series.gap_bars(analysis)),
-        "distributions": _chart(
-            "Each logged time's spread", _COLUMN, charts.phase_distributions, shapes, colours
-        ),
-        "uploads": _chart("Upload time against syntheses", _COLUMN, charts.upload_scatter, uploads),
+        "stack": (phases.partitions_chart(analysis), ACROSS),
+        "waterfall": (timeline.waterfall_chart(analysis, excerpt.worst_call), ACROSS),
+        "gaps": (causes.gaps_chart(analysis), COLUMN),
+        "distributions": (phases.distributions_chart(analysis), COLUMN),
+        "uploads": (phases.uploads_chart(analysis), COLUMN),
     }
-
-
-def _chart(description: str, widths: tuple[int, ...], plot: Any, data: object, *options: object) -> Chart:
-    if data is None:
-        return None
-    drawings = [draw(description, width, lambda figure: plot(figure, data, *options)) for width in widths]
-    return {"data": data, "drawings": drawings}
+    return {
+        name: PageChart(page_chart(chart, widths), chart.caption) if chart else None
+        for name, (chart, widths) in made.items()
+    }

@@ -1,13 +1,12 @@
-"""What each static chart shows, as plain data. Its size does not grow with the log's."""
+"""What the charts of a run show, as plain data. Its size does not grow with the log's."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from gapscope.analysis import Analysis, summaries
+from gapscope.analysis import Analysis
 from gapscope.analysis.gaps import gap_histogram
-from gapscope.render.html.excerpt import Excerpt
 from gapscope.util.arrays import Columns, Floats, floats, known, or_zero
 from gapscope.util.text import call_label
 
@@ -59,14 +58,13 @@ class Waterfall:
     labels: list[str]
     workers: list[tuple[str, int]]  # each one's name, and its first row
     spans: pl.DataFrame  # row, phase, start_at_ms, end_at_ms
-    estimated: tuple[str, ...]
 
 
-def waterfall(analysis: Analysis, excerpt: Excerpt) -> Waterfall | None:
+def waterfall(analysis: Analysis, worst_call: int | None) -> Waterfall | None:
     if not analysis.setup.has_clock:
         return None
-    count = min(max(_WATERFALL_CALLS, 4 * excerpt.calls["worker"].n_unique()), _MOST_WATERFALL_CALLS)
-    middle = analysis.calls["call"].search_sorted(excerpt.worst_call or 0)
+    count = min(max(_WATERFALL_CALLS, 4 * analysis.calls["worker"].n_unique()), _MOST_WATERFALL_CALLS)
+    middle = analysis.calls["call"].search_sorted(worst_call or 0)
     calls = analysis.calls.slice(max(middle - count // 2, 0), count).sort("gpu", "worker", "call")
     calls = calls.with_row_index("row")
     spans = analysis.spans(calls["call"].to_numpy().astype(np.int64))
@@ -81,7 +79,6 @@ def waterfall(analysis: Analysis, excerpt: Excerpt) -> Waterfall | None:
             for gpu, worker, row in firsts.rows()
         ],
         spans.join(calls.select("call", "row"), on="call", maintain_order="left"),
-        estimated_phases(analysis),
     )
 
 
@@ -123,7 +120,6 @@ class Distributions:
 
     edges_ms: Floats
     counts: Columns
-    spreads: dict[str, summaries.Spread]
 
 
 def distributions(analysis: Analysis) -> Distributions | None:
@@ -135,7 +131,7 @@ def distributions(analysis: Analysis) -> Distributions | None:
     for name in spreads:
         values_ms = analysis.timing_ms(name)
         counts[name] = np.histogram(np.maximum(values_ms[known(values_ms)], 1), edges_ms)[0].astype(float)
-    return Distributions(edges_ms, counts, spreads)
+    return Distributions(edges_ms, counts)
 
 
 @dataclass(frozen=True)
