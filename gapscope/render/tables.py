@@ -46,6 +46,17 @@ def _incidents(run: RunResult) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=schema, orient="row").rename({"sentence": "summary"})
 
 
+def _findings(run: RunResult) -> pl.DataFrame:
+    texts = dict.fromkeys(("id", "title", "severity", "cause", "basis"), pl.String())
+    lists = dict.fromkeys(("evidence", "remedies"), pl.List(pl.String))
+    rows = [
+        {name: getattr(each, name) for name in (*texts, "lost_ms")}
+        | {"evidence": list(each.evidence), "remedies": [remedy.text for remedy in each.remedies]}
+        for each in run.findings.found
+    ]
+    return pl.DataFrame(rows, schema=pl.Schema({**texts, "lost_ms": pl.Float64(), **lists}))
+
+
 _OF_A_RUN: dict[str, Callable[[RunResult], pl.DataFrame]] = {
     "calls": lambda run: _calls(run.analysis),
     "breakdown": lambda run: run.analysis.breakdown,
@@ -54,6 +65,7 @@ _OF_A_RUN: dict[str, Callable[[RunResult], pl.DataFrame]] = {
     "causes": lambda run: _causes(run.analysis),
     "jobs": lambda run: run.jobs,
     "incidents": _incidents,
+    "findings": _findings,
 }
 _DATED = ("start", "end", "accepted", "finished")  # each NAME_at_ms of these also comes as NAME_utc
 TABLE_NAMES = ("events", *_OF_A_RUN, "runs")
@@ -79,7 +91,9 @@ def _table_of(name: str, run: RunResult) -> pl.DataFrame:
 
 def _names_to_write(result: Result) -> tuple[str, ...]:
     analysis = result.main_run.analysis
-    own = TABLE_NAMES if analysis.setup.has_log else ("gaps", "causes")
+    # `parse` makes no replay, so its findings would lack the advice that `diagnose` gives.
+    of_a_log = [name for name in TABLE_NAMES if name != "findings"]
+    own = of_a_log if analysis.setup.has_log else ["gaps", "causes"]
     return (*own, *(_OF_A_TRACE if analysis.evidence.activity else ()))
 
 
