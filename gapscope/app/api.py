@@ -12,8 +12,11 @@ from gapscope.util.errors import GapscopeError
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-    from gapscope.model.result import Result
+    from gapscope.app.examined import ExaminedLog
+    from gapscope.app.reading import Request
 
 PathLike = str | os.PathLike[str]
 
@@ -21,11 +24,14 @@ PathLike = str | os.PathLike[str]
 class Diagnosis:
     """One host's diagnosed log. Get one from `load`."""
 
-    def __init__(self, diagnosis: "Result") -> None:
-        self._diagnosis = diagnosis
+    def __init__(self, log: "ExaminedLog", request: "Request") -> None:
+        from gapscope.app.diagnosis import conclude
+
+        self._log, self._request = log, request
+        self._diagnosis = conclude(log, request)
 
     def to_polars(self, table: str) -> "pl.DataFrame":
-        """One of `events`, `calls`, `breakdown`, `spans`, `gaps`, `causes`, `jobs` and `incidents`."""
+        """`events`, `calls`, `breakdown`, `spans`, `gaps`, `causes`, `jobs`, `incidents` or `findings`."""
         from gapscope.render.tables import build_table
 
         return build_table(table, self._diagnosis)
@@ -39,6 +45,24 @@ class Diagnosis:
         from gapscope.render.json_report import diagnosis_data
 
         return diagnosis_data(self._diagnosis, partitions=partitions)
+
+    def plot(
+        self, kind: str | None = None, *, x: str | None = None, y: str | None = None, ax: "Axes | None" = None
+    ) -> "Figure":
+        """What `gapscope plot` draws: a `kind`, such as `causes`, `partitions` or `timeline`, or columns.
+
+        `x` alone gives a column's distribution, and `y` draws one against `x` or against time. With `ax`, it
+        draws there and returns that Axes' figure.
+        """
+        from gapscope.render.figures.chart import figure_of
+        from gapscope.render.figures.kinds import chart_of
+
+        return figure_of(chart_of(self._diagnosis, kind, x, y), ax)
+
+    def _repr_html_(self) -> str:
+        from gapscope.render.html.notebook import render_summary
+
+        return render_summary(self._diagnosis)
 
     def __repr__(self) -> str:
         from gapscope.render.verdict import headline
@@ -69,7 +93,7 @@ def load(
     The other arguments are those of `gapscope diagnose`.
     """
     from gapscope.analysis.window import Selection
-    from gapscope.app.inputs import diagnose_input
+    from gapscope.app.inputs import examine_input
     from gapscope.app.reading import Request
 
     paths = _paths(path)
@@ -84,7 +108,7 @@ def load(
         config=None if config is None else Path(config),
         cost_per_hour=cost_per_hour,
     )
-    return Diagnosis(diagnose_input(paths, request))
+    return Diagnosis(examine_input(paths, request), request)
 
 
 def load_fleet(

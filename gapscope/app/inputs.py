@@ -20,15 +20,21 @@ from gapscope.util.text import clock
 
 
 def diagnose_input(paths: Sequence[Path], request: Request, on_progress: Progress | None = None) -> Result:
+    return conclude(examine_input(paths, request, on_progress), request)
+
+
+def examine_input(
+    paths: Sequence[Path], request: Request, on_progress: Progress | None = None
+) -> ExaminedLog:
     form = recognise(paths[0]) if len(paths) == 1 else None
     if form and not form.is_samples and (form.is_certain or not _is_log(paths[0])):
-        return diagnose_trace(paths[0], request)
+        return _examine_trace(paths[0], request)
     refuse_evidence_among(paths)
     log = examine_log(paths, request, on_progress)
     beside = (found for path in paths if path.is_dir() for found in sorted(path.glob("*.activity")))
     if not request.activity and (found := next(beside, None)):  # a folder is read for its logs alone
         log.caveats.append(f"{found} is a recording of the GPU. To use it, give it with --activity.")
-    return conclude(log, request)
+    return log
 
 
 def refuse_evidence_among(paths: Sequence[Path]) -> None:
@@ -47,7 +53,7 @@ def _is_log(path: Path) -> bool:
     return True
 
 
-def diagnose_trace(path: Path, request: Request) -> Result:
+def _examine_trace(path: Path, request: Request) -> ExaminedLog:
     if request.activity:
         raise GapscopeError(
             f"{path} is a trace, and so is --activity. Give the log first, or one trace alone."
@@ -67,7 +73,6 @@ def diagnose_trace(path: Path, request: Request) -> Result:
     events.sources = [str(path)]
     given = [*request.samples, *filter(None, [request.profile])]
     unused = [f"{each} is not used: a trace leaves nothing to estimate." for each in given]
-    return conclude(
-        ExaminedLog(name=str(path), events=events, facts=None, runs=[run], whole_runs=[run], caveats=unused),
-        request,
+    return ExaminedLog(
+        name=str(path), events=events, facts=None, runs=[run], whole_runs=[run], caveats=unused
     )

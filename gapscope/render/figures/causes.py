@@ -114,7 +114,7 @@ def over_time_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Inci
         for n, cause in enumerate(causes):
             edges = (edges_ms[:-1], edges_ms[1:], ends[:, n] + heights[:, n], ends[:, n])
             marks.boxes(axes, edges, cause, is_estimated(analysis, cause))
-        names = {top + lane / 2: f"GPU {gpu}" for top, gpu in zip(tops, slices.causes_ms, strict=True)}
+        names = {float(top) + lane / 2: f"GPU {gpu}" for top, gpu in zip(tops, slices.causes_ms, strict=True)}
         marks.set_ticks(axes.yaxis, {lane: "0%", lane / 2: "50%", 0: "100%"} if gpus == 1 else names)
         axes.set_ylim(tops[-1] + lane, -above)
         marks.clock_axis(axes, (edges_ms[0], edges_ms[-1]), analysis.setup.epoch, width)

@@ -84,8 +84,11 @@ def to_figure(chart: Chart, width: float = FILE_WIDTH, *, stands_alone: bool = T
     return figure
 
 
-def draw_on(chart: Chart, axes: Axes) -> Figure:
-    """The user's figure keeps its own layout."""
+def figure_of(chart: Chart, axes: Axes | None = None) -> Figure:
+    """For a user to keep. One who gives the Axes keeps their own layout and style."""
+    if axes is None:
+        with own_settings():
+            return to_figure(chart)
     figure = axes.figure.figure
     assert isinstance(figure, Figure)
     width = axes.bbox.width * 72 / figure.dpi

@@ -67,7 +67,8 @@ def _find(analysis: Analysis, calls: pl.DataFrame, name: str) -> pl.Series:
         if not analysis.setup.has_clock:
             raise GapscopeError("this log has no clock to draw against. Use the column call instead of time.")
         return analysis.calls.select(pl.coalesce("start_at_ms", "lock_at_ms", "end_at_ms")).to_series()
-    columns = {each.name: each for each in (*analysis.breakdown, *calls) if not each.dtype.is_nested()}
+    every = (*analysis.breakdown.get_columns(), *calls.get_columns())
+    columns = {each.name: each for each in every if not each.dtype.is_nested()}
     if name not in columns:
         raise no_such(
             "column", name, [*columns, TIME], "`gapscope parse` writes them all, in the table calls."

@@ -12,7 +12,7 @@ from gapscope.model.history import Day
 from gapscope.render.figures import marks
 from gapscope.render.figures.chart import Chart
 
-_BARS, _LANE = 56, 90  # the height of a lane's bars, and that with its title
+_BARS, _LANE = 72, 106  # the height of a lane's bars, and that with its title
 
 
 class _Lane(NamedTuple):
@@ -33,23 +33,30 @@ def days_chart(days: Sequence[Day], is_loss_estimated: bool) -> Chart:
         _Lane("Proofs", dict(zip(marks.GROUP_COLOURS, kinds.values(), strict=False)), least_step=1),
         _Lane(f"Seconds a proof{paced_kind}", {"muted": [day.seconds_per_proof or 0 for day in days]}, " s"),
         _Lane("Time lost", {"muted": [100 * day.lost_share for day in days]}, "%", 1, is_loss_estimated),
-        _Lane("Incidents", {"muted": [day.incidents for day in days]}, least_step=1),
     ]
+    has_incidents = any(day.incidents for day in days)
+    if has_incidents:
+        lanes.append(_Lane("Incidents", {"muted": [day.incidents for day in days]}, least_step=1))
     if any(day.cost_per_proof for day in days):
         lanes.append(_Lane("Cost a proof", {"muted": [day.cost_per_proof or 0 for day in days]}))
     x = np.array([(day.date - days[0].date).days for day in days])
 
     def draw(axes: Axes, width: float) -> None:
         ticks: dict[float, str] = {}
+        has_figures = x[-1] < marks.room(width, 52)
         for number, lane in enumerate(lanes):
             foot, bottom = _LANE * (number + 1), np.zeros(len(days))
-            top = _round_up(float(np.sum(list(lane.parts.values()), axis=0).max()), lane.least_step)
+            totals = np.sum(list(lane.parts.values()), axis=0)
+            top = _round_up(1.2 * float(totals.max()), lane.least_step)  # with room for a bar's figure
             for colour, values in lane.parts.items():
                 upper = bottom + _BARS * np.array(values) / top
                 marks.boxes(
                     axes, (x - 0.36, x + 0.36, foot - bottom, foot - upper), colour, lane.is_estimated
                 )
                 bottom = upper
+            for at_x, total, height in zip(x, totals, bottom, strict=True) if has_figures else ():
+                figure = f"{total:,.0f}" if total >= 100 or lane.unit == "%" else f"{total:.3g}"
+                marks.write(axes, (at_x, foot - height), figure if total else "", (0, 8), ha="center")
             ticks |= {foot: "0", foot - _BARS: f"{top:,g}{lane.unit}"}
             at = (0, foot - _BARS - 13)
             marks.write(axes, at, lane.title, xycoords=axes.get_yaxis_transform(), **marks.strong())
@@ -59,7 +66,9 @@ def days_chart(days: Sequence[Day], is_loss_estimated: bool) -> Chart:
         axes.set(xlim=(-0.6, x[-1] + 0.6), ylim=(_LANE * len(lanes), 10), xlabel="day (UTC)")
 
     keys = [marks.key(kind, colour) for kind, colour in zip(kinds, marks.GROUP_COLOURS, strict=False)]
-    notes = ["A day counts only the hours that the log covers, so the first and the last may be partial."]
+    notes = ["A day counts only the hours that the log covers."]
+    if not has_incidents:
+        notes.append("No incident began on these days.")
     if len(paced) > 1:
         notes.append("A day's pace is of the kind of proof that took most of its time, which varies here.")
     return Chart(

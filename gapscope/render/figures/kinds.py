@@ -62,7 +62,7 @@ def by_day(result: Result) -> Chart | None:
 def _on_the_clock(make: Callable[..., Chart]) -> Callable[[Result], Chart | None]:
     def made(result: Result) -> Chart | None:
         slices = slice_causes(result.main_run.analysis)
-        return slices and make(result.main_run.analysis, slices, incident_marks(result))
+        return make(result.main_run.analysis, slices, incident_marks(result)) if slices else None
 
     return made
 

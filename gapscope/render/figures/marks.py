@@ -95,8 +95,10 @@ def estimate_key(is_needed: bool) -> list[Patch]:
     return [key("hatched: estimated", "muted", is_estimated=True)] if is_needed else []
 
 
-def line_key(label: str) -> Line2D:
-    return Line2D([], [], label=label, color=colour_of("ink"), linewidth=1.2)
+def line_key(label: str, colour: str = "ink", width: float = 1.2) -> Line2D:
+    return Line2D(
+        [], [], label=plain(label, 60), color=colour_of(colour), linewidth=width, solid_capstyle="butt"
+    )
 
 
 def dots(x: ArrayLike, y: ArrayLike, group: int, label: str = "") -> Line2D:

@@ -1,5 +1,6 @@
 """Charts of the calls' phases: call by call, and how each is distributed."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,11 +15,17 @@ from gapscope.util.arrays import floats
 from gapscope.util.text import listed
 
 
-def phase_keys(analysis: Analysis, phases: Iterable[str]) -> list[Artist]:
-    words, estimated = analysis.vocabulary.phases, series.estimated_phases(analysis)
-    flags = {name: name in estimated for name in phases}
-    keys = [marks.key(words[name].label, words[name].colour, flag) for name, flag in flags.items()]
-    return [*keys, *marks.estimate_key(any(flags.values()))]
+def phase_keys(analysis: Analysis, phases: Iterable[str], has_lines: bool = False) -> list[Artist]:
+    """Phases that look alike share a key. One beside the others is a thin line, where it is drawn as one."""
+    estimated, labels = series.estimated_phases(analysis), defaultdict(list)
+    for name in phases:
+        phase = analysis.vocabulary.phases[name]
+        labels[phase.colour, name in estimated, has_lines and phase.place == "beside"].append(phase.label)
+    keys: list[Artist] = [
+        marks.line_key(", ".join(names), colour, 3) if is_line else marks.key(", ".join(names), colour, flag)
+        for (colour, flag, is_line), names in labels.items()
+    ]
+    return [*keys, *marks.estimate_key(any(flag for _, flag, _ in labels))]
 
 
 def partitions_chart(analysis: Analysis) -> Chart | None:

@@ -39,7 +39,7 @@ def timeline_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Incid
     spans = spans.filter(
         pl.col("phase").cast(pl.String).is_in(_drawn_phases(analysis)), pl.col("gpu").is_in(gpus)
     )
-    lane = 64 if len(gpus) <= 2 else 34
+    lane, row = (100, 30) if len(gpus) <= 2 else (34, _ROW)
     labels: dict[float, str] = {}
     gpu_tops, worker_tops, foot = {}, [], 0.0
     for gpu in gpus:
@@ -47,10 +47,10 @@ def timeline_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Incid
         foot += lane + 5
         for worker in spans.filter(gpu=gpu)["worker"].unique().sort(nulls_last=True):
             worker_tops.append((gpu, worker, foot))
-            labels[foot + 0.35 * _ROW] = (
+            labels[foot + 0.35 * row] = (
                 analysis.vocabulary.call_noun[1] if worker is None else f"worker {worker}"
             )
-            foot += _ROW + 1
+            foot += row + 1
         foot += 9
     schema = {"gpu": spans.schema["gpu"], "worker": spans.schema["worker"], "top": pl.Float64()}
     spans = spans.join(
@@ -69,7 +69,7 @@ def timeline_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Incid
             top = bottom - lane * ms.to_numpy() / np.maximum(end_ms - start_ms, 1e-9)
             marks.boxes(axes, (start_ms, end_ms, bottom, top), cause, is_estimated(analysis, cause))
             bottom = top
-        _draw_spans(axes, analysis, spans)
+        _draw_spans(axes, analysis, spans, row)
         marks.set_ticks(axes.yaxis, labels)
         for label in axes.get_yticklabels():
             if label.get_text().startswith("GPU"):
@@ -79,12 +79,17 @@ def timeline_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Incid
         draw_incidents(axes, incidents, width)
 
     phases = spans["phase"].unique().sort().to_list()
-    stacked = "A GPU's lane stacks the causes that share a stretch of time, in no order of time."
+    stacked = "A GPU's lane stacks each phase's causes, since their order inside a phase is not known."
+    if not analysis.setup.has_log:
+        stacked = "Where one box stands for several kernels and copies, it stacks their shares."
     return Chart(
         title="Timeline",
         draw=draw,
         height=foot - 6 + above,
-        legends={"GPU": cause_keys(analysis, causes), "Beneath it": phase_keys(analysis, phases)},
+        legends={
+            "A GPU's causes": cause_keys(analysis, causes),
+            "Beneath it, its calls' phases": phase_keys(analysis, phases, has_lines=True),
+        },
         notes=[stacked, *_thin_lines(analysis, phases)],
     )
 
@@ -99,7 +104,7 @@ def waterfall_chart(analysis: Analysis, worst_call: int | None = None) -> Chart 
     spans = fall.spans.with_columns(top=tops[fall.spans["row"].to_numpy()])
 
     def draw(axes: Axes, width: float) -> None:
-        _draw_spans(axes, analysis, spans)
+        _draw_spans(axes, analysis, spans, _ROW)
         longest = 23 if width > 600 else 11
         labels = [label if len(label) <= longest else "…" + label[1 - longest :] for label in fall.labels]
         marks.set_ticks(axes.yaxis, dict(zip(tops + 0.3 * _ROW, map(marks.plain, labels), strict=True)))
@@ -122,7 +127,7 @@ def waterfall_chart(analysis: Analysis, worst_call: int | None = None) -> Chart 
         title="Each worker's calls",
         draw=draw,
         height=tops[-1] + _ROW,
-        legends={"": phase_keys(analysis, phases)},
+        legends={"": phase_keys(analysis, phases, has_lines=True)},
         notes=notes,
     )
 
@@ -131,13 +136,13 @@ def _drawn_phases(analysis: Analysis) -> list[str]:
     return [name for name, phase in analysis.vocabulary.phases.items() if phase.place != "before"]
 
 
-def _draw_spans(axes: Axes, analysis: Analysis, spans: pl.DataFrame) -> None:
-    """`top` is the place of each one's row. The phases that overlap the others are thin lines beneath them."""
+def _draw_spans(axes: Axes, analysis: Analysis, spans: pl.DataFrame, row: float) -> None:
+    """`top` is the place of each one's row. Phases that overlap the others are thin lines beneath them."""
     estimated = series.estimated_phases(analysis)
     for (name,), own in spans.sort("phase").group_by("phase", maintain_order=True):
         phase, top = analysis.vocabulary.phases[str(name)], floats(own, "top")
         low, high = (0.66, 0.84) if phase.place == "beside" else (0, 0.6)
-        edges = (floats(own, "start_at_ms"), floats(own, "end_at_ms"), top + low * _ROW, top + high * _ROW)
+        edges = (floats(own, "start_at_ms"), floats(own, "end_at_ms"), top + low * row, top + high * row)
         marks.boxes(axes, edges, phase.colour, name in estimated)
 
 

@@ -104,7 +104,7 @@ def test_charts_and_timeline_follow_the_colour_scheme(visit, report):
 
 
 def test_estimates_look_different_from_measurements(visit, report):
-    hatched = ("#over-time path[style*=hatch]", "header .bar .estimated", "#partition-table .estimated")
+    hatched = ("#over-time pattern", "header .bar .estimated", "#partition-table .estimated")
     share, page = "[data-cause=compute] b", visit(report("old"))
     assert page.inner_text(share).startswith("~") and all(page.locator(each).count() for each in hatched)
     expect(page.locator(f"{share} span")).to_have_css("font-style", "italic")

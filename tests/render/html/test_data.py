@@ -8,7 +8,7 @@ import pytest
 
 from gapscope.adapters.cuzk.vocabulary import PHASES
 from gapscope.app.diagnosis import Request, diagnose_log
-from gapscope.render.html import series
+from gapscope.render.figures import series
 from gapscope.render.html.excerpt import MOST_CALLS, choose_excerpt
 from gapscope.render.html.explorer import explorer_data
 from gapscope.render.html.quotes import quote_lines
@@ -132,7 +132,7 @@ def test_a_stacked_bar_is_gpu_ms_or_the_mean_of_several():
 
 
 def test_the_waterfall_has_every_worker():
-    fall = series.waterfall(analysis_of("eight-gpus"), excerpt_of(sample("eight-gpus")))
+    fall = series.waterfall(analysis_of("eight-gpus"), None)
     assert len(fall.workers) == 14
     assert set(fall.spans["row"]) == set(range(len(fall.labels)))
 

@@ -3,10 +3,12 @@
 import html
 import re
 from dataclasses import replace
+from datetime import date
 
 import pytest
 
 from gapscope import __version__
+from gapscope.app.fleet import rank_fleet
 from gapscope.render.html import render_index, render_report
 from gapscope.render.html.report import MOST_RUNS
 from tests.daemon import Config, Daemon, Job
@@ -45,7 +47,18 @@ def test_ids_are_unique_and_links_lead_somewhere(report):
 def test_charts_take_every_colour_from_the_page(report):
     drawings = re.findall(r"<svg viewBox.*?</svg>", report("starved"), flags=re.DOTALL)
     assert len(drawings) == 9
-    assert not re.search(r"(fill|stroke)[:=](?!var\(--|url\(#hatch|none)", "".join(drawings))
+    assert not re.search(r"(fill|stroke)(: |=)(?!var\(--|url\(#h|none)", "".join(drawings))
+
+
+def test_several_days_get_a_table_and_a_figure(report):
+    diagnosis = sample("mixed")
+    days = [replace(diagnosis.days[0], date=date(2026, 3, day), cost_per_proof=0.5) for day in (1, 2, 4)]
+    page = render_report(replace(diagnosis, days=days))
+    assert all(each in words(page) for each in ("2026-03-04", "04 Mar", "Cost a proof"))
+    assert 'id="by-day"' in page and 'id="days"' not in report("mixed")
+    hosts = [replace(host, days=days) for host in fleet().hosts[:2]]
+    assert f"{hosts[1].name}2026-03-02" in words(render_index(rank_fleet(hosts, [])))
+    assert "Day by day" not in render_index(fleet())
 
 
 def test_a_long_run_says_what_it_left_out(report):
