@@ -59,6 +59,16 @@ class Diagnosis:
 
         return figure_of(chart_of(self._diagnosis, kind, x, y), ax)
 
+    def whatif(self, **changes: Any) -> dict[str, Any]:
+        """What `gapscope whatif --json` prints. With no change, it ranks them all.
+
+        A change is named after its flag: `whatif(pinned=True, gpu_workers=2, faster={"prep": 2})`.
+        """
+        from gapscope.app.whatif import change_from, predict_log
+        from gapscope.render.whatif import whatif_data
+
+        return whatif_data(predict_log(self._log, change_from(**changes), self._request.cost_per_hour))
+
     def _repr_html_(self) -> str:
         from gapscope.render.html.notebook import render_summary
 

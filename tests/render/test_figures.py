@@ -1,5 +1,6 @@
 """Figures: what they draw, on every shape of log, through the command and in a notebook."""
 
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -187,6 +188,11 @@ def test_a_notebook_shows_the_verdict_and_the_findings(diagnosis):
     assert findings["id"].tolist() == [each["id"] for each in diagnosis.to_dict()["runs"][0]["findings"]]
     assert findings["title"][0] in page and "<svg" in page
     assert "var(--" not in page and "<style" not in page
+
+
+def test_a_notebook_predicts_as_the_command_does(diagnosis, log):
+    printed = json.loads(run_main("whatif", log, "--pinned", "--faster", "prep=2", "--json").stdout)
+    assert json.loads(json.dumps(diagnosis.whatif(pinned=True, faster={"prep": 2}))) == printed
 
 
 def test_a_verdict_needs_no_matplotlib_and_a_figure_no_pyplot(log):

@@ -85,10 +85,15 @@ def to_figure(chart: Chart, width: float = FILE_WIDTH, *, stands_alone: bool = T
 
 
 def figure_of(chart: Chart, axes: Axes | None = None) -> Figure:
-    """For a user to keep. One who gives the Axes keeps their own layout and style."""
-    if axes is None:
-        with own_settings():
-            return to_figure(chart)
+    """For a user to keep."""
+    if axes is not None:
+        return draw_on(chart, axes)
+    with own_settings():
+        return to_figure(chart)
+
+
+def draw_on(chart: Chart, axes: Axes) -> Figure:
+    """The user's figure keeps its own layout."""
     figure = axes.figure.figure
     assert isinstance(figure, Figure)
     width = axes.bbox.width * 72 / figure.dpi

@@ -139,7 +139,9 @@ def clock_axis(
 ) -> None:
     """On the run's clock, with UTC beneath where the stretch is long enough for that to help."""
     start_ms, end_ms = limits_ms[0], max(limits_ms[1], limits_ms[0] + 1)
-    least_s = (end_ms - start_ms) / 1000 / room(width, 64 if end_ms < 120_000 else 100)
+    least_s = (
+        (end_ms - start_ms) / 1000 / room(width, 56 if end_ms < 120_000 else 70 if end_ms < 3_600_000 else 92)
+    )
     longer_s = (21_600 * 2**doublings for doublings in range(200))
     step_ms = 1000 * next(step for step in (*_CLOCK_STEPS_S, *longer_s) if step >= least_s)
     ticks = np.arange(np.ceil(start_ms / step_ms), end_ms / step_ms - 0.3) * step_ms + 0.0  # never -0

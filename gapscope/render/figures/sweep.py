@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from gapscope.render.advice import decimal_places
 from gapscope.render.figures import marks
 from gapscope.render.figures.chart import Chart
+from gapscope.util.arrays import Floats
 
 _LEAST_SHARE_IN_LEGEND = 0.001
 _STANDINGS = {"best": ", the best", "tied": ", like the best", None: ""}
@@ -90,7 +91,7 @@ def _keys(runs: Sequence[SweepRun], top: float, interval: str) -> list[Artist]:
     return keys
 
 
-def blocks_chart(title: str, seconds: Sequence[float], top: float, unit: str) -> Chart:
+def blocks_chart(title: str, seconds: Floats, top: float, unit: str) -> Chart:
     """One run's pace in consecutive blocks of calls."""
 
     def draw(axes: Axes, width: float) -> None:
