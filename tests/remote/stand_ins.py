@@ -34,6 +34,15 @@ echo '1, GRID A100, 40C, 40960, [N/A], [N/A], [Not Supported], [N/A], [N/A], [N/
 """
 
 
+def refusing_fields(*unknown):
+    """The start of a script that refuses a query for any of these fields, as nvidia-smi 580 does."""
+    return f"""for field in $(echo "${{1#--query-gpu=}}" | tr , ' '); do
+        case " {" ".join(unknown)} " in
+        *" $field "*) printf 'Field "%s" is not a valid field to query.\\n\\n' "$field"; exit 2 ;;
+        esac
+    done"""
+
+
 def add_to_journal(server, text, at_s=START_S, unit="cuzk"):
     """Adds to ~/journal/system.journal. Returns the lines as journalctl prints them."""
     writer = need("systemd-journal-remote", found=shutil.which("systemd-journal-remote", path="/lib/systemd"))

@@ -12,7 +12,7 @@ from gapscope.evidence.hostfacts import GpuFacts, facts_beside
 from gapscope.remote.pull import facts
 from gapscope.remote.request import Request, SshOptions
 from tests.remote.logs import RECORDINGS, daemon_lines, names_in, saved
-from tests.remote.stand_ins import NVIDIA_SMI
+from tests.remote.stand_ins import NVIDIA_SMI, refusing_fields
 
 
 def test_one_hosts_failure_does_not_stop_the_others(start, client):
@@ -57,6 +57,24 @@ def test_facts_are_saved_beside_the_log(rig, client):
     assert found.cpu_count == len(os.sched_getaffinity(0))
     assert found.ram_gib == pytest.approx(
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, abs=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    ("unknown", "generation_now"),
+    [(["current"], 1), (["gpucurrent"], 1), (["current", "gpucurrent"], None)],
+)
+def test_a_field_that_the_driver_lacks_costs_only_that_fact(rig, client, unknown, generation_now):
+    rig.stand_in(
+        "nvidia-smi",
+        f"""{refusing_fields(*(f"pcie.link.gen.{name}" for name in unknown))}
+        case $1 in *gen.current* | *gen.gpucurrent*) now='1, ' ;; esac
+        echo "0, GRID A100, 40C, 40960, 4, ${{now}}16, 8, GPU-8f3c, 00000000:3B:00.0"
+        """,
+    )
+    client.fetches("rig:cuzk.log")
+    assert facts_beside(Path("rig-cuzk.log.gz")).gpus == (
+        GpuFacts(0, "GRID A100, 40C", 40960, 4, generation_now, 16, 8, "GPU-8f3c", "00000000:3B:00.0"),
     )
 
 

@@ -9,6 +9,7 @@ import pytest
 from gapscope.evidence.samples.reading import samples_beside
 from gapscope.remote.pull import samples
 from tests.remote.logs import RECORDINGS, daemon_lines, names_in, saved
+from tests.remote.stand_ins import refusing_fields
 
 SHARES_A_LOGIN = True
 QUERY = b"""\
@@ -24,16 +25,17 @@ DMON = b"""\
 FETCH = ("rig:cuzk.log", "-o", "out.log", "--sample", "1s")
 
 
-def install(rig, refused="none", then="exit"):
-    """It refuses any command that matches `refused`, and runs `then` in place of looping."""
+def install(rig, refused="none", then="exit", unknown=()):
+    """It refuses `unknown` fields and commands that match `refused`, and runs `then` in place of looping."""
     rig.write("query", QUERY)
     rig.write("dmon", DMON)
     (rig.bin / "asked").mkdir()
     (rig.bin / "asked").chmod(0o777)
     rig.stand_in(
         "nvidia-smi",
-        f"""case "$*" in
-        {refused}) echo 'Field is not a valid field to query.'; exit 2 ;;
+        f"""{refusing_fields(*unknown)}
+        case "$*" in
+        {refused}) echo 'Invalid option'; exit 2 ;;
         *-lms*) echo "$TZ $*" >>{rig.bin}/asked/list; cat query; {then} ;;
         *"-c 1") cat dmon ;;
         dmon*) echo "$TZ $*" >>{rig.bin}/asked/list; cat dmon; {then} ;;
@@ -74,8 +76,26 @@ def test_earlier_samples_are_never_overwritten(rig, client):
 
 
 @pytest.mark.parametrize(
-    ("refused", "kept"), [("*instant*|*clocks_event*|*gpm*", [DMON, QUERY]), ("dmon*", [QUERY])]
+    ("unknown", "replaced"),
+    [
+        (["pcie.link.gen.current"], {}),
+        (["pcie.link.gen.current", "pcie.link.gen.gpucurrent"], {"pcie.link.gen.gpucurrent,": ""}),
+        (
+            ["pcie.link.gen.gpucurrent", "power.draw.instant", "clocks_event_reasons.active"],
+            {"gpucurrent": "current", "power.draw.instant,": "", "clocks_event": "clocks_throttle"},
+        ),
+    ],
 )
+def test_a_field_that_the_driver_lacks_costs_only_that_field(rig, client, unknown, replaced):
+    install(rig, unknown=unknown)
+    assert "2 GPU samples" in client.fetches(*FETCH).out
+    expected = ",".join(samples._FIELDS)
+    for best, known in replaced.items():
+        expected = expected.replace(best, known)
+    assert f"--query-gpu={expected} " in (rig.bin / "asked/list").read_text()
+
+
+@pytest.mark.parametrize(("refused", "kept"), [("*gpm*", [DMON, QUERY]), ("dmon*", [QUERY])])
 def test_an_older_driver_gives_what_it_can(rig, client, refused, kept):
     install(rig, refused)
     assert ("no PCIe rates" in client.fetches(*FETCH).err) == (DMON not in kept)

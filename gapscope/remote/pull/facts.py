@@ -2,18 +2,19 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gapscope.evidence.hostfacts import GpuFacts, HostFacts
 from gapscope.remote.pull import discover
+from gapscope.remote.pull.smi_fields import ask_known_fields
 from gapscope.remote.ssh.shell import Shell
 
-_GPU_QUERY = (
-    "index,name,memory.total,pcie.link.gen.max,pcie.link.gen.current,"
-    "pcie.link.width.max,pcie.link.width.current,uuid,pci.bus_id"
+_GPU_FIELDS = (
+    *("index", "name", "memory.total", "pcie.link.gen.max", "pcie.link.gen.gpucurrent"),
+    *("pcie.link.width.max", "pcie.link.width.current", "uuid", "pci.bus_id"),
 )
-_GPU_ROW = re.compile(r"^(\d+), (.*)" + r", ([^,\n]*)" * 7 + "$", re.MULTILINE)
+_CELL_PATTERNS = {"index": r"(\d+)", "name": r"(.*)"}  # only a name can hold a comma
 CGROUP_FOLDER = "/sys/fs/cgroup"
 _PATIENCE_S = 30  # nvidia-smi can hang beyond killing when a card has fallen off the bus
 
@@ -22,8 +23,11 @@ def ask_facts(
     shell: Shell, host: str, earlier: HostFacts | None, note: Callable[[str], None], processes: Sequence[str]
 ) -> HostFacts:
     """What the host cannot tell now is taken from `earlier`. `processes` are the prover's, if it runs."""
-    arguments = _GPU_QUERY, discover.PROCESS_NAMES, CGROUP_FOLDER, *processes[:1]
-    answer = shell.ask("facts", *arguments, patience_s=_PATIENCE_S).decode(errors="replace")
+    arguments = discover.PROCESS_NAMES, CGROUP_FOLDER, *processes[:1]
+    fields, raw_answer = ask_known_fields(
+        _GPU_FIELDS, lambda names: shell.ask("facts", names, *arguments, patience_s=_PATIENCE_S)
+    )
+    answer = raw_answer.decode(errors="replace")
     # Daemons that differ leave it unknown which of them wrote the log.
     environments = {
         frozenset(line.split("\t")) for line in re.findall(r"^daemon\t(.*)", answer, re.MULTILINE)
@@ -32,7 +36,7 @@ def ask_facts(
     settings = dict(entry.partition("=")[::2] for entry in min(environments)) if is_known else {}
     facts = HostFacts(
         host=host,
-        gpus=tuple(_gpu(*row) for row in _GPU_ROW.findall(answer)),
+        gpus=tuple(_gpus(answer, fields)),
         cpu_count=_cpu_count(answer),
         ram_gib=_ram_gib(answer),
         cuda_visible_devices=settings.get("CUDA_VISIBLE_DEVICES"),
@@ -78,12 +82,21 @@ def _ram_gib(answer: str) -> float | None:
     return round(min([int(total_kib[1]) * 1024, *limits_bytes]) / 2**30, 1) or None
 
 
-def _gpu(index: str, name: str, *rest: str) -> GpuFacts:
-    memory_mib, generation, generation_now, width, width_now = map(_figure, rest[:5])
-    uuid, bus_id = map(_text, rest[5:])
-    return GpuFacts(
-        int(index), _text(name), memory_mib, generation, generation_now, width, width_now, uuid, bus_id
-    )
+def _gpus(answer: str, fields: Collection[str]) -> Iterator[GpuFacts]:
+    pattern = ", ".join(_CELL_PATTERNS.get(field, r"([^,\n]*)") for field in fields)
+    for row in re.finditer(f"^{pattern}$", answer, re.MULTILINE):
+        cells = dict.fromkeys(_GPU_FIELDS, "[N/A]") | dict(zip(fields, row.groups(), strict=True))
+        yield GpuFacts(
+            index=int(cells["index"]),
+            name=_text(cells["name"]),
+            memory_mib=_figure(cells["memory.total"]),
+            pcie_generation=_figure(cells["pcie.link.gen.max"]),
+            pcie_generation_now=_figure(cells["pcie.link.gen.gpucurrent"]),
+            pcie_width=_figure(cells["pcie.link.width.max"]),
+            pcie_width_now=_figure(cells["pcie.link.width.current"]),
+            uuid=_text(cells["uuid"]),
+            bus_id=_text(cells["pci.bus_id"]),
+        )
 
 
 def _text(text: str) -> str | None:

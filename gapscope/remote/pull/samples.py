@@ -10,22 +10,20 @@ from itertools import count
 from pathlib import Path
 
 from gapscope.remote.pull.packed import whole_lines
+from gapscope.remote.pull.smi_fields import ask_known_fields
 from gapscope.remote.request import Samples
 from gapscope.remote.ssh.shell import Shell
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import replacing
 
 _FIELDS = (
-    "timestamp,index,utilization.gpu,utilization.memory,memory.used,power.draw,power.draw.instant,power.limit,"
-    "clocks.current.sm,temperature.gpu,clocks_event_reasons.active,pcie.link.gen.current,"
-    "pcie.link.width.current,uuid,pci.bus_id"
+    *("timestamp", "index", "utilization.gpu", "utilization.memory", "memory.used"),
+    *("power.draw", "power.draw.instant", "power.limit", "clocks.current.sm", "temperature.gpu"),
+    *("clocks_event_reasons.active", "pcie.link.gen.gpucurrent", "pcie.link.width.current"),
+    *("uuid", "pci.bus_id"),
 )
-_OLDER_FIELDS = _FIELDS.replace("clocks_event_reasons", "clocks_throttle_reasons")
-# nvidia-smi refuses the whole command over one name that it does not know, so older forms follow the best.
-_QUERIES = [
-    f"--query-gpu={fields} --format=csv"
-    for fields in (_FIELDS, _OLDER_FIELDS, _OLDER_FIELDS.replace("power.draw.instant,", ""))
-]
+_QUERY = "--query-gpu={} --format=csv"
+# An older driver refuses the first.
 _DMONS = ["dmon -s put --gpm-metrics 2,20,21 -o DT", "dmon -s put -o DT"]
 _INTERVAL_MS = 200
 _QUERY_ROW = re.compile(rb"^\d{4}/\d\d/\d\d ", re.MULTILINE)
@@ -66,16 +64,15 @@ class _Unsupported(GapscopeError):
 
 
 def _sample(shell: Shell, seconds: int, received: dict[bytes, bytearray]) -> None:
-    answers = []
+    def ask(options: str) -> bytes:
+        return shell.ask("smi", *options.split(), patience_s=_PATIENCE_S)
 
-    def works(options: str, row: re.Pattern[bytes]) -> bool:
-        answers.append(shell.ask("smi", *options.split(), patience_s=_PATIENCE_S))
-        return row.search(answers[-1]) is not None
-
-    if not (query := next((each for each in _QUERIES if works(each, _QUERY_ROW)), None)):
-        said = answers[-1].decode(errors="replace").strip().partition("\n")[0][:200] or "no answer"
+    names, answer = ask_known_fields(_FIELDS, lambda names: ask(_QUERY.format(names)))
+    if not _QUERY_ROW.search(answer):
+        said = answer.decode(errors="replace").strip().partition("\n")[0][:200] or "no answer"
         raise _Unsupported(f"nvidia-smi does not work on the host ({said})")
-    dmon = next((each for each in _DMONS if works(f"{each} -c 1", _DMON_ROW)), "")
+    query = _QUERY.format(",".join(names.values()))
+    dmon = next((each for each in _DMONS if _DMON_ROW.search(ask(f"{each} -c 1"))), "")
     lines = shell.stream(
         "sample", seconds, f"{query} -lms {_INTERVAL_MS}", dmon, patience_s=seconds + _OVERRUN_S
     )
