@@ -28,7 +28,7 @@ class Detail(NamedTuple):
     evidence: int  # sentences for each
     caveats: int
     lists: bool = True  # of the other findings and of the jobs
-    hints: bool = True  # on what to capture next, and what the names mean
+    hints: bool = True  # on a call's parts, what to capture next, and what the names mean
     remedies: int = 1
     instances: int = 0
     level: Literal["screen", "page", "everything"] = "screen"
@@ -224,7 +224,7 @@ def _jobs(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
             yield run_tables.latencies(run.jobs)
         elif detail.level == "everything" or (detail.lists and not (run.jobs["status"] == "complete").all()):
             yield note("Jobs", f"{incidents.job_counts(run.jobs)}. {incidents.latencies(run.jobs)}".strip())
-    if run.call_time and (detail.level == "everything" or run.call_time.is_notable):
+    if run.call_time and (detail.level == "everything" or (run.call_time.is_notable and detail.hints)):
         yield note(run.analysis.vocabulary.call_noun[1].capitalize(), run.call_time.sentence)
 
 

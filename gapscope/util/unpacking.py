@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, Literal
 
-from xopen import xopen
-
 from gapscope.util.errors import GapscopeError
 
 MAX_FILE_BYTES = 16 << 30  # after decompression
@@ -119,6 +117,8 @@ class _Stream(io.RawIOBase):
 
 def _reader_of(stream: Any) -> Any:
     """The stream itself where it is not compressed. `threads=0` keeps xopen from running other programs."""
+    from xopen import xopen  # here, because `prove` and `record` run on hosts that lack it
+
     form: Literal["zst"] | None = "zst" if _PZSTD.match(stream.head) else None
     return xopen(stream, "rb", threads=0, format=form)
 

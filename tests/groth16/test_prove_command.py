@@ -47,7 +47,7 @@ def test_without_a_gpu_it_proves_on_the_cpu_and_reports(gapscope, tmp_path):
 
 
 def test_it_runs_on_a_bare_host_with_no_report(tmp_path):
-    missing = ["polars", "paramiko", "pandas", "pyarrow", "zstandard", "jinja2"]
+    missing = ["polars", "paramiko", "pandas", "pyarrow", "zstandard", "jinja2", "xopen", "msgspec"]
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({missing})); from gapscope.cli import main; main()"
     )
