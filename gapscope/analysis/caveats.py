@@ -7,6 +7,7 @@ from gapscope.util.text import clock, counted
 
 
 def run_caveats(analysis: Analysis) -> Iterator[str]:
+    yield from analysis.run.records.notes
     yield from _on_activity(analysis)
     if cut := (analysis.calls["status"] == "cut").sum():
         yield f"The log lacks the start or the end of {counted(int(cut), *analysis.vocabulary.call_noun)}."

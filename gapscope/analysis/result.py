@@ -64,6 +64,12 @@ class Analysis:
         loose = self.run.records.loose_timings
         return loose[name] if name in loose else floats(self.logged, name)
 
+    def new_values(self, name: str) -> Floats:
+        """Of a column that gapscope does not know. An event's moment counts from its call's start."""
+        values = floats(self.logged, name)
+        is_moment = self.vocabulary.new_columns[name].is_moment
+        return values - floats(self.calls, "start_at_ms") if is_moment else values
+
     def spans(self, calls: Indices | None = None) -> pl.DataFrame:
         """For these call numbers, or for all in the window."""
         return summaries.span_table(self.run, np.flatnonzero(self.window.chosen) if calls is None else calls)
@@ -134,6 +140,11 @@ class Analysis:
     def spreads(self) -> dict[str, summaries.Spread]:
         spreads = {name: summaries.Spread.of(self.timing_ms(name)) for name in self.vocabulary.timings}
         return {name: spread for name, spread in spreads.items() if spread}
+
+    @cached_property
+    def new_fields(self) -> list[summaries.FieldSummary]:
+        columns = self.vocabulary.new_columns
+        return [summaries.FieldSummary.of(name, columns[name], self.new_values(name)) for name in columns]
 
     @cached_property
     def uploads(self) -> list[summaries.Upload]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from gapscope.evidence.traces.activity import Activity
 from gapscope.model.run import Run
+from gapscope.model.vocabulary import NewColumn
 from gapscope.util.arrays import Floats, Indices, floats, known, quantile
 
 
@@ -29,6 +30,32 @@ class Spread:
             values_ms, [0, 0.25, 0.5, 0.75, 0.95, 1]
         ).tolist()
         return cls(len(values_ms), least, median, float(values_ms.mean()), p95, most, upper - lower)
+
+
+@dataclass(frozen=True)
+class FieldSummary:
+    """A field that gapscope does not know, in its own unit. The figures are None if no call has it."""
+
+    column: str
+    label: str
+    unit: str | None
+    origin: str
+    meaning: str | None
+    cause: str | None
+    calls: int
+    min: float | None
+    median: float | None
+    mean: float | None
+    p95: float | None
+    max: float | None
+
+    @classmethod
+    def of(cls, name: str, column: NewColumn, values: Floats) -> "FieldSummary":
+        unit = "ms after the call's start" if column.is_moment else column.unit
+        about = (name, column.label, unit, column.origin, column.meaning, column.cause)
+        if (each := Spread.of(values)) is None:
+            return cls(*about, 0, None, None, None, None, None)
+        return cls(*about, each.count, each.min_ms, each.median_ms, each.mean_ms, each.p95_ms, each.max_ms)
 
 
 @dataclass(frozen=True)

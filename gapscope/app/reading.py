@@ -18,6 +18,7 @@ from gapscope.evidence.sources import Evidence
 from gapscope.evidence.traces.activity import read_activity
 from gapscope.evidence.traces.alignment import align_to_runs
 from gapscope.logs import Events, read_events
+from gapscope.logs.parse.user_grammar import read_user_grammar, reading_with
 from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import clock, counted
@@ -39,6 +40,8 @@ class Request:
     replays: bool = True  # rank the changes that would help
     config: Path | None = None  # the daemon's configuration; otherwise the one that was fetched with the log
     cost_per_hour: float | None = None
+    aliases: Sequence[str] = ()  # each NEW=OLD
+    grammars: Sequence[Path] = ()  # the user's own
 
     def __post_init__(self) -> None:
         if self.cost_per_hour is not None and not 0 < self.cost_per_hour < math.inf:
@@ -58,7 +61,8 @@ def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress |
     )
     activity = read_activity(request.activity) if request.activity else None
     sample_files = read_sample_files(request.samples, paths)
-    events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
+    with reading_with(read_user_grammar(request.aliases, request.grammars)):
+        events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
     starts = adapt(events, evidence)
     is_whole = request.every_run or request.run is not None or activity or request.selection != Selection()
     chosen = starts if is_whole else _without_most_short_runs(starts)
@@ -142,7 +146,7 @@ def _spans_days(runs: list[Run]) -> bool:
 
 def _log_caveats(events: Events) -> list[str]:
     notes = events.notes
-    caveats = list(notes.warnings)
+    caveats = [*notes.warnings, *events.new_lines.notes]
     if notes.unreadable:
         example = "".join(
             f", such as {source}:{line}: {text[:80]}" for source, line, text in notes.examples[:1]

@@ -37,6 +37,16 @@ Samples = Annotated[
         "--samples", metavar="FILE", help="nvidia-smi's output: narrows the ranges; may be repeated."
     ),
 ]
+Aliases = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--alias", metavar="NEW=OLD", help="Read a renamed field as the known one; may be repeated."
+    ),
+]
+Grammars = Annotated[
+    list[Path] | None,
+    typer.Option("--grammar", metavar="FILE", help="TOML on your own timing lines; may be repeated."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Config = Annotated[
     Path | None,

@@ -27,6 +27,8 @@ def parse(
     activity: options.Activity = None,
     samples: options.Samples = None,
     profile: options.Profile = None,
+    alias: options.Aliases = None,
+    grammar: options.Grammars = None,
 ) -> None:
     """Write a log's events, calls, spans, gaps and causes as tables."""
     from gapscope.app.inputs import diagnose_input
@@ -35,11 +37,19 @@ def parse(
     from gapscope.render.tables import holds_our_tables, write_tables
 
     with reading_progress(logs[0].name) as on_progress:
-        request = Request(activity=activity, profile=profile, samples=samples or (), replays=False)
+        request = Request(
+            activity=activity,
+            profile=profile,
+            samples=samples or (),
+            replays=False,
+            aliases=alias or (),
+            grammars=grammar or (),
+        )
         diagnosis = diagnose_input(logs, request, on_progress)
     folder = output or default_output(Path(f"{stem_of(logs[0].name)}-tables"), holds_our_tables)
     for file, rows in write_tables(folder, table_format.value, diagnosis).items():
         console().print(plain(f"{folder / file}: {counted(rows, 'row')}"), soft_wrap=True)
-    placed = (note for run in diagnosis.runs for note in run.analysis.evidence.samples.notes)
-    for caveat in (*diagnosis.caveats, *dict.fromkeys(placed)):
+    analyses = [run.analysis for run in diagnosis.runs]
+    of_runs = (note for each in analyses for note in (*each.evidence.samples.notes, *each.run.records.notes))
+    for caveat in (*diagnosis.caveats, *dict.fromkeys(of_runs)):
         console(stderr=True).print(plain(f"Note: {caveat}", "yellow"))

@@ -171,6 +171,7 @@ class CallRecords:
     lines: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     loose_timings: Mapping[str, Floats] = field(default_factory=dict)  # those that belong to no known call
     job_stages: pl.DataFrame = field(default_factory=pl.DataFrame)  # more columns for the run's jobs
+    notes: Sequence[str] = ()  # on the fields that are new, renamed or null
 
 
 class CircuitSize(NamedTuple):

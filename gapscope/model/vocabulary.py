@@ -47,6 +47,7 @@ LOCKED_WORK = {
 DEVICE_CAUSES = ("compute", "h2d_vectors", "h2d_points")  # what a GPU activity file records
 COPY_CAUSES = ("upload", "download", "device_copy")  # what it records of a program that has no log
 ESTIMATED_CAUSES = (*DEVICE_CAUSES, "lock_overhead")
+LOCKED_CAUSES = (*ESTIMATED_CAUSES, "barrier_wait", "cpu_msm")  # what can take time under the lock
 
 
 def is_lost(cause: str) -> bool:
@@ -67,12 +68,31 @@ class Phase(NamedTuple):
     estimated_if: str | None = None  # the breakdown's column that marks its length as an estimate
 
 
+class NewColumn(NamedTuple):
+    """A column of the calls from a field or an event that gapscope does not know."""
+
+    logged_name: str
+    label: str
+    origin: str  # its line, and where that stands among the known ones
+    unit: str | None
+    meaning: str | None = None  # this and the cause come from a user's grammar
+    cause: str | None = None
+    ms_each: float | None = None  # of its unit, if it is a duration
+    is_locked: bool = False  # printed under the lock
+    is_moment: bool = False  # on the run's clock
+
+
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
     causes: Mapping[str, Term] = field(default_factory=lambda: CAUSES)
     phases: Mapping[str, Phase] = field(default_factory=dict)
     reasons: Mapping[str, str] = field(default_factory=dict)  # what can starve a GPU, and its label
     timings: Mapping[str, str | None] = field(default_factory=dict)  # logged durations, and their phases
+    part_of: Mapping[str, str] = field(
+        default_factory=dict
+    )  # logged durations, and the totals that hold them
+    lock_total: str | None = None  # the one of those totals that is the time under the lock
+    new_columns: Mapping[str, NewColumn] = field(default_factory=dict)
     partition_keys: tuple[str, ...] = ()  # the logged columns that the JSON gives for each call
     device_causes: tuple[str, ...] = DEVICE_CAUSES  # each has a column in the stretches
     upload_phase: str | None = None  # the one in which a/b/c cross

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -91,3 +92,20 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     """Such as `a, b and c`, or `a, b and 7 more`."""
     names = [*names[: most - 1], f"{len(names) - most + 1:,} more"] if len(names) > most else names
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def nearest(name: str, valid: Iterable[str], least_likeness: float = 0.6) -> str | None:
+    """The valid name that was most likely meant."""
+    by_lower = {each.lower(): each for each in valid}
+    return next(
+        (by_lower[near] for near in get_close_matches(name.lower(), by_lower, 1, least_likeness)), None
+    )
+
+
+def with_nearest(complaint: str, name: str, valid: Iterable[str]) -> str:
+    """Such as `there is no column 'gpums'. Try 'gpu_ms'.` Where none is near, some are listed."""
+    names = list(dict.fromkeys(valid))
+    near = nearest(name, names)
+    return f"{complaint} {shown(name, 80)!r}. " + (
+        f"Try {near!r}." if near else f"Choose from {listed(names, 8)}."
+    )

@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 
-from gapscope.adapters.cuzk.estimate.phases import Phases
+from gapscope.adapters.cuzk.new_phases import field_notes
 from gapscope.adapters.cuzk.queue import waits_in_queue_ms
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.adapters.cuzk.stitch.schema import LINE_KINDS
-from gapscope.adapters.cuzk.vocabulary import VOCABULARY
 from gapscope.analysis.summaries import CallTime
 from gapscope.model.run import CallRecords
-from gapscope.util.arrays import first_known, floats, invert, or_zero, take
+from gapscope.model.vocabulary import Vocabulary
+from gapscope.util.arrays import Columns, first_known, floats, invert, or_zero, take
 from gapscope.util.intervals import concurrency
 from gapscope.util.tables import as_column
 
@@ -23,7 +23,8 @@ _LINES = {
 _NOTABLE_FACTOR = 1.25  # a call this much longer than its GPU phases, lock wait aside
 
 
-def call_records(stitched: StitchedRun, phases: Phases) -> CallRecords:
+def call_records(stitched: StitchedRun, locked_ms: Columns, vocabulary: Vocabulary) -> CallRecords:
+    """`locked_ms` has the length of each phase under the lock."""
     count = len(stitched.calls)
     synthesis = invert(first_known(floats(stitched.syntheses, "call"), -1).astype(np.int64), count)
     seqs = stitched.calls.with_columns(
@@ -34,9 +35,10 @@ def call_records(stitched: StitchedRun, phases: Phases) -> CallRecords:
     loose = () if stitched.setup.has_clock else ("prep_msm", "b_g2_msm")  # nothing ties these lines to a call
     return CallRecords(
         stitched.calls.drop("free_at_ms").with_columns(**_conditions(stitched)),
-        _breakdown(stitched, phases),
+        _breakdown(stitched, locked_ms, vocabulary),
         {role: seqs[[f"{kind}_seq" for kind in kinds]] for role, kinds in _LINES.items()},
         {f"{kind}_ms": stitched.log.numbers(kind, f"{kind}_ms") for kind in loose},
+        notes=field_notes(stitched),
     )
 
 
@@ -60,20 +62,20 @@ def _conditions(stitched: StitchedRun) -> dict[str, pl.Series]:
     }
 
 
-def _breakdown(stitched: StitchedRun, phases: Phases) -> pl.DataFrame:
+def _breakdown(stitched: StitchedRun, locked_ms: Columns, vocabulary: Vocabulary) -> pl.DataFrame:
     """Whole milliseconds per phase. They sum to gpu_ms wherever that is logged."""
     calls = stitched.calls
     gpu_ms, start_ms, lock_ms = (floats(calls, name) for name in ("gpu_ms", "start_at_ms", "lock_at_ms"))
     request_ms = floats(calls, "lock_request_at_ms")
-    wait_ms = first_known(floats(calls, "mutex_wait_ms"), np.round(lock_ms - request_ms))
+    wait_ms = np.round(first_known(floats(calls, "mutex_wait_ms"), lock_ms - request_ms))
     durations = {
         "before_lock": first_known(
-            np.maximum(np.floor(lock_ms - start_ms - wait_ms), 0), floats(calls, "pre_lock_cpu_ms")
+            np.maximum(np.floor(lock_ms - start_ms - wait_ms), 0), np.floor(floats(calls, "pre_lock_cpu_ms"))
         ),
         "lock_wait": wait_ms,
-        **{phase: np.round(phases.duration_ms(phase)) for phase in phases.start},
+        **{phase: np.round(each_ms) for phase, each_ms in locked_ms.items()},
     }
-    left_ms = gpu_ms
+    left_ms = np.floor(gpu_ms)
     for phase, duration_ms in durations.items():
         durations[phase] = np.where(duration_ms > left_ms, left_ms, duration_ms)
         left_ms = left_ms - or_zero(durations[phase])
@@ -87,7 +89,7 @@ def _breakdown(stitched: StitchedRun, phases: Phases) -> pl.DataFrame:
             "call": calls["call"],
             **{
                 f"{phase}_ms": as_column(durations[phase], pl.Int32(), len(calls))
-                for phase in VOCABULARY.placed("call")
+                for phase in vocabulary.placed("call")
             },
             # No CUZK_NTT_H line divides it from the upload and NTT.
             "h_msm_is_estimated": calls["msm_invoke_ms"].is_null() & calls["ntt_msm_h_ms"].is_not_null(),

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.estimate.phases import Phases, locked_spans
+from gapscope.adapters.cuzk.new_phases import WithOwnPhases, own_causes, phase_edges, with_new_fields
 from gapscope.adapters.cuzk.queue import queue_state
 from gapscope.adapters.cuzk.records import call_records
 from gapscope.adapters.cuzk.settings import settings_of
@@ -12,7 +13,8 @@ from gapscope.adapters.cuzk.stitch.circuits import PROOF_KINDS, VECTOR_BYTES_PER
 from gapscope.adapters.cuzk.vocabulary import VOCABULARY
 from gapscope.evidence.hostfacts import HostFacts
 from gapscope.model.run import CALLS, CircuitSize, Run, Span
-from gapscope.util.arrays import first_known, floats, quantile
+from gapscope.model.vocabulary import DEVICE_CAUSES
+from gapscope.util.arrays import Columns, first_known, floats, or_zero, quantile
 from gapscope.util.intervals import Intervals
 from gapscope.util.tables import as_column
 
@@ -33,10 +35,16 @@ def run_of(stitched: StitchedRun, phases: Phases, facts: HostFacts | None) -> Ru
     guessed = {
         group.proof_kind: not quantile(group.inputs["constraints"], 0.5) > 0 for group in phases.groups
     }
+    vocabulary, causes = with_new_fields(VOCABULARY, stitched), own_causes(stitched)
+    start, end = phase_edges(stitched, phases)
+    locked_ms = {phase: end[phase] - start[phase] for phase in start}
+    on_device = {
+        phase: {cause: or_zero(locked_ms[phase])} for phase, cause in causes.items() if cause in DEVICE_CAUSES
+    }
     return Run(
         number=stitched.number,
         setup=setup,
-        vocabulary=VOCABULARY,
+        vocabulary=vocabulary,
         end_at_ms=stitched.end_at_ms,
         is_over=stitched.log.is_over,
         holes=Intervals.covering(
@@ -47,9 +55,9 @@ def run_of(stitched: StitchedRun, phases: Phases, facts: HostFacts | None) -> Ru
         syntheses=stitched.syntheses,
         calls=_calls(stitched, phases),
         failures=stitched.failures,
-        spans=_spans(stitched, phases),
+        spans=_spans(stitched, start, end, causes),
         queue=queue_state(stitched),
-        model=phases,
+        model=WithOwnPhases(phases, on_device) if on_device else phases,
         logged_causes=("barrier_wait",) if stitched.log.has("barrier_wait") else (),
         settings=settings_of(stitched, facts),
         sizes={
@@ -58,7 +66,7 @@ def run_of(stitched: StitchedRun, phases: Phases, facts: HostFacts | None) -> Ru
             )
             for group in phases.groups
         },
-        records=call_records(stitched, phases),
+        records=call_records(stitched, locked_ms, vocabulary),
         lines=stitched.log.events,
     )
 
@@ -79,6 +87,7 @@ def _calls(stitched: StitchedRun, phases: Phases) -> pl.DataFrame:
     waits, never = stitched.setup.b_g2_joined, as_column(None, pl.Float64(), len(stitched.calls))
     return stitched.calls.with_columns(
         pl.col("doubt").cast(pl.String),
+        pl.col("gpu_ms").cast(pl.Int32),
         is_timed=pl.col("gpu_total_ms").is_not_null() | pl.col("mutex_held_ms").is_not_null(),
         cpu_wait_at_ms="phases_end_at_ms" if waits else never,
         cpu_done_at_ms=pl.coalesce("b_g2_end_at_ms", "end_at_ms") if waits else never,
@@ -90,16 +99,21 @@ def _calls(stitched: StitchedRun, phases: Phases) -> pl.DataFrame:
     )[CALLS.names()]
 
 
-def _spans(stitched: StitchedRun, phases: Phases) -> list[Span]:
+def _spans(stitched: StitchedRun, start: Columns, end: Columns, own_causes: dict[str, str]) -> list[Span]:
     def at(moment: str) -> np.ndarray:
         return floats(stitched.calls, f"{moment}_at_ms")
 
     held_for_b_g2 = stitched.setup.lock_scope == "whole" and stitched.setup.b_g2_joined
-    start, end = dict(phases.start), dict(phases.end)
+    start, end = dict(start), dict(end)
     if (unplaced := np.isnan(at("lock"))).any():  # all of such a call is unknown
         start["unknown"] = np.where(unplaced, at("start"), start["unknown"])
         end["unknown"] = np.where(unplaced, at("end"), end["unknown"])
+    # The model fills the others, so that a trace can take its place.
+    on_host = {phase: cause for phase, cause in own_causes.items() if cause not in DEVICE_CAUSES}
     return [
         *(Span(phase, at(first), at(last)) for phase, (first, last) in _UNLOCKED.items()),
-        *locked_spans(start, end, at("b_g2_end") if held_for_b_g2 else None),
+        *(
+            span._replace(cause=on_host.get(span.phase, span.cause))
+            for span in locked_spans(start, end, at("b_g2_end") if held_for_b_g2 else None)
+        ),
     ]

@@ -1,8 +1,18 @@
 """cuzk's phases and logged durations, and what to call them in front of a reader."""
 
+from gapscope.logs.parse.grammar import kinds
 from gapscope.model.vocabulary import CAUSES, Phase, Term, Vocabulary
 
 _NTT_AND_H = ("ntt_msm_h_ms", "msm_invoke_ms")
+# The grammars say which fields are columns of the calls.
+LOGGED_FIELDS = {
+    column: kind.fields[name] for kind in kinds().values() for column, name in kind.call_columns.items()
+}
+_TIMINGS = {
+    name: field.phase
+    for name, field in sorted(LOGGED_FIELDS.items(), key=lambda item: item[1].row or 0)
+    if field.row
+}
 # fmt: off
 PHASES = {
     "before_lock": Phase("before the lock", "From GPU_START to the lock request: hand-off and any pinning.",
@@ -45,18 +55,10 @@ VOCABULARY = Vocabulary(
         "slots": "busy synthesis workers", "late_jobs": "jobs that came late",
         "last_jobs": "the last jobs' synthesis", "synthesis": "synthesis",
     },
-    timings={
-        "synth_ms": "synthesis", "gpu_ms": None, "prove_start_ms": None, "mutex_wait_ms": "lock_wait",
-        "mutex_held_ms": None, "gpu_total_ms": None, "prestage_ms": "lock_setup", "ntt_msm_h_ms": None,
-        "ntt_kernels_ms": "upload_ntt", "coset_intt_sync_ms": "upload_ntt", "msm_invoke_ms": "h_msm",
-        "barrier_wait_ms": "barrier", "batch_add_ms": "batch_add", "tail_msm_ms": "tail_msm",
-        "prep_msm_ms": "prep", "b_g2_msm_ms": "b_g2",
-    },
-    partition_keys=(
-        "ntt_msm_h_ms", "batch_add_ms", "tail_msm_ms", "gpu_total_ms", "prep_msm_ms", "b_g2_msm_ms", "gpu_ms",
-        "mutex_wait_ms", "barrier_wait_ms", "ntt_kernels_ms", "coset_intt_sync_ms", "msm_invoke_ms",
-        "prove_start_ms", "synth_ms",
-    ),
+    timings=_TIMINGS,
+    part_of={name: field.part_of for name, field in LOGGED_FIELDS.items() if field.part_of},
+    lock_total="mutex_held_ms",
+    partition_keys=tuple(_TIMINGS),
     upload_phase="upload_ntt",
     kernel_phase="h_msm",
     link_phase="batch_add",

@@ -8,6 +8,7 @@ from gapscope.adapters.cuzk import remedies
 from gapscope.adapters.cuzk.adapter import CuzkAdapter
 from gapscope.adapters.cuzk.estimate.hardware import Hardware
 from gapscope.adapters.cuzk.host import read_host
+from gapscope.adapters.cuzk.new_phases import with_new_fields
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError
 from gapscope.adapters.cuzk.simulator.replay import Replay
 from gapscope.adapters.cuzk.stitch.setup import DaemonSetup
@@ -128,7 +129,9 @@ class ReferenceAdapter(CuzkAdapter):
         run = super().run
         return replace(
             run,
-            vocabulary=_CPU_VOCABULARY if self.stitched.setup.proves_on_cpu else _VOCABULARY,
+            vocabulary=with_new_fields(
+                _CPU_VOCABULARY if self.stitched.setup.proves_on_cpu else _VOCABULARY, self.stitched
+            ),
             settings={
                 **run.settings,
                 **{name: value for name, value in self.said.items() if name not in _NOT_COMPARED},

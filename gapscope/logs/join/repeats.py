@@ -15,8 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gapscope.logs.join.segment import INVERSION_MS, Segment, Seqs
-from gapscope.logs.parse.grammar import CLOCKS, kinds
-from gapscope.logs.parse.tables import widened
+from gapscope.logs.parse.grammar import CLOCKS, LAYOUT, NUMBER_COLUMNS, kinds
 from gapscope.logs.read.blocks import Indexes
 from gapscope.util.arrays import Mask
 
@@ -48,10 +47,14 @@ def fingerprints(segment: Segment) -> Fingerprints:
     for name, table in segment.tables.items():
         number = list(kinds()).index(name)
         marks = np.full(table.height, number + 1, np.uint64)
-        for column, dtype in kinds()[name].columns.items():
+        for place, column in enumerate(NUMBER_COLUMNS[: table.width]):
+            if column in table:  # A file may lack a column that would be all null.
+                values = table[column].cast(pl.Float64)
+                marks += values.hash(place).to_numpy() * values.is_not_null().to_numpy()
+        for column, dtype in {**kinds()[name].columns, LAYOUT: pl.String()}.items():
             marks *= np.uint64(0x9E3779B97F4A7C15)
             if column in table:
-                values = widened(table[column], dtype)
+                values = table[column].cast(dtype)  # a fraction in one file must not change a mark
                 hashes = values.to_frame().hash_rows().to_numpy()  # a quarter of `hash`'s fixed cost
                 marks += hashes * values.is_not_null().to_numpy() if values.has_nulls() else hashes
         found.append((table["seq"].to_numpy(), marks, np.full(table.height, number, np.uint16)))

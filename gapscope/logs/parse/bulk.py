@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gapscope.logs.parse.lines import YEARS
-from gapscope.logs.parse.shapes import WORD, Shape, Variable
+from gapscope.logs.parse.quantities import EXACT_DIGITS
+from gapscope.logs.parse.records import YEARS
+from gapscope.logs.parse.shapes import NAME, WORD, NumberCapture, Shape, Variable
 from gapscope.logs.read.blocks import Block, Indexes
 
 Mask = NDArray[np.bool_]
@@ -28,10 +29,11 @@ Steps = tuple[bytes | Variable, ...]
 _PADDING = bytes(8192)
 _MAX_DIGITS_SCANNED = 18  # what 64 bits hold
 _WORD_WINDOW = 48
+_UUID_BYTES = 36  # longer than any number
 _DATE_BYTES = len("2026-03-13")
 _KEY_FACTOR = 1_000_000_007
 _ZERO = np.uint8(ord("0"))
-_POWERS = 10 ** np.arange(_MAX_DIGITS_SCANNED)
+_POWERS = 10 ** np.arange(_MAX_DIGITS_SCANNED + 1)
 _IS_WORD = bytes(chr(byte) in ascii_letters + digits + "_-" for byte in range(256))
 _STAMP_LOW = np.frombuffer(b"0000-00-00T00:00:00.000000000", np.uint8)[:, None]
 _STAMP_RANGE = np.frombuffer(b"9999-19-39T29:59:59.999999999", np.uint8)[:, None] - _STAMP_LOW
@@ -111,7 +113,7 @@ class _Walk:
             if isinstance(branch.step, bytes):
                 fits = first == branch.step[0]
             else:
-                fits = np.ones(len(at), bool) if branch.step == WORD else first - _ZERO < 10
+                fits = np.ones(len(at), bool) if branch.step in (WORD, NAME) else first - _ZERO < 10
             if np.count_nonzero(fits):
                 yield from self._along(branch, *_kept(fits, rows, at, found), text)
 
@@ -147,6 +149,9 @@ class _Walk:
                     _as_text(array, found[2 * number]) if array.dtype.kind == "i" else array
                     for number, array in zip(numbers, values[column], strict=True)
                 ]
+        for capture in shape.numbers:
+            is_good &= found[2 * capture.whole] <= capture.max_digits
+            values[capture.column] = [_value(capture, found)]
         keys = None if shape.writer is None else np.zeros(len(rows), np.int64)
         for number in shape.writer or ():
             keys = (keys * _KEY_FACTOR + found[2 * number + 1]) * _MAX_DIGITS_SCANNED + found[2 * number]  # type: ignore[operator]
@@ -172,7 +177,10 @@ class _Walk:
         """The variable's length at each position, 0 where there is none, and its values."""
         if variable.type == "stamp":
             return self._stamp(at, variable.size or 0, variable.zone_us)
-        lengths, values = self._word(at) if variable.type == "word" else self._digits(at)
+        lengths, values = self._digits(at) if variable.type == "digits" else self._word(at)
+        if variable == NAME:
+            first = self._bytes.take(at)
+            lengths[((first - _ZERO < 10) | (first == ord("-"))) & (lengths < _UUID_BYTES)] = 0
         if variable.size:
             lengths[lengths != variable.size] = 0
         return lengths, values
@@ -231,6 +239,20 @@ class _Walk:
         if len(fraction := places[20:26]):
             times_us += _number(fraction) * 10 ** (6 - len(fraction))
         return is_real * np.uint8(size), times_us.view("datetime64[us]")
+
+
+def _value(capture: NumberCapture, found: Arrays) -> NDArray[Any]:
+    """Exactly as `Number.value`: one division of a whole number rounds as reading its digits does."""
+    value, factor = found[2 * capture.whole + 1], capture.factor
+    if capture.fraction is not None:
+        places = found[2 * capture.fraction].astype(np.intp)
+        kept = np.clip(EXACT_DIGITS - found[2 * capture.whole].astype(np.intp), 0, places)
+        value = (value * _POWERS[kept] + found[2 * capture.fraction + 1] // _POWERS[places - kept]) / _POWERS[
+            kept
+        ]
+    if factor.denominator > 1:
+        return value.astype(np.float64) * factor.numerator / factor.denominator
+    return value if factor == 1 else value * factor.numerator
 
 
 def _number(digits: NDArray[np.uint8]) -> NDArray[np.int32]:

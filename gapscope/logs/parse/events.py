@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from gapscope.logs.parse.grammar import kind_named, kinds, misspelt
+from gapscope.logs.parse.grammar import LAYOUT, NUMBER_COLUMNS, kind_named, kinds, misspelt
+from gapscope.logs.parse.new_fields import NewLines, find_new_lines
 from gapscope.logs.parse.numbers import LineNumbers
 from gapscope.logs.parse.tables import Tables, widened
 from gapscope.logs.parse.texts import TextStore
+from gapscope.logs.parse.user_grammar import user_grammar
 
 END_SEQ = 2**32 - 1
 Rows = tuple[int, int]  # the first, and how many
@@ -72,6 +74,7 @@ class Events:
         self.sources = [origin.name for origin in origins]
         self.daemons = list(daemons) or [Daemon(0, END_SEQ, "")]
         self.notes = notes
+        self.user_grammar = user_grammar()  # what the log was read with
 
     @property
     def kinds(self) -> list[str]:
@@ -82,6 +85,20 @@ class Events:
     def provers(self) -> set[str]:
         """The provers that this log has lines of."""
         return {prover for name in self._tables if (prover := kinds()[name].grammar.prover)}
+
+    @cached_property
+    def new_lines(self) -> NewLines:
+        """The timing lines and fields that no grammar knows."""
+        return find_new_lines(self._tables, self.user_grammar)
+
+    @cached_property
+    def has_decimals(self) -> bool:
+        """Whether any field of whole numbers on a timing line has been given a fraction."""
+        return any(
+            kinds()[name].is_timing and table.schema.get(column) == pl.Float64
+            for name, table in self._tables.items()
+            for column in kinds()[name].fields
+        )
 
     def count(self, kind: str) -> int:
         stored = self._tables.get(kind_named(kind).name)
@@ -111,6 +128,11 @@ class Events:
             return widened(stored[name].slice(*rows), schema[name])
         return _null(schema[name]).new_from_index(0, rows[1]).alias(name)
 
+    def stored(self, kind: str, rows: Rows | None = None) -> pl.DataFrame:
+        """In narrow types, without the columns that would be all null, and with the fields that are new."""
+        stored = self._tables.get(kind_named(kind).name, pl.DataFrame())
+        return stored.slice(*rows) if rows else stored
+
     def rows(self, kind: str, first_seq: int, end_seq: int) -> Rows:
         """Those of a kind's table that lie between two places."""
         first, end = (
@@ -124,14 +146,14 @@ class Events:
         schema["extra"] = schema.pop("extra")
         names = pl.Series("kind", self.kinds, pl.Enum(self.kinds))
         tables = [
-            self.table(kind, "line", *(name for name in table.columns if name != "slot")).hstack(
-                [names.new_from_index(self.kinds.index(kind), table.height)]
-            )
+            self.table(kind, "line", *(name for name in table.columns if name in schema and name != "extra"))
+            .hstack([names.new_from_index(self.kinds.index(kind), table.height)])
+            .hstack(_extra(table))
             for kind, table in self._tables.items()
         ]
         if not tables:
             return pl.DataFrame(schema={"kind": names.dtype, **schema})
-        wide = pl.concat(tables, how="diagonal").sort("seq")
+        wide = pl.concat(tables, how="diagonal_relaxed").sort("seq")
         nulls = {
             name: _null(schema[name]).new_from_index(0, wide.height) for name in schema if name not in wide
         }
@@ -177,6 +199,19 @@ class Events:
         return pl.DataFrame(
             [pl.Series(name, np.concatenate(found)[order]) for name, found in columns.items()]
         )
+
+
+def _extra(table: pl.DataFrame) -> list[pl.Series]:
+    """The column of all the fields that the grammars lack, as text, if the table has any."""
+    if LAYOUT not in table:
+        return [table["extra"]] if "extra" in table else []
+    text = pl.col(LAYOUT).cast(pl.String).str.replace_all("#.#", "#", literal=True)
+    for name in NUMBER_COLUMNS[: len(table.select(pl.col(r"^number_\d+$")).columns)]:
+        digits = pl.col(name).cast(pl.String).str.strip_suffix(".0").fill_null("")
+        table = table.with_columns(text.str.replace("#", digits, literal=True).alias(LAYOUT))
+        text = pl.col(LAYOUT)
+    both = pl.concat_str(text, pl.col("^extra$"), separator=" ", ignore_nulls=True)
+    return [table.select(extra=both.replace("", None)).to_series()]
 
 
 @cache

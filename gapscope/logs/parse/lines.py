@@ -4,15 +4,14 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
-from typing import NamedTuple
 
-from gapscope.logs.parse.grammar import UNKNOWN, Field, Grammar, Kind, grammars, kinds
+from gapscope.logs.parse.grammar import UNKNOWN, Grammar, Kind, grammars, kind_for_new_lines, kinds
+from gapscope.logs.parse.quantities import ANY_UNIT
+from gapscope.logs.parse.records import Record, Value, new_number, record_of
+from gapscope.logs.parse.user_grammar import user_grammar
 
-# A date outside these years is damage. The longest offset added to the last still makes a date.
-YEARS = range(1970, 2200)
 # No prover's line comes near this; the bound keeps every pattern below cheap.
 MAX_RECORD_CHARS = 8192
 
@@ -22,46 +21,23 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(dict.fromkeys(without_names)) or "(?!)", re.ASCII)
 
 
-RECORD_START = _any_of(start for grammar in grammars() for start in grammar.starts)
-TIMING_MARKER = _any_of(re.escape(opening) for grammar in grammars() for opening in grammar.openings)
+TIMING_MARKER = _any_of(pattern for grammar in grammars() for pattern in grammar.opening_patterns)
 # The start of a line that another thread's line can land in.
 TEARABLE = _any_of(start for grammar in grammars() if grammar.can_be_torn for start in grammar.starts)
 
-_OFFSET_AND_EVENT = re.compile(r"(?P<offset_ms>\d+),(?P<event>[A-Z][A-Z0-9_]*),", re.ASCII)
-_DETAIL = re.compile(r"([a-z_]\w*)=(\S+)", re.ASCII)
-_PAIR = re.compile(r"\s*([A-Za-z_]\w*)=(\S+)", re.ASCII)
+_OFFSET_AND_EVENT = re.compile(r"(?P<offset_ms>\d+(?:\.\d+)?),(?P<event>[A-Z][A-Z0-9_]*),", re.ASCII)
+_DETAIL = re.compile(r"([A-Za-z_]\w*)=(\S+)", re.ASCII)
+_PAIR = re.compile(
+    rf"[\s,]*([A-Za-z_]\w*)=(\S+?(?:(?<=\d) (?:{ANY_UNIT}))?)(?=,? |,[A-Za-z_]\w*=|\s|$)", re.ASCII
+)
+_WORDS = re.compile(r"(?:,? +[!-<>-~]+(?= |$))+", re.ASCII)
 _SPAN = re.compile(r"\{(.*?)(?:\}(?=:|$)|$)")
 _FIELD = re.compile(
     r'(?<![^ {])([A-Za-z_][\w.]*)=(?:"((?:[^"\\]|\\.)*+)"|(.*?))(?= {1,4}[A-Za-z_][\w.]*=|$)', re.ASCII
 )
-_WHOLE = re.compile(r"(\d+)(?:ms)?|Some\((\d+)\)", re.ASCII)
-_DECIMAL = re.compile(r"-?\d+(?:\.\d+)?|NaN|-?inf", re.ASCII)
-_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?)(ns|[u\u00b5\u03bc]s|ms|s)", re.ASCII)
-MS_IN = {"n": 1e-6, "u": 1e-3, "\u00b5": 1e-3, "\u03bc": 1e-3, "m": 1.0, "s": 1e3}
-_LIST = re.compile(r"\[(?:\d{1,6}(?:, ?\d{1,6})*)?\]", re.ASCII)
 _QUOTED = re.compile(r'(?:[^"\\]|\\.|"")*+(?=")')
 _TRAILING = " \t\r\ufffd\x1a"
 _SPELLED_LINE_ENDS = ("$", "^M", "#015")  # from `cat -A`, `cat -v` and rsyslog
-
-
-class Value(NamedTuple):
-    """A named piece of the line."""
-
-    name: str
-    start: int
-    end: int
-
-
-@dataclass(slots=True)
-class Record:
-    """A prover's line. `kind` is None for one that no table needs."""
-
-    kind: Kind | None
-    start: int
-    values: list[Value]
-    row: dict[str, object]
-    has_misfits: bool = False  # known fields whose values went to `extra`
-    is_sentence: bool = False  # read by a grammar's patterns, and not as `key=value` fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,28 +60,50 @@ class _Format:
         """Each kind by its key or its events."""
         return {word: kind for kind in self.kinds for word in (kind.key, *kind.events) if word}
 
+    def kind_with(self, word: str) -> Kind | None:
+        """An alias may also name a key by its column."""
+        if (known := user_grammar().aliases.get(word)) is None:
+            return self.by_word.get(word)
+        return next(
+            (kind for key, kind in self.by_word.items() if known in (key, kind.column_for(key))), None
+        )
+
     @cached_property
     def spans_and_target(self) -> re.Pattern[str]:
         """A marker can stand in for the target, which tracing can be told to leave out."""
-        markers = _any_of(re.escape(opening) for grammar in self.grammars for opening in grammar.openings)
+        markers = _any_of(pattern for grammar in self.grammars for pattern in grammar.opening_patterns)
         target = self.grammars[0].target
         return re.compile(rf"(?:(\w+[{{:].*?): )??(?:(?:{target}): |(?={markers.pattern}))", re.ASCII)
 
 
+def record_start() -> re.Pattern[str]:
+    """Where a record begins, after any prefix."""
+    return _record_start(user_grammar().markers)
+
+
 def read_line(line: str) -> Record | None:
     """The record that ends a line without colour codes, if it has one that can be read."""
-    line = trimmed(line)
-    start = last_start(line)
-    if start is None:
-        return _notice(line[:MAX_RECORD_CHARS])
-    if len(line) - start.start() > MAX_RECORD_CHARS:
-        line = line[: start.start() + MAX_RECORD_CHARS]
-        if TIMING_MARKER.search(line, start.start()):
+    line, record = trimmed(line), None
+    starts = _last_starts(line)
+    for start in starts:
+        if (record := _read_from(line, start.start())) and record.kind:
+            break
+    if not starts:
+        record = _notice(line[:MAX_RECORD_CHARS])
+    if user_grammar().patterns and not (record and record.kind and record.kind.name != UNKNOWN):
+        return _by_users_pattern(line[:MAX_RECORD_CHARS]) or record
+    return record
+
+
+def _read_from(line: str, start: int) -> Record | None:
+    if len(line) - start > MAX_RECORD_CHARS:
+        line = line[: start + MAX_RECORD_CHARS]
+        if TIMING_MARKER.search(line, start):
             return None
     with suppress(ValueError, OverflowError):
-        line = _unquoted(line, start.start())
-        for form in _formats():
-            if (found := form.start.match(line, start.start())) and (
+        line = _unquoted(line, start)
+        for form in _formats(user_grammar().markers):
+            if (found := form.start.match(line, start)) and (
                 record := _READERS[form.grammars[0].syntax](form, line, found)
             ):
                 return record
@@ -120,8 +118,14 @@ def trimmed(line: str) -> str:
 
 
 def last_start(line: str) -> re.Match[str] | None:
-    starts = deque(RECORD_START.finditer(line), maxlen=1)
-    return starts[0] if starts else None
+    return next(iter(_last_starts(line)), None)
+
+
+def _last_starts(line: str) -> list[re.Match[str]]:
+    """The last, unless that is a new marker inside another record's text. Then that record comes first."""
+    starts = list(deque(record_start().finditer(line), maxlen=2))
+    is_inside = len(starts) == 2 and not _known_start().match(line, starts[1].start())
+    return starts if is_inside and not TEARABLE.match(line, starts[0].start()) else starts[-1:]
 
 
 def _unquoted(line: str, start: int) -> str:
@@ -148,35 +152,45 @@ def _commas(form: _Format, line: str, start: re.Match[str]) -> Record | None:
         ):
             detail.insert(0, Value(pair[1], *pair.span(2)))
             end = comma
-    if end == len(line) or end < head.end():
-        return None
-    kind = form.by_word.get(head["event"])
-    if kind is None:
-        return _unknown(line, start.start())
-    if not detail and "event" not in kind.fields:
+    event = head["event"]
+    kind = form.kind_with(event)
+    if not kind and (comma := line.find(",", head.end(), end)) >= 0:  # its detail has a form of its own
+        end, detail = comma, [Value(pair[1], *pair.span(2)) for pair in _PAIR.finditer(line, comma)]
+    if end == len(line) or end < head.end() or (kind and not detail and "event" not in kind.fields):
         return None
     values = [Value("offset_ms", *head.span("offset_ms")), Value("job_id", head.end(), end), *detail]
-    return _record(kind, line, start.start(), values, event=head["event"])
+    if kind and not _has_renamed_field(kind, line, values):
+        return record_of(kind, line, start.start(), values, event=event)
+    return record_of(kind_for_new_lines("commas"), line, start.start(), values, event=event)
 
 
 def _pairs(form: _Format, line: str, start: re.Match[str]) -> Record | None:
     kind, position, values = None, start.end(), list[Value]()
-    by_key = form.by_word
     for candidate, pattern in form.patterns:
         if prose := pattern.match(line, position):
             kind, position = candidate, prose.end()
             values = _groups(prose)
-    while pair := _PAIR.match(line, position):
-        values.append(Value(pair[1], *pair.span(2)))
+    words = None if kind else _WORDS.match(line, len(line[:position].rstrip()))
+    head = line[start.start() : words.end() if words else position]
+    position = words.end() if words else position
+    while True:
+        if pair := _PAIR.match(line, position):
+            values.append(Value(pair[1], *pair.span(2)))
+        elif not (pair := _WORDS.match(line, position)):
+            break
+        else:
+            words = pair
         position = pair.end()
     if position < len(line):
         return None
-    kind = kind or next((by_key[value.name] for value in values if value.name in by_key), None)
-    if kind:
-        return _record(kind, line, start.start(), values)
-    known = {name for other in by_key.values() for name in (*other.fields, *other.rename)}
-    is_new = [value for value in values if value.name not in known and _WHOLE.fullmatch(line, *value[1:])]
-    return _unknown(line, start.start()) if is_new else None
+    kind = kind or next(filter(None, (form.kind_with(value.name) for value in values)), None)
+    if kind and not _has_renamed_field(kind, line, values):
+        return None if words else record_of(kind, line, start.start(), values)  # such words are damage
+    new = kind_for_new_lines("pairs")
+    names = [value.name for value in values if new.column_for(value.name) not in new.fields]
+    if not names or any(names == list(other.fields)[: len(names)] for other in form.by_word.values()):
+        return None  # a known line, cut before its key
+    return _new_line(new, line, start.start(), values, head)
 
 
 def _tracing(form: _Format, line: str, start: re.Match[str]) -> Record | None:
@@ -188,14 +202,47 @@ def _tracing(form: _Format, line: str, start: re.Match[str]) -> Record | None:
         values += _fields(line, *span.span(1))
     first_field = _FIELD.search(line, target.end())
     message = line[target.end() : first_field.start() if first_field else None].rstrip()
-    kind = _by_message(form, message, start["level"])
+    # A new marker may be another program's, whose errors are not the prover's.
+    level = "" if TIMING_MARKER.match(line, target.end()) else start["level"]
+    kind = _by_message(form, message, level)
     if first_field:
         values += _with_prose_whole(kind, _fields(line, first_field.start(), len(line)))
-    if kind:
-        return _record(kind, line, start.start(), values, message=message, level=start["level"])
-    if TIMING_MARKER.search(line, target.end()):
-        return _unknown(line, start.start()) if first_field else None
-    return Record(None, start.start(), values, {})
+    if kind and not _has_renamed_field(kind, line, values):
+        return record_of(kind, line, start.start(), values, message=message, level=start["level"])
+    has_marker = TIMING_MARKER.search(line, target.end())
+    if not has_marker and not any(marker in message for marker in user_grammar().markers):
+        return Record(None, start.start(), values, {})
+    if not first_field:
+        return None
+    new = _new_line(kind_for_new_lines("tracing"), line, start.start(), values, message)
+    return new or _unknown(line, start.start())
+
+
+def _has_renamed_field(kind: Kind, line: str, values: list[Value]) -> bool:
+    """A line that lacks a field is cut short, unless it has a new one instead. Then it is a new line."""
+    aliases = user_grammar().aliases
+    columns = {kind.column_for(aliases.get(value.name, value.name)): value for value in values}
+    return not columns.keys() >= set(kind.required) and any(
+        new_number(line, value) for column, value in columns.items() if column not in kind.fields
+    )
+
+
+def _new_line(kind: Kind, line: str, start: int, values: list[Value], head: str) -> Record | None:
+    """None if it has no new number."""
+    message = " ".join(word for word in head.split() if not word[0].isdigit())
+    record = record_of(kind, line, start, values, message=message)
+    return record if record.numbers else None
+
+
+def _by_users_pattern(line: str) -> Record | None:
+    for name, pattern in user_grammar().patterns.items():
+        if found := pattern.search(line):
+            with suppress(ValueError):
+                if record := _new_line(
+                    kind_for_new_lines("pairs"), line, found.start(), _groups(found), name
+                ):
+                    return replace(record, is_users=True)
+    return None
 
 
 def _message(form: _Format, line: str, header: re.Match[str]) -> Record | None:
@@ -204,7 +251,7 @@ def _message(form: _Format, line: str, header: re.Match[str]) -> Record | None:
     for kind, pattern in form.patterns:
         if found := pattern.match(line, start, end):
             values = [value for value in _groups(header) if value.name in kind.fields]
-            record = _record(kind, line, header.start(), values + _groups(found))
+            record = record_of(kind, line, header.start(), values + _groups(found))
             record.is_sentence = True
             return record
     times = [value for value in _groups(header) if value.name == "time"]
@@ -235,78 +282,34 @@ def _with_prose_whole(kind: Kind | None, values: Iterator[Value]) -> list[Value]
 def _notice(line: str) -> Record | None:
     for kind, pattern in _notices():
         if found := pattern.search(line):
-            return _record(kind, line, found.start(), _groups(found))
+            return record_of(kind, line, found.start(), _groups(found))
     return None
 
 
 def _unknown(line: str, start: int) -> Record:
-    return _record(kinds()[UNKNOWN], line, start, [Value("message", start, len(line))])
+    return record_of(kinds()[UNKNOWN], line, start, [Value("message", start, len(line))])
 
 
-def _record(kind: Kind, line: str, start: int, values: list[Value], **labels: str) -> Record:
-    """Raises ValueError where a value is not of its type, or a timing line lacks a field."""
-    row: dict[str, object] = {name: label for name, label in labels.items() if name in kind.fields}
-    extra, has_misfits = [], False
-    for column, (name, begin, end) in by_column(kind, values).items():
-        text = line[begin:end]
-        if column not in kind.fields:
-            extra.append(f"{name}={text}")
-            continue
-        try:
-            row[column] = _converted(kind.fields[column], text)
-        except ValueError:
-            if kind.is_timing or column == "time":
-                raise
-            extra.append(f"{name}={text}")  # A daemon line still says that something happened.
-            has_misfits = True
-    if any(row.get(name) is None for name in kind.required):
-        raise ValueError(line)
-    if extra:
-        row["extra"] = " ".join(extra)
-    return Record(kind, start, values, row, has_misfits)
+@lru_cache(maxsize=16)
+def _formats(users_markers: tuple[str, ...]) -> list[_Format]:
+    if users_markers:
+        start = _any_of(re.escape(marker) + "(?::| |$) *" for marker in users_markers)
+        return [*_formats(()), _Format(start, [kind_for_new_lines("pairs").grammar])]
+    alike = dict[tuple[str, str, str], list[Grammar]]()
+    for grammar in grammars():
+        for pattern in grammar.starts:
+            alike.setdefault((pattern, grammar.syntax, grammar.target), []).append(grammar)
+    return [_Format(re.compile(start, re.ASCII), found) for (start, _, _), found in alike.items()]
 
 
-def by_column(kind: Kind, values: list[Value]) -> dict[str, Value]:
-    """Where a span and its event both have a field, the event's counts."""
-    return {kind.column_for(value.name): value for value in values}
-
-
-def _converted(field: Field, text: str) -> object:
-    field_type = field.type
-    if field.max_digits:
-        number = _WHOLE.fullmatch(text)
-        if number and len(digits := number[1] or number[2]) <= field.max_digits:
-            return int(digits)
-        if text == "None" and field_type == "index":
-            return None
-    elif field_type == "time":
-        time = datetime.fromisoformat(text)
-        if time.year in YEARS:
-            return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
-    elif field_type == "duration":
-        if duration := _DURATION.fullmatch(text):
-            return float(duration[1]) * MS_IN[duration[2][0]]
-    elif field_type == "decimal":
-        if _DECIMAL.fullmatch(text):
-            return float(text)
-    elif field_type == "flag":
-        if text in ("true", "false"):
-            return text == "true"
-    elif field_type == "list":
-        if _LIST.fullmatch(text):
-            return [int(item) for item in re.findall(r"\d+", text)]
-    else:
-        return text
-    raise ValueError(text)
+@lru_cache(maxsize=16)
+def _record_start(users_markers: tuple[str, ...]) -> re.Pattern[str]:
+    return _any_of(form.start.pattern for form in _formats(users_markers))
 
 
 @cache
-def _formats() -> list[_Format]:
-    alike = dict[tuple[str, str, str], list[Grammar]]()
-    for grammar in grammars():
-        for start in grammar.starts:
-            alike.setdefault((start, grammar.syntax, grammar.target), []).append(grammar)
-    return [_Format(re.compile(start, re.ASCII), found) for (start, _, _), found in alike.items()]
+def _known_start() -> re.Pattern[str]:
+    return _any_of(start for grammar in grammars() if not grammar.marker_patterns for start in grammar.starts)
 
 
 @cache

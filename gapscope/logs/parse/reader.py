@@ -14,20 +14,14 @@ from gapscope.logs.parse.bulk import Match
 from gapscope.logs.parse.events import Example
 from gapscope.logs.parse.grammar import DROPPED, UNKNOWN, kinds
 from gapscope.logs.parse.learning import BulkReader
-from gapscope.logs.parse.lines import (
-    RECORD_START,
-    TEARABLE,
-    TIMING_MARKER,
-    Record,
-    last_start,
-    read_line,
-    trimmed,
-)
+from gapscope.logs.parse.lines import TEARABLE, TIMING_MARKER, last_start, read_line, record_start, trimmed
 from gapscope.logs.parse.parsed_file import ParsedFile
+from gapscope.logs.parse.records import Record
 from gapscope.logs.parse.refusals import is_binary, why_no_log
 from gapscope.logs.parse.tables import TableBuilder
 from gapscope.logs.parse.tears import REACH_LINES, Tear
 from gapscope.logs.parse.texts import TextStore
+from gapscope.logs.parse.user_grammar import user_grammar
 from gapscope.logs.parse.widths import WidthRepair
 from gapscope.logs.read import limits
 from gapscope.logs.read.blocks import Block, Indexes
@@ -53,7 +47,7 @@ def source_at(path: Path) -> Source:
 def _count_lines(text: bytes) -> int:
     """Of the first lines that may be a prover's, how many are one record and no more."""
     lines = map(cleaned, islice(filter(has_hint, text.splitlines()), _COUNTED_LINES))
-    return sum(len(RECORD_START.findall(line)) <= 1 and read_line(line) is not None for line in lines)
+    return sum(len(record_start().findall(line)) <= 1 and read_line(line) is not None for line in lines)
 
 
 def read_file(source: Source, blocks: Iterable[Block], *, keep_text: bool = False) -> ParsedFile:
@@ -95,7 +89,8 @@ class _Reader:
 
     @property
     def has_prover_lines(self) -> bool:
-        return any(kinds()[name].grammar.prover or name == UNKNOWN for name in self._tables.kinds)
+        found = [kinds()[name] for name in self._tables.kinds]
+        return any(kind.grammar.prover or kind.is_timing or kind.name == UNKNOWN for kind in found)
 
     def read(self, block: Block) -> None:
         part = self._part
@@ -215,7 +210,7 @@ class _Reader:
         # A hole has taken the slot that a torn line would need.
         if torn and torn.end() <= len(rest) and not has_hole:
             rest = rest if record else trimmed(rest)
-            intruder = RECORD_START.search(rest, torn.end())
+            intruder = record_start().search(rest, torn.end())
             end = intruder.start() if intruder else len(rest)
             like = prefixes.like(rest[: torn.start()])
             self._tears.append(Tear(index, number, rest[torn.start() : end], like, writer or 0))
@@ -247,7 +242,7 @@ class _Reader:
                 self._part.examples.append(Example(self._part.name, number, text.strip()[:_EXAMPLE_CHARS]))
 
     def _note_host(self, line: str) -> None:
-        start = RECORD_START.search(line)
+        start = record_start().search(line)
         if start and (span := prefixes.host_span(line[: start.start()])):
             self._part.hosts.add(line[slice(*span)])
 
@@ -259,10 +254,11 @@ def _grouped(rows: Indexes, keys: NDArray[np.int64]) -> list[Indexes]:
 
 def _hinted(lines: list[bytes]) -> list[bool]:
     """Which lines are worth reading: other programs may have written nearly all of them."""
-    if not lines:
-        return []
+    if not lines or user_grammar().patterns:
+        return [True] * len(lines)
     # One pass for all the hints. They are ASCII, so any reading of the other bytes will do.
     texts = pl.Series([line.decode("latin-1") for line in lines], dtype=pl.String)
-    is_hinted = texts.str.contains_any([hint.decode("latin-1") for hint in (*hints(), b"\0")])
+    wanted = [*(hint.decode("latin-1") for hint in hints()), "\0", *user_grammar().markers]
+    is_hinted = texts.str.contains_any(wanted)
     sampled = (texts.str.contains_any(listed("sampled_hints")) & ~is_hinted).arg_true().to_list()
     return is_hinted.scatter(sampled[:1] + sampled[-_SAMPLED_LINES:], True).to_list()

@@ -10,11 +10,14 @@ A log has a few dozen shapes, prefixes and colour codes included. `lines` reads 
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from fractions import Fraction
+from typing import Literal, NamedTuple
 
 from gapscope.logs.parse.grammar import Kind
-from gapscope.logs.parse.lines import RECORD_START, TIMING_MARKER, Record, Value, by_column, read_line
+from gapscope.logs.parse.lines import TIMING_MARKER, read_line, record_start
 from gapscope.logs.parse.prefixes import host_span, writer_spans
+from gapscope.logs.parse.quantities import Number
+from gapscope.logs.parse.records import Record, Value, by_column
 from gapscope.logs.read.colour import CODE, cleaned
 
 _MAX_LINE_CHARS = 1024
@@ -24,6 +27,7 @@ _WORD = re.compile(r"[0-9A-Za-z_-]+")
 # Digits that end a name, as in `phase2` or `#011`, may tell one kind of line from another.
 _NUMBER = re.compile(r"(?<![\w#])\d+|(?<=\dT)\d+", re.ASCII)
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?", re.ASCII)
+_LIKE_A_HEADER = re.compile(r"\dT\d.*(?:TRACE|DEBUG|INFO|WARN|ERROR) ")
 # Any other prefix could be a piece of a torn line, which has to be seen by the line reader.
 _CLEAN_PREFIX = re.compile(r"(?:[^\0]*[ \t:|=>-])?")
 
@@ -32,13 +36,24 @@ _CLEAN_PREFIX = re.compile(r"(?:[^\0]*[ \t:|=>-])?")
 class Variable:
     """A piece that differs from line to line. A stamp is a date and a time, up to its zone."""
 
-    type: Literal["digits", "word", "stamp"]
+    type: Literal["digits", "word", "name", "stamp"]
     size: int | None = None  # in bytes, where it must have just so many
     zone_us: int = 0  # how far a stamp is ahead of UTC
 
 
 DIGITS, WORD = Variable("digits"), Variable("word")
+NAME = Variable("name")  # a word that cannot be the start of a number
 Placed = list[tuple[int, int, Variable]]  # each with its start and end in the line
+
+
+class NumberCapture(NamedTuple):
+    """A column made from the variables before and after a decimal point."""
+
+    column: str
+    whole: int
+    fraction: int | None
+    factor: Fraction
+    max_digits: int  # of the whole part
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,7 @@ class Shape:
     kind: Kind | None
     steps: tuple[bytes | Variable, ...]
     captures: tuple[tuple[str, tuple[str | int, ...]], ...]
+    numbers: tuple[NumberCapture, ...]
     constants: tuple[tuple[str, object], ...]
     writer: tuple[int, ...] | None  # the variables in the prefix's name for its writer, if it has one
 
@@ -75,12 +91,23 @@ def shape_of(raw: bytes) -> Shape | None:
     if len(variables) > _MAX_VARIABLES:
         return None
     captures = _captures(line, record, variables)
-    constants = tuple((column, value) for column, value in record.row.items() if column not in captures)
+    numbers = tuple(_number_capture(*each, variables) for each in record.numbers.values())
+    varying = {*captures, *(number.column for number in numbers)}
+    constants = tuple((column, value) for column, value in record.row.items() if column not in varying)
     words = writer_spans(line[: record.start])
     writer = tuple(
         piece for word in words for piece in _pieces(line, *word, variables) if isinstance(piece, int)
     )
-    return Shape(record.kind, tuple(steps), tuple(captures.items()), constants, writer if words else None)
+    return Shape(
+        record.kind, tuple(steps), tuple(captures.items()), numbers, constants, writer if words else None
+    )
+
+
+def _number_capture(column: str, number: Number, variables: Placed) -> NumberCapture:
+    starts = [start for start, _, _ in variables]
+    whole = starts.index(number.spelling.start("whole"))
+    fraction = whole + 1 if number.spelling["fraction"] else None
+    return NumberCapture(column, whole, fraction, number.factor, number.max_digits)
 
 
 def _uncoloured(coloured: str) -> tuple[str, list[int]]:
@@ -97,8 +124,13 @@ def _is_plain(line: str, record: Record) -> bool:
     prefix = line[: record.start]
     if not _CLEAN_PREFIX.fullmatch(prefix) or TIMING_MARKER.search(prefix) or "\0" in line:
         return False
-    if not RECORD_START.match(line, record.start) or record.has_misfits:
+    if not record_start().match(line, record.start) or record.has_misfits or record.is_users:
         return False
+    if record.kind and record.kind.takes_new_lines and _LIKE_A_HEADER.search(prefix):
+        return False  # with other digits, the record that holds it might be read instead
+    for _, number in record.numbers.values():
+        if number.spelling["exponent"] or len(number.spelling["whole"]) > number.max_digits:
+            return False
     if record.kind is None:
         return bool(record.values)  # without them even its time would be fixed text
     loose_types = ("list",) if record.is_sentence else ("prose", "list")
@@ -111,6 +143,8 @@ def _type_of(record: Record, value: Value) -> str | None:
     """None for a field that the grammar lacks."""
     if value.name == "time" and (record.is_sentence or value.start == record.start):
         return "time"
+    if value in record.numbers:
+        return "decimal"
     field = record.kind.fields.get(record.kind.column_for(value.name)) if record.kind else None
     return field.type if field else None
 
@@ -143,7 +177,11 @@ def _in_fields(line: str, record: Record) -> Placed:
         if field_type in ("whole", "index", "decimal"):
             variables += [(*each.span(), DIGITS) for each in _DIGITS.finditer(line, value.start, value.end)]
         elif field_type in ("text", None):
-            variables += [(*each.span(), WORD) for each in _WORD.finditer(line, value.start, value.end)]
+            # Where a new field is text on this line, the lines on which it is a number need another shape.
+            may_be_number = field_type is None and record.kind is not None and record.kind.is_timing
+            for each in _WORD.finditer(line, value.start, value.end):
+                variables.append((*each.span(), NAME if may_be_number else WORD))
+                may_be_number &= each[0] == "Some"
     return variables
 
 
@@ -169,7 +207,7 @@ def _captures(line: str, record: Record, variables: Placed) -> dict[str, tuple[s
         pieces = _pieces(line, value.start, value.end, variables)
         if _type_of(record, value) is None:
             extra += [f"{' ' if extra else ''}{value.name}=", *pieces]
-        elif len(pieces) > 1:
+        elif len(pieces) > 1 and value not in record.numbers:
             captures[column] = tuple(piece for piece in pieces if piece != "")
     if extra:
         captures["extra"] = tuple(piece for piece in extra if piece != "")

@@ -12,8 +12,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gapscope.logs.parse.bulk import Match
-from gapscope.logs.parse.grammar import Kind
-from gapscope.logs.parse.lines import MS_IN
+from gapscope.logs.parse.grammar import LAYOUT, NUMBER_COLUMNS, Kind
+from gapscope.logs.parse.records import MS_IN
 from gapscope.logs.parse.shapes import Shape
 
 Tables = dict[str, pl.DataFrame]
@@ -70,7 +70,7 @@ class TableBuilder:
 
 def frame_of(kind: Kind, rows: list[Row]) -> pl.DataFrame:
     present = set[str]().union(*rows)
-    names = [name for name in _PLACES | kind.columns if name in present]
+    names = [name for name in (*_PLACES, *kind.columns, LAYOUT, *NUMBER_COLUMNS) if name in present]
     return pl.DataFrame([_column(kind, name, [row.get(name) for row in rows]) for name in names])
 
 
@@ -84,13 +84,16 @@ def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def widened(column: pl.Series, dtype: pl.DataType) -> pl.Series:
-    return column if column.dtype == dtype else column.cast(dtype)
+    """A field of whole numbers stays decimal if the log has given it a fraction."""
+    return column if column.dtype in (dtype, pl.Float64) else column.cast(dtype)
 
 
 def _column(kind: Kind, name: str, values: list[object]) -> pl.Series:
-    dtype = _PLACES.get(name) or kind.columns[name]
+    dtype = CATEGORY if name == LAYOUT else _PLACES.get(name) or kind.columns.get(name, pl.Int64())
     if dtype.is_signed_integer():
-        dtype = _narrowest(max((value for value in values if isinstance(value, int)), default=0))
+        if any(isinstance(value, float) for value in values):
+            return pl.Series(name, values, pl.Float64, strict=False)
+        dtype = _narrowest(max((abs(value) for value in values if isinstance(value, int)), default=0))
     elif name in kind.fields and kind.fields[name].type in ("label", "text"):
         dtype = CATEGORY
     return pl.Series(name, values, dtype)
@@ -104,12 +107,15 @@ def _frame_of_matches(shape: Shape, kind: Kind, matches: list[tuple[Slots, Match
     height = sum(len(match.rows) for _, match in matches)
     columns = [_column(kind, name, [value]).new_from_index(0, height) for name, value in shape.constants]
     columns.append(pl.Series("slot", np.concatenate([slots for slots, _ in matches])))
-    for name, pieces in shape.captures:
+    for name, pieces in (*shape.captures, *((number.column, ()) for number in shape.numbers)):
         arrays = [
             np.concatenate(each) for each in zip(*(match.values[name] for _, match in matches), strict=True)
         ]
         if arrays and arrays[0].dtype.kind == "i":
-            columns.append(pl.Series(name, arrays[0]).cast(_narrowest(int(arrays[0].max()))))
+            largest = int(max(arrays[0].max(), -arrays[0].min()))
+            columns.append(pl.Series(name, arrays[0]).cast(_narrowest(largest)))
+        elif arrays and arrays[0].dtype.kind == "f":
+            columns.append(pl.Series(name, arrays[0]))
         elif arrays and arrays[0].dtype.kind == "M":
             columns.append(pl.Series(name, arrays[0].view(np.int64)).cast(kind.columns[name]))
         elif name in kind.fields and kind.fields[name].type == "duration":

@@ -12,7 +12,8 @@ The intruder is read like any record with a prefix. This module collects the pie
 import re
 from dataclasses import dataclass
 
-from gapscope.logs.parse.lines import MAX_RECORD_CHARS, RECORD_START, Record, read_line, trimmed
+from gapscope.logs.parse.lines import MAX_RECORD_CHARS, read_line, record_start, trimmed
+from gapscope.logs.parse.records import Record
 
 # How many lines the rest of a torn line may lie behind its start.
 REACH_LINES = 64
@@ -34,7 +35,7 @@ class Tear:
         prefix = self.prefix.match(line)
         if not prefix or len(self.text) > MAX_RECORD_CHARS:
             return None
-        if intruder := RECORD_START.search(line):
+        if intruder := record_start().search(line):
             self.text += line[prefix.end() : intruder.start()]
             return None
         piece = trimmed(line[prefix.end() :])

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, compress
 
-from gapscope.logs.parse.lines import MAX_RECORD_CHARS, RECORD_START, TIMING_MARKER, Record, read_line
+from gapscope.logs.parse.grammar import LAYOUT
+from gapscope.logs.parse.lines import MAX_RECORD_CHARS, TIMING_MARKER, read_line, record_start
+from gapscope.logs.parse.records import Record
 from gapscope.logs.read.blocks import Block, Line, block_of
 from gapscope.logs.read.colour import cleaned
 from gapscope.logs.read.markers import find_sign
@@ -98,7 +100,9 @@ def _wrapped_at(sample: list[bytes], starts: list[bool]) -> Width | None:
 
 def _is_completed(rows: list[Line], width: Width) -> bool:
     whole = _read(rows, width)
-    if not whole or not whole.kind or not whole.kind.is_timing or whole.row.keys() & {"extra", "message"}:
+    if not whole or not whole.kind or not whole.kind.is_timing:
+        return False
+    if whole.kind.takes_new_lines or whole.row.keys() & {"extra", LAYOUT}:
         return False
     shorter = _read(rows[:-1], width)
     if shorter is None:
@@ -125,7 +129,12 @@ def _goes_on(rows: list[Line], text: bytes, width: Width) -> bool:
         is_full = room <= width.measure(text.split(maxsplit=1)[0]) + width.columns / 3
     else:
         is_full = 0 <= room <= _DROPPED_SPACES
-    return is_full and not (_has_start(text) and _has_start(_text(rows, width)))
+    if not is_full or not (_has_start(text) and _has_start(_text(rows, width))):
+        return is_full
+    # The end of a broken marker may look like a new one.
+    before = cleaned(rows[-1].text).rstrip()
+    markers = TIMING_MARKER.finditer(before + cleaned(text))
+    return any(marker.start() < len(before) < marker.end() for marker in markers)
 
 
 def _joined(rows: list[Line], width: Width) -> list[Line]:
@@ -155,7 +164,7 @@ def _read(rows: list[Line], width: Width) -> Record | None:
 
 
 def _has_start(raw: bytes) -> bool:
-    return RECORD_START.search(cleaned(raw) + " ") is not None
+    return record_start().search(cleaned(raw) + " ") is not None
 
 
 def _cut_at(records: Iterable[bytes]) -> Width | None:
@@ -190,7 +199,7 @@ def _marked(line: Line, width: Width) -> Line:
     if len(line.text) < width.columns or width.measure(line.text) != width.columns:
         return line
     text = cleaned(line.text).rstrip()
-    if not text.encode().endswith(width.mark) or not RECORD_START.search(text):
+    if not text.encode().endswith(width.mark) or not record_start().search(text):
         return line
     width.lines += 1
     if TIMING_MARKER.search(text):

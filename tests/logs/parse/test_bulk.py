@@ -34,13 +34,22 @@ def varied(seed, prefix, examples):
     return lines
 
 
+NEW_LINES = [
+    "CUZK_TIMING: gpu_tid=0 batch_add_ms=116.25 chunks=4 drift=-0.14 size=12MiB",
+    "CUZK_TIMING: gpu_tid=0 tail_msm_ms=39120us gpu_total_ms=2s",
+    "CUZK_H2D: staged a took=1.2345678901234567 ms, rate=11.5GB/s big=1.5e+06",
+    "TIMELINE,1980.25,UPLOAD_DONE,job-7,worker=1,partition=2,bytes=4096",
+    "2026-03-13T10:00:01.123456Z  INFO cuzk_core::pool: PIN_TIMING checkout worker_id=1 waited=Some(3)",
+] * 8
 PREFIXES = ["", "Mar 13 10:00:01 gpu01 cuzk[812]: ", "17:"]
 HOST = Host([Proof(fault="fallback"), winning(150)], per_card=True, cpu_share=0.25)
 
 
 @seeded(3)
 def test_bulk_and_line_by_line_agree(tmp_path, monkeypatch, seed):
-    lines = varied(seed, PREFIXES[seed % 3], DAEMON_LINES.read_text().splitlines() + COLOURED[20:90])
+    lines = varied(
+        seed, PREFIXES[seed % 3], DAEMON_LINES.read_text().splitlines() + COLOURED[20:90] + NEW_LINES
+    )
     assert_agree(tmp_path, monkeypatch, lines)
 
 

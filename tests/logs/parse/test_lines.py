@@ -3,12 +3,13 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from gapscope.logs import read_events
+from gapscope.logs import read_events, read_texts
 from gapscope.logs.parse.grammar import kinds
 from gapscope.logs.parse.lines import read_line
 from tests.logs.texts import DAEMON_LINES, RECORDINGS
 
 HEADER = "2026-03-13T10:00:01.123456Z  INFO cuzk_core::engine: "
+RARE = ("new_event", "new_tracing", "unknown_timing")
 WINDOW_POST = "wdpost-1000-3-[12 0 255 7 1 2 3 4]"
 
 
@@ -20,12 +21,15 @@ def events():
 def test_every_kind_is_read_with_its_declared_schema(events):
     assert events.notes.unreadable == 0
     for name in events.kinds:
-        assert events.table(name).height or kinds()[name].grammar.runs_apart, name
+        assert events.table(name).height or kinds()[name].grammar.runs_apart or name in RARE, name
         assert dict(events.table(name).schema) == kinds()[name].schema
 
 
 def test_only_undeclared_fields_go_to_extra(events):
-    assert events.frame()["extra"].drop_nulls().to_list() == ["proof_len=1920 sector=9 miner=1000"]
+    assert events.frame()["extra"].drop_nulls().to_list() == [
+        "proof_len=1920 sector=9 miner=1000",
+        "future_phase_ms=7",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +85,7 @@ def test_every_line_of_a_recording_is_an_event(log):
     ],
 )
 def test_a_field_from_a_later_cuzk_is_kept(line, extra):
-    assert read_line(line).row["extra"] == extra
+    assert read_texts({"log": [f"{line}\n".encode()]}).frame()["extra"].to_list() == [extra]
 
 
 @pytest.mark.parametrize("job_id", ["a,b", "with space", "", "naïve-{1}", "<script>", "x=1"])

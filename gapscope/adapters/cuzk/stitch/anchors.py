@@ -3,7 +3,9 @@
 import numpy as np
 import polars as pl
 
+from gapscope.adapters.cuzk.stitch.sections import SWAP_LINES
 from gapscope.adapters.cuzk.stitch.timeline import Timeline, nearest
+from gapscope.logs.parse.grammar import kind_named
 from gapscope.util.arrays import (
     Columns,
     Indices,
@@ -59,6 +61,11 @@ def _gather(table: pl.DataFrame, rows: Indices, **names: str) -> Columns:
     return {name: take(floats(table, field), rows) for name, field in names.items()}
 
 
+def _gather_line(table: pl.DataFrame, rows: Indices, kind: str, **names: str) -> Columns:
+    """The line's place, the columns that its grammar gives the calls, and those named."""
+    return _gather(table, rows, **{f"{kind}_seq": "seq"}, **kind_named(kind).call_columns, **names)
+
+
 def _keys(rows: Columns, seq: np.ndarray) -> pl.DataFrame:
     keys = {key: pl.Series(rows[key], nan_to_null=True).cast(pl.Int64) for key in _CALL if key in rows}
     return pl.DataFrame({"seq": seq, **keys})
@@ -72,27 +79,19 @@ def _begun(calls: Columns, timeline: Timeline) -> pl.DataFrame:
 
 def _add_tracing_fields(calls: Columns, keys: pl.DataFrame, timeline: Timeline) -> None:
     hot = timeline.keyed("hot_path").with_columns(
-        tracker_wait_ms=pl.col("fail_check_ms").cast(pl.Int64) + pl.col("mark_busy_ms")
+        tracker_wait_ms=pl.col("fail_check_ms").cast(pl.Float64) + pl.col("mark_busy_ms")
     )
     rows = nearest(keys, hot, _CALL, "nearest")
-    calls |= _gather(
-        hot, rows, hot_path_seq="seq", batch_size="batch_size", tracker_wait_ms="tracker_wait_ms"
-    )
+    calls |= _gather_line(hot, rows, "hot_path", batch_size="batch_size", tracker_wait_ms="tracker_wait_ms")
     spawned = timeline.keyed("prove_start")
     rows = nearest(keys, spawned, _SLOT, "forward")
-    calls |= _gather(spawned, rows, spawn_to_enter_ms="spawn_to_enter_ms", prove_start_ms="prove_start_ms")
+    calls |= _gather_line(spawned, rows, "prove_start", spawn_to_enter_ms="spawn_to_enter_ms")
     final = timeline.keyed("finalizer")
-    rows = nearest(keys, final, _SLOT, "forward")
-    calls |= _gather(
-        final,
-        rows,
-        finalizer_seq="seq",
-        finish_ms="finish_ms",
-        finalizer_lock_wait_ms="lock_wait_ms",
-        finalizer_process_ms="process_ms",
-    )
+    # It follows GPU_END, by when its worker may have begun the same partition of the next job.
+    ending = keys.with_columns(seq=np.fmax(calls["open_seq"], calls["end_seq"] - SWAP_LINES))
+    calls |= _gather_line(final, nearest(ending, final, _SLOT, "forward"), "finalizer")
     trims = timeline.keyed("malloc_trim")
-    calls |= _gather(trims, nearest(keys, trims, _PARTITION, "forward"), malloc_trim_ms="malloc_trim_ms")
+    calls |= _gather_line(trims, nearest(keys, trims, _PARTITION, "forward"), "malloc_trim")
     calls["entry_at_ms"] = calls["start_at_ms"] + or_zero(calls["spawn_to_enter_ms"])
 
 

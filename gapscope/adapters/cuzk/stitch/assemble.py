@@ -10,13 +10,16 @@ import polars as pl
 from gapscope.adapters.cuzk.stitch import anchors, circuits, devices, interleaved, owners, placement
 from gapscope.adapters.cuzk.stitch.failures import list_failures
 from gapscope.adapters.cuzk.stitch.jobs import list_jobs, synthesis_end
+from gapscope.adapters.cuzk.stitch.line_calls import LineCalls
 from gapscope.adapters.cuzk.stitch.matching import Match
+from gapscope.adapters.cuzk.stitch.new_columns import NewColumns, gather_declared_columns, gather_new_columns
 from gapscope.adapters.cuzk.stitch.runs import RunLog
 from gapscope.adapters.cuzk.stitch.schema import CALLS, DOUBT
 from gapscope.adapters.cuzk.stitch.sections import (
     FIELDS,
     ROUNDING_MS,
     is_whole,
+    line_doubts_ms,
     line_offsets_ms,
     locked_lines,
     pick,
@@ -28,6 +31,8 @@ from gapscope.adapters.cuzk.stitch.sections import (
 from gapscope.adapters.cuzk.stitch.setup import DaemonSetup, read_setup
 from gapscope.adapters.cuzk.stitch.stamps import Stamps
 from gapscope.adapters.cuzk.stitch.timeline import WHOLE_JOB, Clock, Timeline
+from gapscope.adapters.cuzk.stitch.unexplained import Unexplained, allow_for_new_phases, find_unexplained
+from gapscope.adapters.cuzk.vocabulary import LOGGED_FIELDS
 from gapscope.model.run import STATUS, SYNTHESES
 from gapscope.util.arrays import Columns, Floats, first_known, invert, known, take, unknown
 from gapscope.util.tables import as_column
@@ -50,6 +55,8 @@ class StitchedRun:
     log: RunLog
     end_at_ms: float  # the last clocked line
     holes_at_ms: tuple[Floats, Floats]  # from and to, where the log says that lines were dropped
+    new: NewColumns  # about the columns of `calls` that no grammar knows
+    unexplained: Unexplained
 
     def timed(self, kind: str) -> pl.DataFrame:
         """A kind of tracing line, with its `at_ms` on the run's clock."""
@@ -72,9 +79,12 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
         setup = _stitch_on_clock(calls, sections, inner_lines, timeline, setup)
     else:
         calls = _stitch_without_clock(sections, inner_lines, timeline, list(calls))
+        if setup.has_queue and len(calls["job"]):  # They are all put on GPU 0, which then needs a queue.
+            setup = replace(setup, gpus=tuple(sorted({0, *setup.gpus})))
     _drop_foreign_ntt_detail(calls)
+    new, unexplained = _add_new_fields(calls, syntheses, timeline, setup)
 
-    call_frame = _call_frame(calls, timeline, setup)
+    call_frame = _call_frame(calls, timeline, setup).hstack(new.take_series())
     syntheses["stopped_at_ms"] = unknown(len(syntheses["job"]))
     synthesis_frame = _as_frame(SYNTHESES, syntheses, job_id=_per_job(timeline.job_ids, syntheses))
     synthesis_frame = synthesis_frame.with_columns(
@@ -84,13 +94,40 @@ def stitch_run(log: RunLog, number: int, adjust: Callable[[DaemonSetup], DaemonS
     failures = list_failures(stamps)
     jobs = list_jobs(stamps, synthesis_frame, call_frame, failures)
     return StitchedRun(
-        number, setup, call_frame, synthesis_frame, jobs, failures, log, stamps.end_ms, stamps.holes_ms()
+        number,
+        setup,
+        call_frame,
+        synthesis_frame,
+        jobs,
+        failures,
+        log,
+        stamps.end_ms,
+        stamps.holes_ms(),
+        new,
+        unexplained,
     )
+
+
+def _add_new_fields(
+    calls: Columns, syntheses: Columns, timeline: Timeline, setup: DaemonSetup
+) -> tuple[NewColumns, Unexplained]:
+    log = timeline.log
+    gather_declared_columns(calls, log, LineCalls(calls, syntheses, timeline))
+    new = gather_new_columns(log, LineCalls(calls, syntheses, timeline))
+    unexplained = find_unexplained(calls, new, log.has("barrier_wait"))
+    if unexplained.barrier_ms is not None:  # A new phase was taken for a wait, which misdated its call.
+        calls["barrier_wait_ms"] = unexplained.barrier_ms
+        calls["spare_low_ms"] = calls["spare_high_ms"] = unexplained.ms
+        if setup.has_clock:
+            _date_calls(calls, timeline, setup)
+            new = gather_new_columns(log, LineCalls(calls, syntheses, timeline))
+    return new, unexplained
 
 
 def _find_sections(timeline: Timeline, setup: DaemonSetup) -> tuple[Columns, dict[str, Columns] | None]:
     """Where several locks print at once, the lines come too, since they are still to be put in sections."""
     lines = locked_lines(timeline.log)
+    allow_for_new_phases(lines, timeline.log)
     sections = sections_in_order(lines, timeline.log.numbers("dropped", "seq"))
     if _is_tangled(sections, setup):
         return interleaved.found_sections(lines, timeline.clock), lines
@@ -135,16 +172,22 @@ def _stitch_on_clock(
     for name in list(sections):  # one at a time, so that both are never held whole
         calls[name] = take(sections.pop(name), match.line)
     calls["doubtful"] = np.fmax(calls.get("doubtful", 0.0), match.doubtful)
+    if log.events.new_lines.lines:
+        calls["section_tied"] = match.is_tied.astype(np.float64)
 
     setup = _assign_devices(calls, log, setup)
     if setup.enters_under_lock:
         calls["lock"] = np.zeros(count)
         placement.enter_under_one_lock(calls)
     calls["doubtful"] = np.maximum(calls["doubtful"], devices.overlaps_under_one_lock(calls, calls["lock"]))
-    earliest_ms, latest_ms = start_bounds_ms(calls, clock)
+    _date_calls(calls, timeline, setup)
+    return setup
+
+
+def _date_calls(calls: Columns, timeline: Timeline, setup: DaemonSetup) -> None:
+    earliest_ms, latest_ms = start_bounds_ms(calls, timeline.clock)
     _match_cpu_lines_between_sections(calls, timeline, earliest_ms, latest_ms)
     placement.place_calls(calls, setup, earliest_ms, latest_ms)
-    return setup
 
 
 def _match_by_handovers(
@@ -172,13 +215,18 @@ def _match_cpu_lines_between_sections(
     offsets_ms = line_offsets_ms(calls)
     clocks = (
         Clock.of(
-            calls[f"{kind}_seq"] + sound, earliest_ms + offsets_ms[kind], latest_ms + offsets_ms[kind] + 2
+            calls[f"{kind}_seq"] + sound,
+            earliest_ms + offsets_ms[kind] - earlier_ms,
+            latest_ms + offsets_ms[kind] + (later_ms + 2),
         )
         for kind in ("lock_taken", "ntt_msm_h", "batch_add", "tail_msm")
+        for earlier_ms, later_ms in [line_doubts_ms(calls, kind)]
     )
     brackets = owners.cpu_brackets(timeline.log, chain([timeline.clock], clocks))
     waited_ms = owners.barrier_end_offset_ms(calls)
-    by_ms = first_known(waited_ms, calls["ntt_msm_h_ms"]) + ROUNDING_MS
+    by_ms = first_known(waited_ms, calls["ntt_msm_h_ms"]) + (
+        line_doubts_ms(calls, "barrier_wait")[1] + ROUNDING_MS
+    )
     owners.match_cpu_lines(
         calls, timeline.log, brackets, (earliest_ms + waited_ms - ROUNDING_MS, latest_ms + by_ms)
     )
@@ -261,14 +309,19 @@ def _call_frame(calls: Columns, timeline: Timeline, setup: DaemonSetup) -> pl.Da
         "barrier_wait_ms": first_known(calls["barrier_wait_ms"], _barrier_by_residual_ms(calls)),
     }
     doubt = np.select([locked_doubt, calls.get("cpu_doubtful", np.zeros(count)) > 0], [0, 1], 2)
+    decimals = {name: pl.Float64() for name in LOGGED_FIELDS if _has_fractions(calls[name], log)}
     return _as_frame(
-        CALLS,
+        pl.Schema({**CALLS, **decimals}),
         calls,
         job_id=_per_job(timeline.job_ids, calls),
         proof_kind=kinds,
         status=pl.Series(STATUS.categories, dtype=STATUS).gather(np.select([failed, cut], [1, 2], 0)),
         doubt=pl.Series([*DOUBT.categories, None], dtype=DOUBT).gather(doubt),
     )
+
+
+def _has_fractions(values: Floats, log: RunLog) -> bool:
+    return log.events.has_decimals and bool((values % 1 > 0).any())
 
 
 def _barrier_by_residual_ms(calls: Columns) -> Floats:

@@ -7,7 +7,14 @@ call. The inner lines then join by their brackets and by summing to gpu_total_ms
 import numpy as np
 
 from gapscope.adapters.cuzk.stitch.matching import Misfit, Owners, match_lines
-from gapscope.adapters.cuzk.stitch.sections import FIELDS, SWAP_LINES, line_offsets_ms, pick, sum_misfit_ms
+from gapscope.adapters.cuzk.stitch.sections import (
+    FIELDS,
+    SWAP_LINES,
+    line_doubts_ms,
+    line_offsets_ms,
+    pick,
+    sum_misfit_ms,
+)
 from gapscope.adapters.cuzk.stitch.timeline import Clock
 from gapscope.util.arrays import Columns, Floats, Indices, first_known, known, or_zero, outside, take, unknown
 
@@ -15,6 +22,7 @@ _REACH_SECTIONS = 24  # how many other sections may end while one is open: eight
 _SLACK_MS = 2
 _INNER_KINDS = ("batch_add", "barrier_wait", "ntt_msm_h")
 _SUMMED = ("ntt_msm_h_ms", "barrier_wait_ms", "batch_add_ms", "tail_msm_ms", "gpu_total_ms")
+_SPARE = ("spare_low_ms", "spare_high_ms")
 
 
 def found_sections(lines: dict[str, Columns], clock: Clock) -> Columns:
@@ -76,13 +84,16 @@ def fill_sections(
         low_ms, high_ms = clock.bracket(lines[kind][f"{kind}_seq"])
         values = lines[kind][next(iter(FIELDS[kind]))]
         offset_ms = line_offsets_ms(sections)[kind]
+        earlier_ms, later_ms = line_doubts_ms(sections, kind)
+        soonest_ms, last_ms = earliest_ms - earlier_ms, latest_ms + later_ms
 
         def misfit(section: Indices, line: Indices) -> Floats:
             printed_ms = values[line] if kind == "ntt_msm_h" else offset_ms[section]
-            total = outside(earliest_ms[section] + printed_ms, -np.inf, high_ms[line] + _SLACK_MS)
-            total += outside(latest_ms[section] + printed_ms, low_ms[line] - _SLACK_MS, np.inf)
+            total = outside(soonest_ms[section] + printed_ms, -np.inf, high_ms[line] + _SLACK_MS)
+            total += outside(last_ms[section] + printed_ms, low_ms[line] - _SLACK_MS, np.inf)
             if with_sum:
-                trial = {name: sections[name][section] for name in _SUMMED} | {f"{kind}_ms": values[line]}
+                trial = {name: sections[name][section] for name in _SUMMED + _SPARE if name in sections}
+                trial[f"{kind}_ms"] = values[line]
                 total += sum_misfit_ms(trial)
             return total
 
@@ -129,5 +140,6 @@ def _attach(
 ) -> None:
     match = match_lines(owners, next(iter(lines.values())), values, misfit)
     sections |= pick(lines, match.line)
+    sections[f"{next(iter(lines))}_tied"] = match.is_tied.astype(np.float64)
     if not trusted:
         sections["doubtful"] = np.maximum(sections["doubtful"], match.doubtful)

@@ -33,6 +33,7 @@ class Owners:
 class Match(NamedTuple):
     line: Indices  # per owner
     doubtful: Mask
+    is_tied: Mask  # another line would fit as well, though its value may be the same
 
 
 def match_lines(owners: Owners, line_seq: Floats, line_values: Floats, misfit: Misfit) -> Match:
@@ -41,7 +42,7 @@ def match_lines(owners: Owners, line_seq: Floats, line_values: Floats, misfit: M
     by_order = np.argsort(owners.order_seq, kind="stable")
     rank, line, misfit_ms = _candidates(owners, by_order, line_seq, misfit)
     if not len(rank):
-        return Match(np.full(count, -1), np.zeros(count, dtype=bool))
+        return Match(np.full(count, -1), np.zeros(count, dtype=bool), np.zeros(count, dtype=bool))
     # The logarithm lets one absurd line fit badly without dragging its neighbours out of place.
     cost = np.minimum(np.log2(1 + misfit_ms), _MAX_COST)
     distance = np.abs(line_seq[line] - owners.order_seq[by_order][rank])
@@ -49,10 +50,10 @@ def match_lines(owners: Owners, line_seq: Floats, line_values: Floats, misfit: M
     in_order = 0.05 * (distance / max(distance.max(), 1)) ** 2  # convex, so that crossing costs more
     chosen = _assign(rank, line, cost + in_order, count, len(line_seq))
 
-    doubtful = _swappable(rank, line, cost, chosen, line_values)
+    doubtful, is_tied = _swappable(rank, line, cost, chosen, line_values)
     doubtful[rank[(chosen[rank] == line) & (misfit_ms > _DOUBT_MISFIT_MS)]] = True
     back = invert(by_order, count)
-    return Match(chosen[back], doubtful[back])
+    return Match(chosen[back], doubtful[back], is_tied[back])
 
 
 def _candidates(
@@ -124,8 +125,8 @@ def _solve_in_blocks(rank: Indices, line: Indices, cost: Floats, taken: Mask) ->
     return chosen
 
 
-def _swappable(rank: Indices, line: Indices, cost: Floats, chosen: Indices, values: Floats) -> Mask:
-    """Owners that could trade their line for a different one at no real cost."""
+def _swappable(rank: Indices, line: Indices, cost: Floats, chosen: Indices, values: Floats) -> list[Mask]:
+    """Owners that could trade their line at no real cost: for one of another value, and for any."""
     paid = np.zeros(len(chosen))
     mine = chosen[rank] == line
     paid[rank[mine]] = cost[mine]
@@ -136,8 +137,10 @@ def _swappable(rank: Indices, line: Indices, cost: Floats, chosen: Indices, valu
     reverse = np.minimum(np.searchsorted(pair_keys, reverse_keys), len(rank) - 1)
     rival_extra = np.where(pair_keys[reverse] == reverse_keys, cost[reverse] - paid[rival], np.inf)
     extra = cost[other] - paid[owner] + np.where(rival < 0, 0, rival_extra)
-    trade = (extra < _DOUBT_COST_MARGIN) & ~(abs(values[wanted] - values[chosen[owner]]) <= _SAME_VALUE_MS)
-    doubtful = np.zeros(len(chosen), dtype=bool)
-    doubtful[owner[trade]] = True
-    doubtful[rival[trade & (rival >= 0)]] = True
-    return doubtful
+    is_free = extra < _DOUBT_COST_MARGIN
+    masks = []
+    for trade in (is_free & ~(abs(values[wanted] - values[chosen[owner]]) <= _SAME_VALUE_MS), is_free):
+        masks.append(mask := np.zeros(len(chosen), dtype=bool))
+        mask[owner[trade]] = True
+        mask[rival[trade & (rival >= 0)]] = True
+    return masks

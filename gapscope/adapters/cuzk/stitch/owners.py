@@ -8,6 +8,7 @@ from gapscope.adapters.cuzk.stitch.matching import Match, Owners, match_lines
 from gapscope.adapters.cuzk.stitch.runs import RunLog
 from gapscope.adapters.cuzk.stitch.sections import ROUNDING_MS, SWAP_LINES, pick, residual_ms, seq_range
 from gapscope.adapters.cuzk.stitch.timeline import Clock
+from gapscope.logs.parse.grammar import kind_named
 from gapscope.util.arrays import (
     Columns,
     Floats,
@@ -99,7 +100,7 @@ def match_sections(
 
 def match_epilogues(calls: Columns, log: RunLog) -> None:
     """The epilogue line comes directly before its GPU_END and repeats nearly the same duration."""
-    lines = _lines(log, "epilogue", "epilogue_ms", "pre_destructor_ms")
+    lines = _lines(log, "epilogue")
 
     def misfit(call: Indices, line: Indices) -> Floats:
         rest_ms = calls["gpu_ms"][call] - lines["pre_destructor_ms"][line]
@@ -129,9 +130,9 @@ def match_cpu_lines(
     entry_ms, end_ms = calls["entry_at_ms"], calls["end_at_ms"]
     last_seq = first_known(calls["end_seq"], calls["failure_seq"], np.inf)
 
-    preps = _lines(log, "prep_msm", "prep_msm_ms")
+    preps = _lines(log, "prep_msm")
     prep_low_ms, prep_high_ms = brackets["prep_msm"]
-    g2 = _lines(log, "b_g2_msm", "b_g2_msm_ms", "num_circuits")
+    g2 = _lines(log, "b_g2_msm", "num_circuits")
     g2_low_ms, g2_high_ms = brackets["b_g2_msm"]
     g2_start_ms = (
         first_known(g2_low_ms, -np.inf) - g2["b_g2_msm_ms"],
@@ -165,7 +166,11 @@ def match_cpu_lines(
     )
     calls |= pick(g2, b_g2.line)
     calls["cpu_doubtful"] = (prep.doubtful | b_g2.doubtful).astype(np.float64)
+    if log.events.new_lines.lines:
+        calls["prep_msm_seq_tied"] = prep.is_tied.astype(np.float64)
+        calls["b_g2_msm_seq_tied"] = b_g2.is_tied.astype(np.float64)
 
 
-def _lines(log: RunLog, kind: str, *fields: str) -> Columns:
-    return {f"{kind}_seq": log.numbers(kind, "seq")} | {name: log.numbers(kind, name) for name in fields}
+def _lines(log: RunLog, kind: str, *own_fields: str) -> Columns:
+    fields = {f"{kind}_seq": "seq", **kind_named(kind).call_columns, **{name: name for name in own_fields}}
+    return {column: log.numbers(kind, name) for column, name in fields.items()}

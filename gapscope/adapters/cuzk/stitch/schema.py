@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from gapscope.adapters.cuzk.vocabulary import LOGGED_FIELDS
 from gapscope.model.run import CALL_KEYS
 
 DOUBT = pl.Enum(["locked lines", "prep or b_g2"])
@@ -10,7 +11,8 @@ _MOMENTS = (
     *("synth_start", "queued", "pickup", "start", "entry", "lock_request", "lock", "phases_start"),
     *("phases_end", "unlock", "prep_end", "b_g2_end", "free", "end"),
 )
-_LOGGED_MS = (
+# These lead, in this order, so that a CSV's columns keep their places when a grammar gains a field.
+_LEADING_MS = (
     *("gpu", "synth", "ntt_msm_h", "barrier_wait", "batch_add", "tail_msm", "gpu_total", "prep_msm"),
     *("b_g2_msm", "pre_lock_cpu", "mutex_wait", "mutex_held", "total_start_fn", "prestage", "d_b_alloc"),
     *("ntt_kernels", "coset_intt_sync", "msm_init", "msm_invoke", "msm_dtor", "epilogue", "pre_destructor"),
@@ -31,8 +33,9 @@ CALLS = pl.Schema(
         "constraints": pl.Int64(),  # per circuit
         **{f"{name}_at_ms": pl.Float64() for name in _MOMENTS},
         "lock_doubt_ms": pl.Float32(),  # how far off lock_at_ms may be
-        **{f"{name}_ms": pl.Int32() for name in _LOGGED_MS},
+        **{f"{name}_ms": pl.Int32() for name in _LEADING_MS},
         **{f"{kind}_seq": pl.UInt32() for kind in LINE_KINDS},  # the events that the row was built from
         "batch_size": pl.Int32(),  # sectors
+        **{name: pl.Int32() if field.unit == "ms" else pl.Int64() for name, field in LOGGED_FIELDS.items()},
     }
 )

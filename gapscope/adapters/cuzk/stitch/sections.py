@@ -9,6 +9,7 @@ import polars as pl
 
 from gapscope.adapters.cuzk.stitch.runs import RunLog
 from gapscope.adapters.cuzk.stitch.timeline import Clock
+from gapscope.logs.parse.grammar import kind_named
 from gapscope.util.arrays import (
     Columns,
     Floats,
@@ -22,21 +23,14 @@ from gapscope.util.arrays import (
     take,
 )
 
-NTT_H_PARTS = (
-    *("d_b_alloc_ms", "ntt_kernels_ms", "coset_intt_sync_ms"),
-    *("msm_init_ms", "msm_invoke_ms", "msm_dtor_ms"),
-)
-# In the order printed: each kind of line, and {column: field} for what it adds to a section.
-FIELDS = {
-    "lock_taken": {"pre_lock_cpu_ms": "pre_lock_cpu_ms", "mutex_wait_ms": "mutex_wait_ms"},
-    "prestage_setup": {"prestage_ms": "total_ps_ms", "prestaged": "prestaged", "domain": "domain"},
-    "ntt_h": {**{name: name for name in NTT_H_PARTS}, "ntt_h_total_ms": "total_ms"},
-    "ntt_msm_h": {"ntt_msm_h_ms": "ntt_msm_h_ms"},
-    "barrier_wait": {"barrier_wait_ms": "barrier_wait_ms"},
-    "batch_add": {"batch_add_ms": "batch_add_ms"},
-    "tail_msm": {"tail_msm_ms": "tail_msm_ms", "gpu_total_ms": "gpu_total_ms"},
-    "lock_released": {"mutex_held_ms": "mutex_held_ms", "total_start_fn_ms": "total_start_fn_ms"},
+# In the order printed: each kind of line, and {column: field} for what only the stitching needs of it.
+_OWN_FIELDS: dict[str, dict[str, str]] = {
+    "lock_taken": {},
+    "prestage_setup": {"prestaged": "prestaged", "domain": "domain"},
+    "ntt_h": {"ntt_h_total_ms": "total_ms"},
+    **{kind: {} for kind in ("ntt_msm_h", "barrier_wait", "batch_add", "tail_msm", "lock_released")},
 }
+FIELDS = {kind: kind_named(kind).call_columns | own for kind, own in _OWN_FIELDS.items()}
 # For each of those kinds: the moment at which it is printed, and its place among that moment's lines.
 _GROUPS, _PLACES = np.array([(2, 2), (2, 3), (0, 0), (0, 1), (0, 2), (1, 0), (2, 0), (2, 1)], dtype=np.int8).T
 SWAP_LINES = 16  # how far a line may stand from its place, among others of its millisecond
@@ -133,7 +127,21 @@ def residual_ms(sections: Columns) -> Floats:
 
 def sum_misfit_ms(sections: Columns) -> Floats:
     barrier_ms = sections["barrier_wait_ms"]
-    return outside(residual_ms(sections), or_zero(barrier_ms) - ROUNDING_MS, barrier_ms + 2 * ROUNDING_MS)
+    least_ms = or_zero(barrier_ms) + sections.get("spare_low_ms", 0) - ROUNDING_MS
+    return outside(
+        residual_ms(sections), least_ms, barrier_ms + sections.get("spare_high_ms", 0) + 2 * ROUNDING_MS
+    )
+
+
+def line_doubts_ms(sections: Columns, kind: str) -> tuple[Floats | float, Floats | float]:
+    """How much earlier and later than its offset a line may be printed, where a new phase lies among them."""
+    if "spare_high_ms" not in sections:
+        return 0.0, 0.0
+    spare_ms = or_zero(sections["spare_high_ms"])
+    return (
+        spare_ms if kind == "batch_add" else 0.0,
+        spare_ms if kind in ("ntt_h", "ntt_msm_h", "barrier_wait") else 0.0,
+    )
 
 
 def is_whole(sections: Columns) -> Mask:
@@ -164,6 +172,7 @@ def start_bounds_ms(sections: Columns, clock: Clock) -> tuple[Floats, Floats]:
     for kind, offset_ms in line_offsets_ms(sections).items():
         if known(sections[f"{kind}_seq"]).any():
             low_ms, high_ms = clock.bracket(sections[f"{kind}_seq"])
-            earliest = np.fmax(earliest, low_ms - offset_ms - 1)
-            latest = np.fmin(latest, high_ms - offset_ms)
+            earlier_ms, later_ms = line_doubts_ms(sections, kind)
+            earliest = np.fmax(earliest, low_ms - offset_ms - (later_ms + 1))
+            latest = np.fmin(latest, high_ms - offset_ms + earlier_ms)
     return earliest, latest
