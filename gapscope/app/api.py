@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -89,6 +89,8 @@ def load(
     samples: PathLike | Iterable[PathLike] = (),
     config: PathLike | None = None,
     cost_per_hour: float | None = None,
+    aliases: Mapping[str, str] | None = None,
+    grammar: PathLike | Iterable[PathLike] = (),
     since: str | None = None,
     until: str | None = None,
     job: str | None = None,
@@ -100,7 +102,8 @@ def load(
 
     Raises `GapscopeError` on bad input.
 
-    The other arguments are those of `gapscope diagnose`.
+    `aliases` goes from a field's name in the log to the known one. The other arguments are those of
+    `gapscope diagnose`.
     """
     from gapscope.analysis.window import Selection
     from gapscope.app.inputs import examine_input
@@ -117,6 +120,8 @@ def load(
         samples=_paths(samples or ()),
         config=None if config is None else Path(config),
         cost_per_hour=cost_per_hour,
+        aliases=[f"{new}={old}" for new, old in (aliases or {}).items()],
+        grammars=_paths(grammar or ()),
     )
     return Diagnosis(examine_input(paths, request), request)
 

@@ -48,6 +48,8 @@ def diagnose(
     profile: options.Profile = None,
     config: options.Config = None,
     cost_per_hour: options.CostPerHour = None,
+    alias: options.Aliases = None,
+    grammar: options.Grammars = None,
     since: options.Since = None,
     until: options.Until = None,
     job: options.Job = None,
@@ -71,8 +73,9 @@ def diagnose(
     )
     selection = Selection.parse(since, until, job, gpu or (), skip_warmup)
     request = Request(
-        selection, run, activity, profile, samples=samples or (), config=config, cost_per_hour=cost_per_hour
-    )
+        selection, run, activity, profile, samples=samples or (), config=config, cost_per_hour=cost_per_hour,
+        aliases=alias or (), grammars=grammar or (),
+    )  # fmt: skip
     hosts, failures = reach.logs_by_host(logs or [])
     if len(hosts) == 1:
         present_host(hosts[0], request, outputs)

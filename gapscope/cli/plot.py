@@ -43,6 +43,8 @@ def plot(
     profile: options.Profile = None,
     config: options.Config = None,
     cost_per_hour: options.CostPerHour = None,
+    alias: options.Aliases = None,
+    grammar: options.Grammars = None,
     since: options.Since = None,
     until: options.Until = None,
     job: options.Job = None,
@@ -65,6 +67,7 @@ def plot(
     request = Request(
         Selection.parse(since, until, job, gpu or (), skip_warmup), run, activity, profile,
         samples=samples or (), config=config, cost_per_hour=cost_per_hour, replays=False, every_run=False,
+        aliases=alias or (), grammars=grammar or (),
     )  # fmt: skip
     paths = reach.paths(logs or [])
     if len(hosts := group_by_host(paths)) > 1:

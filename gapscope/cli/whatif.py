@@ -70,6 +70,8 @@ def whatif(
     as_json: options.Json = False,
     samples: options.Samples = None,
     profile: options.Profile = None,
+    alias: options.Aliases = None,
+    grammar: options.Grammars = None,
     since: options.Since = None,
     until: options.Until = None,
     job: options.Job = None,
@@ -98,8 +100,9 @@ def whatif(
     )  # fmt: skip
     selection = Selection.parse(since, until, job, (), skip_warmup)
     request = Request(
-        selection, run, profile=profile, samples=samples or (), config=config, cost_per_hour=cost_per_hour
-    )
+        selection, run, profile=profile, samples=samples or (), config=config, cost_per_hour=cost_per_hour,
+        aliases=alias or (), grammars=grammar or (),
+    )  # fmt: skip
     log = read_host(reach.paths(logs or []), request)
     forecast = predict_log(log, change, cost_per_hour)
     if write_config:
