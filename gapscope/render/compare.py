@@ -57,9 +57,10 @@ class Alert(NamedTuple):
 def alerts(side: Side, subject: str) -> list[Alert]:
     """The gravest first."""
     found = [Alert(f"Critical in {subject}", problem.sentence, True) for problem in side.problems]
+    critical = side.critical_incidents
     for incident in sorted(side.incidents, key=lambda each: each.gravity, reverse=True):
-        place = subject if incident.run == side.number else f"run {incident.run} of the log of {subject}"
-        is_critical = incident.type.severity == "critical"
+        place = subject if incident.run == side.number else f"{subject}'s log, run {incident.run}"
+        is_critical = incident in critical
         found.append(Alert(f"{incident.label} in {place}", incident.sentence, is_critical))
     found.sort(key=lambda alert: not alert.is_critical)
     if rest := found[_MOST_ALERTS:]:
@@ -97,7 +98,7 @@ def summary(comparison: Comparison) -> str:
     if comparison.trouble:
         places = decimal_places(min(total.before, total.after))
         pace = f"{total.before:.{places}f} to {total.after:.{places}f} {UNITS[comparison.measure]}"
-        return f"The calls that finished went from {pace}, which does not make up for it."
+        return f"The calls that finished went from {pace}."
     change = f"The change is {signed(100 * comparison.change_share, 1)}%"
     if comparison.share_bounds is None:
         return f"{change}, from too few calls to give an interval."

@@ -149,6 +149,21 @@ def test_a_hang_before_a_restart_counts_unless_the_settings_changed(tmp_path):
         assert data(ONE_WORKER, path)["verdict"] == verdict
 
 
+@pytest.mark.parametrize(("slots", "is_sick"), [((12, 14, 16), False), ((16, 16, 16), True)])
+def test_a_trial_that_is_ended_with_work_in_hand_is_not_sick_but_a_repeated_kill_is(tmp_path, slots, is_sick):
+    texts = (
+        simulate(jobs=porep_jobs(6), epoch=EPOCH + timedelta(hours=hour), slots=count).text.splitlines(True)
+        for hour, count in enumerate(slots)
+    )
+    (path := tmp_path / "host.log").write_text(
+        "".join(line for text in texts for line in text[: len(text) // 2])
+    )
+    first, *_ = data(path, "--all-runs")["runs"]
+    assert [incident["finding"] for incident in first["incidents"]] == ["killed"]
+    assert (first["standing"] == "sick") is is_sick
+    assert (data(ONE_WORKER, path)["verdict"] == "worse") is is_sick
+
+
 def test_different_work_is_ranked_only_within_its_group():
     names = ("release-pageable", "full-size-pageable", "release-pinned", "full-size-pinned")
     sweep = sweep_of([side(name, runs.recorded(name)) for name in names])

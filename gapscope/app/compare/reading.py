@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from gapscope.app.reading import Request, examine_log
 from gapscope.logs import group_by_host
 from gapscope.logs.read.paths import STDIN, rotation_family
 from gapscope.logs.read.source import NotALogError
+from gapscope.model.incident import Incident
 from gapscope.util.errors import GapscopeError
 
 Examine = Callable[[Sequence[Path], Request], ExaminedLog]
@@ -117,7 +119,8 @@ def _read_log(reading: _Reading, name: str, log: ExaminedLog, choice: Choice, lo
     for own_name, run, covered, ends_log in _chosen_runs(name, log, choice, logs):
         incidents = [incident for each in covered for incident in each.incidents]
         try:
-            reading.sides.append(measure_side(own_name, run.analysis, incidents, health, ends_log))
+            side = measure_side(own_name, run.analysis, incidents, health, ends_log)
+            reading.sides.append(replace(side, excused=_meant_stops(log, side)))
         except GapscopeError as problem:
             if not choice.all_runs:
                 raise
@@ -127,6 +130,23 @@ def _read_log(reading: _Reading, name: str, log: ExaminedLog, choice: Choice, lo
         reading.notes += [f"{own_name}: {note}" for note in samples.notes]
     if logs == 1 and len(log.runs) > 2 and choice == Choice():
         reading.notes.append(f"{name} holds {len(log.runs):,} runs. --all-runs compares them all.")
+
+
+def _meant_stops(log: ExaminedLog, side: Side) -> list[Incident]:
+    """A trial is often ended with work in hand, and a log cannot tell `kill` from a crash.
+
+    Meant are a stop that ends the log, a restart with other settings, and a lone restart before the run.
+    """
+    unchanged = {
+        run.run.number
+        for run, following in pairwise(log.whole_runs)
+        if not varied_settings([run.run.settings, following.run.settings])
+    }
+    stops = [each for each in side.incidents if each.finding == "killed"]
+    doubtful = [each for each in stops if each.run in unchanged]
+    if len(doubtful) == 1 and doubtful[0].run < side.number:
+        return stops
+    return [each for each in stops if each not in doubtful]
 
 
 class _Chosen(NamedTuple):

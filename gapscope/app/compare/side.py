@@ -46,6 +46,7 @@ class Side:
     estimated_phases: frozenset[str]
     doubts: list[str]  # reasons to trust its pace less; each completes "The run ..."
     incidents: Sequence[Incident]
+    excused: Sequence[Incident]  # those of them that were probably meant: a stop or restart with work in hand
     health: Health | None  # of its host, at the log's end
     problems: Sequence[
         Problem
@@ -58,6 +59,12 @@ class Side:
     @property
     def measure(self) -> Measure:
         return "seconds_per_proof" if self.pace else "lock_seconds_per_call"
+
+    @property
+    def critical_incidents(self) -> list[Incident]:
+        return [
+            each for each in self.incidents if each.type.severity == "critical" and each not in self.excused
+        ]
 
     @property
     def is_thin(self) -> bool:
@@ -105,6 +112,7 @@ def measure_side(
         ),
         doubts=list(_doubts(analysis)),
         incidents=incidents,
+        excused=(),
         health=health,
         problems=[each for each in problems if each.state is State.CRITICAL and each.id not in told],
     )

@@ -18,14 +18,11 @@ def trouble_in(side: Side, other: Side) -> Trouble | None:
     """A stall always counts. Failures count if there are clearly more than in the other run."""
     known = {each.finding or each.kind for each in other.incidents}
     known |= {problem.id for problem in other.problems}
-    for incident in sorted(side.incidents, key=lambda each: each.gravity, reverse=True):
-        if incident.type.severity != "critical":
-            continue
+    for incident in sorted(side.critical_incidents, key=lambda each: each.gravity, reverse=True):
         if incident.kind != "failures":
-            return Trouble(
-                incident.type.state, incident.what, (incident.finding or incident.kind) not in known
-            )
-        if _fails_more(side, other):
+            is_new = (incident.finding or incident.kind) not in known
+            return Trouble(incident.type.state, incident.what, is_new)
+        if _fails_more(side, other, incident.finding):
             return Trouble(incident.type.state, incident.what, True)
     for problem in side.problems:
         if problem.id == "stalled" or problem.id not in known:
@@ -34,19 +31,21 @@ def trouble_in(side: Side, other: Side) -> Trouble | None:
     return None
 
 
-def faults(side: Side) -> int:
+def faults(side: Side, finding: str | None = None) -> int:
+    """Jobs that failed or were lost: in that way, or in any."""
     return sum(
         each.counts.get("failed_jobs", 0) + each.counts.get("lost_jobs", 0) or 1
-        for each in side.incidents
-        if each.kind == "failures"
+        for each in side.critical_incidents
+        if each.kind == "failures" and finding in (None, each.finding)
     )
 
 
-def _fails_more(side: Side, other: Side) -> bool:
-    """Any failure is new beside a clean run. Beside one that failed too, the rise must be beyond chance."""
-    if not faults(other):
+def _fails_more(side: Side, other: Side, finding: str | None) -> bool:
+    """Any failure is new beside a clean run. Beside one that failed alike, the rise must be beyond chance."""
+    counts = [faults(other, finding), faults(side, finding)]
+    if not counts[0]:
         return True
     from scipy.stats import fisher_exact
 
-    table = np.array([[faults(other), faults(side)], [round(other.proofs), round(side.proofs)]])
+    table = np.array([counts, [round(other.proofs), round(side.proofs)]])
     return bool(fisher_exact(table, alternative="less").pvalue < 1 - CONFIDENCE)
