@@ -8,12 +8,13 @@ import polars as pl
 
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.deadlines import late_jobs, lateness
-from gapscope.analysis.jobs import is_failing
+from gapscope.analysis.jobs import most_failed
 from gapscope.analysis.ledger import in_hand, jobs_at, stall_after_ms, stalls_at_ms
 from gapscope.analysis.pace import Work
 from gapscope.analysis.recent import JudgedRun, log_end_ms, recent_runs
 from gapscope.analysis.window import Window
-from gapscope.model.health import Health, Limits, Present, Problem, State
+from gapscope.model.health import Health, Limits, Problem, State
+from gapscope.model.host_status import HostStatus
 from gapscope.model.incident import Incident
 from gapscope.model.run import COULD_NOT_START, DEADLINES_MS, Run
 from gapscope.util.text import duration, percent, shown
@@ -36,13 +37,13 @@ class _Recent(NamedTuple):
 
 
 def judge(
-    name: str, runs: Sequence[JudgedRun], now: Present | datetime | timedelta, limits: Limits
+    name: str, runs: Sequence[JudgedRun], now: HostStatus | datetime | timedelta, limits: Limits
 ) -> Health:
     """`now` is the present, a moment in UTC, or how long the log has been silent since its last line."""
     last = runs[-1].run
     if not last.setup.has_log:
         return Health.unknown(name, "A trace does not show what became of the jobs. Give the prover's log.")
-    is_running = now.is_running if isinstance(now, Present) else None
+    is_running = now.is_running if isinstance(now, HostStatus) else None
     if not last.setup.has_clock and len(last.calls):
         why = "No line has a clock, so the recent past is unknown. Keep the daemon's whole output (2>&1)."
         return unjudged(name, why, is_running)
@@ -56,12 +57,11 @@ def judge(
         return Health.unknown(name, "The log begins after that time. Give a later --now.")
     recent = [_examined(each, own_now_ms, limits.last_ms) for each, own_now_ms in found.runs]
 
-    ended = pl.concat(
-        each.jobs.filter(pl.col("finished_at_ms").is_between(each.since_ms, each.now_ms)).with_columns(run=n)
-        for n, each in enumerate(recent)
-    )
+    ended = pl.concat(  # on one clock
+        each.jobs.select("status", "error", pl.col("finished_at_ms") - each.now_ms) for each in recent
+    ).filter(pl.col("finished_at_ms").is_between(-limits.last_ms, 0))
     seconds, computing = _pace([each.analysis for each in recent])
-    incidents = _incidents(recent, is_failing(ended) or _keeps_failing(recent[-1]))
+    incidents = _incidents(recent, most_failed(ended) or _keeps_failing(recent[-1]))
     missed = dict(_missed_deadlines(recent, limits))
     problems = [
         *_is_it_alive(recent[-1], is_running, now_ms - end_ms, limits),
@@ -94,7 +94,9 @@ def unjudged(name: str, why: str, is_running: bool | None) -> Health:
     return Health(name, (NOT_RUNNING, *unknown.problems)) if is_running is False else unknown
 
 
-def _now_ms(last: Run, end_ms: float, now: Present | datetime | timedelta) -> tuple[float, tuple[str, ...]]:
+def _now_ms(
+    last: Run, end_ms: float, now: HostStatus | datetime | timedelta
+) -> tuple[float, tuple[str, ...]]:
     """On the last run's clock, where the log ends at `end_ms`; and a sentence if that clock is wrong."""
     epoch = last.setup.epoch
     if isinstance(now, timedelta):
@@ -105,7 +107,7 @@ def _now_ms(last: Run, end_ms: float, now: Present | datetime | timedelta) -> tu
     if epoch is None or last.setup.is_local_time:
         return end_ms + age_ms, ()
     # No line is newer than its file, so the file's age corrects a clock that is ahead.
-    by_clock_ms = (now.utc - epoch).total_seconds() * 1000
+    by_clock_ms = (now.now - epoch).total_seconds() * 1000
     if (ahead_ms := end_ms + age_ms - by_clock_ms) <= _CLOCK_SLACK_MS:
         return max(by_clock_ms, end_ms), ()
     return end_ms + age_ms, (f"The log's clock is {duration(ahead_ms)} ahead, which was allowed for.",)

@@ -34,16 +34,11 @@ def job_table(analysis: Analysis) -> pl.DataFrame:
 
 
 def most_failed(jobs: pl.DataFrame) -> bool:
-    """Whether failed attempts outnumber complete ones. A single failure never does."""
-    return (jobs["status"] == "failed").sum() > max((jobs["status"] == "complete").sum(), 1)
-
-
-def is_failing(jobs: pl.DataFrame) -> bool:
-    """As `most_failed`, for jobs that have a `run`. All that one restart ended count as one failure."""
+    """Whether failures outnumber complete jobs. A single one never does, nor all that one restart ended."""
     is_killed = pl.Series(killed(jobs))
-    return most_failed(
-        pl.concat([jobs.filter(~is_killed), jobs.filter(is_killed).unique(["run", "finished_at_ms"])])
-    )
+    failures = (jobs["status"].filter(~is_killed) == "failed").sum()
+    restarts = jobs["finished_at_ms"].filter(is_killed).n_unique()
+    return failures + restarts > max((jobs["status"] == "complete").sum(), 1)
 
 
 def with_other_ms(jobs: pl.DataFrame) -> pl.DataFrame:

@@ -1,26 +1,67 @@
 """The health of one host's saved log, at any moment."""
 
-import math
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from gapscope.analysis.health import judge
-from gapscope.app.reading import Request, examine_log
+from gapscope.adapters import adapt
+from gapscope.analysis.health import judge, unjudged
+from gapscope.analysis.recent import log_end_ms, recent_runs
+from gapscope.app.bookmark import Bookmark
+from gapscope.app.carry import plan_cut
+from gapscope.app.examined import ExaminedRun
+from gapscope.app.sampled import apply_samples, read_sample_files
+from gapscope.evidence.hostfacts import facts_beside
+from gapscope.evidence.sources import Evidence
+from gapscope.logs import read_events
 from gapscope.model.health import Health, Limits
+from gapscope.model.host_status import HostStatus
 from gapscope.util.errors import GapscopeError
 from gapscope.util.times import utc_now
 
 
-def check_log(paths: Sequence[Path], now: datetime | timedelta | None, limits: Limits) -> Health:
-    """`now` is a moment in UTC, how long after the log's last line, or None for the present."""
+def check_log(
+    paths: Sequence[Path], now: datetime | timedelta | None, limits: Limits, status: HostStatus | None = None
+) -> Health:
+    """`now` is a moment in UTC, how long after the log's last line, or None for the present.
+
+    `status` is what the host said when the log was fetched.
+    """
+    present = _present(paths, status)  # before reading, since lines may come meanwhile
     try:
-        log = examine_log(paths, Request(keeps_idle_runs=True))
+        facts = next(filter(None, map(facts_beside, paths)), None)
+        bookmark = None if isinstance(now, datetime) else Bookmark.of(paths, limits.last_ms)
+        events = bookmark.read(paths) if bookmark else read_events(paths)
+        evidence = Evidence(facts=facts)
+        runs = _with_samples([ExaminedRun(each, evidence) for each in adapt(events, evidence)], paths, limits)
+        name = facts.host if facts else events.notes.host or str(paths[0])
+        health = judge(name, runs, present if now is None else now, limits)
     except GapscopeError as problem:
-        return Health.unknown(str(paths[0]), str(problem))
-    setup = log.whole_runs[-1].run.setup
-    if now is None and (setup.epoch is None or setup.is_local_time):
-        # With no timestamps, only the file's age tells for how long the daemon has been silent.
-        written_s = max((path.stat().st_mtime for path in paths if path.is_file()), default=math.inf)
-        now = timedelta(seconds=max(datetime.now().timestamp() - written_s, 0))
-    return judge(log.name, log.whole_runs, utc_now() if now is None else now, limits)
+        return unjudged(str(paths[0]), str(problem), present.is_running if now is None else None)
+    if bookmark and (cut := plan_cut(events, runs, limits.last_ms)):
+        bookmark.save(paths, events, cut)
+    return health
+
+
+def _present(paths: Sequence[Path], status: HostStatus | None) -> HostStatus:
+    """A saved copy was written no sooner than the log, so its age stands in where the host gives none."""
+    now = utc_now()
+    written_s = max((path.stat().st_mtime for path in paths if path.is_file()), default=None)
+    age_s = None if written_s is None else now.replace(tzinfo=UTC).timestamp() - written_s
+    if status is None:
+        return HostStatus(None, now, age_s)
+    return replace(status, log_age_s=age_s) if status.log_age_s is None else status
+
+
+def _with_samples(runs: list[ExaminedRun], paths: Sequence[Path], limits: Limits) -> list[ExaminedRun]:
+    """Samples beside the log sharpen the share of computing, as they do in a diagnosis."""
+    files = read_sample_files((), paths)
+    if not files.read:
+        return runs
+    recent = [each for each, _ in recent_runs(runs, log_end_ms(runs), limits.last_ms).runs]
+    rows = [row for row, run in enumerate(runs) if run in recent and len(run.run.calls)]
+    fitted, samples, _ = apply_samples(files, [runs[row].adapter for row in rows], runs[0].evidence.facts)
+    for row, adapter, own in zip(rows, fitted, samples, strict=True):
+        runs[row] = ExaminedRun(adapter, replace(runs[row].evidence, samples=own))
+    return runs

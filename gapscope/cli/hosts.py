@@ -39,6 +39,7 @@ class HostTargets(SshFlags):
         """With `goes_on`, a path that cannot be read is listed as a failure, and stops nothing."""
         from gapscope.app.inputs import refuse_evidence_among
         from gapscope.logs import group_by_host
+        from gapscope.logs.join.dead import dead_logs
 
         local, remote = self._divide(logs)
         unread = []
@@ -50,7 +51,7 @@ class HostTargets(SshFlags):
                 unread.append(HostFailure(str(path), str(problem)))
         refuse_evidence_among(local)
         hosts = group_by_host(local) if local else []
-        unread += _empty_logs(local, hosts) if len(hosts) > 1 else []
+        unread += [HostFailure(str(path), why) for path, why in dead_logs(local, hosts)]
         fetched = self._fetch(remote, timeout_s)
         files = [*hosts, *([path] for path in fetched.paths)]
         return HostLogs(files, [*unread, *fetched.failures], fetched.statuses)
@@ -73,22 +74,6 @@ class HostTargets(SshFlags):
         if not remote:
             return FetchResult({}, ())
         return fetch_for_diagnosis(remote, self.request(timeout_s=timeout_s))
-
-
-def _empty_logs(paths: list[Path], hosts: list[list[Path]]) -> list[HostFailure]:
-    """Those in a fleet's folder that stand for a host. One beside its own rotations is merely new."""
-    read = [path for files in hosts for path in files]
-
-    def stands_for_a_host(empty: Path, top: Path) -> bool:
-        beside = [path.name for path in read if path.parent == empty.parent]
-        return not any(name.startswith(empty.name) for name in beside) if empty.parent == top else not beside
-
-    return [
-        HostFailure(str(path), f"{path} is empty. Check that the daemon runs, and where its output goes.")
-        for top in paths
-        for path in sorted(top.rglob("*.log") if top.is_dir() else ())
-        if path.is_file() and not path.stat().st_size and stands_for_a_host(path, top)
-    ]
 
 
 def with_ssh_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -32,14 +32,6 @@ class Limits:
     max_silence_ms: float = 6 * 3_600_000  # where the process cannot be seen
 
 
-class Present(NamedTuple):
-    """What is known of a host at the time of asking, apart from its log."""
-
-    utc: datetime  # by the host's own clock
-    log_age_s: float | None = None  # since the last write to its log
-    is_running: bool | None = None  # None where the process cannot be seen
-
-
 class Problem(NamedTuple):
     state: State
     id: str

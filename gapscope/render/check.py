@@ -3,40 +3,69 @@
 import re
 from dataclasses import asdict
 from datetime import datetime
+from itertools import count
+from pathlib import PurePath
 from typing import Any
 
-from gapscope.model.health import Health, Limits
+from gapscope.model.health import Health, Limits, State
 from gapscope.util.text import shown
 
 SCHEMA = 1
 
 
-def check_line(health: Health, limits: Limits, label_prefix: str = "") -> str:
-    """STATE host: sentence [window] | performance data"""
+def check_lines(hosts: list[Health], limits: Limits, is_quiet: bool = False) -> list[str]:
+    """A line for each host. The first has all the data, since a monitor reads no text after a second bar."""
+    lines = [_line(health) for health in hosts if not (is_quiet and health.state is State.OK)]
+    prefixes = _label_prefixes([health.name for health in hosts])
+    data = [
+        each
+        for health, prefix in zip(hosts, prefixes, strict=True)
+        for each in _figures(health, limits, prefix)
+    ]
+    return [f"{lines[0]} | {' '.join(data)}", *lines[1:]] if lines and data else lines
+
+
+def _line(health: Health) -> str:
     window = f" [{health.since:%Y-%m-%d %H:%M} to {health.until:%Y-%m-%d %H:%M} UTC]" if health.until else ""
-    least = limits.min_computing_share
+    text = shown(f"{health.name}: {health.sentence}", 600).replace("|", "/")  # a bar would begin the data
+    return f"{health.state.name} {text}{window}"
+
+
+def _figures(health: Health, limits: Limits, prefix: str) -> list[str]:
+    least, computing = limits.min_computing_share, health.computing_share
     figures = (  # label, value, unit, the range that warns
         ("seconds_per_proof", health.seconds_per_proof, "s", f"{limits.max_seconds_per_proof or ''}"),
-        (
-            "computing",
-            health.computing_share and 100 * health.computing_share,
-            "%",
-            f"{100 * least:g}:" if least else "",
-        ),
+        ("computing", computing and 100 * computing, "%", f"{100 * least:g}:" if least else ""),
         ("complete_jobs", health.complete_jobs, "", ""),
         ("failed_jobs", health.failed_jobs, "", ""),
         ("lost_jobs", health.lost_jobs, "", ""),
+        ("stalled_jobs", health.stalled_jobs, "", ""),
         ("last_line_age", health.last_line_age_s, "s", ""),
     )
-    prefix = re.sub(r"[^\w.-]", "_", label_prefix, flags=re.ASCII)
-    data = " ".join(
+    return [
         f"{prefix}{name}={round(value, 2)}{unit};{warns};;0"
         for name, value, unit, warns in figures
         if value is not None
-    )
-    # A bar would begin the performance data.
-    text = shown(f"{health.name}: {health.sentence}", 600).replace("|", "/")
-    return f"{health.state.name} {text}{window}" + (f" | {data}" if data else "")
+    ]
+
+
+def _label_prefixes(names: list[str]) -> list[str]:
+    """As little of each path as tells the hosts apart. It does not depend on their states."""
+    if len(names) == 1:
+        return [""]
+
+    def label(name: str, parts: int) -> str:
+        return re.sub(r"[^\w.-]", "_", "_".join(PurePath(name).parts[-parts:]), flags=re.ASCII)
+
+    labels, taken = [""] * len(names), set[str]()
+    for row, name in sorted(enumerate(names), key=lambda each: each[1]):
+        others = [other for other in names if other != name]
+        tried = range(1, len(PurePath(name).parts) + 1)
+        parts = next((n for n in tried if all(label(other, n) != label(name, n) for other in others)), 1)
+        numbered = (label(name, parts) + (f"-{n}" if n > 1 else "") for n in count(1))
+        labels[row] = next(each for each in numbered if each not in taken)
+        taken.add(labels[row])
+    return [f"{each}_" for each in labels]
 
 
 def check_data(hosts: list[Health]) -> dict[str, Any]:

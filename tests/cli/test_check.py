@@ -9,9 +9,12 @@ from functools import cache
 import pytest
 
 from gapscope.analysis.health import judge
+from gapscope.app.check import check_log
 from gapscope.app.diagnosis import Request
 from gapscope.app.reading import examine_log
-from gapscope.model.health import Limits, State
+from gapscope.model.health import Health, Limits, Problem, State
+from gapscope.model.host_status import HostStatus
+from gapscope.render.check import check_lines
 from tests.daemon import Job, porep_jobs, simulate
 from tests.helpers import ROOT, grep
 from tests.whatif.command import gapscope
@@ -120,9 +123,94 @@ def test_a_line_for_each_host_with_the_worst_first():
     done = gapscope("check", HEALTHY, "missing.log", HUNG, "--now", "end", "--min-computing", "30")
     lines = done.output.splitlines()
     assert (done.status, [line.split()[0] for line in lines]) == (2, ["CRITICAL", "UNKNOWN", "OK"])
-    data = lines[2].split(" | ")[1].split()
+    assert [line.count("|") for line in lines] == [1, 0, 0]
+    data = lines[0].split(" | ")[1].split()
     assert all(re.fullmatch(r"[\w.-]+=[\d.]+[s%]?;[\d.:]*;;0", each) for each in data)
     assert any(re.fullmatch(r"healthy\S+computing=\d+\.?\d*%;30:;;0", each) for each in data)
+
+
+def test_hosts_of_one_name_get_labels_of_their_own():
+    hosts = [
+        Health(name, complete_jobs=1) for name in ("b/cuzk.log", "a/cuzk.log", "rig", "rig", "r g", "r_g")
+    ]
+    labels = re.findall(r"(\S+)_complete_jobs=", check_lines(hosts, Limits())[0])
+    assert labels == ["b_cuzk.log", "a_cuzk.log", "rig", "rig-2", "r_g", "r_g-2"]
+
+
+def test_quiet_prints_only_the_hosts_that_are_not_well():
+    well, mixed = (gapscope("check", *logs, "--now", "end", "-q") for logs in ([HEALTHY], [HEALTHY, OOM]))
+    assert (well.status, well.output) == (0, "")
+    assert (mixed.status, [line.split()[0] for line in mixed.output.splitlines()]) == (2, ["CRITICAL"])
+
+
+def test_a_log_that_is_not_read_in_time_is_unknown_and_the_others_keep_their_states(monkeypatch):
+    def slowly(paths, *_):
+        time.sleep(30 if paths == [HEALTHY] else 0)
+        return Health("rig", (Problem(State.CRITICAL, "stalled", "It hangs."),))
+
+    monkeypatch.setattr("gapscope.app.check.check_log", slowly)
+    done = gapscope("check", HUNG, HEALTHY, "--timeout", "2")
+    assert (done.status, [line.split()[0] for line in done.output.splitlines()]) == (
+        2,
+        ["CRITICAL", "UNKNOWN"],
+    )
+    assert "Raise --timeout" in done.output
+
+
+@pytest.mark.parametrize(
+    ("is_running", "silent_s", "expected"),
+    [
+        (True, 9e5, []),
+        (None, 60, []),
+        (None, 9e5, [(State.UNKNOWN, "silent")]),
+        (False, 60, [(State.CRITICAL, "not-running")]),
+    ],
+)
+def test_the_host_says_whether_it_is_alive_and_what_time_it_is(is_running, silent_s, expected):
+    status = HostStatus(is_running, START + timedelta(seconds=300 + silent_s), silent_s)
+    assert [each[:2] for each in check_log([HEALTHY], None, Limits(), status).problems] == expected
+
+
+def test_a_dead_prover_is_critical_though_its_log_is_empty(tmp_path):
+    health = check_log([written(tmp_path, "")], None, Limits(), HostStatus(False, START, None))
+    assert [each.id for each in health.problems] == ["not-running", "unreadable"]
+
+
+def test_lines_from_the_future_are_dated_by_their_file():
+    health = check_log([HEALTHY], None, Limits(), HostStatus(None, START - timedelta(hours=3), 90))
+    assert (health.state, health.complete_jobs, health.last_line_age_s) == (State.OK, 10, 90)
+    assert "clock is 3.1 h ahead" in health.sentence
+
+
+def test_a_start_that_dies_is_critical_and_one_that_follows_a_stop_is_not(tmp_path):
+    stopped = simulate(jobs=porep_jobs(1), stops=True).text
+    idle = simulate(jobs=[], epoch=START + timedelta(hours=1), stops=True).text
+    again = simulate(jobs=[], epoch=START + timedelta(hours=2)).text
+
+    def health(text):
+        return check_log([written(tmp_path, text)], timedelta(hours=2), Limits())
+
+    assert health(stopped + idle + again).problems == ()
+    first_line = again.splitlines(keepends=True)[0]
+    assert [each.id for each in health(stopped + first_line).problems] == ["stopped"]
+    died = health(f"{stopped}{first_line}Error: failed to parse config\n")
+    assert (died.state, died.sentence) == (
+        State.CRITICAL,
+        "The prover could not start: failed to parse config.",
+    )
+
+
+@pytest.mark.parametrize(("seconds", "at_first"), [(10, State.CRITICAL), (300, State.WARNING)])
+def test_restarts_with_no_work_in_hand_pass(tmp_path, seconds, at_first):
+    text = "".join(simulate(jobs=[], epoch=START + timedelta(seconds=seconds * n)).text for n in range(4))
+    log = written(tmp_path, text)
+    assert (problems(log), problems(log, timedelta(hours=2))) == ([(at_first, "crash-loop")], [])
+
+
+def test_a_late_winning_post_names_the_setting_that_made_it_wait():
+    late = judge("rig", diagnosed(LOST).whole_runs, AT_END, Limits()).problems[-1]
+    assert "3 winning-post jobs passed" in late.sentence and "pipeline.synthesis_concurrency" in late.sentence
+    assert problems(LOST, deadlines_ms={"winning-post": 120_000}) == [(State.CRITICAL, "lost-jobs")]
 
 
 def test_json():

@@ -9,7 +9,7 @@ import pytest
 from gapscope.app.fleet import rank_fleet, summarise_host
 from gapscope.render.fleet import fleet_document
 from gapscope.render.markdown import to_markdown
-from tests.daemon import porep_jobs, simulate
+from tests.daemon import Job, porep_jobs, simulate
 from tests.helpers import ROOT, recording, run_main
 from tests.render.samples import sample
 from tests.whatif.command import gapscope
@@ -83,3 +83,16 @@ def test_what_all_share_is_said_once_and_two_against_two_is_no_majority():
     three = fleet_of("mixed", "mixed", "starved")
     assert [host.name for host in three.hosts if host.differs] == ["rig-2"]
     assert to_markdown(fleet_document(three)).count("Every call streams the whole SRS") == 1
+
+
+@pytest.mark.parametrize("well", [["a"], ["a", "b"]])
+def test_a_host_with_no_line_of_a_prover_is_listed(tmp_path, well):
+    for name in well:
+        (tmp_path / f"{name}.log").write_text(simulate(jobs=[Job(name, 2)]).text)
+    (tmp_path / "crashed.log").write_text("Error: CUDA driver version is insufficient\n")
+    (tmp_path / "quiet.log").write_text("-- No entries --\n")
+    done = run_main("diagnose", ".", "--no-report", cwd=tmp_path)
+    assert (done.returncode, f"2 of {len(well) + 2} hosts need attention" in done.stdout) == (1, True)
+    lines = run_main("check", ".", "--now", "end", "--quiet", cwd=tmp_path).stdout.splitlines()
+    assert [line.split(":")[0] for line in lines] == ["UNKNOWN crashed.log", "UNKNOWN quiet.log"]
+    assert "CUDA driver version" in lines[0]

@@ -18,12 +18,17 @@ class Process:
         self.c, self.rng = config, random.Random(config.seed)
         self.level = DIALECTS.index(config.dialect)
         self.now, self.agenda, self.tick = 0.0, [], itertools.count()
-        self.lines, self.changed = [], Signal()
+        self.lines, self.printed_ms, self.changed = [], [], Signal()
+
+    def date_lines(self):
+        self.printed_ms += [self.now] * (len(self.lines) - len(self.printed_ms))
 
     def run(self):
+        self.date_lines()
         while self.agenda and self.agenda[0][0] < self.c.killed_at_ms:
             self.now, _, process = heapq.heappop(self.agenda)
             step = next(process, None)
+            self.date_lines()
             if isinstance(step, Signal):
                 step.waiters.append(process)
             elif step is not None:

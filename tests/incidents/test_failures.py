@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 from functools import cache
 
@@ -149,3 +150,18 @@ def test_a_crash_loop_is_one_incident_across_its_runs(killed_at_ms):
 )
 def test_an_operators_restarts_are_no_crash_loop(minutes, settings, killed):
     assert [each.finding for each in incidents_in(restarts(4, minutes, **settings))] == ["killed"] * killed
+
+
+def test_stderr_alone_shows_a_crash_loop_and_the_jobs_that_it_ended():
+    found = incidents_in(grep(restarts(4, 1, killed_at_ms=12_000), "cuzk_", invert=True))
+    assert [each.finding for each in found] == ["killed", "killed", "killed", "crash-loop"]
+    assert re.match(r"Since \d\d\.\d s before the run: the prover started again 3 times", found[-1].sentence)
+
+
+def test_a_job_that_only_arrived_before_a_restart_has_failed():
+    first = grep(simulate(jobs=[Job("a", 2, 60_000)]).text, "starting|enqueued")
+    second = simulate(jobs=[Job("b", 2)], epoch=EPOCH + timedelta(minutes=5)).text
+    assert [run.run.jobs["job_id", "status"].rows() for run in examined(first + second).runs] == [
+        [("a", "failed")],
+        [("b", "complete")],
+    ]

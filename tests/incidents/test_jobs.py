@@ -126,3 +126,9 @@ def test_python_loads_a_fleet(tmp_path):
     }
     with pytest.raises(gapscope.GapscopeError, match="no call"):
         gapscope.load_fleet(tmp_path / "rig-c.log")
+
+
+def test_an_srs_load_is_not_synthesis():
+    text = simulate(jobs=[Job("w", None, kind="window-post")], srs_load=20_000, jitter=0).text
+    (job,) = only_run(text)["jobs"]
+    assert [job["synthesis_ms"], job["start_wait_ms"]] == pytest.approx([9000, 20_000], abs=3)

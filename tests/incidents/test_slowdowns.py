@@ -103,3 +103,15 @@ def test_a_shift_is_placed_to_the_value():
     values_ms[203:311] *= 1.3
     (shift,) = find_shifts(values_ms, 1.15)
     assert shift == pytest.approx((203, 310, 1000, 1300), rel=0.01, abs=0)
+
+
+@pytest.mark.parametrize(("slow", "found"), [(range(2, 3), ["slow-kernels"]), (range(0), [])])
+def test_ten_clearly_slower_calls_of_forty_are_raised(slow, found):
+    incidents = incidents_in(simulate(jobs=porep_jobs(4), msm=slower(1125, 1.72, slow)).text)
+    assert [(each.finding, each.counts["calls"]) for each in incidents] == [(name, 10) for name in found]
+
+
+@pytest.mark.parametrize(("jobs", "is_checked"), [(2, False), (6, True)])
+def test_a_run_that_is_too_short_to_judge_is_listed_as_not_checked(jobs, is_checked):
+    run = only_run(simulate(jobs=porep_jobs(jobs)).text)
+    assert ("slowdown" not in by_id(run["not_checked"])) == is_checked

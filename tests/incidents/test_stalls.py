@@ -112,3 +112,34 @@ def test_a_restart_closes_a_stall_and_the_last_hour_is_the_last_runs():
         pytest.approx(3 * HOUR_MS, abs=1e4),
     )
     assert only_run(text, since="-1h")["run"] == 2
+
+
+def test_a_later_job_finishing_does_not_excuse_a_hung_one():
+    run = only_run(simulate(jobs=porep_jobs(4, 600_000), synth=hangs(9000)).text)
+    assert [job["status"] for job in run["jobs"]] == ["complete", "stalled", "complete", "complete"]
+    (stall,) = run["incidents"]
+    assert "1 job stopped moving, while others finished; porep-1000-1 is in synthesis" in stall["summary"]
+
+
+def test_a_long_queue_that_moves_is_no_stall():
+    jobs = [*porep_jobs(20), *(Job(f"w{n}", None, 60_000 + 40_000 * n, "window-post") for n in range(3))]
+    (run,) = examined(simulate(jobs=[*jobs], batch=5000, killed_at_ms=900_000).text).runs
+    assert set(run.run.jobs["status"]) == {"complete", "cut"}
+
+
+def test_a_log_of_nothing_but_arrivals_is_a_stall_even_after_dropped_lines():
+    arrivals = grep(simulate(jobs=porep_jobs(4, 1_200_000)).text, "job enqueued")
+    hole = "Mar 13 10:00:00 rig systemd-journald[3]: Suppressed 9 messages from cuzk.service\n"
+    for text, waiting in ((arrivals, 4), (arrivals.replace("\n", f"\n{hole}", 1), 3)):
+        (stall,) = incidents_in(text)
+        assert (stall.is_open, stall.counts["waiting_jobs"]) == (True, waiting)
+
+
+def test_open_jobs_are_timed_to_the_logs_end_in_the_stage_that_they_are_in():
+    jobs = {job["job_id"]: job for job in only_run(hung().text)["jobs"]}
+    for job_id, stage, part in (
+        ("porep-1000-1", "on a GPU", "prover_ms"),
+        ("porep-1000-2", "queued for a GPU", "gpu_queue_ms"),
+    ):
+        assert (jobs[job_id]["stage"], jobs[job_id]["total_ms"]) == (stage, None)
+        assert jobs[job_id][part] == pytest.approx(3 * HOUR_MS, rel=0.01)

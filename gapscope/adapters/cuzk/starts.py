@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from gapscope.adapters.cuzk.stitch.runs import RunLog, runs_of
+from gapscope.adapters.cuzk.stitch.runs import TIMELINE_KINDS, RunLog, runs_of
 from gapscope.analysis.incidents.restarts import CrashLoop, Start, crash_loops
 from gapscope.logs import Daemon, Events
 
@@ -45,7 +45,5 @@ def _unannounced(runs: list[RunLog]) -> pl.DataFrame:
     rows, time = [], _ANY_TIME
     for run in runs:
         rows.append((run.seqs.start, time))
-        time += timedelta(
-            milliseconds=max(run.last(kind, "offset_ms") or 0 for kind in ("synth_start", "gpu_end"))
-        )
+        time += timedelta(milliseconds=max(run.last(kind, "offset_ms") or 0 for kind in TIMELINE_KINDS))
     return pl.DataFrame(rows, ["seq", "time"], orient="row")

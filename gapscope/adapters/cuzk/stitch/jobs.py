@@ -5,7 +5,13 @@ import polars as pl
 
 from gapscope.adapters.cuzk.stitch.circuits import proof_kinds
 from gapscope.adapters.cuzk.stitch.failures import PANICKED
-from gapscope.adapters.cuzk.stitch.stages import latency_parts, running_calls, running_syntheses, stages_of
+from gapscope.adapters.cuzk.stitch.stages import (
+    latency_parts,
+    running_calls,
+    running_syntheses,
+    skipped_at_ms,
+    stages_of,
+)
 from gapscope.adapters.cuzk.stitch.stamps import Stamps
 from gapscope.adapters.cuzk.stitch.timeline import Timeline
 from gapscope.model.run import JOB_STATUS, JOBS
@@ -55,6 +61,9 @@ def list_jobs(
     _add_lone_panics(failure, np.isnan(finished_ms), failures, syntheses, calls)
     failed = (failure >= 0) | (jobs["failed"] > 0)
     finished_ms = np.where(failed, take(floats(failures, "at_ms"), failure), finished_ms)
+
+    skipped_ms = np.where(failed | known(finished_ms), np.nan, skipped_at_ms(len(job), syntheses, timeline))
+    failed, finished_ms = failed | known(skipped_ms), first_known(finished_ms, skipped_ms)
 
     arrived = known(jobs["arrived_at_ms"])
     # A log without the scheduler's lines has a job's start if it has that of every partition.

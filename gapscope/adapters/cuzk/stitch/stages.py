@@ -5,6 +5,7 @@ import polars as pl
 
 from gapscope.adapters.cuzk.stitch.circuits import PROOF_KINDS
 from gapscope.adapters.cuzk.stitch.stamps import Stamps
+from gapscope.adapters.cuzk.stitch.timeline import Timeline
 from gapscope.analysis.latency import divide_latency
 from gapscope.util.arrays import Columns, Floats, Indices, Mask, first_known, floats, known, take
 
@@ -30,6 +31,18 @@ def running_syntheses(syntheses: pl.DataFrame) -> Mask:
     return np.isnan(first_known(*ends_ms))
 
 
+def skipped_at_ms(count: int, syntheses: pl.DataFrame, timeline: Timeline) -> Floats:
+    """When a worker took a partition of each job and went on to another, which it does if the job failed."""
+    pickup_ms, found = floats(syntheses, "pickup_at_ms"), np.full(count, np.nan)
+    is_skipped = known(pickup_ms + floats(syntheses, "partition")) & np.isnan(floats(syntheses, "call"))
+    if not is_skipped.any() or not timeline.log.has("gpu_start") or timeline.log.has("dropped"):
+        return found
+    latest = timeline.marks["gpu_pickup"].group_by("worker").agg(pl.max("at_ms"))
+    is_skipped &= ~np.isin(pickup_ms, floats(latest, "at_ms"))
+    np.fmin.at(found, floats(syntheses, "attempt")[is_skipped].astype(np.int64), pickup_ms[is_skipped])
+    return found
+
+
 def stages_of(
     jobs: Columns, leader: Indices, is_open: Mask, syntheses: pl.DataFrame, calls: pl.DataFrame
 ) -> tuple[pl.Series, pl.Series]:
@@ -40,10 +53,15 @@ def stages_of(
 
     # Only its arrival shows that the log has all of a job, so that a partition with no line has not begun.
     has_arrived = known(jobs["arrived_at_ms"])
+    # A daemon that is told not to split its calls logs only their pickups.
+    is_proved = known(floats(syntheses, "pickup_at_ms")) & calls.is_empty()
     holds = [
         has(calls, running_calls(calls)),
         has(syntheses, running_syntheses(syntheses)),
-        has(syntheses, known(floats(syntheses, "end_at_ms")) & np.isnan(floats(syntheses, "call"))),
+        has(
+            syntheses,
+            known(floats(syntheses, "end_at_ms")) & np.isnan(floats(syntheses, "call")) & ~is_proved,
+        ),
         has_arrived & ~(jobs["called"] >= jobs["partitions"])[leader],
         jobs["lacks_closing"] > 0,
     ]
