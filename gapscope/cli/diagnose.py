@@ -77,7 +77,7 @@ def diagnose(
         aliases=alias or (), grammars=grammar or (),
     )  # fmt: skip
     hosts, failures = reach.logs_by_host(logs or [])
-    if len(hosts) == 1:
+    if len(hosts) == 1 and not any(Path(name).is_file() for name, _ in failures):  # or a dead host's log
         present_host(hosts[0], request, outputs)
     elif hosts:
         failures = present_fleet(hosts, request, outputs, failures).failures

@@ -12,22 +12,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from gapscope.app.carry import carried_lines
 from gapscope.app.examined import ExaminedRun
 from gapscope.app.watch.inbox import PIECE_BYTES, Batch, Packed
 from gapscope.logs import Events, read_texts
-from gapscope.logs.parse.grammar import PLACE_SCHEMA, kinds, start_kinds
+from gapscope.logs.parse.grammar import PLACE_SCHEMA, kinds
 from gapscope.logs.read.blocks import Block
 from gapscope.model.run import Run, zero_ms
 
 Ids = NDArray[np.int64]
 
 _SLACK_MS = 300_000  # so that not every pass cuts
-_FORGOTTEN_MS = 86_400_000  # a job that shows no life for so long, while others finish, has lost its lines
 _MOST_ENDED_RUNS = 12  # each costs a tenth of a second in every pass, and a crash loop has hundreds
-_MOST_SETTINGS = 64  # lines of a kind
-_MOST_JOB_LINES = 20_000
 _STREAM_BITS = 48
-_COLUMNS = pl.Schema({**PLACE_SCHEMA, "time": pl.Datetime("us"), "job_id": pl.String()})
+_COLUMNS = pl.Schema({**PLACE_SCHEMA, "time": pl.Datetime("us")})
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,8 @@ class RecentLines:
             first = pl.Series([firsts[name] for name in events.sources]).gather(lines["source"])
             dropped = lines.filter(lines["line"] < first)
             cut_ms = max(dropped["at_ms"].drop_nulls(), default=-inf)
-            kept = pl.concat([_lasting(events, dropped), _of_open_jobs(dropped, runs, cut_ms)])
+            own_cuts = [(each.run, cut_ms - each.zero_ms) for each in runs]
+            kept = carried_lines(events, own_cuts, [firsts[name] for name in events.sources])
             for source, name in enumerate(events.sources):
                 older[name] = np.unique(kept.filter(pl.col("source") == source)["line"]).astype(np.int64)
         for name, block in blocks.items():
@@ -171,39 +170,3 @@ def _last_line_before(lines: pl.DataFrame, before_ms: float) -> int:
     dated = lines.select("line", "at_ms").drop_nulls().sort("line")
     early = dated.filter(pl.col("at_ms").cum_max() < before_ms)
     return int(early["line"][-1]) if len(early) else 1
-
-
-def _lasting(events: Events, dropped: pl.DataFrame) -> pl.DataFrame:
-    """Each daemon's last start, and what the grammars mark as true for the whole of a run."""
-    seqs: list[int] = []
-    for daemon in events.daemons:
-        is_own = pl.col("seq").is_between(daemon.first_seq, daemon.end_seq, closed="left")
-        is_own &= pl.col("seq").is_in(dropped["seq"].implode())
-        starts = [
-            seq for name in start_kinds() for seq in events.table(name, "seq").filter(is_own)["seq"][-1:]
-        ]
-        seqs += starts
-        for name in (name for name, kind in kinds().items() if kind.lasts and events.count(name)):
-            own = events.table(name).filter(is_own, pl.col("seq") >= min(starts, default=0))
-            different = own.unique(list(kinds()[name].fields.keys() - _COLUMNS.keys()) or None, keep="last")
-            seqs += different["seq"].sort().tail(_MOST_SETTINGS).to_list()
-    return events.locate(seqs)["source", "line"]
-
-
-def _of_open_jobs(dropped: pl.DataFrame, placed_runs: Sequence[PlacedRun], cut_ms: float) -> pl.DataFrame:
-    """The lines of the jobs that were under way at the cut, which date their arrival and any stuck call."""
-    found = []
-    for placed in placed_runs:
-        run, own_cut_ms = placed.run, cut_ms - placed.zero_ms
-        finished_ms, last_ms = pl.col("finished_at_ms"), pl.coalesce("last_at_ms", "accepted_at_ms")
-        is_forgotten = (last_ms < finished_ms.max() - _FORGOTTEN_MS).fill_null(False)
-        is_waiting = finished_ms.is_null() & ((pl.col("status") == "stalled") | ~is_forgotten)
-        if run.end_at_ms >= own_cut_ms or not run.is_over:
-            found.append(run.jobs.filter((finished_ms >= own_cut_ms) | is_waiting)["job_id", "start_seq"])
-    if not found:
-        return dropped.select("source", "line").clear()
-    jobs = pl.concat(found).group_by("job_id").agg(pl.min("start_seq"))
-    lines = dropped.select("seq", "source", "line", "job_id").join(jobs, on="job_id")
-    return (
-        lines.filter(pl.col("seq") >= pl.col("start_seq")).sort("seq").head(_MOST_JOB_LINES)["source", "line"]
-    )
