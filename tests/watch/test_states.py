@@ -38,7 +38,7 @@ def test_a_hang_outlasts_the_lines_that_are_kept_and_an_idle_daemon_stays_well()
     idle = watched()
     update(idle, TimedDaemon(jobs=porep_jobs(1)).between(0, 1e9))
     assert update(idle, after_s=18_000).state is State.OK
-    assert update(idle, after_s=86_400).state is State.UNKNOWN
+    assert update(idle, after_s=68_400).state is State.UNKNOWN
     assert idle.last_line_age_s() == 86_400
 
 
