@@ -117,7 +117,7 @@ def over_time_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Inci
         names = {float(top) + lane / 2: f"GPU {gpu}" for top, gpu in zip(tops, slices.causes_ms, strict=True)}
         marks.set_ticks(axes.yaxis, {lane: "0%", lane / 2: "50%", 0: "100%"} if gpus == 1 else names)
         axes.set_ylim(tops[-1] + lane, -above)
-        marks.clock_axis(axes, (edges_ms[0], edges_ms[-1]), analysis.setup.epoch, width)
+        marks.clock_axis(axes, (edges_ms[0], edges_ms[-1]), analysis.setup, width)
         draw_incidents(axes, incidents, width)
 
     is_computing = analysis.work_cause == "compute"

@@ -77,6 +77,9 @@ def to_figure(chart: Chart, width: float = FILE_WIDTH, *, stands_alone: bool = T
     labels = [label.get_text() for label in axes.get_yticklabels()]
     left = max(map(text_width, labels), default=0) + 8 + (_LINE + 4 if axes.get_ylabel() else 0)
     above, below = _surround(chart, axes, left, width - 2 * edge, stands_alone)
+    # Left to place the axes' labels itself, matplotlib would measure every tick again.
+    axes.yaxis.set_label_coords(0, 0.5, axes.transAxes + _shift(axes, (FONT_SIZE + 2 - left, 0)))
+    axes.xaxis.set_label_coords(0.5, 0, axes.transAxes + _shift(axes, (0, -8 - _LINE * _tick_lines(axes))))
     height = chart.height + above + below + 2 * edge
     figure.set_size_inches(width / 72, height / 72)
     across = width - left - chart.right - 2 * edge
@@ -105,7 +108,9 @@ def draw_on(chart: Chart, axes: Axes) -> Figure:
 def _draw(chart: Chart, axes: Axes, width: float) -> None:
     for side, spine in axes.spines.items():
         spine.set(visible=side == "bottom", edgecolor=colour_of("rule"))
-    axes.tick_params(length=0, pad=6, labelsize=FONT_SIZE, labelcolor=colour_of("muted"))
+    axes.tick_params(
+        bottom=False, left=False, length=0, pad=6, labelsize=FONT_SIZE, labelcolor=colour_of("muted")
+    )
     axes.tick_params(grid_color=colour_of("rule"), grid_linewidth=1)
     axes.set_axisbelow(True)
     for axis in (axes.xaxis, axes.yaxis):
@@ -119,8 +124,7 @@ def _surround(chart: Chart, axes: Axes, left: float, width: float, stands_alone:
     for heading, keys in reversed(list(chart.legends.items())):
         if keys:
             above += _legend(axes, heading, keys, (-left, above), width) + 6
-    tick_lines = 1 + max((label.get_text().count("\n") for label in axes.get_xticklabels()), default=0)
-    below = 8.0 + _LINE * (tick_lines + bool(axes.get_xlabel()))
+    below = 8.0 + _LINE * (_tick_lines(axes) + bool(axes.get_xlabel()))
     if not stands_alone:
         return above, below
     for line in _wrapped(chart.caption, width, FONT_SIZE):
@@ -161,6 +165,10 @@ def _legend(
     else:
         axes.legend_ = legend
     return _LINE * (-(-len(keys) // columns) + bool(heading))
+
+
+def _tick_lines(axes: Axes) -> int:
+    return 1 + max((label.get_text().count("\n") for label in axes.get_xticklabels()), default=0)
 
 
 def _shift(axes: Axes, offset: tuple[float, float]) -> ScaledTranslation:

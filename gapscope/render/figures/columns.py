@@ -41,12 +41,12 @@ class Column:
             raise GapscopeError(f"no call in this log has a value for {self.name}. Choose another column.")
         self.is_whole = bool(np.nanmax(self.values % 1) == 0)
         self.unit = next((unit for suffix, unit in _UNITS.items() if name.endswith(suffix)), "")
-        self._epoch = analysis.setup.epoch
+        self._setup = analysis.setup
 
     def label_axis(self, axes: Axes, axis: Axis, width: float) -> None:
         most = marks.room(width, 90) if axis is axes.xaxis else 7
         if self.is_time and axis is axes.xaxis:
-            marks.clock_axis(axes, axes.get_xlim(), self._epoch, width)
+            marks.clock_axis(axes, axes.get_xlim(), self._setup, width)
             return
         if self.words:
             longest = int(max(map(marks.text_width, self.words))) + 12
@@ -118,10 +118,11 @@ def scatter_chart(analysis: Analysis, calls: pl.DataFrame, x_name: str, y_name: 
         raise GapscopeError(f"no call has both {x.name} and {y.name}. Choose other columns.")
     rows = known
     if len(known) > MOST_POINTS:
-        even = known[np.linspace(0, len(known) - 1, MOST_POINTS - 80).astype(int)]
+        # Every nth call would fall in step with the partitions of a job.
+        some = np.random.default_rng(0).choice(known, MOST_POINTS - 80, replace=False)
         orders = (known[np.argsort(column.values[known])] for column in (x, y))
         rows = np.unique(
-            np.concatenate([even, *(end for order in orders for end in (order[:20], order[-20:]))])
+            np.concatenate([some, *(end for order in orders for end in (order[:20], order[-20:]))])
         )
     groups = _groups(analysis.calls.select("proof_kind", "pinned")[rows])
 
@@ -136,7 +137,7 @@ def scatter_chart(analysis: Analysis, calls: pl.DataFrame, x_name: str, y_name: 
     notes = [f"A mark is one {nouns[0]}.", *_left_out(len(calls) - len(known), nouns)]
     if len(rows) < len(known):
         notes.append(
-            f"Resampled: {len(rows):,} of {len(known):,} are drawn, evenly spaced, and the extremes."
+            f"Resampled: {len(rows):,} of {len(known):,} are drawn, the extremes and others at random."
         )
     keys = [marks.dots([], [], number, label) for number, label in enumerate(groups) if label]
     return Chart(title=f"{y.name} against {x.name}", draw=draw, height=340, legends={"": keys}, notes=notes)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -16,6 +15,7 @@ from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 from numpy.typing import ArrayLike
 
+from gapscope.model.run import Setup
 from gapscope.render.labels import utc
 from gapscope.render.palette import ALIASES, COLOURS
 from gapscope.util.text import clock, shown
@@ -135,9 +135,9 @@ def duration_ticks(top_ms: float, count: int) -> dict[float, str]:
 
 
 def clock_axis(
-    axes: Axes, limits_ms: tuple[float, float], epoch: datetime | None, width: float, grid: bool = False
+    axes: Axes, limits_ms: tuple[float, float], setup: Setup, width: float, grid: bool = False
 ) -> None:
-    """On the run's clock, with UTC beneath where the stretch is long enough for that to help."""
+    """On the run's clock, with the time of day beneath where the stretch is long enough for that to help."""
     start_ms, end_ms = limits_ms[0], max(limits_ms[1], limits_ms[0] + 1)
     least_s = (
         (end_ms - start_ms) / 1000 / room(width, 56 if end_ms < 120_000 else 70 if end_ms < 3_600_000 else 92)
@@ -146,8 +146,9 @@ def clock_axis(
     step_ms = 1000 * next(step for step in (*_CLOCK_STEPS_S, *longer_s) if step >= least_s)
     ticks = np.arange(np.ceil(start_ms / step_ms), end_ms / step_ms - 0.3) * step_ms + 0.0  # never -0
     form = "%d %b %H:%M" if step_ms > 3_600_000 else "%H:%M"
-    is_dated = epoch is not None and step_ms >= 60_000
-    labels = {t: clock(t) + (f"\n{utc(epoch, t, form) or ''}" if is_dated else "") for t in ticks}
+    is_dated = setup.epoch is not None and step_ms >= 60_000
+    labels = {t: clock(t) + (f"\n{utc(setup.epoch, t, form) or ''}" if is_dated else "") for t in ticks}
     set_ticks(axes.xaxis, labels, grid=grid)
     axes.set_xlim(start_ms, end_ms)
-    axes.set_xlabel("time on the run's clock" + (", and in UTC" if is_dated else ""))
+    zone = "the host's local time" if setup.is_local_time else "UTC"
+    axes.set_xlabel(f"the run's clock, and {zone}" if is_dated else "time on the run's clock")

@@ -13,7 +13,7 @@ from gapscope.util.text import call_label
 MOST_BARS = 150
 MOST_POINTS = 500
 _WATERFALL_CALLS = 24
-_MOST_WATERFALL_CALLS = 64
+_MOST_WATERFALL_CALLS = 48
 _DISTRIBUTION_BINS = 56
 
 
@@ -63,7 +63,7 @@ class Waterfall:
 def waterfall(analysis: Analysis, worst_call: int | None) -> Waterfall | None:
     if not analysis.setup.has_clock:
         return None
-    count = min(max(_WATERFALL_CALLS, 4 * analysis.calls["worker"].n_unique()), _MOST_WATERFALL_CALLS)
+    count = min(max(_WATERFALL_CALLS, 3 * analysis.calls["worker"].n_unique()), _MOST_WATERFALL_CALLS)
     middle = analysis.calls["call"].search_sorted(worst_call or 0)
     calls = analysis.calls.slice(max(middle - count // 2, 0), count).sort("gpu", "worker", "call")
     calls = calls.with_row_index("row")

@@ -33,7 +33,7 @@ def timeline_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Incid
     calls, stretches = len(analysis.calls) / len(gpus), len(analysis.stretches) / len(gpus)
     if calls > _MOST_CALLS_A_GPU or stretches > _MOST_STRETCHES_A_GPU:
         chart = over_time_chart(analysis, slices, incidents)
-        notice = "Resampled, as the run is too long to draw whole: narrow it with --since and --until."
+        notice = "Resampled, as there is too much to draw: for detail, narrow it with --since and --until."
         return replace(chart, notes=[notice, *chart.notes])
     spans = analysis.spans()
     spans = spans.filter(
@@ -75,7 +75,7 @@ def timeline_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Incid
             if label.get_text().startswith("GPU"):
                 label.set(**marks.strong())
         axes.set_ylim(foot - 6, -above)
-        marks.clock_axis(axes, (slices.edges_ms[0], slices.edges_ms[-1]), analysis.setup.epoch, width)
+        marks.clock_axis(axes, (slices.edges_ms[0], slices.edges_ms[-1]), analysis.setup, width)
         draw_incidents(axes, incidents, width)
 
     phases = spans["phase"].unique().sort().to_list()
@@ -113,7 +113,7 @@ def waterfall_chart(analysis: Analysis, worst_call: int | None = None) -> Chart 
             marks.write(axes, at, name, (4, 0), xycoords=axes.get_yaxis_transform(), **marks.strong())
         axes.set_ylim(tops[-1] + _ROW, 0)
         limits_ms = spans.select(pl.min("start_at_ms"), pl.max("end_at_ms")).row(0)
-        marks.clock_axis(axes, limits_ms, analysis.setup.epoch, width - 60, grid=True)
+        marks.clock_axis(axes, limits_ms, analysis.setup, width - 60, grid=True)
 
     phases, notes = spans["phase"].unique().sort().to_list(), []
     if len(rows) < len(analysis.calls):
