@@ -77,9 +77,7 @@ def main() -> int:
     print(f"peak memory  {before_mb:.0f} MB before rendering, {after_mb:.0f} MB after")
     print(f"opening      {open_seconds:.1f} s (at most {MOST_OPEN_SECONDS})")
     figure_seconds, figure = slowest_figure(diagnosis)
-    print(
-        f"plot         {figure_seconds:.1f} s of CPU for the slowest, {figure} (at most {MOST_FIGURE_SECONDS})"
-    )
+    print(f"plot         {figure_seconds:.1f} s of CPU, for {figure} (at most {MOST_FIGURE_SECONDS})")
     return (
         megabytes > MOST_MEGABYTES
         or render_seconds > MOST_RENDER_SECONDS

@@ -7,7 +7,7 @@ from gapscope.render import verdict
 from gapscope.render.figures.chart import FILE_WIDTH
 from gapscope.render.figures.kinds import chart_of
 from gapscope.render.figures.output import inline_svg
-from gapscope.render.incidents import leading_incidents
+from gapscope.render.incidents import leading_incidents, scope
 from gapscope.render.pages import render_page
 
 _MOST_INCIDENTS = 3
@@ -24,6 +24,7 @@ def render_summary(result: Result) -> str:
         verdict=verdict,
         incidents=incidents,
         left_out=left_out,
+        scope=scope(result),
         drawing=Markup(
             inline_svg(chart_of(result, "causes"), FILE_WIDTH, stands_alone=True) if has_time else ""
         ),
