@@ -121,7 +121,8 @@ def _described(
     meanwhile = (end_ms > first_ms) & (end_ms < last_ms)
     working = set(gpus[meanwhile].tolist())
     # The call that holds the lock comes first: the others only wait for it.
-    calls = calls[np.argsort(first_known(floats(run.calls, "lock_at_ms")[calls], np.inf), kind="stable")]
+    waits = np.isin(floats(run.calls, "attempt")[calls], floats(run.jobs.filter("is_queued"), "attempt"))
+    calls = calls[np.lexsort((first_known(floats(run.calls, "lock_at_ms")[calls], np.inf), waits))]
     hung = sorted({int(gpu) for gpu in gpus[calls] if gpu == gpu})
     is_stuck = run.jobs["attempt"].is_in(run.calls["attempt"].gather(calls).implode())
     jobs = np.flatnonzero((is_stalled if working and is_open else is_held) | is_stuck.to_numpy())
@@ -197,6 +198,9 @@ def _place(
         # Where no line times the lock, two calls that wait together cannot be told apart.
         is_sure = not row["doubt"] and (is_alone or run.logged_causes)
         return f"{name} {'went' if is_sure else 'or a call beside it, went'} silent {place}.", seq
+    stage = run.jobs.filter(attempt=row["attempt"])["stage"].first() if row["attempt"] is not None else None
+    if stage and any(span.end_ms[call] > span.start_ms[call] for span in spans):
+        return f"{name} is {stage!s}.", seq
     return f"{name} started, and no later line can be tied to it.", seq
 
 
