@@ -13,6 +13,7 @@ from gapscope.adapters.bellperson.proofs import Failure, Proof
 from gapscope.adapters.bellperson.restarts import Restart, next_time_ms
 from gapscope.analysis.ledger import ENDED_IN_HAND
 from gapscope.logs.parse.grammar import DROPPED
+from gapscope.model.run import DEADLINES_MS
 
 PANICKED = "the prover panicked"
 FAILED_CHECK = "the proof did not pass the prover's own check"
@@ -27,7 +28,6 @@ _PROVERS_CODE = re.compile(
     r"|filecoin[-_]proofs|storage[-_]proofs[-_](?:core|post|update)"
 )
 _CHECK_MS = 60_000  # a proof's own check takes milliseconds, and seconds if it must read its key
-_POST_LIMITS_MS = {"winning-post": 30_000, "window-post": 1_800_000}
 
 
 def mark_failures(log: RunLog, proofs: list[Proof], restarts: list[Restart]) -> None:
@@ -120,7 +120,7 @@ def _mark_by_later_lines(log: RunLog, proof: Proof, restarts: list[Restart], ali
 
 def _successor(post: Proof, later: list[Proof], end_ms: float) -> Line | None:
     """The start of a later PoSt that finished, if this one can no longer count. Partitions run together."""
-    limit_ms = _POST_LIMITS_MS.get(post.kind or "")
+    limit_ms = DEADLINES_MS.get(post.kind or "")
     if limit_ms is None or (post.batches and end_ms - post.first_ms < limit_ms):
         return None
     return later[0].lines[0] if any(other.has_ended for other in later) else None

@@ -7,6 +7,7 @@ At INFO only `available` and `ready` are printed, and a stage ends at its batch'
 several batches, they are mixed, as is any that joins them. For those only the GPU's timeline is known.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from math import inf
 
@@ -44,7 +45,8 @@ class _Stitcher:
         # A batch with no timer line may be in the prover from its start.
         coming = [b for b in batches if b.timer_ms is not None or not log.of("proof_timer")]
         self._coming = sorted(coming, key=_entry_ms)[::-1]
-        self._live = list[Batch]()
+        self._live = list[Batch]()  # in order of entering, so any that are mixed come first
+        self._by_task = defaultdict[str | None, list[Batch]](list)
         # The live batches stay the same up to this moment and this line.
         self._same_until_ms = self._same_until_seq = -inf
         self._has_lock_lines = bool(log.of("lock_edge"))
@@ -67,11 +69,10 @@ class _Stitcher:
                 continue
             if line.at_ms >= self._same_until_ms or line.seq >= self._same_until_seq:
                 self._advance(line)
-            own = self._live
-            if line.task is not None or line.thread:
-                own = [batch for batch in own if batch.task == line.task]
+            own = self._by_task[line.task]
+            if line.thread:
                 own = [batch for batch in own if batch.thread == line.thread] or own
-            if line.kind != "priority_lock" and True in [batch.is_mixed for batch in own]:
+            if own and own[0].is_mixed and line.kind != "priority_lock":
                 _mix(own)
             elif batch := reader(line, own):
                 batch.lines.append(line)
@@ -80,6 +81,9 @@ class _Stitcher:
         while self._coming and _entry_ms(self._coming[-1]) <= line.at_ms:
             self._live.append(self._coming.pop())
         self._live = [b for b in self._live if b.gone_seq > line.seq and line.at_ms <= _silent_at_ms(b)]
+        self._by_task.clear()
+        for batch in self._live:
+            self._by_task[batch.task].append(batch)
         entry_ms = _entry_ms(self._coming[-1]) if self._coming else inf
         self._same_until_ms = min([entry_ms, *map(_silent_at_ms, self._live)])
         self._same_until_seq = min([inf, *(batch.gone_seq for batch in self._live)])

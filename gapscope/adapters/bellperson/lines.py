@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import chain, pairwise
 from operator import attrgetter
+from sys import intern
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -194,7 +195,7 @@ def _all_lines(events: Events) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
         fields += _dicts(table.drop(_NOT_FIELDS) if "time" in table else table)
     lines = pl.concat(heads, how="diagonal").with_row_index("row").sort("seq")
     at_ms = pl.col("time").dt.epoch("us") / 1000
-    return lines.with_columns(pl.col("task").str.replace(_CHILDS_TIME, ""), at_ms=at_ms), fields
+    return lines.with_columns(at_ms=at_ms), fields
 
 
 def _dicts(table: pl.DataFrame) -> list[dict[str, Any]]:
@@ -231,6 +232,14 @@ def _upgrades(lines: pl.DataFrame) -> list[int]:
     return cuts
 
 
+def _shared(texts: pl.Series, without: str | None = None) -> list[Any]:
+    """As a list in which equal texts are one object, which is quicker to make and to compare."""
+    different = texts.drop_nulls().unique()
+    places = texts.cast(pl.Enum(different)).to_physical().cast(pl.UInt32).fill_null(len(different))
+    objects = [*map(intern, different.str.replace(without, "") if without else different), None]
+    return list(np.array(objects, dtype=object)[places.to_numpy()].tolist())
+
+
 def _run(
     events: Events,
     lines: pl.DataFrame,
@@ -244,11 +253,10 @@ def _run(
     zero_ms = float((at_ms - or_zero(floats(lines, "took_ms"))).min())
     zero_ms = zero_ms // 1 if (at_ms % 1000).any() else zero_ms // 1000 * 1000
     at_ms = np.maximum.accumulate((at_ms - zero_ms).round(3))  # threads print a little out of order
-    seqs, names, tasks, threads, rows = (
-        lines[name].to_list() for name in ("seq", "kind", "task", "thread", "row")
-    )
-    columns = zip(seqs, names, at_ms.tolist(), tasks, threads, map(fields.__getitem__, rows), strict=True)
-    moved = list(map(Line._make, columns))
+    names, tasks = _shared(lines["kind"]), _shared(lines["task"], without=_CHILDS_TIME)
+    own_fields = map(fields.__getitem__, lines["row"].to_list())
+    seqs, threads = lines["seq"].to_list(), lines["thread"].to_list()
+    moved = list(map(Line._make, zip(seqs, names, at_ms.tolist(), tasks, threads, own_fields, strict=True)))
     is_local = lines["zone"][0] is None
     zone_ms, other_ms = read_go_lines(events, own_seqs, lines["seq"].to_numpy(), at_ms + zero_ms, is_local)
     epoch_ms = zero_ms - (zone_ms or 0)

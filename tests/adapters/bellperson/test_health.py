@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.adapters.bellperson.host import HANGS, Host, Proof, window, winning
-from tests.helpers import by_id, only_run, run_main
+from tests.helpers import by_id, incidents_in, only_run, run_main
 
 FAILURES = ("error", "self-check", "panic", "faulty-sector")
 FAULTS = ("none", "none", "none", "kill", "kills", *FAILURES, *HANGS)
@@ -120,3 +120,10 @@ def test_restarts_with_nothing_in_hand_fail_nothing():
         Host([Proof(400 * n) for n in range(5)], kills=(350, 750, 1150, 1550)).log(unit="lotus-worker")
     )
     assert ({job["status"] for job in run["jobs"]}, run["incidents"]) == ({"complete"}, [])
+
+
+def test_a_stall_names_the_proof_that_holds_the_lock_and_its_stage():
+    host = Host([Proof(0), Proof(31, hangs_in="fft")])
+    (stall,) = incidents_in(host.log(lotus_until=3 * HOUR))
+    assert "sector-501 is stuck" in stall.what
+    assert "in its FFTs" in stall.details[0]

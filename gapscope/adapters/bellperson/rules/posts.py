@@ -8,10 +8,14 @@ from gapscope.adapters.bellperson.stages import Call
 from gapscope.adapters.bellperson.vocabulary import KINDS, PHASES
 from gapscope.model.actions import Remedy, remedy
 from gapscope.model.findings import Outcome, not_checked, ruled_out
+from gapscope.model.run import DEADLINES_MS
 from gapscope.util.text import counted, duration, listed, percent
 
 # The chain's limits. The proof has less, since the block or the message must also travel.
-_LIMITS = {"winning-post": (30_000, "epoch"), "window-post": (1_800_000, "deadline")}
+_LIMITS = {
+    "winning-post": (DEADLINES_MS["winning-post"], "epoch"),
+    "window-post": (DEADLINES_MS["window-post"], "deadline"),
+}
 _NEAR_SHARE = 0.5
 _WAIT_SHARE = 1 / 30  # of the limit: 1 s for a WinningPoSt
 _READ_SHARE = 0.1
