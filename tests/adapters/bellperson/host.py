@@ -162,7 +162,10 @@ class Host:
         proof.truth["total"] = self.now - began
 
     def _batch(self, proof, say):
-        say(self.module, f"Bellperson {self.version} {'with SupraSeal ' * self.supraseal}is being used!")
+        say(
+            self.module,
+            f"Bellperson {self.version} {'with SupraSeal ' if self.supraseal else ''}is being used!",
+        )
         yield from hang(proof, "synthesis")
         yield proof.synthesis
         proof.truth["synthesis"] += proof.synthesis
@@ -232,7 +235,7 @@ class Host:
     def _stage(self, proof, say, stage, seconds, left):
         """Returns the operations that are left."""
         is_late, name = self.minor in (20, 22, 23, 24), stage.lower()
-        path = "/t/bellman.gpu.lock" + f".card{self.proofs.index(proof) % 2}" * self.per_card
+        path = "/t/bellman.gpu.lock" + (f".card{self.proofs.index(proof) % 2}" if self.per_card else "")
         at = f' at "{path}"' if self.minor >= 25 else "!"
         say(LOCKS, f"GPU is available for {stage}!")
         if self.minor >= 25:
@@ -271,12 +274,15 @@ class Host:
         yield from self._hold(proof, proof.setup) if is_locked else [proof.setup]
         proof.truth["kernel_setup"] += proof.setup
         cards = 1 if stage == "FFT" and self.minor < 17 else self.cards
-        share = f"(CPU utilization: {self.cpu_share:g})" * (stage != "FFT" and self.minor < 20)
+        share = f"(CPU utilization: {self.cpu_share:g})" if stage != "FFT" and self.minor < 20 else ""
         say(module, f"{stage}: {cards} working device(s) selected. {share}")
         if stage != "FFT" and self.minor >= 20:
             say(module, f"Multiexp: CPU utilization: {self.cpu_share:g}.")
         for card in range(cards):
-            say(module, f"{stage}: Device {card}: Example A1" + " (Chunk-size: 1000)" * (stage != "FFT"))
+            say(
+                module,
+                f"{stage}: Device {card}: Example A1" + ("" if stage == "FFT" else " (Chunk-size: 1000)"),
+            )
         say(LOCKS, f"GPU {stage} kernel instantiated!")
 
     def log(self, form="text", *, debug=True, unit=None, lotus_until=None, zone=0):
