@@ -1,11 +1,13 @@
 """Time a whole diagnosis of a large log: cuzk's beside a mawk one-liner that only averages each field.
 
 python benchmarks/diagnose.py [--megabytes 100 1000] [--recording release-pinned] [--report]
+python benchmarks/diagnose.py --new-fields [--megabytes 100] [--report]
 python benchmarks/diagnose.py --bellperson text json curio [--megabytes 20] [--report]
 """
 
 import argparse
 import json
+import math
 import os
 import re
 import subprocess
@@ -40,9 +42,23 @@ END { for (key in sum) print key, sum[key] / count[key] }
 """
 
 
-def write_long_run(recording: Path, target: Path, size_bytes: int) -> None:
+def with_new_fields(text: str) -> str:
+    """Each call gains fields in a known line, a line, a marker, an event and a Rust line: nine columns."""
+    added = {
+        r"CUZK_TIMING: gpu_tid=0 batch_add_ms=(\d+)": r"\g<0> chunks=\1 srs=\1MiB"
+        r"\nCUZK_TIMING: gpu_tid=0 bucket_sum_ms=1.\1",
+        r"CUZK_TIMING: prep_msm_ms=(\d+)": r"\g<0>\nCUZK_SCAN: zeros=\1us ones=\1 rest_bytes=\1",
+        r"TIMELINE,(\d+),GPU_START,(.*)": r"\g<0>\nTIMELINE,\1,UPLOAD_DONE,\2,upload_bytes=4096",
+        r"(.*GPU_TIMING )spawn_blocking prove_start(.*)spawn_to_enter_ms.*": r"\g<0>\n\1pin\2pin_ms=3",
+    }
+    for pattern, replacement in added.items():
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def write_long_run(recording: Path, target: Path, size_bytes: int, new_fields: bool = False) -> None:
     """One run of the daemon that repeats a recording, with its clocks and job ids moved on each time."""
-    text = recording.read_text()
+    text = with_new_fields(recording.read_text()) if new_fields else recording.read_text()
     startup, marker, rest = text.partition("TIMELINE")
     body = (marker + rest).replace("{", "{{").replace("}", "}}")
     period_s = max(map(int, re.findall(r"TIMELINE,(\d+)", body))) // 1000 + 1
@@ -108,6 +124,26 @@ def time_cuzk(log: Path, sizes_mb: list[int], recording: str, flags: list[object
         )
 
 
+def time_new_fields(log: Path, sizes_mb: list[int], recording: str, flags: list[object]) -> None:
+    """In CPU seconds, the least of three runs. The two logs have one size, so the second has fewer calls."""
+    print("| Log | Calls | New columns | CPU | Ratio | Peak memory |\n|---|---|---|---|---|---|")
+    for megabytes in sizes_mb:
+        plain_seconds = None
+        for new_fields in (False, True):
+            write_long_run(RECORDINGS / f"{recording}.log", log, megabytes * 10**6, new_fields)
+            seconds = math.inf
+            for _ in range(3):
+                before = sum(os.times()[2:4])
+                _, peak_mb, output = measure(*DIAGNOSE, log, *flags)
+                seconds = min(seconds, sum(os.times()[2:4]) - before)
+            (run,), plain_seconds = json.loads(output)["runs"], plain_seconds or seconds
+            filled = sum(field["calls"] == run["calls"] for field in run["new_fields"])
+            print(
+                f"| {megabytes:,} MB of {recording} | {run['calls']:,} | {filled} | {seconds:.2f} s "
+                f"| {seconds / plain_seconds:.2f} | {peak_mb:,.0f} MB |"
+            )
+
+
 def time_bellperson(log: Path, sizes_mb: list[int], forms: list[str], flags: list[object]) -> None:
     print("| Log | Calls | gapscope | For each MB | Reading alone | Peak memory |\n|---|---|---|---|---|---|")
     for form, megabytes in product(forms, sizes_mb):
@@ -128,6 +164,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, nargs="+", help="default: 100 1000, or 20 for bellperson")
     parser.add_argument("--recording", default="release-pinned")
     parser.add_argument("--bellperson", nargs="+", choices=FORMS, help="time its logs, in these forms")
+    parser.add_argument("--new-fields", action="store_true", help="time it with and without unknown fields")
     parser.add_argument("--report", action="store_true", help="write the HTML report too")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -135,6 +172,8 @@ def main() -> None:
         flags: list[object] = ["-o", log.with_suffix(".html")] if arguments.report else []
         if arguments.bellperson:
             time_bellperson(log, arguments.megabytes or [20], arguments.bellperson, flags)
+        elif arguments.new_fields:
+            time_new_fields(log, arguments.megabytes or [100], arguments.recording, flags)
         else:
             time_cuzk(log, arguments.megabytes or [100, 1000], arguments.recording, flags)
 

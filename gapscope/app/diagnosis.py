@@ -12,6 +12,7 @@ from gapscope.analysis.health import judge
 from gapscope.analysis.incidents import with_incidents
 from gapscope.analysis.job_story import job_stories
 from gapscope.analysis.jobs import job_table
+from gapscope.analysis.variation import find_variation
 from gapscope.app.examined import ExaminedLog, ExaminedRun
 from gapscope.app.reading import Progress, Request, examine_log
 from gapscope.app.restart import last_restart
@@ -68,6 +69,7 @@ def conclude_run(examined: ExaminedRun, is_replayed: bool = True) -> RunResult:
         doubts=adapter.doubts(analysis),
         advice=advice,
         call_time=adapter.call_time(analysis),
+        variation=find_variation(analysis),
         spans_days=examined.spans_days,
     )
 

@@ -18,7 +18,7 @@ from gapscope.evidence.sources import Evidence
 from gapscope.evidence.traces.activity import read_activity
 from gapscope.evidence.traces.alignment import align_to_runs
 from gapscope.logs import Events, read_events
-from gapscope.logs.parse.user_grammar import read_user_grammar, reading_with
+from gapscope.logs.parse.user_grammar import UserGrammar, read_user_grammar, reading_with
 from gapscope.model.run import Run
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import clock, counted
@@ -42,10 +42,13 @@ class Request:
     cost_per_hour: float | None = None
     aliases: Sequence[str] = ()  # each NEW=OLD
     grammars: Sequence[Path] = ()  # the user's own
+    user_grammar: UserGrammar | None = None  # those two, read once however many logs and copies follow
 
     def __post_init__(self) -> None:
         if self.cost_per_hour is not None and not 0 < self.cost_per_hour < math.inf:
             raise GapscopeError("--cost-per-hour must be above 0. Give what the host costs, such as 2.50.")
+        if self.user_grammar is None:
+            object.__setattr__(self, "user_grammar", read_user_grammar(self.aliases, self.grammars))
 
 
 Progress = Callable[[int, int | None], None]
@@ -61,7 +64,7 @@ def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress |
     )
     activity = read_activity(request.activity) if request.activity else None
     sample_files = read_sample_files(request.samples, paths)
-    with reading_with(read_user_grammar(request.aliases, request.grammars)):
+    with reading_with(request.user_grammar or UserGrammar()):
         events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
     starts = adapt(events, evidence)
     is_whole = request.every_run or request.run is not None or activity or request.selection != Selection()

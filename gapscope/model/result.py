@@ -10,6 +10,7 @@ from gapscope.model.findings import Findings
 from gapscope.model.health import Health
 from gapscope.model.history import Day, Restart
 from gapscope.model.incident import Incident
+from gapscope.model.variation import Variation
 
 if TYPE_CHECKING:
     from gapscope.analysis import Analysis
@@ -32,6 +33,7 @@ class RunResult:
     doubts: list[str]  # which lines may belong to another call; too fine for a first screen
     advice: Advice | None  # None where the run is too thin to replay, or one of many
     call_time: "CallTime | None"
+    variation: Variation | None  # None where the time under the lock is steady, or nothing explains it
     spans_days: bool  # the log does, so a time needs its date
 
 

@@ -15,7 +15,7 @@ class Term(NamedTuple):
 
 # In order of precedence: an instant gets the first that applies. A prover may word them its own way.
 CAUSES = {
-    "unattributed": Term("unknown", "Lines are missing, so the cause is unknown."),
+    "unattributed": Term("unknown", "Lines are missing or not understood, so the cause is unknown."),
     "compute": Term("computing", "A kernel or a memset runs on the GPU."),
     "h2d_vectors": Term(
         "uploading a/b/c", "The GPU waits for a partition's a, b and c vectors to cross PCIe."

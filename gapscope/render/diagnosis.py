@@ -13,6 +13,7 @@ from gapscope.render import incidents, run_tables, verdict
 from gapscope.render.advice import advice_blocks, settings_blocks
 from gapscope.render.device_work import work_blocks
 from gapscope.render.document import Block, Emphasis, Heading, Item, Paragraph, Span, note, paragraph
+from gapscope.render.fields import field_blocks
 from gapscope.render.history import days_table, restart_sentence
 from gapscope.render.labels import narrowing
 from gapscope.render.markdown import to_markdown
@@ -241,7 +242,8 @@ def _tables(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
     analysis = run.analysis
     if detail.level == "everything":
         yield from run_tables.uploads(analysis)
-        yield from (run_tables.phases(analysis), *work_blocks(analysis), run_tables.worst_gaps(analysis))
+        yield from (run_tables.phases(analysis), *field_blocks(run))
+        yield from (*work_blocks(analysis), run_tables.worst_gaps(analysis))
     elif detail.level == "page":
         if analysis.calls.is_empty():  # then the device's work is all that is known
             yield from work_blocks(analysis)

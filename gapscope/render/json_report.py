@@ -75,6 +75,7 @@ def _run(run: RunResult, partitions: bool) -> dict[str, Any]:
         "not_checked": [asdict(check) for check in run.findings.not_checked],
         "caveats": [*run.caveats, *run.doubts],
         "phases": {name: asdict(spread) for name, spread in analysis.spreads.items()},
+        "variation": asdict(run.variation) if run.variation else None,
         "call_time": run.call_time.parts_ms if run.call_time else None,
         "uploads": [asdict(upload) for upload in analysis.uploads],
         "activity": _activity(analysis),
@@ -86,7 +87,8 @@ def _run(run: RunResult, partitions: bool) -> dict[str, Any]:
         "whatif": run.advice.to_json() if run.advice else None,
     }
     rows = {"jobs": _jobs(run), "partitions": _partitions(analysis)} if partitions else {}
-    return {**_rounded(data), **rows}
+    # A new field may be in seconds, so it is not rounded.
+    return {**_rounded(data), "new_fields": [asdict(field) for field in analysis.new_fields], **rows}
 
 
 def incident_data(incident: Incident) -> dict[str, Any]:
@@ -182,7 +184,7 @@ def _partitions(analysis: Analysis) -> list[dict[str, Any]]:
     calls = analysis.calls.select(_PARTITION_KEYS).hstack(
         analysis.logged.select(analysis.vocabulary.partition_keys)
     )
-    calls = calls.with_columns(pl.col(pl.Float64).round(3))
+    calls = calls.with_columns(pl.col(pl.Float64).exclude(list(analysis.vocabulary.new_columns)).round(3))
     if not analysis.setup.has_clock:
         calls = calls.with_columns(gpu=None)
     return calls.with_columns(breakdown=analysis.breakdown.drop("call").to_struct()).to_dicts()

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from gapscope import __version__
 from gapscope.render.palette import palette_css
-from gapscope.util.text import counted, duration, percent, shown
+from gapscope.util.text import counted, duration, figure, percent, shown
 
 # Elements whose text is verbatim, which are passed over, or `code` in a sentence.
 _CODE = re.compile(r'<(script|style|svg|code|title)\b.*?</\1>|`(?<=[\s>("]`)([^`<>"\n]+)`', re.DOTALL)
@@ -52,7 +52,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: shown(value) if type(value) is str else value,
     )
-    environment.filters.update(counted=counted, duration=duration, percent=percent)
+    environment.filters.update(counted=counted, duration=duration, figure=figure, percent=percent)
     environment.globals.update(version=__version__)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment

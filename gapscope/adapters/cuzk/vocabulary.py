@@ -34,7 +34,7 @@ PHASES = {
     "tail_msm": Phase("tail MSM", "The MSMs over the witness's large scalars.", "light_compute",
         timings=("tail_msm_ms",), host_work="CPU bucket sums, slowed by any b_g2 beside them",
         has_kernels=True),
-    "unknown": Phase("unknown", "Time for which the call's lines are missing.", "unattributed", is_rare=True),
+    "unknown": Phase("unknown", "Time that no known line explains.", "unattributed", is_rare=True),
     "lock_rest": Phase("rest of the lock", "Teardown, and b_g2 where the lock covers the whole call.",
         "lock_overhead", host_work="teardown", is_rare=True),
     "after_lock": Phase("after the lock", "The rest of b_g2, freeing a/b/c and proof assembly.", "cpu_msm"),

@@ -7,6 +7,7 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.gaps import longest
+from gapscope.model.vocabulary import NewColumn
 from gapscope.render.html.excerpt import Excerpt
 from gapscope.render.labels import call_marks
 from gapscope.util.text import call_label
@@ -23,15 +24,19 @@ class PartitionTable:
     known: set[str]  # the other columns that this log can fill
     marks: dict[str, str]  # the marks in use, and what they mean
     rows: list[Row]
+    new: dict[str, NewColumn]  # the fields that gapscope does not know, unless they are among the phases
 
 
 def partition_table(analysis: Analysis, excerpt: Excerpt) -> PartitionTable:
     own, beside = (analysis.vocabulary.placed(place) for place in ("call", "beside"))
     if excerpt.calls.is_empty():
-        return PartitionTable([], [], set(), {}, [])
+        return PartitionTable([], [], set(), {}, [], {})
     records, numbers = analysis.run.records, excerpt.calls["call"]
     logged, breakdown = records.logged[numbers], records.breakdown[numbers]
+    timed = {name for phase in own.values() for name in phase.timings}
+    new = {name: column for name, column in analysis.vocabulary.new_columns.items() if name not in timed}
     calls = excerpt.calls.with_columns(
+        *(logged[name] for name in new),
         *breakdown.drop("call"),
         *(logged[phase.timings[0]].alias(f"{name}_ms") for name, phase in beside.items()),
     ).with_columns(
@@ -63,7 +68,7 @@ def partition_table(analysis: Analysis, excerpt: Excerpt) -> PartitionTable:
     marks = {word: meaning for row in rows for word, meaning in row["marks"]}
     if "doubtful" in marks:
         marks["doubtful"] = "Some of its lines may belong to another call."
-    return PartitionTable(phases, list(beside), known, marks, rows)
+    return PartitionTable(phases, list(beside), known, marks, rows, new)
 
 
 @dataclass(frozen=True)

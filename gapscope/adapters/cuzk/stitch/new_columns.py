@@ -30,7 +30,8 @@ _TAKEN = {
     *CALLS,
     *run.CALLS,
     *("run", "start_utc", "end_utc", "syntheses_running", "queue_depth"),
-    *("breakdown", "h_msm_is_estimated", "label", "marks", "estimated"),
+    *("breakdown", "h_msm_is_estimated", "label", "marks", "estimated", "at", "job"),
+    *PHASES,
     *(f"{phase}_ms" for phase in PHASES),
 }
 _MOST_NOTES = 5  # of one sort
