@@ -1,12 +1,10 @@
 """The public Python interface to `gapscope compare`, re-exported by the package."""
 
-import os
 import warnings
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from gapscope.app.api import PathLike
+from gapscope.app.api import PathLike, _paths
 from gapscope.util.errors import GapscopeError
 
 if TYPE_CHECKING:
@@ -42,13 +40,10 @@ class Comparison:
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
         """The figure of `gapscope compare -o FILE.png`: a bar for each run. It is drawn on `ax` if given."""
-        from gapscope.render.figures.chart import draw_on, own_settings, to_figure
+        from gapscope.render.figures.chart import figure_of
         from gapscope.render.sweep_figure import chart_of
 
-        if ax is not None:
-            return draw_on(chart_of(self._sweep), ax)
-        with own_settings():
-            return to_figure(chart_of(self._sweep))
+        return figure_of(chart_of(self._sweep), ax)
 
     def __repr__(self) -> str:
         from gapscope.render.sweep import sweep_text
@@ -64,19 +59,25 @@ def compare(
     gpus: Iterable[int] = (),
     skip_warmup: bool = False,
     all_runs: bool = False,
+    aliases: Mapping[str, str] | None = None,
+    grammar: PathLike | Iterable[PathLike] = (),
 ) -> Comparison:
     """Compare a list of logs, or a folder of them, with the first. Raises `GapscopeError` on bad input.
 
-    The other arguments are those of `gapscope compare`.
+    The other arguments are those of `load` and `gapscope compare`.
     """
     from gapscope.analysis.window import Selection
     from gapscope.app.compare import Choice, compare_logs
     from gapscope.app.reading import Request
 
-    paths = [Path(logs)] if isinstance(logs, str | os.PathLike) else [Path(each) for each in logs]
+    paths = _paths(logs)
     if not paths:
         raise GapscopeError("no log was given. Pass a list of logs, or a folder of them.")
-    request = Request(Selection.parse(since, until, None, gpus, skip_warmup))
+    request = Request(
+        Selection.parse(since, until, None, gpus, skip_warmup),
+        aliases=[f"{new}={old}" for new, old in (aliases or {}).items()],
+        grammars=_paths(grammar or ()),
+    )
     sweep, notes = compare_logs(paths, request, Choice(all_runs=all_runs))
     for note in [*notes, *(each.sentence for each in sweep.left_out)]:
         warnings.warn(note, stacklevel=2)

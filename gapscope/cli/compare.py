@@ -65,6 +65,8 @@ def compare(
         ),
     ] = None,
     samples: options.Samples = None,
+    alias: options.Aliases = None,
+    grammar: options.Grammars = None,
     since: options.Since = None,
     until: options.Until = None,
     gpu: options.Gpu = None,
@@ -89,7 +91,8 @@ def compare(
     if strict and fail_if_slower is None:
         raise GapscopeError("--strict needs a limit. Add --fail-if-slower PERCENT.")
     is_figure = output is not None and _is_figure(output)
-    request = Request(Selection.parse(since, until, None, gpu or (), skip_warmup), samples=samples or ())
+    selection = Selection.parse(since, until, None, gpu or (), skip_warmup)
+    request = Request(selection, samples=samples or (), aliases=alias or (), grammars=grammar or ())
     paths = [path for log in logs for path in HostTargets().paths([log])]
 
     sweep, notes = compare_logs(paths, request, Choice(split, before_run, after_run, all_runs), _examine)

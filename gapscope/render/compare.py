@@ -1,5 +1,6 @@
 """A comparison in words and table rows, which all its outputs share; as a document and as JSON."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from gapscope.render.check import health_data
 from gapscope.render.document import Block, Emphasis, Span, Table, note, paragraph
 from gapscope.render.json_report import incident_data
 from gapscope.render.labels import narrowing, resolved_window
-from gapscope.util.text import counted, duration
+from gapscope.util.text import counted, duration, listed
 
 SCHEMA = 1
 INTERVAL = f"{CONFIDENCE:.0%} interval"
@@ -21,6 +22,7 @@ _LEAST_SHARE_SHOWN = 0.005
 UNITS = {"seconds_per_proof": "s a proof", "lock_seconds_per_call": "s a call under the lock"}
 ESTIMATE_NOTE = "An estimate. Its interval covers noise, not the model's error."
 _MOST_ALERTS = 3
+_MOST_LONE_FIELDS = 12
 _VERDICT_EMPHASIS: dict[str, Emphasis] = {"better": "success", "worse": "alarm"}
 
 
@@ -160,6 +162,7 @@ def sections(comparison: Comparison) -> list[Section]:
             f"ms a {call}",
             _lines(comparison.phases, words.placed("before") | words.placed("beside"), 0, 1),
         ),
+        Section("Your fields", f"mean for a {call}", _field_lines(comparison)),
     ]
     return [section for section in found if section.lines]
 
@@ -184,10 +187,44 @@ def comparison_data(comparison: Comparison, gate: Gate | None) -> dict[str, Any]
         "cause_unit": "gpu_seconds_per_proof" if comparison.in_gpu_seconds else "seconds_per_proof",
         "causes": {row.name: _row_data(row) for row in comparison.causes},
         "phases": {row.name: _row_data(row) for row in comparison.phases},
+        "fields": {row.name: _row_data(row) for row in comparison.fields},
         "settings": [setting._asdict() for setting in comparison.settings],
         "side_effects": [effect._asdict() for effect in comparison.side_effects],
         "gate": asdict(gate) if gate else None,
     }
+
+
+def field_term(side: Side, name: str) -> Term:
+    column = side.vocabulary.new_columns[name]
+    return Term(
+        f"{name}, from the call's start" if column.is_moment else name, column.meaning or column.origin
+    )
+
+
+def field_places(*values: float) -> int:
+    return 0 if all(value == round(value) for value in values) else decimal_places(max(map(abs, values)))
+
+
+def describe_lone_fields(comparison: Comparison) -> str:
+    """A timer that was added with the change has no value before it."""
+    sentences = []
+    sides = {"before": comparison.before, "after": comparison.after}
+    for (word, side), other in zip(sides.items(), reversed(sides.values()), strict=True):
+        means = {name: each.value for name, each in side.fields.items() if name not in other.fields}
+        named = [
+            f"{field_term(side, name).label} {mean:,.{field_places(mean)}f}" for name, mean in means.items()
+        ]
+        if named:
+            sentences.append(f"Only the {word} run has {listed(named, _MOST_LONE_FIELDS)}.")
+    return " ".join(sentences)
+
+
+def _field_lines(comparison: Comparison) -> list[Line]:
+    lines = []
+    for row in comparison.fields:
+        terms = {row.name: field_term(comparison.after, row.name)}
+        lines += _lines([row], terms, field_places(row.difference.before, row.difference.after), -math.inf)
+    return lines
 
 
 def _lines(rows: list[Row], terms: Mapping[str, Term | Phase], places: int, least: float) -> list[Line]:
@@ -229,6 +266,8 @@ def comparison_document(comparison: Comparison, gate: Gate | None) -> Iterator[B
         yield note("Settings changed", f"{describe_changes(comparison.settings)}.")
     if comparison.side_effects:
         yield note("Side effects", f"{describe_changes(comparison.side_effects)}.")
+    if lone := describe_lone_fields(comparison):
+        yield note("Your fields, mean for a call", lone)
     if any(line.row.is_estimated for section in found for line in section.lines):
         yield note("~", ESTIMATE_NOTE)
     if gate:

@@ -44,16 +44,21 @@ def _of_pair(comparison: Comparison) -> dict[str, Any]:
         "comparison": comparison,
         "words": compare,
         "sides": sides,
-        "sections": [
-            (each, _marks([line.row for line in each.lines])) for each in compare.sections(comparison)
-        ],
-        "colours": {name: phase.colour for name, phase in comparison.after.vocabulary.phases.items()},
+        "sections": [(each, _section_marks(each, comparison)) for each in compare.sections(comparison)],
+        "colours": dict.fromkeys(comparison.after.fields, "muted")
+        | {name: phase.colour for name, phase in comparison.after.vocabulary.phases.items()},
         "steadiness": [
             (name, own, page_chart(blocks_chart(f"{name}, block by block", own, tallest, unit), COLUMN))
             for name, own in blocks.items()
         ],
         "figure": f"{{:.{decimal_places(longest)}f}}".format,
     }
+
+
+def _section_marks(section: compare.Section, comparison: Comparison) -> list[Mark]:
+    """A user's fields differ in unit, so each has a scale of its own."""
+    rows = [line.row for line in section.lines]
+    return [_marks([row])[0] for row in rows] if rows == comparison.fields else _marks(rows)
 
 
 def _marks(rows: list[Row]) -> list[Mark]:

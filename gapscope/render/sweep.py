@@ -144,6 +144,7 @@ def _moved_tables(sweep: Sweep, settings: list[str]) -> list[Table]:
         f"Phases, ms a {call}": [
             _moved_row(each, each.side.vocabulary.phases[each.name].label, 0) for each in sweep.phases
         ],
+        f"Your fields, mean for a {call}": [_field_row(each) for each in sweep.fields],
     }
     numbers = [str(number) for number in range(1, len(entries) + 1)]
     return [
@@ -159,7 +160,7 @@ def legend(sweep: Sweep) -> list[str]:
         f"± is a run's own {CONFIDENCE:.0%} interval. Changes are from {first}, and allow for comparing "
         f"{counted(len(sweep.entries), 'run')}; a dot is within noise."
     ]
-    moved = [*sweep.causes, *sweep.phases]
+    moved = [*sweep.causes, *sweep.phases, *sweep.fields]
     if moved:
         sentences.append("The causes and phases that moved are listed by the runs' numbers.")
     elif any(entry.against_first for entry in sweep.entries):
@@ -240,6 +241,11 @@ def _moved_row(moved: Moved, label: str, places: int) -> Sequence[str]:
         f"{label} ~" if moved.is_estimated else label,
         *(_moved_cell(cell, places) for cell in moved.cells),
     ]
+
+
+def _field_row(moved: Moved) -> Sequence[str]:
+    places = compare.field_places(*(cell.value for cell in moved.cells if cell))
+    return _moved_row(moved, compare.field_term(moved.side, moved.name).label, places)
 
 
 def _moved_cell(cell: Cell | None, places: int) -> str:

@@ -23,7 +23,11 @@ def sweep_data(sweep: Sweep, gate: Gate | None) -> dict[str, Any]:
         "confidence": CONFIDENCE,
         "runs": [_run_data(entry) for entry in sweep.entries],
         "varied": sweep.varied,
-        "moved": {"causes": _moved_data(sweep.causes), "phases": _moved_data(sweep.phases)},
+        "moved": {
+            "causes": _moved_data(sweep.causes),
+            "phases": _moved_data(sweep.phases),
+            "fields": _moved_data(sweep.fields),
+        },
         "left_out": [each._asdict() for each in sweep.left_out],
         "gate": asdict(gate) if gate else None,
     }
@@ -31,7 +35,7 @@ def sweep_data(sweep: Sweep, gate: Gate | None) -> dict[str, Any]:
 
 
 def sweep_frame(sweep: Sweep) -> pl.DataFrame:
-    """A row for each run: the settings that differ, then its pace, and every cause and phase."""
+    """A row for each run: the settings that differ, then its pace, and every cause, phase and field."""
     runs = [_run_data(entry) for entry in sweep.entries]
     schema = {
         "name": _TEXT,
@@ -41,10 +45,11 @@ def sweep_frame(sweep: Sweep) -> pl.DataFrame:
         **{"elapsed_ms": _NUMBER, "pinned_share": _NUMBER},
     }
     columns = [pl.Series(name, [run[name] for run in runs], dtype) for name, dtype in schema.items()]
-    for key, suffix in (("causes", "_gpu_s"), ("phases", "_ms")):
+    taken = list(schema)
+    for key, suffix in (("causes", "_gpu_s"), ("phases", "_ms"), ("fields", "")):
         for name in dict.fromkeys(name for run in runs for name in run[key]):
-            columns.append(pl.Series(name + suffix, [run[key].get(name) for run in runs], _NUMBER))
-    taken = [column.name for column in columns]
+            taken.append(f"field {name}" if name + suffix in taken else name + suffix)
+            columns.append(pl.Series(taken[-1], [run[key].get(name) for run in runs], _NUMBER))
     settings = settings_columns([entry.side.settings for entry in sweep.entries], sweep.varied, taken)
     return pl.DataFrame([columns[0], *settings, *columns[1:]])
 
@@ -77,6 +82,7 @@ def _run_data(entry: Entry) -> dict[str, Any]:
         "minutes_to_tell": entry.against_best.minutes_to_tell if entry.against_best and is_tied else None,
         "causes": {name: each.value for name, each in side.pace.causes.items()} if side.pace else {},
         "phases": {name: each.value for name, each in side.phases.items()},
+        "fields": {name: each.value for name, each in side.fields.items()},
     }
 
 

@@ -25,7 +25,7 @@ from gapscope.app.compare.statistics import (
 )
 from gapscope.render.sweep import sweep_text
 from tests.daemon import EPOCH, Job, porep_jobs, simulate
-from tests.helpers import ROOT, grep, recording, shared_logs  # noqa: F401
+from tests.helpers import ROOT, grep, recording, run_main, shared_logs  # noqa: F401
 from tests.render.html.conftest import browser, tabs, visit  # noqa: F401
 from tests.whatif import runs
 from tests.whatif.command import gapscope
@@ -265,6 +265,38 @@ def test_one_log_with_no_clock_makes_all_go_by_the_lock():
         [0.587, 0.40, 0.587], abs=0.02
     )
     assert "s a call under the lock" in sweep_text(sweep)
+
+
+def with_fields(folder, name, bucket_ms, chunks):
+    fields = rf"\g<0> chunks={chunks}\nCUZK_TIMING: gpu_tid=0 bucket_sum_ms={bucket_ms}"
+    (path := folder / name).write_text(re.sub(r" batch_add_ms=\d+", fields, recording("release-pinned")))
+    return path
+
+
+def test_a_users_fields_are_compared_even_if_the_first_run_lacks_them(tmp_path):
+    old, new = with_fields(tmp_path, "old.log", 40, 64), with_fields(tmp_path, "new.log", 27.5, 65)
+    fields = data(old, new)["fields"]
+    assert {name: (each["change"], each["is_clear"]) for name, each in fields.items()} == {
+        "bucket_sum_ms": (-12.5, True),
+        "chunks": (1, True),
+    }
+    assert gapscope("compare", old, new, "-o", tmp_path / "pair.html").status == 0
+    assert "bucket_sum_ms" in (tmp_path / "pair.html").read_text()
+    assert re.search(
+        "Only the after run has .*bucket_sum_ms 27.5", gapscope("compare", log("release-pinned"), new).words
+    )
+    sweep = package.compare([log("release-pinned"), old, new])
+    assert re.search(r"^bucket_sum_ms +\? +40\.0 +-12\.5$", repr(sweep), re.MULTILINE)
+    assert sweep.to_polars()["bucket_sum_ms"].to_list() == [None, 40, 27.5]
+
+
+def test_a_field_renamed_by_the_change_is_read_with_an_alias(tmp_path):
+    (renamed := tmp_path / "new.log").write_text(
+        recording("release-pinned").replace("batch_add_ms", "adds_ms")
+    )
+    logs = log("release-pinned"), renamed
+    assert "--alias adds_ms=batch_add_ms" in " ".join(run_main("compare", *logs).stderr.split())
+    assert data(*logs, "--alias", "adds_ms=batch_add_ms")["phases"]["batch_add"]["change"] == 0
 
 
 def test_the_figure_and_the_page(visit, tmp_path):  # noqa: F811

@@ -29,7 +29,7 @@ _LEAST_PHASE_MS = 2.0  # the log's figures are whole milliseconds
 
 @dataclass(frozen=True)
 class Row:
-    """A cause in seconds a proof, or a phase in milliseconds a call."""
+    """A cause in seconds a proof, a phase in milliseconds a call, or a user's field in its own unit."""
 
     name: str
     difference: Difference
@@ -46,6 +46,7 @@ class Comparison:
     share_bounds: tuple[float, float] | None  # of after / before - 1
     causes: list[Row]
     phases: list[Row]
+    fields: list[Row]
     settings: list[ChangedSetting]
     side_effects: list[ChangedSetting]
     different_work: list[str]
@@ -115,6 +116,7 @@ def compare(before: Side, after: Side, confidence: float = CONFIDENCE) -> Compar
         share_bounds=share_bounds(before.total, after.total, confidence),
         causes=cause_rows(before, after, confidence, before.gpus if before.gpus == after.gpus else 1),
         phases=phase_rows(before, after, confidence),
+        fields=field_rows(before, after, confidence),
         settings=[ChangedSetting(name, before.settings[name], after.settings[name]) for name in varied],
         side_effects=[
             ChangedSetting(name, str(was), str(now))
@@ -144,6 +146,14 @@ def phase_rows(before: Side, after: Side, confidence: float) -> list[Row]:
         _row(name, was, after.phases[name], confidence, name in estimated, _LEAST_PHASE_MS)
         for name, was in before.phases.items()
         if name in after.phases
+    ]
+
+
+def field_rows(before: Side, after: Side, confidence: float) -> list[Row]:
+    return [
+        _row(name, was, after.fields[name], confidence, False, 0)
+        for name, was in before.fields.items()
+        if name in after.fields
     ]
 
 

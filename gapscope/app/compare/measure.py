@@ -74,6 +74,17 @@ def measure_phases(analysis: Analysis) -> dict[str, Estimate]:
     return {phase: mean for phase, mean in means.items() if mean}
 
 
+def measure_fields(analysis: Analysis) -> dict[str, Estimate]:
+    """The mean for a call of each column that the user's own lines give, in its own unit."""
+    means = {}
+    for name, column in analysis.vocabulary.new_columns.items():
+        if mean := _mean(analysis.new_values(name), analysis):
+            is_time = column.is_moment or column.ms_each is not None
+            # A count or a size that never varies does not drift with the host's speed.
+            means[name] = mean if is_time or mean.variance else mean._replace(drift_variance=0.0)
+    return means
+
+
 def measure_lock_time(analysis: Analysis) -> Estimate | None:
     """Mean seconds a call under the lock: all that a log with no clock can tell of its pace."""
     held_ms = floats(analysis.calls, "unlock_at_ms") - floats(analysis.calls, "lock_at_ms")

@@ -125,6 +125,8 @@ def _read_log(reading: _Reading, name: str, log: ExaminedLog, choice: Choice, lo
             if not choice.all_runs:
                 raise
             reading.left_out.append(LeftOut(own_name, str(problem)))
+        if run.analysis.causes["unattributed"].ms:  # such as from a renamed field
+            reading.notes += [f"{own_name}: {note}" for note in run.run.records.notes]
         samples = run.analysis.evidence.samples
         reading.used_samples |= {str(series.path) for series in samples.series}
         reading.notes += [f"{own_name}: {note}" for note in samples.notes]

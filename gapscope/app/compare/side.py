@@ -9,7 +9,7 @@ import polars as pl
 from gapscope.analysis import Analysis
 from gapscope.analysis.window import Selection, Window
 from gapscope.app.compare.likeness import Workload, different_work
-from gapscope.app.compare.measure import Pace, measure_lock_time, measure_pace, measure_phases
+from gapscope.app.compare.measure import Pace, measure_fields, measure_lock_time, measure_pace, measure_phases
 from gapscope.app.compare.statistics import Estimate
 from gapscope.model.health import Health, Problem, State
 from gapscope.model.incident import Incident
@@ -42,6 +42,7 @@ class Side:
     pace: Pace | None  # None without a clock
     lock_time: Estimate | None
     phases: dict[str, Estimate]
+    fields: dict[str, Estimate]  # the user's own, by column
     estimated_causes: frozenset[str]
     estimated_phases: frozenset[str]
     doubts: list[str]  # reasons to trust its pace less; each completes "The run ..."
@@ -104,6 +105,7 @@ def measure_side(
         pace=pace,
         lock_time=lock_time,
         phases=measure_phases(analysis),
+        fields=measure_fields(analysis),
         estimated_causes=frozenset(key for key, time in analysis.causes.items() if time.basis == "estimated"),
         estimated_phases=frozenset(
             key
@@ -169,7 +171,7 @@ def _doubts(analysis: Analysis) -> Iterator[str]:
             "Go by the other causes and the phases, or keep jobs queued."
         )
     if unknown >= _NOTABLE_SHARE:
-        yield f"lacks lines for {percent(unknown)} of its time, so its causes are incomplete."
+        yield f"has {percent(unknown)} of its time that no known line explains, so its causes are incomplete."
     if failed := int((analysis.calls["status"] == "failed").sum()):
         calls = counted(failed, *analysis.vocabulary.call_noun)
         yield f"had {calls} fail, which took time and made no proof."

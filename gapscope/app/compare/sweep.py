@@ -3,11 +3,20 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gapscope.app.compare.comparison import NO_CLOCK, Comparison, Row, cause_rows, compare, phase_rows
+from gapscope.app.compare.comparison import (
+    NO_CLOCK,
+    Comparison,
+    Row,
+    cause_rows,
+    compare,
+    field_rows,
+    phase_rows,
+)
 from gapscope.app.compare.likeness import different_work, varied_settings
 from gapscope.app.compare.side import Measure, Side, in_one_measure, side_effects
 from gapscope.app.compare.statistics import confidence_among
@@ -16,6 +25,7 @@ from gapscope.app.compare.trouble import Trouble, faults, trouble_in
 # tied: it cannot be told from the best. unranked: no other run of its work can be ranked.
 Standing = Literal["best", "tied", "slower", "sick", "too short", "unranked"]
 _EXTENSION = re.compile(r"(\.(log|out|err|txt|json))?(\.(gz|xz|zstd?|bz2))?(?=( run \d+)?$)")
+_ROWS: tuple[Callable[..., list[Row]], ...] = (cause_rows, phase_rows, field_rows)
 _RUN = re.compile(r", (run \d+)$")
 
 
@@ -45,12 +55,16 @@ class Cell(NamedTuple):
 
 
 class Moved(NamedTuple):
-    """A cause or a phase that is clearly different in some run."""
+    """A cause, a phase or a user's field, across the runs."""
 
     name: str
     side: Side  # one that has it, and so can name it
     is_estimated: bool
     cells: list[Cell | None]  # for each run; None where its log does not tell
+
+    @property
+    def is_clear(self) -> bool:
+        return any(cell and cell.row and cell.row.is_clear for cell in self.cells)
 
 
 @dataclass(frozen=True)
@@ -59,8 +73,10 @@ class Sweep:
     confidence: float  # of each comparison
     varied: list[str]  # the settings that differ
     side_effects: dict[str, list[str | None]]
+    # These hold only what is clearly different in some run, and the fields that some run lacks.
     causes: list[Moved]  # in GPU-seconds a proof, the largest change first
     phases: list[Moved]
+    fields: list[Moved]
     left_out: Sequence[LeftOut]
     pair: Comparison | None  # where just two runs were given
 
@@ -90,14 +106,15 @@ def sweep_of(sides: Sequence[Side], left_out: Sequence[LeftOut] = ()) -> Sweep:
     for number, group in enumerate(groups):
         ranked = _rank([sides[n] for n in group], [labels[n] for n in group], number, confidence)
         entries.update(zip(group, ranked, strict=True))
-    causes = _moved(sides, groups, lambda before, after: cause_rows(before, after, confidence))
+    causes, phases, fields = (_across(sides, groups, partial(rows, confidence=confidence)) for rows in _ROWS)
     return Sweep(
         entries=[entries[n] for n in range(len(sides))],
         confidence=confidence,
         varied=varied_settings([side.settings for side in sides]),
         side_effects=side_effects(sides),
-        causes=sorted(causes, key=_largest_change, reverse=True),
-        phases=_moved(sides, groups, lambda before, after: phase_rows(before, after, confidence)),
+        causes=sorted((each for each in causes if each.is_clear), key=_largest_change, reverse=True),
+        phases=[each for each in phases if each.is_clear],
+        fields=[each for each in fields if each.is_clear or None in each.cells],
         left_out=left_out,
         pair=compare(sides[0], sides[1]) if len(sides) == 2 and not left_out else None,
     )
@@ -139,7 +156,7 @@ def _rank(sides: list[Side], labels: list[str], group: int, confidence: float) -
         yield Entry(side, label, group, against_first, against_best, standing, trouble)
 
 
-def _moved(
+def _across(
     sides: Sequence[Side], groups: list[list[int]], rows_of: Callable[[Side, Side], list[Row]]
 ) -> list[Moved]:
     cells: dict[str, list[Cell | None]] = {}
@@ -157,11 +174,7 @@ def _moved(
                 owners.setdefault(row.name, sides[n])
                 if row.is_estimated:
                     estimated.add(row.name)
-    return [
-        Moved(name, owners[name], name in estimated, own)
-        for name, own in cells.items()
-        if any(cell and cell.row and cell.row.is_clear for cell in own)
-    ]
+    return [Moved(name, owners[name], name in estimated, own) for name, own in cells.items()]
 
 
 def _largest_change(moved: Moved) -> float:
