@@ -64,15 +64,14 @@ def summary(sweep: Sweep) -> list[str]:
 
 def _what_would_tell(tied: list[Entry]) -> str:
     """Of the slowest few, which are the soonest told."""
-    slowest = sorted(tied, key=lambda entry: -entry.side.total.value)[:_MOST_TIES_TOLD]
-    lengths = [
-        f"{compare.what_would_tell(entry.against_best)} ({entry.label})"
-        for entry in slowest
-        if entry.against_best
-    ]
-    if len(tied) == 1 and tied[0].against_best:
-        lengths = [compare.what_would_tell(tied[0].against_best)]
-    return f"Longer runs would tell: {listed(lengths)}."
+    labels: dict[str, list[str]] = {}
+    for entry in sorted(tied, key=lambda entry: -entry.side.total.value):
+        if entry.against_best:
+            labels.setdefault(compare.what_would_tell(entry.against_best), []).append(entry.label)
+    lengths = (
+        list(labels) if len(labels) == 1 else [f"{text} ({listed(own)})" for text, own in labels.items()]
+    )
+    return f"Longer runs would tell: {listed(lengths[:_MOST_TIES_TOLD])}."
 
 
 def _are(labels: list[str]) -> str:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -41,7 +40,7 @@ class LeftOut(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Entry:
     side: Side
-    label: str  # its name, without what all the names share
+    label: str  # its name, shortened
     group: int  # from 0; runs are set only against those that did the same work
     against_first: Comparison | None  # of its group; None for that run itself
     against_best: Comparison | None  # None for the best, and for a run that is not ranked
@@ -182,18 +181,16 @@ def _largest_change(moved: Moved) -> float:
 
 
 def _labels(names: list[str]) -> list[str]:
-    """Without the folder or file name that they share, and without extensions unless only those differ."""
+    """As little of the end of each path as tells them apart, and without extensions unless those differ."""
     runs = [_RUN.search(name) for name in names]
     if len({_RUN.sub("", name) for name in names}) == 1 and len(set(names)) == len(names) and all(runs):
         return [run[1] for run in runs if run]
     paths = [Path(_RUN.sub(r" \1", name)).parts or (name,) for name in names]
-    shared = takewhile(lambda level: len(set(level)) == 1, zip(*(path[:-1] for path in paths), strict=False))
-    depth = len(list(shared))
-    paths = [path[depth:] for path in paths]
-    if len({path[-1] for path in paths}) == 1 and all(len(path) > 1 for path in paths):
-        paths = [path[:-1] for path in paths]
-    names = [str(Path(*path)) for path in paths]
-    for labels in ([_EXTENSION.sub("", name) for name in names], names):
-        if len(set(labels)) == len(names) and all(labels):
-            return labels
-    return [f"{name} ({number})" for number, name in enumerate(names, 1)]
+    if len({path[-1] for path in paths}) == 1 < len(set(paths)) and min(map(len, paths)) > 1:
+        paths = [path[:-1] for path in paths]  # each run has a folder, with a log of the same name
+    for depth in range(1, max(map(len, paths)) + 1):
+        ends = [str(Path(*path[-depth:])) for path in paths]
+        for labels in ([_EXTENSION.sub("", end) for end in ends], ends):
+            if len(set(labels)) == len(names) and all(labels):
+                return labels
+    return [f"{path[-1]} ({number})" for number, path in enumerate(paths, 1)]
