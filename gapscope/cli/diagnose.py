@@ -76,7 +76,8 @@ def diagnose(
         selection, run, activity, profile, samples=samples or (), config=config, cost_per_hour=cost_per_hour,
         aliases=alias or (), grammars=grammar or (),
     )  # fmt: skip
-    hosts, failures = reach.logs_by_host(logs or [])
+    found = reach.host_logs(logs or [])
+    hosts, failures = found.files, list[tuple[str, str]](found.failures)
     if len(hosts) == 1 and not any(Path(name).is_file() for name, _ in failures):  # or a dead host's log
         present_host(hosts[0], request, outputs)
     elif hosts:

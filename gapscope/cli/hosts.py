@@ -27,12 +27,6 @@ class HostLogs:
 class HostTargets(SshFlags):
     """Turns the logs and hosts that a command names into local files."""
 
-    def logs_by_host(
-        self, logs: Sequence[str], goes_on: bool = False
-    ) -> tuple[list[list[Path]], list[tuple[str, str]]]:
-        found = self.host_logs(logs, goes_on)
-        return found.files, [*found.failures]
-
     def host_logs(
         self, logs: Sequence[str], goes_on: bool = False, timeout_s: float | None = None
     ) -> HostLogs:

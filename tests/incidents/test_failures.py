@@ -1,3 +1,4 @@
+import lzma
 import re
 from datetime import timedelta
 from functools import cache
@@ -165,3 +166,10 @@ def test_a_job_that_only_arrived_before_a_restart_has_failed():
         [("a", "failed")],
         [("b", "complete")],
     ]
+
+
+@pytest.mark.parametrize("name", ["fail-gpu", "fail-synth"])
+def test_stderr_alone_shows_which_job_of_the_real_engine_failed(name):
+    text = lzma.decompress((ENGINE / f"{name}.log.xz").read_bytes()).decode()
+    (incident,) = incidents_in(grep(text, r"^\S*\d{4}-\d\d-", invert=True))
+    assert incident.job_ids == ("porep-1000-103",)

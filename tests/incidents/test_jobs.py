@@ -10,7 +10,7 @@ import pytest
 import gapscope
 from gapscope.analysis.jobs import PARTS
 from tests.daemon import DIALECTS, EPOCH, Job, porep_jobs, simulate
-from tests.helpers import ROOT, grep, load_text, only_run
+from tests.helpers import PROVER_RUNS, ROOT, examined, grep, load_text, only_run
 
 ENGINE = ROOT / "fixtures" / "engine"
 KEYS = {
@@ -132,3 +132,14 @@ def test_an_srs_load_is_not_synthesis():
     text = simulate(jobs=[Job("w", None, kind="window-post")], srs_load=20_000, jitter=0).text
     (job,) = only_run(text)["jobs"]
     assert [job["synthesis_ms"], job["start_wait_ms"]] == pytest.approx([9000, 20_000], abs=3)
+
+
+def test_a_job_is_complete_only_with_its_closing_line_where_the_prover_has_one():
+    text = simulate(jobs=porep_jobs(2, 60_000)).text
+    (run,) = examined(grep(text, "job_id=porep-1000-1 proof_len", invert=True)).runs
+    assert run.run.jobs["status", "stage"].rows() == [
+        ("complete", None),
+        ("cut", "being assembled and checked"),
+    ]
+    (run,) = examined((PROVER_RUNS / "h100" / "pinned.log").read_text()).runs
+    assert run.run.jobs["status"].to_list() == ["complete"]

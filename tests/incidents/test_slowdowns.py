@@ -1,3 +1,5 @@
+import lzma
+
 import numpy as np
 import pytest
 
@@ -115,3 +117,9 @@ def test_ten_clearly_slower_calls_of_forty_are_raised(slow, found):
 def test_a_run_that_is_too_short_to_judge_is_listed_as_not_checked(jobs, is_checked):
     run = only_run(simulate(jobs=porep_jobs(jobs)).text)
     assert ("slowdown" not in by_id(run["not_checked"])) == is_checked
+
+
+def test_the_real_neighbour_shows_in_a_log_that_ends_ten_calls_into_it():
+    text = lzma.decompress((ROOT / "fixtures" / "incidents" / "neighbour.log.xz").read_bytes()).decode()
+    (incident,) = incidents_in(",GPU_END,".join(text.split(",GPU_END,")[:38]).rpartition("\n")[0])
+    assert (incident.finding, incident.counts, incident.is_open) == ("slow-kernels", {"calls": 10}, True)

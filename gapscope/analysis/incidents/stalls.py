@@ -214,4 +214,4 @@ def _before_the_gpu(run: Run, first_ms: float, last_ms: float) -> str:
     )
     if count := int(running.sum()):
         return f"No call was on a GPU. {counted(count, 'synthesis', 'syntheses')} had begun and not ended."
-    return "No call was on a GPU, and no synthesis was running."
+    return "The log shows no call on a GPU and no synthesis running."

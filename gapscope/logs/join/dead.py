@@ -25,7 +25,7 @@ def dead_logs(paths: Sequence[Path], hosts: Sequence[Sequence[Path]]) -> Iterato
                     lines = read_text(path, "").strip().splitlines()
                     telling = list(filter(_LAST_WORDS.search, lines))
                     if telling or len(hosts) > 1:
-                        yield path, f"{name_of(path)} {_contents(telling or lines)}. {_REMEDY}"
+                        yield path, f"{name_of(Path(path.name))} {_contents(telling or lines)}. {_REMEDY}"
 
 
 def _is_a_host(path: Path, top: Path, read: Sequence[Path]) -> bool:

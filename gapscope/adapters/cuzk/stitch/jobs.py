@@ -7,7 +7,6 @@ from gapscope.adapters.cuzk.stitch.circuits import proof_kinds
 from gapscope.adapters.cuzk.stitch.failures import PANICKED
 from gapscope.adapters.cuzk.stitch.stages import (
     latency_parts,
-    running_calls,
     running_syntheses,
     skipped_at_ms,
     stages_of,
@@ -224,7 +223,8 @@ def _lacks_closing(jobs: Columns, done_ms: Floats, stamps: Stamps) -> Mask:
     If every partition was delivered and so was a later job, only that line is missing.
     """
     lacks = known(jobs["arrived_at_ms"] + jobs["last_partition"]) & np.isnan(done_ms)
-    if not lacks.any() or not stamps.timeline.log.has("partition_done"):
+    log = stamps.timeline.log  # the reference prover has no scheduler, and delivers nothing
+    if not (lacks.any() and log.has("partition_done") and log.has("job_enqueued", "job_done")):
         return np.zeros(len(lacks), dtype=bool)
     lines, last_ms = _lines(stamps, "partition_done"), jobs["last_at_ms"]
     attempt = _attempt_of(jobs, lines)
@@ -307,7 +307,10 @@ def _add_lone_panics(
         return
     silent = pl.concat(
         rows.filter(is_running)["start_at_ms", "attempt"].drop_nulls().sort("start_at_ms")
-        for rows, is_running in ((syntheses, running_syntheses(syntheses)), (calls, running_calls(calls)))
+        for rows, is_running in (
+            (syntheses, running_syntheses(syntheses)),
+            (calls, np.isnan(floats(calls, "end_at_ms"))),
+        )
     ).rows()
     for panic in np.flatnonzero(is_panic).tolist():
         if (abs(at_ms[~is_panic] - at_ms[panic]) < _BESIDE_MS).any():
