@@ -1,8 +1,10 @@
 """Why one proof took as long as it did: its parts against its kind's, and what was in its way."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import polars as pl
 
 from gapscope.analysis.jobs import PARTS, with_other_ms
 from gapscope.model.run import Run
-from gapscope.util.arrays import Mask, first_known, floats, or_zero
+from gapscope.util.arrays import Floats, Indices, floats
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import clock, counted, duration, listed, shown
 
@@ -35,19 +37,49 @@ class JobStory:
     reasons: list[str]  # sentences on the part that matters most
 
 
-def job_stories(run: Run, jobs: pl.DataFrame) -> list[JobStory]:
+class _Rows:
+    """A run's calls or syntheses. A report tells many stories, so each column becomes an array only once."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.job_ids = frame["job_id"]
+        self.column = cache(partial(floats, frame))
+
+    def of(self, attempt: int) -> Indices:
+        return np.flatnonzero(self.column("attempt") == attempt)
+
+    def times(self, own: Indices, first: str, last: str) -> Intervals:
+        return Intervals.covering(self.column(f"{first}_at_ms")[own], self.column(f"{last}_at_ms")[own])
+
+
+class _Peers:
+    """The complete jobs of one kind."""
+
+    def __init__(self, run: Run, kind: str | None) -> None:
+        jobs = with_other_ms(run.jobs.select("proof_kind", "status", "total_ms", *list(PARTS)[:-1])).filter(
+            pl.col("proof_kind").eq_missing(kind), pl.col("total_ms").is_not_null(), status="complete"
+        )
+        self.sorted_ms = {name: jobs[name].drop_nulls().sort().to_numpy() for name in ("total_ms", *PARTS)}
+
+    def others_ms(self, job: Job, name: str) -> Floats:
+        """In order."""
+        ms = self.sorted_ms[name]
+        is_peer = job["status"] == "complete" and job["total_ms"] is not None and job[name] is not None
+        return np.delete(ms, np.searchsorted(ms, job[name])) if is_peer else ms
+
+    def usual_ms(self, job: Job, name: str) -> float | None:
+        ms = self.others_ms(job, name)
+        return float(ms[len(ms) // 2] + ms[(len(ms) - 1) // 2]) / 2 if len(ms) else None
+
+
+def job_stories(run: Run, jobs: pl.DataFrame, most: int = _MOST_ATTEMPTS) -> list[JobStory]:
     """Of the last few attempts in a job table."""
-    return [_story(run, job) for job in jobs.tail(_MOST_ATTEMPTS).to_dicts()]
+    peers, made, calls = cache(partial(_Peers, run)), _Rows(run.syntheses), _Rows(run.calls)
+    return [_story(run, job, peers(job["proof_kind"]), made, calls) for job in jobs.tail(most).to_dicts()]
 
 
-def _story(run: Run, job: Job) -> JobStory:
-    peers = with_other_ms(run.jobs).filter(
-        pl.col("proof_kind").eq_missing(job["proof_kind"]),
-        pl.col("status") == "complete",
-        pl.col("total_ms").is_not_null(),
-        pl.col("attempt") != job["attempt"],
-    )
-    usual = peers.select(pl.col("total_ms", *PARTS).median()).row(0, named=True)
+def _story(run: Run, job: Job, alike: _Peers, made: _Rows, calls: _Rows) -> JobStory:
+    peers = alike.others_ms(job, "total_ms")
+    usual: dict[str, Any] = {name: alike.usual_ms(job, name) for name in alike.sorted_ms}
     parts = [
         Part(name, label, job[name], usual[name]) for name, label in PARTS.items() if job[name] is not None
     ]
@@ -64,7 +96,7 @@ def _story(run: Run, job: Job) -> JobStory:
         lead = f"It lost most in the part '{main.label}': {times}."
     else:
         lead = f"Its largest part is '{main.label}': {duration(main.ms)}."
-    return JobStory(outcome, parts, [lead, *_in_its_way(run, job, main.name)])
+    return JobStory(outcome, parts, [lead, *_in_its_way(run, job, main.name, made, calls)])
 
 
 def _outcome(run: Run, job: Job) -> str:
@@ -89,58 +121,61 @@ def _outcome(run: Run, job: Job) -> str:
     return f"{opening} and took {took}."
 
 
-def _in_its_way(run: Run, job: Job, part: str) -> Iterator[str]:
-    is_made, is_called = (floats(rows, "attempt") == job["attempt"] for rows in (run.syntheses, run.calls))
-
-    def times(rows: pl.DataFrame, own: Mask, first: str, last: str) -> Intervals:
-        return Intervals.covering(floats(rows, f"{first}_at_ms")[own], floats(rows, f"{last}_at_ms")[own])
-
-    making, holding = (
-        times(run.syntheses, is_made, "start", "stopped"),
-        times(run.calls, is_called, "lock", "unlock"),
-    )
+def _in_its_way(run: Run, job: Job, part: str, made: _Rows, calls: _Rows) -> Iterator[str]:
+    leader = run.jobs["leader"][job["attempt"]]
+    own_made, own_calls = (rows.of(job["attempt"] if leader is None else leader) for rows in (made, calls))
+    making, holding = made.times(own_made, "start", "stopped"), calls.times(own_calls, "lock", "unlock")
     if part == "start_wait_ms":
         begun_ms = making.start[0] if len(making) else job["accepted_at_ms"] + job[part]
         waited = Intervals.between(job["accepted_at_ms"], begun_ms)
         # A whole job waits for the first of the prover's reasons, its parameters, in mid-synthesis.
-        loading = making & run.queue.starved_by[0][1] if run.queue.starved_by else Intervals.none()
-        is_whole = run.syntheses["partition"].filter(is_made).has_nulls()
+        reasons = run.queue.starved_by
+        loading = making & _near(reasons[0][1], making) if reasons else Intervals.none()
+        is_whole = np.isnan(made.column("partition")[own_made]).any()
         yield from _held_back(run, waited | loading if is_whole else waited)
-        yield from _others(run.syntheses, ~is_made, ("start", "stopped"), waited, "the CPU synthesised")
+        yield from _others(made, own_made, ("start", "stopped"), waited, "the CPU synthesised")
     elif part == "synthesis_ms":
-        yield from _others(run.syntheses, ~is_made, ("start", "stopped"), making, "the CPU also synthesised")
+        yield from _others(made, own_made, ("start", "stopped"), making, "the CPU also synthesised")
     elif part in ("gpu_queue_ms", "lock_wait_ms"):
-        waited = times(run.syntheses, is_made, "end", "pickup") | times(run.calls, is_called, "start", "lock")
-        yield from _others(run.calls, ~is_called, ("lock", "unlock"), waited - holding, "the GPU proved")
+        waited = made.times(own_made, "end", "pickup") | calls.times(own_calls, "start", "lock")
+        yield from _others(calls, own_calls, ("lock", "unlock"), waited - holding, "the GPU proved")
     elif part == "lock_held_ms":
-        calls = run.calls.filter(is_called)
-        if unpinned := calls["pinned"].eq(False).sum():
-            yield f"{unpinned} of its {counted(len(calls), 'call')} uploaded from pageable memory."
-        if calls["cold"].any():
+        if unpinned := np.count_nonzero(calls.column("pinned")[own_calls] == 0):
+            yield f"{unpinned} of its {counted(len(own_calls), 'call')} uploaded from pageable memory."
+        if (calls.column("cold")[own_calls] == 1).any():
             yield "It was among the first of its kind since the prover started."
 
 
 def _held_back(run: Run, waited: Intervals) -> Iterator[str]:
     """The prover's last reason always applies, and so says nothing."""
     total_ms = waited.total
-    for reason, applies in run.queue.starved_by[:-1]:
+    for reason, always in run.queue.starved_by[:-1]:
+        applies = _near(always, waited)
         if (ms := (waited & applies).total) > _NOTABLE_SHARE * total_ms:
             yield f"For {duration(ms)} of that, {run.vocabulary.reasons[reason]} held work back."
         waited -= applies
 
 
+def _near(many: Intervals, few: Intervals) -> Intervals:
+    """Those of `many` that can touch `few`."""
+    first = np.searchsorted(many.end, few.start.min(initial=np.inf))
+    last = np.searchsorted(many.start, few.end.max(initial=-np.inf))
+    return Intervals(many.start[first:last], many.end[first:last])
+
+
 def _others(
-    rows: pl.DataFrame, is_other: Mask, moments: tuple[str, str], during: Intervals, verb: str
+    rows: _Rows, own: Indices, moments: tuple[str, str], during: Intervals, verb: str
 ) -> Iterator[str]:
-    start_ms, end_ms = (floats(rows, f"{moment}_at_ms") for moment in moments)
-    shared_ms = or_zero(during.overlap(start_ms, first_known(end_ms, start_ms))) * is_other
-    rivals = (
-        rows.select("job_id", ms=pl.Series(shared_ms))
-        .filter(pl.col("ms") > 2)  # more than rounding
-        .group_by("job_id", maintain_order=True)
-        .agg(pl.sum("ms"))
-        .sort("ms", descending=True, maintain_order=True)
-    )
-    if len(rivals) and np.sum(shared_ms) > _NOTABLE_SHARE * during.total:
-        names = listed([shown(job_id or "a job", 80) for job_id in rivals["job_id"]], 4)
+    if not len(during):
+        return
+    start_ms, end_ms = (rows.column(f"{moment}_at_ms") for moment in moments)
+    near = np.setdiff1d(np.flatnonzero((start_ms < during.end[-1]) & (end_ms > during.start[0])), own)
+    shared_ms = during.overlap(start_ms[near], end_ms[near])
+    rivals: dict[str | None, float] = defaultdict(float)
+    for job_id, ms in zip(rows.job_ids.gather(near).to_list(), shared_ms.tolist(), strict=True):
+        if ms > 2:  # more than rounding
+            rivals[job_id] += ms
+    if rivals and shared_ms.sum() > _NOTABLE_SHARE * during.total:
+        longest_first = sorted(rivals, key=lambda job_id: -rivals[job_id])
+        names = listed([shown(job_id or "a job", 80) for job_id in longest_first], 4)
         yield f"Meanwhile {verb} {counted(len(rivals), 'other job')}: {names}."

@@ -15,6 +15,7 @@ PARTS = {
     "lock_held_ms": "on the GPU",
     "other_ms": "the rest",
 }
+_INTERNAL = ("leader", "failed", "synthesised_at_ms", "last_at_ms", "is_queued", "stall_after_ms")
 
 
 def job_table(analysis: Analysis) -> pl.DataFrame:
@@ -28,8 +29,7 @@ def job_table(analysis: Analysis) -> pl.DataFrame:
         if window.selection.gpus:
             jobs = jobs.filter(pl.col("attempt").is_in(analysis.calls["attempt"].implode()))
     return with_other_ms(jobs.sort("accepted_at_ms", "attempt", nulls_last=True)).select(
-        pl.exclude("failed", "synthesised_at_ms", "last_at_ms", "is_queued", "stall_after_ms", "start_seq"),
-        "start_seq",
+        pl.exclude(*_INTERNAL, "start_seq"), "start_seq"
     )
 
 

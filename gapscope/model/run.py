@@ -76,6 +76,7 @@ DEADLINES_MS = {"winning-post": 30_000.0, "window-post": 1_800_000.0}  # the cha
 JOBS = pl.Schema(
     {
         "attempt": pl.UInt32(),
+        "leader": pl.UInt32(),  # the attempt whose calls prove it: the first of its batch. Null is its own.
         "job_id": pl.String(),
         "proof_kind": pl.String(),
         "status": JOB_STATUS,

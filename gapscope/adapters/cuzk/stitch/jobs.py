@@ -80,6 +80,7 @@ def list_jobs(
         JOBS,
         {
             "attempt": np.arange(len(job)),
+            "leader": leader,
             "job_id": timeline.job_ids.gather(job),
             "proof_kind": kinds,
             "status": pl.Series(JOB_STATUS.categories, dtype=JOB_STATUS).gather(status),
