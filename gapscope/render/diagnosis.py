@@ -72,7 +72,7 @@ def render_markdown(result: Result) -> str:
 
 
 def diagnosis_document(result: Result, detail: Detail) -> Iterator[Block]:
-    yield from _health(result)
+    yield from health_paragraphs(result)
     yield from _incidents(result, detail)
     if result.restart:
         yield paragraph(restart_sentence(result.restart, result.main_run.spans_days), "strong")
@@ -83,7 +83,7 @@ def diagnosis_document(result: Result, detail: Detail) -> Iterator[Block]:
             yield paragraph("")
 
 
-def _health(result: Result) -> Iterator[Block]:
+def health_paragraphs(result: Result) -> Iterator[Paragraph]:
     """A problem that is an incident is told with the incidents, which follow."""
     health = result.health
     if not result.main_run.analysis.setup.has_log:

@@ -168,6 +168,7 @@ def _described(
         instances=context.instances(rows),
         counts={"waiting_jobs": len(jobs), "stuck_calls": len(calls), "working_gpus": len(working)},
         job_ids=tuple(waiting),
+        stuck_calls=tuple(calls.tolist()),
         gpus=tuple(hung) if working else (),
     )
 
