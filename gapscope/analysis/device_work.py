@@ -9,6 +9,7 @@ import polars as pl
 from gapscope.analysis.window import Window
 from gapscope.evidence.traces.records import Activity
 from gapscope.util.arrays import floats
+from gapscope.util.text import shown, size
 
 TOP_KERNELS = 10
 _RECORDS_AT_ONCE = 500_000
@@ -66,6 +67,32 @@ def device_work(activity: Activity, window: Window, stretches: pl.DataFrame) -> 
     )
 
 
+def records_beside(activity: Activity, gaps: pl.DataFrame) -> pl.DataFrame:
+    """A bare trace's gaps, with `before` and `after`: what ends where each begins, and what ends it."""
+    for side, edge, own_edge in (
+        ("before", "start_at_ms", "end_at_ms"),
+        ("after", "end_at_ms", "start_at_ms"),
+    ):
+        touching = (
+            activity.records.lazy()
+            .filter(pl.col(own_edge).is_in(gaps[edge].implode()))
+            .select("gpu", own_edge, "kind", "name", "bytes", "host_memory")
+            .collect(engine="streaming")
+        )
+        names = {(gpu, at_ms): _record_name(*record) for gpu, at_ms, *record in touching.iter_rows()}
+        found = [names.get(place) for place in gaps.select("gpu", edge).iter_rows()]
+        gaps = gaps.with_columns(pl.Series(side, found, dtype=pl.String))
+    return gaps
+
+
+def _record_name(kind: str, name: str | None, count: int | None, host_memory: str | None) -> str:
+    """Such as `kernel fill` or `pageable upload of 64 MB`."""
+    if kind == "kernel":
+        return f"kernel {shown(name, 60)}" if name else "an unnamed kernel"
+    what = "copy on the device" if kind == "d2d" else _DIRECTIONS.get(kind, kind)
+    return " ".join(filter(None, [host_memory, what, f"of {size(count)}" if count else None]))
+
+
 def _with_phases(activity: Activity, window: Window, stretches: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """The records in the window, each with the phase that holds its middle."""
     middle_ms = pl.col("start_at_ms") + _TOOK_MS / 2
@@ -90,10 +117,10 @@ def _transfers(totals: pl.DataFrame) -> list[Transfer]:
     )
     return [
         Transfer(
-            phase, _DIRECTIONS[kind], is_vector, is_pinned, count, int(size) if size > 0 else None, ms,
-            size / sized_ms / 1e6 if sized_ms else None,
+            phase, _DIRECTIONS[kind], is_vector, is_pinned, count, int(total) if total > 0 else None, ms,
+            total / sized_ms / 1e6 if sized_ms else None,
         )
-        for phase, kind, is_vector, is_pinned, count, size, ms, sized_ms in rows
+        for phase, kind, is_vector, is_pinned, count, total, ms, sized_ms in rows
     ]  # fmt: skip
 
 

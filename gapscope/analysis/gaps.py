@@ -16,12 +16,12 @@ _COLUMNS = (
 )
 HISTOGRAM_EDGES_MS = (10, 50, 100, 500, 1000, 5000, 60_000)
 SHORTEST_GAP_MS = 2  # anything less is the log's rounding
+_IS_IDLE = pl.col("phase").is_null() | (pl.col("cause") == "barrier_wait")
 
 
 def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
-    at_barrier = pl.col("cause") == "barrier_wait"
     pieces = stretches.select("gpu", "start_at_ms", "end_at_ms", "call", "cause", "phase")
-    pieces = pieces.filter(pl.col("phase").is_null() | at_barrier).sort("gpu", "start_at_ms")
+    pieces = pieces.filter(_IS_IDLE).sort("gpu", "start_at_ms")
     gaps = _joined(pieces).filter(pl.col("duration_ms") >= SHORTEST_GAP_MS)
     left_ms = pl.coalesce("unlock_at_ms", "end_at_ms", "start_at_ms")
     calls = run.calls.select(
@@ -37,6 +37,20 @@ def gap_table(run: Run, stretches: pl.DataFrame) -> pl.DataFrame:
         call_after=pl.coalesce("call", after),
         job_ends=calls["job_ends"].gather(before).fill_null(False) & gaps["call"].is_null(),
     ).select(_COLUMNS)
+
+
+def gap_pieces(stretches: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
+    """The stretches that make up the gaps, each with one cause. `gap` is a row of the whole gap table."""
+    idle = stretches.lazy().filter(_IS_IDLE).select("gpu", "cause", "reason", "start_at_ms", "end_at_ms")
+    pieces = idle.collect()
+    start_ms, rows = floats(pieces, "start_at_ms"), np.full(len(pieces), np.nan)
+    for gpu in gaps["gpu"].unique():
+        own, is_own = np.flatnonzero(gaps["gpu"] == gpu), (pieces["gpu"] == gpu).to_numpy()
+        before = np.searchsorted(floats(gaps, "start_at_ms")[own], start_ms[is_own], "right") - 1
+        is_inside = start_ms[is_own] < take(floats(gaps, "end_at_ms")[own], before)
+        rows[is_own] = np.where(is_inside, own[before], np.nan)
+    numbers = pl.Series("gap", rows, nan_to_null=True).cast(pl.UInt32)
+    return pieces.with_columns(numbers).drop("gpu").drop_nulls("gap")
 
 
 def _nearest_calls(

@@ -9,7 +9,7 @@ import polars as pl
 from gapscope.analysis import sample_figures, summaries
 from gapscope.analysis.attribution import GpuTime, attribute_gpu
 from gapscope.analysis.device_work import DeviceWork, device_work
-from gapscope.analysis.gaps import gap_table
+from gapscope.analysis.gaps import gap_pieces, gap_table
 from gapscope.analysis.pace import Work
 from gapscope.analysis.program import attribute_program
 from gapscope.analysis.stretches import causes_between, stretch_schema
@@ -77,6 +77,10 @@ class Analysis:
     @cached_property
     def gaps(self) -> pl.DataFrame:
         return gap_table(self.run, self.stretches)
+
+    @cached_property
+    def gap_pieces(self) -> pl.DataFrame:
+        return gap_pieces(self.stretches, self.gaps)
 
     @property
     def used_gpus(self) -> list[GpuTime]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gapscope.adapters.bare_trace.migrations import Migrations, migrations_in
-from gapscope.analysis.device_work import Transfer
+from gapscope.analysis.device_work import Transfer, records_beside
 from gapscope.analysis.gaps import SHORTEST_GAP_MS, longest
 from gapscope.analysis.program import IDLE
 from gapscope.analysis.rules import RuleContext
@@ -33,13 +33,15 @@ def _idle(context: RuleContext, migrations: Migrations) -> Iterator[Outcome]:
     gaps = analysis.gaps
     gaps_ms = float(gaps["duration_ms"].sum())
     if len(gaps) and context.is_costly(IDLE, gaps_ms):
-        worst = longest(gaps, 5).select("gpu", "start_at_ms", "duration_ms").rows()
+        assert analysis.evidence.activity is not None
+        sided = records_beside(analysis.evidence.activity, longest(gaps, 5))
+        worst = sided.select("gpu", "start_at_ms", "duration_ms", "before", "after").rows()
         evidence = [
             f"No kernel or copy runs in {counted(len(gaps), 'gap')} of {SHORTEST_GAP_MS} ms or more. "
             f"The longest lasts {duration(worst[0][2])}, from {clock(worst[0][1])}."
         ]
         instances = context.instances(
-            [(f"GPU {gpu} at {clock(at)}", ms, None, None) for gpu, at, ms in worst]
+            [(f"GPU {gpu} at {clock(at)}{_between(*sides)}", ms, None, None) for gpu, at, ms, *sides in worst]
         )
         yield context.finding("long-gaps", IDLE, gaps_ms, evidence, [remedy("profile-the-host")], instances)
     if migrations.count and context.is_costly(IDLE, migrations.pauses_ms):
@@ -65,6 +67,10 @@ def _idle(context: RuleContext, migrations: Migrations) -> Iterator[Outcome]:
             [remedy("copy-less"), remedy("launch-less")] if copies > records / 2 else [remedy("launch-less")]
         )
         yield context.finding("short-pauses", IDLE, pauses_ms, evidence, remedies)
+
+
+def _between(before: str | None, after: str | None) -> str:
+    return "".join(f", {word} {name}" for word, name in (("after", before), ("before", after)) if name)
 
 
 def _copies(context: RuleContext, cause: str, transfers: list[Transfer], managed_ms: float) -> Outcome:
