@@ -3,11 +3,17 @@
 from collections.abc import Iterator
 
 from gapscope.analysis import Analysis
-from gapscope.util.text import clock, counted
+from gapscope.util.text import clock, counted, listed
 
 
 def run_caveats(analysis: Analysis) -> Iterator[str]:
     yield from analysis.run.records.notes
+    new_phases = [name for name, column in analysis.vocabulary.new_columns.items() if column.is_phase]
+    if new_phases and analysis.causes["compute"].basis == "estimated":
+        yield (
+            f"The estimates assume that each known phase does all its usual work. If {listed(new_phases)} was "
+            "split off one, they may be off: measure with --activity."
+        )
     yield from _on_activity(analysis)
     if cut := (analysis.calls["status"] == "cut").sum():
         yield f"The log lacks the start or the end of {counted(int(cut), *analysis.vocabulary.call_noun)}."

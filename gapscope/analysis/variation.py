@@ -17,7 +17,7 @@ from gapscope.util.arrays import Columns, Floats, Indices, floats, known
 from gapscope.util.text import counted, duration, percent
 
 _LEAST_CALLS = 12
-_MOST_CALLS = 4000  # evenly spaced; more would not change a digit that is shown
+_MOST_CALLS = 2000  # drawn at random; enough to tell a correlation to within 0.05
 _LEAST_SPREAD_MS, _LEAST_SPREAD_SHARE = 5, 0.02  # between the percentiles; less is rounding, or no matter
 _LEAST_SHARE = 0.1
 _MOST_SWINGS = 3
@@ -90,10 +90,10 @@ def rank_swings(held_ms: Floats, columns: Columns, words: Vocabulary) -> list[Sw
         for name in sorted(shares, key=shares.__getitem__, reverse=True)
         if shares[name] >= _LEAST_SHARE and _correlation(columns[name], held_ms, len(locked))
     ][:_MOST_SWINGS]
-    swings = []
+    swings, inner = [], {name for name in new_locked if not words.new_columns[name].is_phase}
     for name in leaders:
         # A new timer may lie in any known phase, or span it, so neither may be the other's companion.
-        kin = set(locked) if name in new_locked else new_locked | {name}
+        kin = set(locked) if name in inner else inner | {name}
         if phase := words.timings.get(name):  # Its other fields only take over its time.
             kin |= {other for other, own in words.timings.items() if own == phase}
         others = [other for other in columns if other not in kin]

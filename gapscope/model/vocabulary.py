@@ -79,6 +79,7 @@ class NewColumn(NamedTuple):
     cause: str | None = None
     ms_each: float | None = None  # of its unit, if it is a duration
     is_locked: bool = False  # printed under the lock
+    is_phase: bool = False  # it takes time there that no known phase does
     is_moment: bool = False  # on the run's clock
 
 

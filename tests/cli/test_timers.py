@@ -240,6 +240,7 @@ def test_a_wrong_alias_gets_one_line(alias, message):
         ("[a]\nfields.x = { label = 3 }", "must be text"),
         ("[a]\npattern = '(?P<took_ms>\\d+)'\nfields.tok_ms = {}", "Try 'took_ms'."),
         ("[a]\npattern = '('", "no regular expression"),
+        ("# to do", "declares nothing"),
         ("[a", "not valid TOML"),
     ],
 )

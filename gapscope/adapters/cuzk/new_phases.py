@@ -107,12 +107,13 @@ def with_new_fields(vocabulary: Vocabulary, stitched: StitchedRun) -> Vocabulary
         for name, each in about.items()
         if each.ms_each == 1
     }
+    apart = {*stitched.unexplained.matching, *stitched.unexplained.phases_ms}
     return replace(
         vocabulary,
         phases={name: own.get(name) or vocabulary.phases[name] for name in names},
         timings={**vocabulary.timings, **timings},
         partition_keys=(*vocabulary.partition_keys, *about),
-        new_columns=about,
+        new_columns={name: each._replace(is_phase=name in apart) for name, each in about.items()},
     )
 
 

@@ -175,6 +175,9 @@ def twins(out: Segment, err: Segment) -> pl.DataFrame:
         left, right = out.tables.get(twin.kind, pl.DataFrame()), err.tables.get(name, pl.DataFrame())
         left_keys, right_keys = list(twin.columns.values()), list(twin.columns)
         if set(left_keys) <= set(left.columns) and set(right_keys) <= set(right.columns):
+            left, right = (
+                each.cast({pl.Float64: pl.Int64}) for each in (left, right)
+            )  # one may have fractions
             # The nth of each key pairs with the nth, so a key that recurs cannot multiply.
             left = left.select("seq", "time", *left_keys, nth=pl.int_range(pl.len()).over(left_keys))
             right = right.select(

@@ -184,7 +184,7 @@ def _field(name: str, **spec: Any) -> Field:
 
 def _kinds_in(file: dict[str, Any]) -> list[Kind]:
     """A misspelt key is a TypeError of the class that it was meant for."""
-    for_others = ("order", "signs", "hints", "sampled_hints", "also_fetch", "capture")
+    for_others = ("order", "signs", "hints", "sampled_hints", "also_fetch", "identified_by", "capture")
     entries = {name: value for name, value in file.items() if isinstance(value, dict)}
     grammar = Grammar(**{key: value for key, value in file.items() if key not in (*entries, *for_others)})
     common = entries.pop("common", {})

@@ -88,6 +88,7 @@ class NewLine:
     fields: dict[str, NewField] = field(default_factory=dict)  # by name in lower case
     layouts: list[str | None] = field(default_factory=list)
     lines: int = 0
+    first_seq: int = 2**32
 
     @property
     def is_event(self) -> bool:
@@ -117,6 +118,7 @@ def find_new_lines(tables: Tables, grammar: UserGrammar) -> NewLines:
             counts = _layout_counts(kind, table)
             has_more |= len(counts) > _MOST_LAYOUTS
             found += _lines_of(kind, counts.head(_MOST_LAYOUTS), grammar)
+    found.sort(key=lambda line: line.first_seq)
     notes += _keep_commonest(found, has_more)
     found = [line for line in found if line.fields or line.is_event]
     return NewLines(found, [*notes, *_changes_of_type(found, tables)])
@@ -134,12 +136,12 @@ def _layout_counts(kind: Kind, table: pl.DataFrame) -> pl.DataFrame:
         layout=pl.col(LAYOUT) if LAYOUT in table else none,
     )
     counts = keys.group_by("head", "layout").agg(pl.len(), pl.min("seq"))
-    return counts.sort("len", "seq", descending=[True, False]).drop("seq")
+    return counts.sort("len", "seq", descending=[True, False])
 
 
 def _lines_of(kind: Kind, counts: pl.DataFrame, grammar: UserGrammar) -> list[NewLine]:
     by_head = dict[str | None, list[NewLine]]()
-    for head, layout, lines in counts.iter_rows():
+    for head, layout, lines, first_seq in counts.iter_rows():
         spelt = _SPELLING.findall(layout or "")
         names = [name.lower() for name, _, _ in spelt]
         alike = by_head.setdefault(head, [])
@@ -147,7 +149,7 @@ def _lines_of(kind: Kind, counts: pl.DataFrame, grammar: UserGrammar) -> list[Ne
         if line is None:
             alike.append(line := NewLine(kind, head))
         line.layouts.append(layout)
-        line.lines += lines
+        line.lines, line.first_seq = line.lines + lines, min(line.first_seq, first_seq)
         for place, (name, fraction, unit) in enumerate(spelt):
             new = NewField(name, grammar.fields.get(name, DeclaredField()))
             spelling = _Spelling(layout, place, bool(fraction), unit or None, lines)

@@ -61,6 +61,8 @@ def read_user_grammar(aliases: Sequence[str], paths: Sequence[Path]) -> UserGram
             file = tomllib.loads(read_text(path, "Name a grammar's TOML file."))
         except tomllib.TOMLDecodeError as problem:
             raise GapscopeError(f"{path} is not valid TOML: {problem}. Correct that line.") from problem
+        if not file:
+            raise GapscopeError(f"{path} declares nothing. Add a line's table to it, or leave out --grammar.")
         grammar = replace(grammar, markers=grammar.markers + _markers(file.pop("markers", []), path))
         for name, line in file.items():
             place = f"{path}, [{shown(name, 60)}]"

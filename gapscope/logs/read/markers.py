@@ -54,6 +54,12 @@ def has_hint(text: bytes) -> bool:
     return any(hint in text for hint in hints())
 
 
+def identifying_pattern(prover: str) -> str:
+    """For `grep -E`: what tells a prover's own log from another program's that mentions it."""
+    files = (file for file in grammar_files().values() if file.get("prover") == prover)
+    return "|".join(pattern for file in files for pattern in file.get("identified_by", ()))
+
+
 def provers() -> str:
     """The provers whose logs users bring, as a message names them."""
     return " or ".join(file["prover"] for file in grammar_files().values() if "capture" in file)

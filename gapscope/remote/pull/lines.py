@@ -5,13 +5,11 @@ grep runs three times as fast while it can skip bytes that start no match, so no
 
 import re
 
-from gapscope.logs.read.markers import listed
+from gapscope.logs.read.markers import identifying_pattern, listed
 
 # Not re.escape, since grep warns of a backslash before a space or a hyphen.
 DAEMON = "|".join(re.sub(r"[][\\.*+?(){}|^$]", r"\\\g<0>", sign) for sign in listed("signs")).encode()
-# A supervisor's own log names the daemon too, so a bare `cuzk_` is not enough to tell it by.
-CUZK = b"CUZK_TIMING|TIMELINE,[0-9]|(INFO|WARN|ERROR)[^ ]* +[^ ]*cuzk_[a-z]+[:\x1b]"
-BELLPERSON = b"(bellperson|filecoin_proofs|storage_proofs_core|filcrypto|ec_gpu_gen)::"
+CUZK, BELLPERSON = (identifying_pattern(prover).encode() for prover in ("cuzk", "bellperson"))
 
 # No pattern needs the line before, so a log can be cut anywhere between lines.
 _FROM_THE_LOGGER = (

@@ -125,11 +125,6 @@ def _match_new_fields(found: Unexplained, calls: Columns, new: NewColumns, has_b
             f"No line times the wait for CPU prep, so it is what the known phases leave. If {listed(unsure)} "
             "lies outside them, it counts as that wait until --grammar gives it a cause."
         )
-    if found.matching or found.phases_ms:
-        found.notes.append(
-            "The estimates assume that each known phase still does all its work. If a new phase was split "
-            "off one, measure with --activity instead."
-        )
 
 
 def _why_no_phase(ms_each: float | None, is_locked: bool) -> str:
