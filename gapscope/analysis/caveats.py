@@ -11,8 +11,8 @@ def run_caveats(analysis: Analysis) -> Iterator[str]:
     new_phases = [name for name, column in analysis.vocabulary.new_columns.items() if column.is_phase]
     if new_phases and analysis.causes["compute"].basis == "estimated":
         yield (
-            f"The estimates assume that each known phase does all its usual work. If {listed(new_phases)} was "
-            "split off one, they may be off: measure with --activity."
+            f"The estimates assume that each known phase does all its usual work. If {listed(new_phases)} "
+            "was split off one, they may be off: measure with --activity."
         )
     yield from _on_activity(analysis)
     if cut := (analysis.calls["status"] == "cut").sum():

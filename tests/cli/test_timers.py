@@ -8,7 +8,7 @@ import pytest
 
 import gapscope
 from gapscope.remote.pull import lines as fetched
-from tests.helpers import examined, load_text, recording, run_main
+from tests.helpers import examined, grep, load_text, recording, run_main
 
 LOG = recording("release-pinned")
 BATCH_ADD = r"CUZK_TIMING: gpu_tid=0 batch_add_ms=(\d+)"
@@ -128,6 +128,11 @@ def test_the_suggested_alias_reads_a_renamed_field(clean, old, new):
     (alias,) = re.findall(r"add --alias (\S+)\.", analysed(text)[1])
     analysis, notes = analysed(text, aliases=[alias])
     assert analysis.logged.equals(clean.logged) and not notes
+
+
+def test_an_alias_reads_a_renamed_event(clean):
+    analysis, _ = analysed(LOG.replace("GPU_PICKUP", "GPU_TAKE"), aliases=["GPU_TAKE=GPU_PICKUP"])
+    assert analysis.logged.equals(clean.logged)
 
 
 def test_an_alias_converts_the_unit_in_its_name(clean):
@@ -255,3 +260,16 @@ def test_a_name_that_the_log_lacks_gets_the_nearest(grammar):
     assert "Try batch_sum_ms=batch_add_ms." in notes
     _, notes = analysed(split(), grammars=[grammar(GRAMMAR.replace("srs_upload", "srs_uplod"))])
     assert "Try srs_upload_ms." in notes
+
+
+def test_another_programs_timing_lines_make_no_log():
+    with pytest.raises(gapscope.GapscopeError, match="none that gapscope knows"):
+        load_text("DB_TIMING rows=3\n")
+
+
+def test_streams_saved_apart_join_though_only_one_has_fractions(tmp_path):
+    text = edited(r"\1.5", r"(TIMELINE.*synth_ms=\d+)")
+    (tmp_path / "out.log").write_text(grep(text, "^2026"))
+    (tmp_path / "err.log").write_text(grep(text, "^2026", invert=True))
+    calls = gapscope.load([tmp_path / "out.log", tmp_path / "err.log"]).to_polars("calls")
+    assert (calls["synth_ms"] % 1).to_list() == [0.5] * 30 and calls["prove_start_ms"].count() == 30

@@ -89,8 +89,7 @@ class _Reader:
 
     @property
     def has_prover_lines(self) -> bool:
-        found = [kinds()[name] for name in self._tables.kinds]
-        return any(kind.grammar.prover or kind.is_timing or kind.name == UNKNOWN for kind in found)
+        return any(kinds()[name].grammar.prover or name == UNKNOWN for name in self._tables.kinds)
 
     def read(self, block: Block) -> None:
         part = self._part

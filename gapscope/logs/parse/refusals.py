@@ -3,7 +3,7 @@
 import re
 
 from gapscope.evidence.recognise import form_of
-from gapscope.logs.parse.grammar import grammars
+from gapscope.logs.parse.grammar import grammars, kinds
 from gapscope.logs.parse.parsed_file import ParsedFile
 from gapscope.logs.read.markers import how_to_capture, provers
 from gapscope.logs.read.source import NotALogError, Source
@@ -50,6 +50,11 @@ def why_no_log(source: Source, part: ParsedFile) -> NotALogError:
         return EmptyLogError(f"{name} is empty. {how_to_capture()}")
     if form := form_of(source.head.decode(), source.path):
         return NotALogError(f"{name} is {form.refusal}")
+    if any(kinds()[kind].takes_new_lines for kind in part.tables):
+        return NotALogError(
+            f"{name} has timing lines, but none that gapscope knows, so it shows no call. Give the prover's "
+            "whole log, and name any renamed field with --alias NEW=OLD."
+        )
     if part.examples:
         return NotALogError(
             f"{name} has timing lines, but none that can be read (see line {part.examples[0].line:,}). "

@@ -153,10 +153,10 @@ def _window(anchors: Columns, key: Floats, after: str, before: str) -> Window:
     """Where a call lacks one of the two lines, its window reaches to its next known line."""
     if after == "earlier":
         close_seq = anchors[before]
-        open_seq = first_known(take(close_seq, neighbour_in_group(key, close_seq, -1)), 0) + 0 * close_seq
+        open_seq = first_known(take(close_seq, neighbour_in_group(key, close_seq, -1)), 0)
     elif before == "later":
         open_seq = anchors[after]
-        close_seq = first_known(take(open_seq, neighbour_in_group(key, open_seq, 1)), np.inf) + 0 * open_seq
+        close_seq = first_known(take(open_seq, neighbour_in_group(key, open_seq, 1)), np.inf)
     else:
         open_seq, close_seq = anchors[after], anchors[before]
         if np.isnan(open_seq + close_seq).any():
