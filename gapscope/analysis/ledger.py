@@ -80,8 +80,9 @@ def stalls_at_ms(run: Run) -> Floats:
 def silent_since_ms(run: Run) -> Floats:
     """Each job's last progress. For one that waits its turn, that of the jobs ahead of it counts too."""
     last_ms = _last_ms(run.jobs)
+    moved_ms = np.fmax(last_ms, floats(run.jobs, "finished_at_ms"))
     is_queued = run.jobs["is_queued"].fill_null(False).to_numpy()
-    return np.where(is_queued, np.fmax(last_ms, _latest_ahead(run.jobs, last_ms)), last_ms)
+    return np.where(is_queued, np.fmax(last_ms, _latest_ahead(run.jobs, moved_ms)), last_ms)
 
 
 def _last_ms(jobs: pl.DataFrame) -> Floats:

@@ -21,7 +21,7 @@ from tests.incidents.keeping import FORMS, keep
 PROVERS = {"cuzk": (cuzk, FORMS)}  # with the forms that hold its lines
 AT_THE_END = {
     "check": lambda paths: check_log(paths, timedelta(), Limits()),
-    "diagnose": lambda paths: diagnose_log(paths, Request(replays=False)).health,
+    "diagnose": lambda paths: diagnose_log(paths, Request(replays=False, keeps_idle_runs=True)).health,
 }
 TWISTS = ("as it is", "rotated", "beginning lost", "clock ahead")
 SEEDS = int(os.environ.get("GAPSCOPE_FAULT_SEEDS", "1"))

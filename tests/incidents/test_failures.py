@@ -168,7 +168,7 @@ def test_a_job_that_only_arrived_before_a_restart_has_failed():
     ]
 
 
-@pytest.mark.parametrize("name", ["fail-gpu", "fail-synth"])
+@pytest.mark.parametrize("name", ["fail-gpu", "fail-retry-at-once"])
 def test_stderr_alone_shows_which_job_of_the_real_engine_failed(name):
     text = lzma.decompress((ENGINE / f"{name}.log.xz").read_bytes()).decode()
     (incident,) = incidents_in(grep(text, r"^\S*\d{4}-\d\d-", invert=True))

@@ -143,3 +143,12 @@ def test_a_job_is_complete_only_with_its_closing_line_where_the_prover_has_one()
     ]
     (run,) = examined((PROVER_RUNS / "h100" / "pinned.log").read_text()).runs
     assert run.run.jobs["status"].to_list() == ["complete"]
+
+
+def test_a_closing_line_with_no_id_ends_its_job_where_no_call_names_it():
+    daemon = mixed("split")
+    (run,) = examined(grep(daemon.text, "cuzk_"), keeps_idle_runs=True).runs
+    posts = run.run.jobs.filter(proof_kind="window-post")
+    assert posts["finished_at_ms"].to_list() == pytest.approx(
+        [daemon.finished_ms[4], daemon.finished_ms[5]], abs=1
+    )

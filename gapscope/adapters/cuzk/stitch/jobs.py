@@ -51,6 +51,7 @@ def list_jobs(
     is_whole = _is_whole(jobs, kinds, stamps)
     done_ms = _first_of_each(jobs, _lines(stamps, "job_done"))
     done_ms = np.where(done_ms > jobs["last_at_ms"] + _LONGEST_DELIVERY_MS, jobs["last_at_ms"], done_ms)
+    _add_unnamed_deliveries(done_ms, jobs, stamps)
     is_proved = is_whole & (jobs["ended"] >= jobs["partitions"])
     jobs["lacks_closing"] = _lacks_closing(jobs, done_ms, stamps).astype(np.float64)
     proved_ms = np.where(is_proved & (jobs["lacks_closing"] == 0), jobs["last_at_ms"], np.nan)
@@ -216,6 +217,20 @@ def _is_whole(jobs: Columns, kinds: pl.Series, stamps: Stamps) -> Mask:
     partitions = first_known(take(logged, invert(attempt, len(kinds))), usual)
     jobs["partitions"] = np.where(known(jobs["last_partition"]), partitions, 1)
     return jobs["called"] >= jobs["partitions"]
+
+
+def _add_unnamed_deliveries(done_ms: Floats, jobs: Columns, stamps: Stamps) -> None:
+    """A whole job's closing line has no id. Where no call names the job, the total dates its arrival."""
+    unseen = np.flatnonzero(np.isnan(done_ms) & ~(jobs["called"] > 0) & known(jobs["arrived_at_ms"]))
+    table = stamps.timeline.log.table("job_done")
+    if not len(unseen) or not table["job_id"].has_nulls() or np.nansum(jobs["called"]):
+        return
+    lines = table.filter(pl.col("job_id").is_null())
+    for at_ms, total_ms in zip(stamps.at_ms(lines), floats(lines, "total_ms"), strict=True):
+        misses_ms = abs(jobs["arrived_at_ms"][unseen] - (at_ms - total_ms))
+        if len(unseen) and misses_ms.min() < _BESIDE_MS:
+            done_ms[unseen[misses_ms.argmin()]] = at_ms
+            unseen = np.delete(unseen, misses_ms.argmin())
 
 
 def _lacks_closing(jobs: Columns, done_ms: Floats, stamps: Stamps) -> Mask:
