@@ -81,6 +81,8 @@ def _assembled(parts: list[ParsedFile], left_out: list[str]) -> Events:
         streams_joined=assembly.streams_joined,
         host=next(iter(hosts)) if len(hosts) == 1 else None,
         writer=parts[-1].writers.names[parts[-1].writers.commonest],
+        hosts=sorted(hosts),
+        writers=[name for part in parts for name in part.writers.names],
         warnings=left_out + warnings_about(parts, daemons, assembly, log),
     )
     return Events(log.tables, [Origin(part.name, part.numbers, part.texts) for part in parts], notes, daemons)

@@ -40,6 +40,8 @@ class Notes:
     streams_joined: bool = False
     host: str | None = None
     writer: str = ""  # the commonest name in the lines' prefixes, such as `rig lotus-worker[7]`
+    hosts: list[str] = field(default_factory=list)  # all that the prefixes name
+    writers: list[str] = field(default_factory=list)  # likewise
     warnings: list[str] = field(default_factory=list)
 
 
@@ -166,12 +168,12 @@ class Events:
         found = self._find(seqs)
         return pl.DataFrame([found["seq"], found["source"], self._lines(found)])
 
-    def text(self, seqs: Iterable[int | None]) -> dict[int, str]:
-        """Those events' own text, without prefix or colour codes. Empty unless read with `keep_text`."""
+    def text(self, seqs: Iterable[int | None], *, is_whole: bool = False) -> dict[int, str]:
+        """Those events' text, without colour codes, and without prefix unless whole. It needs `keep_text`."""
         found = dict[int, str]()
         for (source,), rows in self._find(seqs).group_by("source"):
             if texts := self._origins[source].texts:
-                lines = texts.lines(rows["slot"])
+                lines = texts.lines(rows["slot"], is_whole)
                 found.update((seq, lines[slot]) for seq, slot in zip(rows["seq"], rows["slot"], strict=True))
         return found
 

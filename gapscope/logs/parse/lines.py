@@ -101,7 +101,7 @@ def _read_from(line: str, start: int) -> Record | None:
         if TIMING_MARKER.search(line, start):
             return None
     with suppress(ValueError, OverflowError):
-        line = _unquoted(line, start)
+        line = unquoted(line, start)
         for form in _formats(user_grammar().markers):
             if (found := form.start.match(line, start)) and (
                 record := _READERS[form.grammars[0].syntax](form, line, found)
@@ -128,7 +128,7 @@ def _last_starts(line: str) -> list[re.Match[str]]:
     return starts if is_inside and not TEARABLE.match(line, starts[0].start()) else starts[-1:]
 
 
-def _unquoted(line: str, start: int) -> str:
+def unquoted(line: str, start: int) -> str:
     """Undo the quotes or brackets that a prefix put a record in (CSV, logfmt, rsyslog's repeats)."""
     if line.endswith('"', 0, start):
         quoted = _QUOTED.match(line, start)

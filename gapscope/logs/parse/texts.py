@@ -14,7 +14,7 @@ import zstandard
 
 from gapscope.logs.parse.lines import last_start
 from gapscope.logs.read.blocks import Block
-from gapscope.logs.read.colour import without_colour
+from gapscope.logs.read.colour import cleaned, without_colour
 from gapscope.logs.read.limits import MIB
 
 # Quoting one line costs one piece, so they are small.
@@ -55,17 +55,15 @@ class TextStore:
             else:
                 self._pieces.append(compressor.compress(piece))
 
-    def lines(self, slots: Iterable[int]) -> dict[int, str]:
-        found = {}
+    def lines(self, slots: Iterable[int], is_whole: bool = False) -> dict[int, str]:
+        found, text_of = {}, cleaned if is_whole else _own_text
         for piece, nearby in groupby(
             sorted(slots), lambda slot: bisect_right(self._first_indexes, slot // 2) - 1
         ):
             lines = self._text(self._pieces[piece]).split(b"\n")[:-1]
             for slot in nearby:
                 row = slot // 2 - self._first_indexes[piece]
-                found[slot] = self.mended.get(slot) or (
-                    _own_text(lines[row]) if row < len(lines) else _CHANGED
-                )
+                found[slot] = self.mended.get(slot) or (text_of(lines[row]) if row < len(lines) else _CHANGED)
         return found
 
     def _is_open(self) -> bool:
