@@ -88,7 +88,7 @@ def check_settings(
         yield f"{needs}. Check `free -g` and any container's limit, or the daemon may be killed."
         if config and host.says_automatic and host.budget_gib:
             yield (
-                f"{config.path} leaves the budget automatic. If the daemon ran with that file, its "
+                f"{config.path.name} leaves the budget automatic. If the daemon ran with that file, its "
                 f"{host.budget_gib:.0f} GiB were all that the host has to give: add RAM first."
             )
 
