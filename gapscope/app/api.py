@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -97,6 +98,7 @@ def load(
     gpus: Iterable[int] = (),
     skip_warmup: bool = False,
     run: int | None = None,
+    anonymize: bool = False,
 ) -> Diagnosis:
     """Diagnose one host's log: a file, a folder, or several files; or a trace alone.
 
@@ -106,6 +108,7 @@ def load(
     `gapscope diagnose`.
     """
     from gapscope.analysis.window import Selection
+    from gapscope.app.anonymous import anonymizing
     from gapscope.app.inputs import examine_input
     from gapscope.app.reading import Request
 
@@ -123,7 +126,8 @@ def load(
         aliases=[f"{new}={old}" for new, old in (aliases or {}).items()],
         grammars=_paths(grammar or ()),
     )
-    return Diagnosis(examine_input(paths, request), request)
+    with anonymizing([*paths, *request.files]) if anonymize else nullcontext():
+        return Diagnosis(examine_input(paths, request), request)
 
 
 def load_fleet(
@@ -132,19 +136,24 @@ def load_fleet(
     since: str | None = None,
     until: str | None = None,
     skip_warmup: bool = False,
+    anonymize: bool = False,
 ) -> dict[str, Diagnosis]:
     """Diagnose the logs of several hosts, in folders or files. The result has each host by its name.
 
     A host whose log cannot be diagnosed is left out with a warning. If none can, `GapscopeError` is raised.
     """
+    from gapscope.app import anonymous
     from gapscope.logs import group_by_host
 
+    if anonymize:
+        with anonymous.anonymizing(given := _paths(path)):
+            return load_fleet(given, since=since, until=until, skip_warmup=skip_warmup)
     fleet, problems = dict[str, Diagnosis](), []
     for paths in group_by_host(_paths(path)):
         try:
             diagnosis = load(paths, since=since, until=until, skip_warmup=skip_warmup)
         except GapscopeError as problem:
-            problems.append(f"{paths[0]}: {problem}")
+            problems.append(anonymous.message(f"{paths[0]}: {problem}"))
             continue
         name = diagnosis._diagnosis.name
         names = chain([name], (f"{name} ({number})" for number in count(2)))

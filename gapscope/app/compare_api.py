@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from gapscope.app.api import PathLike, _paths
@@ -61,12 +62,14 @@ def compare(
     all_runs: bool = False,
     aliases: Mapping[str, str] | None = None,
     grammar: PathLike | Iterable[PathLike] = (),
+    anonymize: bool = False,
 ) -> Comparison:
     """Compare a list of logs, or a folder of them, with the first. Raises `GapscopeError` on bad input.
 
     The other arguments are those of `load` and `gapscope compare`.
     """
     from gapscope.analysis.window import Selection
+    from gapscope.app.anonymous import anonymizing
     from gapscope.app.compare import Choice, compare_logs
     from gapscope.app.reading import Request
 
@@ -78,7 +81,8 @@ def compare(
         aliases=[f"{new}={old}" for new, old in (aliases or {}).items()],
         grammars=_paths(grammar or ()),
     )
-    sweep, notes = compare_logs(paths, request, Choice(all_runs=all_runs))
+    with anonymizing(paths) if anonymize else nullcontext():
+        sweep, notes = compare_logs(paths, request, Choice(all_runs=all_runs))
     for note in [*notes, *(each.sentence for each in sweep.left_out)]:
         warnings.warn(note, stacklevel=2)
     return Comparison(sweep)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gapscope.adapters.bare_trace.adapter import ProgramAdapter
 from gapscope.analysis.window import select_traced
+from gapscope.app import anonymous
 from gapscope.app.diagnosis import conclude
 from gapscope.app.examined import ExaminedLog, ExaminedRun
 from gapscope.app.reading import Progress, Request, examine_log
@@ -33,7 +34,8 @@ def examine_input(
     log = examine_log(paths, request, on_progress)
     beside = (found for path in paths if path.is_dir() for found in sorted(path.glob("*.activity")))
     if not request.activity and (found := next(beside, None)):  # a folder is read for its logs alone
-        log.caveats.append(f"{found} is a recording of the GPU. To use it, give it with --activity.")
+        name = anonymous.file_name(found)
+        log.caveats.append(f"{name} is a recording of the GPU. To use it, give it with --activity.")
     return log
 
 
@@ -60,7 +62,7 @@ def _examine_trace(path: Path, request: Request) -> ExaminedLog:
         )
     if request.run not in (None, 1):
         raise GapscopeError(f"there is no run {request.run}: a trace is one run. Leave out --run.")
-    adapter = ProgramAdapter(read_activity(path))
+    adapter = ProgramAdapter(anonymous.activity(read_activity(path)))
     window = select_traced(adapter.run, request.selection, adapter.extents_ms)
     run = ExaminedRun(adapter, Evidence(activity=adapter.activity), window=window)
     if not run.analysis.window_ms:
@@ -70,9 +72,9 @@ def _examine_trace(path: Path, request: Request) -> ExaminedLog:
             "Widen the selection, or record for longer."
         )
     events = Events({}, [], Notes())
-    events.sources = [str(path)]
+    events.sources = [anonymous.file_name(path)]
     given = [*request.samples, *filter(None, [request.profile])]
     unused = [f"{each} is not used: a trace leaves nothing to estimate." for each in given]
-    return ExaminedLog(
-        name=str(path), events=events, facts=None, runs=[run], whole_runs=[run], caveats=unused
+    return anonymous.log(
+        ExaminedLog(name=str(path), events=events, facts=None, runs=[run], whole_runs=[run], caveats=unused)
     )

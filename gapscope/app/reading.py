@@ -9,6 +9,7 @@ from pathlib import Path
 from gapscope.adapters import Adapter, adapt
 from gapscope.analysis.jobs import job_table
 from gapscope.analysis.window import Selection
+from gapscope.app import anonymous
 from gapscope.app.examined import ENOUGH_CALLS, ExaminedLog, ExaminedRun
 from gapscope.app.sampled import apply_samples, read_sample_files
 from gapscope.evidence.config import Config, config_beside, read_config
@@ -44,6 +45,11 @@ class Request:
     grammars: Sequence[Path] = ()  # the user's own
     user_grammar: UserGrammar | None = None  # those two, read once however many logs and copies follow
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that it names beside the log."""
+        return [*filter(None, [self.activity, self.profile, self.config]), *self.samples, *self.grammars]
+
     def __post_init__(self) -> None:
         if self.cost_per_hour is not None and not 0 < self.cost_per_hour < math.inf:
             raise GapscopeError("--cost-per-hour must be above 0. Give what the host costs, such as 2.50.")
@@ -62,10 +68,13 @@ def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress |
         facts=next(filter(None, map(facts_beside, paths)), None),
         config=config,
     )
-    activity = read_activity(request.activity) if request.activity else None
-    sample_files = read_sample_files(request.samples, paths)
+    activity = anonymous.activity(read_activity(request.activity)) if request.activity else None
+    sample_files = anonymous.sample_files(read_sample_files(request.samples, paths))
     with reading_with(request.user_grammar or UserGrammar()):
         events = read_events(paths, keep_text=request.keep_text, on_progress=on_progress)
+    events = anonymous.events(events, evidence.facts)
+    evidence = anonymous.evidence(evidence)
+    request = replace(request, selection=anonymous.selection(request.selection, events))
     starts = adapt(events, evidence)
     is_whole = request.every_run or request.run is not None or activity or request.selection != Selection()
     chosen = starts if is_whole else _without_most_short_runs(starts)
@@ -101,7 +110,7 @@ def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress |
         raise GapscopeError(
             f"{request.activity} covers none of the selection. Widen the selection, or leave out --activity."
         )
-    return ExaminedLog(
+    log = ExaminedLog(
         name=evidence.facts.host if evidence.facts else events.notes.host or str(paths[0]),
         events=events,
         facts=evidence.facts,
@@ -110,6 +119,7 @@ def examine_log(paths: Sequence[Path], request: Request, on_progress: Progress |
         caveats=caveats,
         unused_samples=unused,
     )
+    return anonymous.log(log)
 
 
 def examine_events(events: Events, evidence: Evidence) -> list[ExaminedRun]:

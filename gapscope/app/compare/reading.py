@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.window import Moment, parse_moment, select
+from gapscope.app import anonymous
 from gapscope.app.compare.likeness import varied_settings
 from gapscope.app.compare.side import Side, measure_side
 from gapscope.app.compare.sweep import LeftOut, Sweep, sweep_of
@@ -59,7 +60,7 @@ def compare_logs(
     """With notes on the reading. Among three logs or more, one with nothing to measure is left out."""
     if list(given).count(STDIN) > 1:
         raise GapscopeError("standard input can be read only once. Save the other logs to files.")
-    logs = [log for path in given for log in _logs_at(path)]
+    logs = [_Log(anonymous.file_name(name), paths) for path in given for name, paths in _logs_at(path)]
     _check_choice(choice, len(logs))
     reading = _Reading()
     numbers = [choice.before_run, choice.after_run] if len(logs) == 2 or choice.split else []
@@ -69,7 +70,7 @@ def compare_logs(
         except GapscopeError as problem:
             if len(logs) <= 2 or (isinstance(problem, NotALogError) and log.paths[0] in given):
                 raise
-            reading.left_out.append(LeftOut(log.name, str(problem)))
+            reading.left_out.append(LeftOut(log.name, anonymous.message(str(problem))))
     if len(reading.sides) < 2:
         raise GapscopeError(reading.left_out[0].why if reading.left_out else _ONE_RUN)
     # Each file of samples goes to the log that it fits, so only one that fits none is worth a note.
