@@ -11,6 +11,7 @@ import typer
 
 from gapscope import __version__
 from gapscope.cli import calibrate, check, compare, diagnose, fetch, parse, plot, prove, record, watch, whatif
+from gapscope.cli.anonymize import with_anonymize_flag
 from gapscope.cli.command import Command, Group, guarded
 from gapscope.cli.hosts import with_ssh_flags
 from gapscope.util.errors import GapscopeError
@@ -20,13 +21,13 @@ _IN_ASCII = {"█": "#", "▒": ":", "…": "...", "±": "+/-"}
 
 app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
-    diagnose.diagnose,
+    with_anonymize_flag(diagnose.diagnose),
     fetch.fetch,
     watch.watch,
-    parse.parse,
-    plot.plot,
-    whatif.whatif,
-    compare.compare,
+    with_anonymize_flag(parse.parse),
+    with_anonymize_flag(plot.plot),
+    with_anonymize_flag(whatif.whatif),
+    with_anonymize_flag(compare.compare),
     prove.prove,
     calibrate.calibrate,
 ):

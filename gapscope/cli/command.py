@@ -12,7 +12,7 @@ from typer.models import ArgumentInfo
 from gapscope.util.guard import guarding
 
 # Parameters by name. Any other path or positional argument counts as an input, so a slip loses nothing.
-_OUTPUTS = ("output", "textfile", "trace", "write_config")
+OUTPUTS = ("output", "textfile", "trace", "write_config", "write_log")
 _NOT_FILES = ("targets", "command")  # hosts, and the words of a program to run
 
 
@@ -29,7 +29,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         outputs: list[Path] = []
         for name, value in given.items():
             for each in value if isinstance(value, list | tuple) else [value]:
-                if name in _OUTPUTS and each:
+                if name in OUTPUTS and each:
                     outputs.append(Path(each))
                 elif name not in _NOT_FILES and isinstance(each, Path | str if name in positional else Path):
                     inputs.append(Path(each))

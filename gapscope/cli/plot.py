@@ -56,10 +56,9 @@ def plot(
     from gapscope.analysis.window import Selection
     from gapscope.app.inputs import diagnose_input
     from gapscope.app.reading import Request
-    from gapscope.cli.outputs import stem_of
+    from gapscope.cli.outputs import output_for, stem_of
     from gapscope.logs import group_by_host
     from gapscope.render.console import console, plain, reading_progress
-    from gapscope.util.files import default_output
 
     check_choice(kind, x, y)
     if output:
@@ -79,7 +78,7 @@ def plot(
     from gapscope.render.figures.output import is_our_figure, save_chart
 
     name = "-".join([stem_of(Path(result.name).name), *([*filter(None, [kind, y, x])] or ["causes"])])
-    output = output or default_output(Path(f"{stem_of(name)}.png"), is_our_figure)
+    output = output or output_for(Path(f"{stem_of(name)}.png"), is_our_figure)
     save_chart(chart_of(result, kind, x, y), output)
     console().print(plain(f"Figure: {output}"), soft_wrap=True)
     for caveat in (*result.caveats, *result.main_run.analysis.evidence.samples.notes):

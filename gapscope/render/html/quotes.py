@@ -1,10 +1,10 @@
 """Log lines to show as evidence."""
 
 from collections.abc import Iterable
-from pathlib import PurePath
 from typing import NamedTuple
 
 from gapscope.model.run import Lines
+from gapscope.render.html.folders import short_names
 from gapscope.util.text import shown
 
 _LONGEST_LINE = 400
@@ -20,9 +20,7 @@ def quote_lines(lines: Lines | None, seqs: Iterable[int | None]) -> dict[int, Qu
         return {}
     places = lines.locate(seqs)
     texts = lines.text(places["seq"])
-    names = [PurePath(source).name for source in lines.sources]
-    if len(set(names)) < len(names):
-        names = lines.sources
+    names = list(map(short_names(lines.sources).__getitem__, lines.sources))
     prefixes = [f"{shown(name, 80)}:" if len(names) > 1 else "" for name in names]
     return {
         seq: Quote(f"{prefixes[source]}{line}", shown(texts.get(seq, ""), _LONGEST_LINE))
