@@ -66,8 +66,9 @@ class Timeline:
 
     def __init__(self, log: RunLog) -> None:
         self.log = log
-        ids = pl.concat([log.column(kind, "job_id").unique().cast(pl.String) for kind in _KINDS_WITH_JOBS])
-        self.job_ids = ids.drop_nulls().unique().sort()
+        # In the log's order, so that no tie is settled by how an id is spelt.
+        ids = [log.column(kind, "job_id").unique(maintain_order=True) for kind in _KINDS_WITH_JOBS]
+        self.job_ids = pl.concat(ids).cast(pl.String).drop_nulls().unique(maintain_order=True)
         known_id = pl.col("job_id").cast(pl.String).cast(pl.Enum(self.job_ids), strict=False)
         self.job_number = known_id.to_physical().cast(pl.Int64)
         self.from_tracing = not log.has(*TIMELINE_KINDS)
