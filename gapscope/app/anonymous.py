@@ -90,7 +90,14 @@ def evidence(real: "Evidence") -> "Evidence":
 
 
 def activity(real: "Activity") -> "Activity":
-    return replace(real, path=Path(file_name(real.path)), notes=tuple(map(message, real.notes)))
+    if not (names := current_stand_ins()):
+        return real
+    cards = {
+        gpu: replace(card, uuid=card.uuid and names.named("card", card.uuid.lower()))
+        for gpu, card in real.gpus.items()
+    }
+    notes = tuple(map(names.message, real.notes))
+    return replace(real, path=Path(names.file(real.path)), gpus=cards, notes=notes)
 
 
 def sample_files(real: "SampleFiles") -> "SampleFiles":

@@ -17,8 +17,8 @@ PLANTED = re.compile(
 )
 ERROR = (
     "cannot open /home/quokka/Sealed Data/s-t03141592-2718281/p_aux on zanzibar-7 (nas.wombat.example, "
-    f"203.0.113.9:2049, [2001:db8::7]) for f03141592, SectorId(2718281), sector 2718282, 3141592, card {CARD} "
-    "via quokka@marmot and http://wombat:1234/rpc after 2500 ms: out of memory"
+    f"203.0.113.9:2049, [2001:db8::7]) for f03141592, SectorId(2718281), sector 2718282, 3141592, card "
+    f"{CARD} via quokka@marmot and http://wombat:1234/rpc after 2500 ms: out of memory"
 )
 
 
@@ -96,7 +96,7 @@ def unpacked(path):
 
 
 def leaks_in(*outputs):
-    """Each planted name with its surroundings, in texts, and in the names and contents of a folder's files."""
+    """Each planted name with its surroundings, in texts and in a folder's files and their names."""
     texts = []
     for output in outputs:
         if not isinstance(output, Path):

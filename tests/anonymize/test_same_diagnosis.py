@@ -6,8 +6,8 @@ import gapscope
 from tests.anonymize.planted import WRAPPERS, bellperson_log, cuzk_log, saved
 from tests.helpers import ROOT, grep, run_main
 
-# About the file, which lacks the lines that no diagnosis needs.
-_OF_THE_FILE = ("input", "line", "caveats")
+# The first three are about the file, and the others hold a sector's number.
+_MAY_DIFFER = ("input", "line", "caveats", "sector", "new_fields")
 LOGS = {
     "torn": lambda: cuzk_log(torn=0.05),
     "whole-lock": lambda: WRAPPERS["docker"](cuzk_log(dialect="whole-lock", workers=1)),
@@ -27,7 +27,7 @@ def figures(data, place=()):
         return {
             where: value
             for key, member in members
-            if key not in _OF_THE_FILE
+            if key not in _MAY_DIFFER
             for where, value in figures(member, (*place, key)).items()
         }
     is_kept = not isinstance(data, str) or place[-1] in ("id", "status", "state", "kind", "proof_kind")

@@ -39,7 +39,7 @@ def anonymous_line(names: StandIns, line: str) -> str:
 
 
 def lost_lines(count: object) -> str:
-    return "messages lost due to rate-limiting" if count is None else f"Suppressed {count} messages"
+    return "Some messages lost due to rate-limiting" if count is None else f"Suppressed {count} messages"
 
 
 def marker_only(text: str) -> str:

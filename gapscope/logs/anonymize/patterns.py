@@ -58,5 +58,6 @@ IN_ERRORS = [
     # A number that is neither a place in a file nor a quantity.
     r"(?<![\w.:-])(?P<number>\d{4,12})(?![\w%-]|[.:]\d| ?(?:[mnµu]?s|[KMGT]i?B|bytes|seconds)\b)",
     # A word that stands where a host would, and is numbered as hosts are.
-    r"(?:(?<=\b(?:on|at|to) )|(?<=\b(?:from|host|node) ))(?P<numbered>[a-z][a-z_-]{2,40}+\d[\w-]*+)(?![.:/]\w)",
+    r"(?:(?<=\b(?:on|at|to) )|(?<=\b(?:from|host|node) ))"
+    r"(?P<numbered>[a-z][a-z_-]{2,40}+\d[\w-]*+)(?![.:/]\w)",
 ]
