@@ -102,7 +102,7 @@ def test_a_logs_name_stays_text_on_the_terminal_and_in_markdown(marked_up):
     html = (
         MarkdownIt("commonmark")
         .enable("table")
-        .render(gapscope("compare", PAGEABLE, marked_up, "--markdown").output)
+        .render(gapscope("compare", PAGEABLE, marked_up, "--markdown", "--no-anonymize").output)
     )
     assert "&lt;img src=x onerror=alert(1)&gt;[red]*a*`b`" in html
     assert html.count("<table>") == 3
