@@ -1,12 +1,14 @@
-"""What a repeated `check` costs on a large saved log, against a small one.
+"""What a repeated `check` costs on a large saved log, plain or compressed, against a small one.
 
 python -m benchmarks.check [MEGABYTES]
 
 One of the host's four GPUs hangs early on. Exits 1 if a check misses that, or takes over three times as long.
 """
 
+import gzip
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,14 +58,20 @@ def main(megabytes: int = 1000) -> int:
         small, large = Path(folder, "small.log"), Path(folder, "large.log")
         small.write_text(simulate(jobs=porep_jobs(3)).text)
         write_log(large, megabytes)
-        first_s, first = checked(large)
-        small_s, (again_s, again) = (
-            min(checked(small) for _ in range(3))[0],
-            min(checked(large) for _ in range(3)),
+        fetched = large.with_name("fetched.log.gz")
+        with large.open("rb") as plain, gzip.open(fetched, "wb", 1) as packed:
+            shutil.copyfileobj(plain, packed)
+        small_s, misses = min(checked(small) for _ in range(3))[0], 0
+        print(
+            f"A small log takes {small_s:.2f} s of CPU. The large has {large.stat().st_size / 1e6:,.0f} MB."
         )
-        print(f"{large.stat().st_size / 1e6:,.0f} MB: {first_s:.2f} s of CPU at first, then {again_s:.2f} s.")
-    print(f"That is {again_s / small_s:.1f} times a small log's {small_s:.2f} s.\n{first}\n{again}")
-    return int(again_s > MOST_TIMES * small_s or again != first or not again.startswith("CRITICAL"))
+        for log in (large, fetched):
+            (first_s, first), (again_s, again) = checked(log), min(checked(log) for _ in range(3))
+            print(
+                f"{first_s:.2f} s at first, then {again_s:.2f} s, or {again_s / small_s:.1f} times: {again}"
+            )
+            misses += again_s > MOST_TIMES * small_s or again != first or not again.startswith("CRITICAL")
+    return min(misses, 1)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,12 @@ A bookmark is a cache. One that is missing, damaged or of other contents only me
 
 import hashlib
 import os
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -19,30 +22,45 @@ from gapscope.logs import Events, read_events, read_texts
 from gapscope.logs.read.limits import MIB
 from gapscope.logs.read.paths import cannot_read, name_of, rotation_family
 from gapscope.util.errors import GapscopeError
-from gapscope.util.opener import opened, stored_chunks
+from gapscope.util.opener import Opened, opened, stored_chunks
 from gapscope.util.versioned import read_versioned, validated, write_versioned
 
 FORMAT, VERSION = "gapscope-bookmark", 1
-LEAST_BYTES = 8 * MIB  # a smaller log is read whole in less time than the program takes to start
+LEAST_BYTES = 2 * MIB  # a smaller log, even a compressed one, costs little more than starting the program
 _SAMPLED_BYTES = 4096
+_LEAST_GAIN = 0.25  # of a mark's own lines; packing them anew for less would cost more than it saves
 
 
 @dataclass(frozen=True)
 class Mark:
-    """One file's. It is read as `carried`, then its own bytes from `offset`."""
+    """One file's. It is read as the lines in `packed`, then the file from `offset`.
+
+    A compressed file, such as a fetched log, can be entered only where something was appended to it. So its
+    offset is its end, and `packed` has all the lines since the cut too.
+    """
 
     path: str
     offset: int = 0
     digest: str = ""  # of the bytes at its start and just before the offset
-    carried: str = ""  # whole lines, a character for each byte
+    packed: str = ""  # with zlib, in base 64
+    is_plain: bool = True
+
+    @cached_property
+    def text(self) -> bytes:
+        return zlib.decompress(b64decode(self.packed)) if self.packed else b""
 
     def pieces(self) -> Iterator[bytes]:
-        if self.carried:
-            yield self.carried.encode("latin-1")
+        if self.text:
+            yield self.text
         try:
             with Path(self.path).open("rb") as file:
                 file.seek(self.offset)
-                yield from stored_chunks(file)
+                if self.is_plain:
+                    yield from stored_chunks(file)
+                else:
+                    rest = Opened(Path(self.path), name_of(Path(self.path)), stored_chunks(file))
+                    yield from rest.utf8_chunks()
+                    rest.require_whole()
         except OSError as problem:
             raise cannot_read(Path(self.path), problem) from problem
 
@@ -50,7 +68,7 @@ class Mark:
 @dataclass(frozen=True)
 class Bookmark:
     gapscope: str  # another release may need other lines
-    last_ms: float  # the longest recent past that it has the lines for
+    last_ms: float  # the recent past that it has the lines for
     marks: list[Mark]
 
     @classmethod
@@ -63,7 +81,7 @@ class Bookmark:
             ):
                 fresh = cls(__version__, last_ms, [Mark(str(path.absolute())) for path in paths])
                 saved = fresh._saved()
-                return replace(saved, last_ms=last_ms) if saved and saved._fits(fresh) else fresh
+                return saved if saved and saved._fits(fresh) else fresh
         return None
 
     def read(self, paths: Sequence[Path]) -> Events:
@@ -82,6 +100,8 @@ class Bookmark:
                     source = events.sources.index(name_of(path))
                     carried = cut.carried["line"].filter(cut.carried["source"] == source)
                     marks[row] = _moved(marks[row], cut.first_lines[source], sorted(carried))
+            if marks == self.marks:
+                return
             self._place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds lines of the log
             write_versioned(self._place, FORMAT, VERSION, asdict(replace(self, marks=marks)), again=True)
 
@@ -89,14 +109,17 @@ class Bookmark:
     def _place(self) -> Path:
         """One for a log and its rotations, and for each length of the recent past."""
         live = sorted({os.fsencode(rotation_family(Path(mark.path))) for mark in self.marks})
-        name = hashlib.sha256(repr((live, self.last_ms)).encode()).hexdigest()[:32]
+        name = hashlib.sha256(repr((live, float(self.last_ms))).encode()).hexdigest()[:32]
         return Path(
             os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gapscope", "check", f"{name}.json"
         )
 
     def _saved(self) -> "Bookmark | None":
-        with suppress(GapscopeError):
-            return validated(read_versioned(self._place, FORMAT, VERSION, ""), Bookmark, self._place, "")
+        with suppress(GapscopeError, ValueError, zlib.error):
+            saved = validated(read_versioned(self._place, FORMAT, VERSION, ""), Bookmark, self._place, "")
+            for mark in saved.marks:
+                _ = mark.text  # fails here if it is damaged
+            return saved
         return None
 
     def _fits(self, fresh: "Bookmark") -> bool:
@@ -115,18 +138,22 @@ def _digest(path: str, offset: int) -> str:
 
 
 def _moved(mark: Mark, first_line: int, carried_lines: list[int]) -> Mark:
-    """Lines count as the mark reads the file. One that is compressed or recoded can only be skipped whole."""
-    with opened(Path(mark.path), "") as file:
-        is_plain = file.is_verbatim
-        chunks = mark.pieces() if is_plain or mark.offset else file.utf8_chunks()
-        carried, cut_bytes, rest = _lines_before(chunks, first_line, carried_lines)
-        if is_plain:
-            offset = mark.offset + cut_bytes - len(mark.carried)
-        else:
-            offset = 0 if any(chunk.strip() for chunk in rest) else Path(mark.path).stat().st_size
-    if offset <= mark.offset:
+    """Lines count as the mark reads the file."""
+    path = Path(mark.path)
+    with opened(path, "") as file:
+        mark = replace(mark, is_plain=file.is_verbatim)
+    size = path.stat().st_size
+    text, cut_bytes, rest = _lines_before(mark.pieces(), first_line, carried_lines)
+    if mark.is_plain:
+        offset = mark.offset + cut_bytes - len(mark.text)
+    elif cut_bytes - len(text) > _LEAST_GAIN * len(mark.text):
+        text, offset = b"".join([text, *rest]), size
+    else:
         return mark
-    return Mark(mark.path, offset, _digest(mark.path, offset), carried.decode("latin-1"))
+    if offset < mark.offset or not (mark.is_plain or path.stat().st_size == size):
+        return mark
+    packed = b64encode(zlib.compress(text, 1)).decode()
+    return Mark(mark.path, offset, _digest(mark.path, offset), packed, mark.is_plain)
 
 
 def _lines_before(

@@ -3,6 +3,7 @@
 import gzip
 from datetime import timedelta
 from functools import cache
+from itertools import pairwise
 from math import inf
 
 import pytest
@@ -43,11 +44,13 @@ def judgement(health):
     return health.problems, health.complete_jobs, health.stalled_jobs, health.until
 
 
-@pytest.mark.parametrize("hangs", [False, True])
-def test_an_alarm_from_before_the_recent_past_is_carried_as_the_log_grows(tmp_path, checked, hangs):
+@pytest.mark.parametrize(("hangs", "pack"), [(False, bytes), (True, bytes), (True, gzip.compress)])
+def test_an_alarm_from_before_the_recent_past_is_carried_as_the_log_grows(tmp_path, checked, hangs, pack):
+    """A fetch appends a gzip member each time."""
     lines, log, copy = six_hours(hangs), tmp_path / "cuzk.log", tmp_path / "copy.log"
-    for share in (0.5, 0.7, 1):
-        log.write_text("".join(lines[: int(share * len(lines))]))
+    for first, end in pairwise(int(share * len(lines)) for share in (0, 0.5, 0.52, 0.7, 1)):
+        with log.open("ab") as file:
+            file.write(pack("".join(lines[first:end]).encode()))
         health, _ = checked(log)
     copy.write_text("".join(lines))
     (whole, all_lines), (again, few_lines) = checked(copy), checked(log)

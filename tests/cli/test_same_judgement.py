@@ -3,11 +3,12 @@
 import json
 import lzma
 import re
+import shutil
 
 import pytest
 
 from tests.daemon import porep_jobs, simulate
-from tests.helpers import ROOT, recording, run_main
+from tests.helpers import RECORDINGS, ROOT, recording, run_main
 from tests.watch.following import update, watched
 
 
@@ -67,3 +68,22 @@ def test_every_command_gives_the_same_health(tmp_path, text, state, problems):
         each["id"] for each in diagnosis["runs"][0]["findings"] if each["severity"] in ("warning", "critical")
     ]
     assert sick == [name.replace("deadline", "late-winning-post") for name in problems]
+
+
+def test_samples_beside_a_log_count_in_check_as_in_a_diagnosis(tmp_path):
+    shutil.copy(RECORDINGS / "sampled-pageable.log.xz", tmp_path / "rig.log.xz")
+
+    def computing():
+        (host,) = json.loads(run_main("check", "rig.log.xz", "--now", "end", "--json", cwd=tmp_path).stdout)[
+            "hosts"
+        ]
+        return host["computing_share"]
+
+    unsampled = computing()
+    (tmp_path / "rig.log.xz.samples").mkdir()
+    shutil.copy(
+        RECORDINGS / "sampled-pageable.smi.csv.gz",
+        tmp_path / "rig.log.xz.samples" / "20261225T000000Z.smi.csv.gz",
+    )
+    diagnosis = json.loads(run_main("diagnose", "rig.log.xz", "--json", cwd=tmp_path).stdout)
+    assert unsampled != computing() == diagnosis["health"]["computing_share"]
