@@ -108,7 +108,7 @@ def compare(
     if output and is_figure:
         _write_figure(output, sweep)
     elif output:
-        _write_page(output, sweep, gate)
+        _write_page(output, sweep, gate, paths)
     if output and not as_json and not markdown:
         console().print(plain(f"{'Figure' if is_figure else 'Report'}: {output}"), soft_wrap=True)
     if gate and not gate.passed:
@@ -123,10 +123,11 @@ def _examine(paths: Sequence[Path], request: "Request") -> "ExaminedLog":
         return examine_log(paths, request, on_progress)
 
 
-def _write_page(output: Path, sweep: "Sweep", gate: "Gate | None") -> None:
+def _write_page(output: Path, sweep: "Sweep", gate: "Gate | None", logs: list[Path]) -> None:
     from gapscope.render.compare_html import render_sweep_page
+    from gapscope.render.html.folders import without_folders
 
-    write_text(output, render_sweep_page(sweep, gate))
+    write_text(output, without_folders(render_sweep_page(sweep, gate), logs))
 
 
 def _write_figure(output: Path, sweep: "Sweep") -> None:
