@@ -42,6 +42,10 @@ def anonymizing(files: Iterable[Path], *, errors_too: bool = True) -> Iterator[S
         if names.are_in(message):
             message += " The names here are stand-ins: to see the real ones, turn anonymising off."
         raise GapscopeError(message) from None
+    except OSError as problem:
+        if errors_too and problem.filename is not None:
+            problem.filename = names.file(problem.filename)
+        raise
 
 
 def file_name(path: object) -> str:

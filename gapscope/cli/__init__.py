@@ -18,20 +18,22 @@ from gapscope.util.errors import GapscopeError
 from gapscope.util.text import printable
 
 _IN_ASCII = {"█": "#", "▒": ":", "…": "...", "±": "+/-"}
+_SHAREABLE = (diagnose.diagnose, parse.parse, plot.plot, whatif.whatif, compare.compare)
 
 app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
-    with_anonymize_flag(diagnose.diagnose),
+    diagnose.diagnose,
     fetch.fetch,
     watch.watch,
-    with_anonymize_flag(parse.parse),
-    with_anonymize_flag(plot.plot),
-    with_anonymize_flag(whatif.whatif),
-    with_anonymize_flag(compare.compare),
+    parse.parse,
+    plot.plot,
+    whatif.whatif,
+    compare.compare,
     prove.prove,
     calibrate.calibrate,
 ):
-    app.command(cls=Command)(guarded(with_ssh_flags(command)))
+    run = guarded(with_ssh_flags(command))
+    app.command(cls=Command)(with_anonymize_flag(run) if command in _SHAREABLE else run)
 app.command(cls=check.CheckCommand)(guarded(with_ssh_flags(check.check)))
 # Unguarded: its arguments are another program's, and it writes only files that do not exist yet.
 app.command(cls=Command, context_settings=record.SETTINGS)(record.record)

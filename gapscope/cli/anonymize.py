@@ -6,13 +6,14 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO, cast
 
 import typer
 
 from gapscope.cli.command import OUTPUTS
-from gapscope.remote.target import is_remote, parse_target
+from gapscope.remote.target import is_remote, parse_target, read_hosts_file
 from gapscope.util.errors import GapscopeError
 
 if TYPE_CHECKING:
@@ -38,17 +39,17 @@ def with_anonymize_flag(command: Callable[..., None]) -> Callable[..., None]:
     )
 
     @functools.wraps(command)
-    def run(*reach: Any, anonymize: bool | None, **given: Any) -> None:
+    def run(*, anonymize: bool | None, **given: Any) -> None:
         if not anonymize and not (anonymize is None and given["markdown"]):
-            command(*reach, **given)
+            command(**given)
             return
         if given.get("write_config"):
             raise GapscopeError(
                 "--write-config writes and shows the daemon's real settings. Leave out --anonymize."
             )
         with ExitStack() as stack:
-            _begin(stack, given | (vars(reach[0]) if reach else {}), is_asked_for=bool(anonymize))
-            command(*reach, **given)
+            _begin(stack, given, is_asked_for=bool(anonymize))
+            command(**given)
         if not anonymize:
             has_files = any(map(given.get, OUTPUTS))
             where = "the Markdown and in the files written" if has_files else "the Markdown"
@@ -62,7 +63,6 @@ def with_anonymize_flag(command: Callable[..., None]) -> Callable[..., None]:
 def _begin(stack: ExitStack, given: dict[str, Any], is_asked_for: bool) -> None:
     """Markdown alone leaves standard error as it is, since errors and progress are not what gets pasted."""
     from gapscope.app.anonymous import anonymizing
-    from gapscope.remote.target import read_hosts_file
 
     logs = list(map(str, given["logs"] or ()))
     values = (each for value in given.values() for each in (value if isinstance(value, list) else [value]))
@@ -72,7 +72,11 @@ def _begin(stack: ExitStack, given: dict[str, Any], is_asked_for: bool) -> None:
     names = stack.enter_context(anonymizing(dict.fromkeys(files), errors_too=is_asked_for))
     names.watch_for_hosts(given[name] for name in ("jump", "container") if given.get(name))
     listed = read_hosts_file(given["hosts"]) if given.get("hosts") else []
-    names.watch_for_hosts(parse_target(each).address for each in (*filter(is_remote, logs), *listed))
+    for target in map(parse_target, (*filter(is_remote, logs), *listed)):
+        address = replace(target, port=target.port or given.get("port")).address
+        names.watch_for_hosts([address])
+        names.host(address)  # so that hosts count in the order given
+        names.watch_for_hosts([target.user] if target.user and target.user != "root" else [])
     if is_asked_for:
         stack.enter_context(redirect_stderr(_filtered(sys.stderr, functools.partial(_message, names))))
         stack.enter_context(redirect_stdout(_filtered(sys.stdout, functools.partial(_no_folders, outputs))))

@@ -157,5 +157,8 @@ def test_a_page_with_real_names_still_names_no_folder(home, tmp_path):
     for rig, name in (("a", "ntth-pageable"), ("b", "release-pinned")):
         saved(home / "fleet" / rig / "cuzk.log", (RECORDINGS / f"{name}.log").read_text())
     run_main("diagnose", home / "fleet", "-o", tmp_path / "all")
+    run_main("compare", home / "fleet", log, "-o", tmp_path / "one" / "compared.html")
+    run_main("compare", home / "fleet", "-o", tmp_path / "one" / "pair.html")
+    assert len(list((tmp_path / "one").iterdir())) == 3
     assert (tmp_path / "all" / "a-cuzk.html").exists()
     assert leaks_in(tmp_path / "one", tmp_path / "all") == []

@@ -14,6 +14,7 @@ CRATE = re.compile(
     r"|filecoin(?:.proofs)?|storage.proofs(?:.(?:core|post|update))?"
 )
 PROGRAM = re.compile(r"(?:lotus|curio|damocles|cuzk)(?:-(?:miner|worker|bench|manager|daemon))?")
+FETCHED_LOG = r"[\w@.+-]{1,255}\.log\.gz"  # named after its host and its file there
 
 _TO_VALUE = r"""\\?["']?(?:\s?[:=#]\s?|\s|-)?\\?["']?(?:\w*[(\[])?"""
 _NUMBERS = r"(?<=\[)\d+(?:[, ]+\d+)*|\d+(?![A-Za-z0-9]|\.\d)"
@@ -45,7 +46,8 @@ OTHERS = [
     rf"(?<![A-Za-z])(?:{SECTOR_KEY}){_TO_VALUE}(?P<sector>{_NUMBERS})",
     rf"(?P<card>(?:GPU|MIG)-{_HEX}{{4,8}}(?:-{_HEX}{{1,12}}){{0,4}})(?![A-Za-z0-9])",
     rf"(?P<id_uuid>{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}})",
-    # Wallets, peers, content ids, keys and hashes.
+    # API tokens, wallets, peers, content ids, keys and hashes.
+    r"(?<![\w-])(?P<id_token>eyJ[\w-]{10,}(?:\.[\w-]+)*)",
     r"(?<![\w-])(?P<id>(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{32,})",
     rf"(?<![\w.-])(?P<host_user>[\w.-]++@{_LABEL}(?:\.{_LABEL})*{_PORT})",
     rf"(?<![\d.])(?P<address>\d{{1,3}}(?:\.\d{{1,3}}){{3}}{_PORT})(?!\.?\d)",

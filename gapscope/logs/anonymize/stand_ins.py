@@ -21,6 +21,7 @@ _RUN_WORDS = re.compile(
 )
 _STANDARD_INPUT = ("-", "standard input")
 _MOST_SPACED_JOBS = 200
+_MOST_TEXTS_KEPT = 10_000
 
 
 class StandIns:
@@ -33,6 +34,7 @@ class StandIns:
         self._spaced_jobs: list[str] = []
         self._issued = set[str]()
         self._patterns: dict[bool, re.Pattern[str]] = {}
+        self._replaced_texts: dict[str, str] = {}  # the words between a line's values are few, and recur
 
     def number(self, kind: str, name: object) -> int:
         numbers = self._numbers[kind]
@@ -45,6 +47,7 @@ class StandIns:
         """Curio's ids keep their form, which tells the kind of proof."""
         if job_id and job_id not in self._jobs:
             self._jobs[job_id] = self._issue(self._new_job(job_id))
+            self._replaced_texts.clear()
         return self._jobs.get(job_id, "")
 
     def is_job(self, job_id: str) -> bool:
@@ -62,7 +65,7 @@ class StandIns:
             return "-".join(map(str, parts))
         if not re.fullmatch(_WORD, job_id) and len(self._spaced_jobs) < _MOST_SPACED_JOBS:
             self._spaced_jobs.append(job_id)
-            self._patterns.clear()
+            self._forget_searches()
         return f"{found[1]}-{self.named('job', job_id)}" if found else self.named("job", job_id)
 
     def program(self, name: str) -> str:
@@ -103,7 +106,7 @@ class StandIns:
                 name = Path(path).name
                 self._files |= {each: path for each in (name, path) if _is_telling(each)}
                 self.watch_for_words([_FILE_SUFFIX.split(name)[0]])
-                self._patterns.clear()
+                self._forget_searches()
 
     def watch_for_hosts(self, addresses: Iterable[str]) -> None:
         for address in addresses:
@@ -113,7 +116,7 @@ class StandIns:
                 _is_telling, (name, bare, re.sub(r"(?<=[a-z]\d)\..*|(?<=[a-z])\..*", "", bare))
             ):
                 self._hosts.setdefault(spelling, name)
-            self._patterns.clear()
+            self._forget_searches()
 
     def watch_for_words(self, words: Iterable[str]) -> None:
         """Words that may be hosts. A plain word is left alone, since it may be part of an error's text."""
@@ -123,7 +126,13 @@ class StandIns:
 
     def text(self, text: str, *, is_error: bool = False) -> str:
         """Text from a log. In an error's, a miner or a sector is also known by its number alone."""
-        return self._pattern(is_error).sub(self._replaced, text)
+        if is_error:
+            return self._pattern(True).sub(self._replaced, text)
+        if (known := self._replaced_texts.get(text)) is None:
+            if len(self._replaced_texts) > _MOST_TEXTS_KEPT:
+                self._replaced_texts.clear()
+            known = self._replaced_texts[text] = self._pattern(False).sub(self._replaced, text)
+        return known
 
     def message(self, text: str) -> str:
         """A sentence of gapscope's own. It may hold stand-ins already, and any job in it is one."""
@@ -141,6 +150,10 @@ class StandIns:
     def are_in(self, text: str) -> bool:
         return not self._issued.isdisjoint(re.findall(_WORD, text))
 
+    def _forget_searches(self) -> None:
+        self._patterns.clear()
+        self._replaced_texts.clear()
+
     def _issue(self, stand_in: str) -> str:
         self._issued.add(stand_in)
         return stand_in
@@ -149,7 +162,7 @@ class StandIns:
         if is_error not in self._patterns:
             jobs = filter(_is_telling, self._spaced_jobs)
             forms = [
-                rf"(?<![\w./-])(?P<file>{_any_of(self._files)})(?![\w/-])",
+                rf"(?<![\w./-])(?P<file>{_any_of(self._files)}|{patterns.FETCHED_LOG})(?![\w/-])",
                 rf"(?<!\w)(?P<job_spaced>{_any_of(jobs)})(?!\w)",
                 *patterns.PATHS,
                 *patterns.OTHERS,
@@ -170,7 +183,7 @@ class StandIns:
     def _stand_in(self, group: str, name: str) -> str:
         match kind := group.partition("_")[0]:
             case "file":
-                return self.file(self._files[name])
+                return self.file(self._files.get(name, name))
             case "word":
                 return self._word(name)
             case "numbered":
