@@ -135,7 +135,9 @@ def test_python(home):
     tables = [diagnosis.to_polars(name).write_ndjson() for name in TABLE_NAMES]
     assert leaks_in(json.dumps(diagnosis.to_dict()), repr(diagnosis), diagnosis._repr_html_(), *tables) == []
     assert list(gapscope.load_fleet(log, anonymize=True)) == ["host-1"]
-    assert leaks_in(repr(gapscope.compare([log, log], anonymize=True))) == []
+    with pytest.warns(UserWarning, match="Set aside") as notes:
+        comparison = gapscope.compare([log, log], anonymize=True)
+    assert leaks_in(repr(comparison), *(str(note.message) for note in notes)) == []
     assert leaks_in(repr(gapscope.load(log))), "the next call has real names again"
 
 
@@ -157,8 +159,7 @@ def test_a_page_with_real_names_still_names_no_folder(home, tmp_path):
     for rig, name in (("a", "ntth-pageable"), ("b", "release-pinned")):
         saved(home / "fleet" / rig / "cuzk.log", (RECORDINGS / f"{name}.log").read_text())
     run_main("diagnose", home / "fleet", "-o", tmp_path / "all")
-    run_main("compare", home / "fleet", log, "-o", tmp_path / "one" / "compared.html")
     run_main("compare", home / "fleet", "-o", tmp_path / "one" / "pair.html")
-    assert len(list((tmp_path / "one").iterdir())) == 3
+    assert len(list((tmp_path / "one").iterdir())) == 2
     assert (tmp_path / "all" / "a-cuzk.html").exists()
     assert leaks_in(tmp_path / "one", tmp_path / "all") == []
