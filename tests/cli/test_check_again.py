@@ -10,6 +10,7 @@ import pytest
 
 from gapscope.app import bookmark, check
 from gapscope.model.health import Limits
+from tests.adapters.bellperson.host import Host, Proof
 from tests.daemon import Job, simulate
 
 LIMITS = Limits(last_ms=600_000)
@@ -81,3 +82,13 @@ def test_a_bookmark_of_other_contents_or_a_damaged_one_is_set_aside(tmp_path, ch
     saved.write_text(saved.read_text()[:99])
     health, count = checked(log)
     assert (health.problems, count) == ((), len(six_hours(False)))
+
+
+@pytest.mark.parametrize("hangs_in", [None, "fft"])
+def test_a_prover_whose_lines_name_no_job_is_cut_before_its_open_proofs(tmp_path, checked, hangs_in):
+    proofs = [Proof(600 * n, hangs_in=hangs_in if n == 30 else None) for n in range(50)]
+    log = tmp_path / "worker.log"
+    log.write_text(Host(proofs).log())
+    (whole, all_lines), (again, fewer_lines) = checked(log), checked(log)
+    assert (judgement(again), fewer_lines < 0.7 * all_lines) == (judgement(whole), True)
+    assert bool(again.problems) == bool(hangs_in)
