@@ -73,8 +73,11 @@ def selection(real: "Selection", log: "Events") -> "Selection":
     """A job is chosen by its real id. bellperson's ids are gapscope's own, and only a C2's holds a name."""
     if not (names := current_stand_ins()) or real.job is None:
         return real
-    is_ours = "bellperson" in log.provers and not names.is_job(real.job)
-    return replace(real, job=names.text(real.job) if is_ours else names.job(real.job))
+    if names.is_job(real.job):
+        return replace(real, job=names.job(real.job))
+    if "bellperson" in log.provers:
+        return replace(real, job=names.text(real.job))
+    raise GapscopeError("the log has no job of that id. --job takes real ids, not their stand-ins.")
 
 
 def evidence(real: "Evidence") -> "Evidence":
