@@ -20,23 +20,25 @@ from gapscope.util.text import printable
 _IN_ASCII = {"█": "#", "▒": ":", "…": "...", "±": "+/-"}
 _SHAREABLE = (diagnose.diagnose, parse.parse, plot.plot, whatif.whatif, compare.compare)
 
+_FIND, _CHANGE, _MONITOR, _MEASURE = "Find the lost time", "Change something", "Monitor", "Measure on a GPU"
+
 app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
-    diagnose.diagnose,
-    fetch.fetch,
-    watch.watch,
-    parse.parse,
-    plot.plot,
-    whatif.whatif,
-    compare.compare,
-    prove.prove,
-    calibrate.calibrate,
+for job, command in (
+    (_FIND, fetch.fetch),
+    (_FIND, with_anonymize_flag(diagnose.diagnose)),
+    (_FIND, with_anonymize_flag(plot.plot)),
+    (_FIND, with_anonymize_flag(parse.parse)),
+    (_CHANGE, with_anonymize_flag(whatif.whatif)),
+    (_CHANGE, with_anonymize_flag(compare.compare)),
+    (_MONITOR, check.check),
+    (_MONITOR, watch.watch),
+    (_MEASURE, prove.prove),
+    (_MEASURE, calibrate.calibrate),
 ):
-    run = guarded(with_ssh_flags(command))
-    app.command(cls=Command)(with_anonymize_flag(run) if command in _SHAREABLE else run)
-app.command(cls=check.CheckCommand)(guarded(with_ssh_flags(check.check)))
+    kind = check.CheckCommand if command is check.check else Command
+    app.command(cls=kind, rich_help_panel=job)(guarded(with_ssh_flags(command)))
 # Unguarded: its arguments are another program's, and it writes only files that do not exist yet.
-app.command(cls=Command, context_settings=record.SETTINGS)(record.record)
+app.command(cls=Command, rich_help_panel=_MEASURE, context_settings=record.SETTINGS)(record.record)
 
 
 def _print_version(asked: bool) -> None:
@@ -48,7 +50,10 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option(
+            "--version", metavar="", callback=_print_version, is_eager=True, help="Print the version."
+        ),
     ] = False,
 ) -> None:
     """Find out where a GPU prover's time went, from the log of cuzk, bellperson or SupraSeal."""

@@ -20,11 +20,14 @@ if TYPE_CHECKING:
     from gapscope.logs.anonymize.stand_ins import StandIns
 
 _HELP = "Replace hosts, addresses, paths, cards' UUIDs, and miner and sector numbers with stand-ins."
-_Flag = Annotated[bool, typer.Option("--anonymize", help=_HELP)]
+_Flag = Annotated[bool, typer.Option("--anonymize", metavar="", help=_HELP)]
 _FlagBesideMarkdown = Annotated[
     bool | None,
     typer.Option(
-        "--anonymize/--no-anonymize", help=f"{_HELP} Default: only with --markdown.", show_default=False
+        "--anonymize/--no-anonymize",
+        metavar="",
+        help=f"{_HELP} Default: only with --markdown.",
+        show_default=False,
     ),
 ]
 _MARKDOWN_NOTE = "Note: the names in {} are stand-ins. --no-anonymize keeps the real ones."

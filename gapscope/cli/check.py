@@ -46,7 +46,7 @@ def check(
     reach: HostTargets,
     logs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="LOG...", help="Files, folders, - for stdin, or user@host[:path]."),
+        typer.Argument(metavar="LOG", hidden=True),
     ] = None,
     last: Last = "1h",
     now: Annotated[
@@ -62,11 +62,14 @@ def check(
         typer.Option(metavar="TIME", help="Give up after this long, such as 50s, with exit code 3."),
     ] = None,
     quiet: Annotated[
-        bool, typer.Option("-q", "--quiet", help="Print only the hosts that are not OK.")
+        bool, typer.Option("-q", "--quiet", metavar="", help="Print only the hosts that are not OK.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say whether each host is well, and exit with 0 (OK), 1 (warning), 2 (critical) or 3 (unknown)."""
+    """Say whether each host is well, and exit with 0 (OK), 1 (warning), 2 (critical) or 3 (unknown).
+
+    LOG: Files, folders, - for stdin, or user@host[:path].
+    """
     from gapscope.render.check import check_data, check_lines
 
     limits = limits_of(last, max_seconds_per_proof, min_computing, deadline, max_silence)

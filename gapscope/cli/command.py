@@ -1,4 +1,4 @@
-"""What every command gets: the guard on its files, and help without Python's type names."""
+"""What every command gets: the guard on its files, and a plain `--help`."""
 
 import functools
 import inspect
@@ -39,37 +39,18 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-class Command(TyperCommand):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _hide_type_names(self.get_params(ctx), ctx)
-        super().format_help(ctx, formatter)
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        pieces = ["[OPTIONS]"]
-        for argument in (each for each in self.params if each.param_type_name == "argument"):
-            name = _argument_name(argument)
-            pieces.append(name if argument.required else f"[{name}]")
-        return pieces
+# Typer prints a Python type beside any parameter that has no metavar, and beside every argument. So each
+# switch has an empty metavar, and each argument is hidden and described in its command's docstring.
+class _PlainHelp:
+    def get_help_option(self, ctx: Any) -> Any:
+        if option := super().get_help_option(ctx):  # type: ignore[misc]
+            option.metavar = ""
+        return option
 
 
-class Group(TyperGroup):
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _hide_type_names(self.get_params(ctx), ctx)
-        super().format_help(ctx, formatter)
+class Command(_PlainHelp, TyperCommand):
+    pass
 
 
-def _argument_name(argument: Any) -> str:
-    name: str = argument.metavar or argument.name.upper()
-    return name + "..." * (argument.nargs != 1 and not name.endswith("..."))
-
-
-def _hide_type_names(parameters: list[Any], ctx: Any) -> None:
-    """Newer releases of typer print `<bool>` beside a switch and `<list[str]>` beside an argument."""
-    for parameter in parameters:
-        if not hasattr(parameter, "display_type_rich"):
-            continue
-        if parameter.param_type_name == "argument":
-            parameter.metavar, parameter.display_type_rich = _argument_name(parameter), lambda ctx: None
-        elif parameter.metavar is None:
-            kind = parameter.display_type_rich(ctx).strip("<>")
-            parameter.metavar = "" if parameter.is_flag else kind if "|" in kind else "VALUE"
+class Group(_PlainHelp, TyperGroup):
+    pass

@@ -20,11 +20,7 @@ if TYPE_CHECKING:
 _NARROWING = "Narrow the window"
 Logs = Annotated[
     list[str],
-    typer.Argument(
-        metavar="LOG...",
-        help="The log before the change, then any number after it: each a file, a folder, - for stdin, or "
-        "user@host[:path]. Or a folder of runs. Of a single log, the last two runs are compared.",
-    ),
+    typer.Argument(metavar="LOG", hidden=True),
 ]
 Split = Annotated[
     str | None,
@@ -44,7 +40,8 @@ def compare(
     logs: Logs,
     split: Split = None,
     all_runs: Annotated[
-        bool, typer.Option("--all-runs", help="Take each start of the daemon as a run of its own.")
+        bool,
+        typer.Option("--all-runs", metavar="", help="Take each start of the daemon as a run of its own."),
     ] = False,
     fail_if_slower: Annotated[
         float | None,
@@ -54,10 +51,12 @@ def compare(
         ),
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Also fail a result too noisy to clear that limit.")
+        bool, typer.Option("--strict", metavar="", help="Also fail a result too noisy to clear that limit.")
     ] = False,
     as_json: options.Json = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print it to paste into an issue.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", metavar="", help="Print it to paste into an issue.")
+    ] = False,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -74,7 +73,11 @@ def compare(
     before_run: BeforeRun = None,
     after_run: AfterRun = None,
 ) -> None:
-    """Measure what a change did: better, worse or within noise, and where. Or rank a sweep."""
+    """Measure what a change did: better, worse or within noise, and where. Or rank a sweep.
+
+    LOG: The log before the change, then any number after it: each a file, a folder, - for stdin, or
+    user@host[:path]. Or a folder of runs. Of a single log, the last two runs are compared.
+    """
     from gapscope.analysis.window import Selection
     from gapscope.app.compare import Choice, compare_logs, judge_gate
     from gapscope.app.reading import Request

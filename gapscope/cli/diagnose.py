@@ -9,13 +9,7 @@ from gapscope.util.errors import GapscopeError
 
 Logs = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="LOG...",
-        help=(
-            "Files, folders, - for stdin, or user@host[:path] to fetch first. Several hosts' logs "
-            "make a fleet. Or one trace, of any CUDA program."
-        ),
-    ),
+    typer.Argument(metavar="LOG", hidden=True),
 ]
 Output = Annotated[
     Path | None,
@@ -29,16 +23,16 @@ def diagnose(
     reach: HostTargets,
     logs: Logs = None,
     output: Output = None,
-    no_report: Annotated[bool, typer.Option("--no-report", help="Write no HTML report.")] = False,
+    no_report: Annotated[bool, typer.Option("--no-report", metavar="", help="Write no HTML report.")] = False,
     verbose: Annotated[
-        bool, typer.Option("-v", "--verbose", help="Print every run, finding and figure.")
+        bool, typer.Option("-v", "--verbose", metavar="", help="Print every run, finding and figure.")
     ] = False,
     as_json: options.Json = False,
     no_partitions: Annotated[
-        bool, typer.Option("--no-partitions", help="Leave them out of the JSON.")
+        bool, typer.Option("--no-partitions", metavar="", help="Leave them out of the JSON.")
     ] = False,
     markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print the verdict to paste into an issue.")
+        bool, typer.Option("--markdown", metavar="", help="Print the verdict to paste into an issue.")
     ] = False,
     trace: Annotated[
         Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace.")
@@ -57,7 +51,11 @@ def diagnose(
     skip_warmup: options.SkipWarmup = False,
     run: options.RunNumber = None,
 ) -> None:
-    """Say where the GPU's time went and what to change, and write an HTML report."""
+    """Say where the GPU's time went and what to change, and write an HTML report.
+
+    LOG: Files, folders, - for stdin, or user@host[:path] to fetch first. Several hosts' logs make a fleet.
+    Or one trace, of any CUDA program.
+    """
     from gapscope.analysis.window import Selection
     from gapscope.app.reading import Request
     from gapscope.cli.presenting import OutputOptions, present_fleet, present_host

@@ -21,11 +21,7 @@ def fetch(
     reach: SshFlags,
     targets: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="HOST",
-            help="user@host, an ssh_config alias or ssh://user@host:port. Add :/path to name a file or glob.",
-            show_default=False,
-        ),
+        typer.Argument(metavar="HOST", hidden=True),
     ] = None,
     output: Annotated[
         str | None,
@@ -44,7 +40,9 @@ def fetch(
             help="Start at an age (2h or -2h), or in UTC: 18:00, yesterday, 2026-03-13T10:00.",
         ),
     ] = None,
-    keep_all: Annotated[bool, typer.Option("--all", help="Keep every line, not only the daemon's.")] = False,
+    keep_all: Annotated[
+        bool, typer.Option("--all", metavar="", help="Keep every line, not only the daemon's.")
+    ] = False,
     sample: Annotated[
         str | None,
         typer.Option(
@@ -52,7 +50,10 @@ def fetch(
         ),
     ] = None,
 ) -> None:
-    """Pull the daemon's log from hosts over SSH. Run it again to add only what is new."""
+    """Pull the daemon's log from hosts over SSH. Run it again to add only what is new.
+
+    HOST: user@host, an ssh_config alias or ssh://user@host:port. Add :/path to name a file or glob.
+    """
     hosts = list(dict.fromkeys([*(targets or []), *reach.listed_hosts()]))
     if not hosts:
         raise GapscopeError("no host was named. Run gapscope fetch user@host, or give --hosts FILE.")

@@ -17,7 +17,9 @@ Since = Annotated[str | None, _narrowing("--since", metavar="TIME", help=f"Start
 Until = Annotated[str | None, _narrowing("--until", metavar="TIME", help="End here; same forms as --since.")]
 Job = Annotated[str | None, _narrowing("--job", metavar="ID", help="From this job's first call to its last.")]
 Gpu = Annotated[list[int] | None, _narrowing("--gpu", metavar="N", help="Only this GPU; may be repeated.")]
-SkipWarmup = Annotated[bool, _narrowing("--skip-warmup", help="Start after the daemon's cold first calls.")]
+SkipWarmup = Annotated[
+    bool, _narrowing("--skip-warmup", metavar="", help="Start after the daemon's cold first calls.")
+]
 RunNumber = Annotated[
     int | None, _narrowing("--run", metavar="N", help="Only this start of the daemon, counting from 1.")
 ]
@@ -47,7 +49,7 @@ Grammars = Annotated[
     list[Path] | None,
     typer.Option("--grammar", metavar="FILE", help="TOML on your own timing lines; may be repeated."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
+Json = Annotated[bool, typer.Option("--json", metavar="", help="Print the result as JSON, and nothing else.")]
 Config = Annotated[
     Path | None,
     typer.Option(

@@ -17,9 +17,7 @@ class TableFormat(StrEnum):
 
 
 def parse(
-    logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG...", help="One host's log: files, a folder, or - for stdin.")
-    ],
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG", hidden=True)],
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="DIR", help="Folder for the tables. Default: LOG-tables."),
@@ -35,7 +33,10 @@ def parse(
     alias: options.Aliases = None,
     grammar: options.Grammars = None,
 ) -> None:
-    """Write a log's events, calls, spans, gaps and causes as tables."""
+    """Write a log's events, calls, spans, gaps and causes as tables.
+
+    LOG: One host's log: files, a folder, or - for stdin.
+    """
     from gapscope.app import anonymous
     from gapscope.app.anonymous_log import write_anonymous_log
     from gapscope.app.inputs import diagnose_input

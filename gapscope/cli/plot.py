@@ -10,9 +10,7 @@ from gapscope.util.errors import GapscopeError
 
 Logs = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="LOG...", help="One host's files or folder, - for stdin, user@host[:path], or one trace."
-    ),
+    typer.Argument(metavar="LOG", hidden=True),
 ]
 Output = Annotated[
     Path | None,
@@ -52,7 +50,10 @@ def plot(
     skip_warmup: options.SkipWarmup = False,
     run: options.RunNumber = None,
 ) -> None:
-    """Draw a figure: the causes, each partition's phases, the timeline, or any column of the calls."""
+    """Draw a figure: the causes, each partition's phases, the timeline, or any column of the calls.
+
+    LOG: One host's files or folder, - for stdin, user@host[:path], or one trace.
+    """
     from gapscope.analysis.window import Selection
     from gapscope.app.inputs import diagnose_input
     from gapscope.app.reading import Request

@@ -57,7 +57,7 @@ def prove(
         Recorder, typer.Option(help="How GPU activity is recorded. auto is CUPTI, or else CUDA events.")
     ] = Recorder.AUTO,
     no_report: Annotated[
-        bool, typer.Option("--no-report", help="Write only the log and the activity.")
+        bool, typer.Option("--no-report", metavar="", help="Write only the log and the activity.")
     ] = False,
     upload: Annotated[Upload | None, _switch(text="How a, b and c reach the card.")] = None,
     srs: Annotated[

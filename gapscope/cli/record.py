@@ -15,7 +15,7 @@ _LONGEST_S = 1e9  # 30 years; the recorder counts nanoseconds in 64 bits
 
 
 def record(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program to run.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", hidden=True)],
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="DIR", help="Folder for the log, activity and report.")
     ] = Path("gapscope-recording"),
@@ -27,10 +27,13 @@ def record(
         str | None, typer.Option("--for", metavar="TIME", help="Record this long. The program runs on.")
     ] = None,
     no_report: Annotated[
-        bool, typer.Option("--no-report", help="Write only the log and the activity.")
+        bool, typer.Option("--no-report", metavar="", help="Write only the log and the activity.")
     ] = False,
 ) -> None:
-    """Run a CUDA program, unmodified, record its kernels and copies, and diagnose the run."""
+    """Run a CUDA program, unmodified, record its kernels and copies, and diagnose the run.
+
+    COMMAND: The program to run.
+    """
     if not sys.platform.startswith("linux"):
         raise GapscopeError("record runs on Linux only. Record there, and diagnose the files anywhere.")
     from gapscope.recorder import session

@@ -27,9 +27,12 @@ Jump = Annotated[
 SshConfig = Annotated[
     Path | None, _option("-F", "--ssh-config", metavar="FILE", help="Use this file as the ssh config.")
 ]
-Sudo = Annotated[bool, _option("--sudo", help="Read the log as root, through sudo.")]
+Sudo = Annotated[bool, _option("--sudo", metavar="", help="Read the log as root, through sudo.")]
 AcceptNew = Annotated[
-    bool, _option("--accept-new", help="Trust a host key not seen before. A changed key is still refused.")
+    bool,
+    _option(
+        "--accept-new", metavar="", help="Trust a host key not seen before. A changed key is still refused."
+    ),
 ]
 Unit = Annotated[str | None, _option("--unit", metavar="NAME", help="Read this systemd unit's journal.")]
 Container = Annotated[

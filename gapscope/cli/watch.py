@@ -13,7 +13,7 @@ def watch(
     reach: HostTargets,
     logs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="LOG...", help="Files, folders, - for stdin, or user@host[:path]."),
+        typer.Argument(metavar="LOG", hidden=True),
     ] = None,
     listen: Annotated[
         str | None,
@@ -25,15 +25,23 @@ def watch(
         Path | None, typer.Option(metavar="PATH", help="Keep the metrics in this file, for node_exporter.")
     ] = None,
     new_only: Annotated[
-        bool, typer.Option("--new-only", help="Start the counters at 0, not with what the logs already hold.")
+        bool,
+        typer.Option(
+            "--new-only", metavar="", help="Start the counters at 0, not with what the logs already hold."
+        ),
     ] = False,
     last: check.Last = "1h",
     max_seconds_per_proof: check.MaxSecondsPerProof = None,
     min_computing: check.MinComputing = None,
     deadline: check.Deadline = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print each change as a line of JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", metavar="", help="Print each change as a line of JSON.")
+    ] = False,
 ) -> None:
-    """Follow logs as they grow: a live table, a line when a host's state changes, and Prometheus metrics."""
+    """Follow logs as they grow: a live table, a line when a host's state changes, and Prometheus metrics.
+
+    LOG: Files, folders, - for stdin, or user@host[:path].
+    """
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # on tables this small, more threads only cost CPU time
     from gapscope.app.watch.sources import Folders, readers_of
     from gapscope.app.watch.watcher import Watcher

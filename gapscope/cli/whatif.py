@@ -20,7 +20,7 @@ def _change(*names: str, **settings: Any) -> Any:
 
 Logs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="LOG...", help="One host's files or folder, - for stdin, or user@host[:path]."),
+    typer.Argument(metavar="LOG", hidden=True),
 ]
 Faster = Annotated[
     list[str] | None,
@@ -36,8 +36,12 @@ Faster = Annotated[
 def whatif(
     reach: HostTargets,
     logs: Logs = None,
-    upgrade: Annotated[bool, _change("--upgrade", help="All that the newest cuzk brings.")] = False,
-    pinned: Annotated[bool, _change("--pinned", help="Upload a/b/c from a pool of pinned memory.")] = False,
+    upgrade: Annotated[
+        bool, _change("--upgrade", metavar="", help="All that the newest cuzk brings.")
+    ] = False,
+    pinned: Annotated[
+        bool, _change("--pinned", metavar="", help="Upload a/b/c from a pool of pinned memory.")
+    ] = False,
     gpu_workers: Annotated[int | None, _change(metavar="N", help="Workers for each GPU.")] = None,
     synthesis_workers: Annotated[int | None, _change(metavar="N", help="Partitions made at once.")] = None,
     memory_budget_gib: Annotated[
@@ -46,14 +50,22 @@ def whatif(
     gpu_queue_depth: Annotated[
         int | None, _change(metavar="N", help="The queue that the pacer aims at; 0 turns it off.")
     ] = None,
-    keep_queued: Annotated[bool, _change("--keep-queued", help="The next job is always waiting.")] = False,
+    keep_queued: Annotated[
+        bool, _change("--keep-queued", metavar="", help="The next job is always waiting.")
+    ] = False,
     cores: Annotated[int | None, _change(metavar="N", help="CPU cores in all, each like the log's.")] = None,
     gpus: Annotated[int | None, _change(metavar="N", help="GPUs in all, each like the log's.")] = None,
-    narrow_lock: Annotated[bool, _change("--narrow-lock", help="Lock only the GPU phases.")] = False,
-    split_finalize: Annotated[bool, _change("--split-finalize", help="No worker waits for b_g2.")] = False,
-    resident_srs: Annotated[bool, _change("--resident-srs", help="Keep the SRS in GPU memory.")] = False,
+    narrow_lock: Annotated[
+        bool, _change("--narrow-lock", metavar="", help="Lock only the GPU phases.")
+    ] = False,
+    split_finalize: Annotated[
+        bool, _change("--split-finalize", metavar="", help="No worker waits for b_g2.")
+    ] = False,
+    resident_srs: Annotated[
+        bool, _change("--resident-srs", metavar="", help="Keep the SRS in GPU memory.")
+    ] = False,
     prefetch_srs: Annotated[
-        bool, _change("--prefetch-srs", help="Stream the SRS behind the kernels.")
+        bool, _change("--prefetch-srs", metavar="", help="Stream the SRS behind the kernels.")
     ] = False,
     h2d_gbps: Annotated[float | None, _change(metavar="X", help="The link's pinned rate, in GB/s.")] = None,
     faster: Faster = None,
@@ -78,7 +90,10 @@ def whatif(
     skip_warmup: options.SkipWarmup = False,
     run: options.RunNumber = None,
 ) -> None:
-    """Predict what a change would gain, by replaying the log. With no change, rank them all."""
+    """Predict what a change would gain, by replaying the log. With no change, rank them all.
+
+    LOG: One host's files or folder, - for stdin, or user@host[:path].
+    """
     from gapscope.analysis.window import Selection
     from gapscope.app.reading import Request
     from gapscope.app.whatif import predict_log, with_config_written

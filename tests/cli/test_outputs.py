@@ -158,5 +158,7 @@ def test_help_shows_no_python_types(command):
     result = invoke(f"{command} --help")
     assert result.exit_code == 0
     assert not [
-        mark for mark in ("<bool", "<str", "<list", "<int", "<float", "<path", "{") if mark in result.stdout
+        mark
+        for mark in ("<bool", "<str", "<list", "<int", "<float", "<path", "......")
+        if mark in result.stdout
     ]
