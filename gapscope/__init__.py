@@ -7,5 +7,5 @@ from gapscope.app.api import Diagnosis, load, load_fleet
 from gapscope.app.compare_api import Comparison, compare
 from gapscope.util.errors import GapscopeError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Comparison", "Diagnosis", "GapscopeError", "__version__", "compare", "load", "load_fleet"]

@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 
 from gapscope.analysis import Analysis
 from gapscope.evidence.sources import Evidence
-from gapscope.model.findings import Finding, Remedy
+from gapscope.model.actions import Remedy
+from gapscope.model.findings import Finding
 from gapscope.model.incident import Incident
 from gapscope.model.run import Run, zero_ms
 

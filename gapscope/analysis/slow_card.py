@@ -6,7 +6,7 @@ import numpy as np
 
 from gapscope.analysis import Analysis
 from gapscope.evidence.samples.busy import expected_busy
-from gapscope.model.findings import Remedy
+from gapscope.model.actions import Remedy, remedy
 from gapscope.util.intervals import Intervals
 from gapscope.util.text import percent
 
@@ -14,21 +14,13 @@ _LEAST_SAMPLES = 3
 _THROTTLED_SHARE = 0.25  # of the samples under load
 _LOWER_CLOCK_SHARE = 0.95  # of the clock at other times
 _FOREIGN_SHARE = 0.04  # of utilisation that the prover's own work leaves unexplained
-_COOL = Remedy("hardware", "Cool the card: check its fans, its airflow and the room's temperature.")
-_POWER = Remedy("hardware", "Check the card's power cables and the power supply.")
-_CLOCKS = Remedy("setting", "Undo any limit on its clocks: `nvidia-smi -rgc` and `nvidia-smi -rac`.")
 # For each flag, what the card did and the remedy. Heat goes first: a hot card may be at its limit too.
 _THROTTLES = {
-    "throttled_by_heat": ("throttled for heat", _COOL),
-    "throttled_by_power_brake": ("was held back by its power supply", _POWER),
-    "throttled_by_hardware": ("throttled for heat or for its power supply", _COOL),
-    "throttled_by_power_cap": (
-        "ran at its power limit",
-        Remedy(
-            "setting", "Raise the card's power limit with `nvidia-smi -pl`, if its supply and cooling allow."
-        ),
-    ),
-    "throttled_by_setting": ("was held to its application clocks", _CLOCKS),
+    "throttled_by_heat": ("throttled for heat", "cool-card"),
+    "throttled_by_power_brake": ("was held back by its power supply", "check-power-supply"),
+    "throttled_by_hardware": ("throttled for heat or for its power supply", "cool-card"),
+    "throttled_by_power_cap": ("ran at its power limit", "raise-power-limit"),
+    "throttled_by_setting": ("was held to its application clocks", "reset-clocks"),
 }
 
 
@@ -57,12 +49,12 @@ def why_slow(analysis: Analysis, gpu: int, slow: Intervals) -> Reason | None:
     clock = f"its SM clock was {clock_hz / 1e6:.0f} MHz" if clock_hz else ""
     clock += f", against {usual_hz / 1e6:.0f} at other times" if usual_hz and is_lower else ""
     # A flag that leaves the clock where it was, as a power limit often does, explains nothing.
-    for column, (did, remedy) in {} if kept_clock else _THROTTLES.items():
+    for column, (did, action) in {} if kept_clock else _THROTTLES.items():
         if (share := under_load(column, slow) or 0) >= _THROTTLED_SHARE:
             sentence = f"The card {did} in {percent(share)} of the samples from that time"
-            return Reason(f"{sentence}, and {clock}." if clock else f"{sentence}.", remedy)
+            return Reason(f"{sentence}, and {clock}." if clock else f"{sentence}.", remedy(action))
     if is_lower:
-        return Reason(f"The samples give no reason, but {clock}.", _CLOCKS)
+        return Reason(f"The samples give no reason, but {clock}.", remedy("reset-clocks"))
     steady = f"The card did not throttle: {clock}, as at other times." if kept_clock else ""
     utilisation = samples.readings(gpu, "utilisation_share").during(slow)
     if len(utilisation) >= _LEAST_SAMPLES:
@@ -74,6 +66,5 @@ def why_slow(analysis: Analysis, gpu: int, slow: Intervals) -> Reason | None:
                 f"Another process probably shared the card: nvidia-smi read {percent(measured)} busy, and "
                 f"the prover's work explains {percent(own)}. {steady}"
             )
-            remedy = Remedy("investigation", "Find the other process with `nvidia-smi pmon`, and move it.")
-            return Reason(sentence.strip(), remedy)
+            return Reason(sentence.strip(), remedy("move-other-process"))
     return Reason(steady, None) if steady else None

@@ -31,6 +31,9 @@ def diagnose_log(paths: Sequence[Path], request: Request, on_progress: Progress 
 def conclude(log: ExaminedLog, request: Request) -> Result:
     replayed = log.telling_runs[-_REPLAYED_RUNS:] if request.replays else []
     results = {run: conclude_run(run, run in replayed) for run in log.runs}
+    health, main = health_at_end(log), results[log.main_run]
+    if main.advice and log.main_run in log.whole_runs:
+        results[log.main_run] = replace(main, advice=main.advice.after_mending(health))
     incidents = [incident for run in log.runs for incident in run.incidents]
     return Result(
         name=log.name,
@@ -38,7 +41,7 @@ def conclude(log: ExaminedLog, request: Request) -> Result:
         facts=log.facts,
         runs=list(results.values()),
         main_run=results[log.main_run],
-        health=health_at_end(log),
+        health=health,
         days=days_of([run.analysis for run in log.runs], incidents, request.cost_per_hour),
         restart=last_restart(log, request.replays),
         caveats=log.caveats,

@@ -12,7 +12,8 @@ from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.recognise import Form
 from gapscope.evidence.sources import Evidence
 from gapscope.logs import Events
-from gapscope.model.findings import Finding, Remedy
+from gapscope.model.actions import Remedy
+from gapscope.model.findings import Finding
 from gapscope.model.run import Run
 
 ENOUGH_CALLS = 20  # with fewer, a run is mostly its cold start

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gapscope.analysis import Analysis
+from gapscope.app.diagnosis import health_at_end
 from gapscope.app.examined import ExaminedLog
 from gapscope.evidence.config import edited_text
 from gapscope.model.advice import Advice, Answer
@@ -61,6 +62,8 @@ def predict_log(log: ExaminedLog, change: Change, cost_per_hour: float | None = 
         result = run.adapter.predict(analysis, change, cost_per_hour)
     else:
         result = run.adapter.rank(analysis, run.incidents, cost_per_hour)
+        if isinstance(result, Advice) and run in log.whole_runs:
+            result = result.after_mending(health_at_end(log))
     return Forecast(analysis, change, result, notes, [text for text, _ in run.adapter.config_problems()])
 
 

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gapscope.model.actions import Remedy, Setting, Takes, remedy, toml_block
-from gapscope.model.findings import Finding, Findings
+from gapscope.model.findings import Finding, Findings, finding_types
+from gapscope.model.health import Health, State
 from gapscope.util.text import percent
 
 
@@ -150,6 +151,17 @@ class Advice:
     def tuning(self) -> Prediction | None:
         """The most that settings gain, alone or beside other steps."""
         return next((each for each in (self.best, *self.fixes) if each and each.settings), None)
+
+    def after_mending(self, health: Health) -> "Advice":
+        """Where the host is critical for a reason that the verdict does not name, that reason comes first."""
+        critical = [problem for problem in health.problems if problem.state is State.CRITICAL]
+        if not critical or any(problem.id in self.answers for problem in critical):
+            return self
+        worst = max(critical, key=lambda problem: problem.gravity)
+        title = finding_types()[worst.id].title
+        verdict = f"Fix first: {title[0].lower()}{title[1:]}. Tuning can wait until the host is well."
+        answers = tuple(problem.id for problem in health.problems)
+        return replace(self, verdict=verdict, first_fix=verdict, settings=(), answers=answers)
 
     def gain_for(self, finding_id: str) -> Prediction | None:
         """The best action that answers a finding; None where the model has none."""

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from gapscope.model.actions import Remedy as Remedy
+from gapscope.model.actions import Remedy
 
 Severity = Literal["critical", "warning", "notice", "loss"]
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
-from gapscope.model.findings import FindingType, Instance, Remedy, finding_types
+from gapscope.model.actions import Remedy
+from gapscope.model.findings import FindingType, Instance, finding_types
 from gapscope.util.text import clock, duration
 
 Kind = Literal["slowdown", "stall", "failures"]

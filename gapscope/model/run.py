@@ -192,7 +192,6 @@ class Run:
     is_over: bool = False
     least_stall_ms: float = 300_000  # no sound step of this prover takes as long
     holes: Intervals = field(default_factory=Intervals.none)  # where the log says that lines were dropped
-    has_long_calls: bool = False  # a call may free the lock and take it again, as its spans show
     window_edges: tuple[str, str] = (
         "start_at_ms",
         "end_at_ms",

@@ -48,12 +48,12 @@ def latencies(jobs: pl.DataFrame) -> Table:
     rows = [
         [
             kind["proof_kind"] or "unknown",
-            *(f"{kind[status]:,}" for status in ("complete", "failed", "lost")),
+            *(f"{kind[status]:,}" for status in ("complete", "failed", "lost", "stalled")),
             *("" if kind[name] is None else duration(kind[name]) for name in ("p50_ms", "p95_ms")),
         ]
         for kind in latency_by_kind(jobs).to_dicts()
     ]
-    return Table(["Jobs", "Complete", "Failed", "Lost", "Latency, p50", "p95"], "lrrrrr", rows)
+    return Table(["Jobs", "Complete", "Failed", "Lost", "Stalled", "Latency, p50", "p95"], "lrrrrrr", rows)
 
 
 def job_parts(story: JobStory) -> Table:

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.daemon import porep_jobs, simulate
+from tests.daemon import Job, porep_jobs, simulate
 from tests.helpers import RECORDINGS, ROOT, recording, run_main
 from tests.watch.following import update, watched
 
@@ -87,3 +87,13 @@ def test_samples_beside_a_log_count_in_check_as_in_a_diagnosis(tmp_path):
     )
     diagnosis = json.loads(run_main("diagnose", "rig.log.xz", "--json", cwd=tmp_path).stdout)
     assert unsampled != computing() == diagnosis["health"]["computing_share"]
+
+
+def test_a_missed_deadline_comes_before_any_tuning(tmp_path):
+    late = Job("winning-1000-1", None, 5000, "winning-post")
+    (tmp_path / "host.log").write_text(simulate(jobs=[*porep_jobs(3), late], slots=2, synth=40_000).text)
+    diagnosis = json.loads(run_main("diagnose", "host.log", "--json", cwd=tmp_path).stdout)
+    ranking = json.loads(run_main("whatif", "host.log", "--json", cwd=tmp_path).stdout)
+    assert diagnosis["health"]["state"] == "critical" and ranking["ranking"]
+    assert diagnosis["runs"][0]["whatif"]["verdict"] == ranking["verdict"]
+    assert ranking["verdict"].startswith("Fix first: a job passed its deadline.")
