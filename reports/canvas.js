@@ -11,10 +11,11 @@ class Sheet {
     this.left = this.width < 600 ? 64 : 82;
     this.pixelsPerMs = (this.width - this.left) / (range.end - range.start);
     canvas.style.height = `${height}px`;
-    canvas.width = Math.round(this.width * devicePixelRatio);
-    canvas.height = Math.round(height * devicePixelRatio);
+    this.scale = Number(canvas.dataset.scale ?? devicePixelRatio);
+    canvas.width = Math.round(this.width * this.scale);
+    canvas.height = Math.round(height * this.scale);
     this.pen = canvas.getContext("2d");
-    this.pen.scale(devicePixelRatio, devicePixelRatio);
+    this.pen.scale(this.scale, this.scale);
     this.pen.textBaseline = "middle";
     this.style = getComputedStyle(canvas);
     this.colours = {};
@@ -56,15 +57,15 @@ class Sheet {
     }
   }
 
-  write(text, x, y, { colour = "muted", weight = 400, align = "left" } = {}) {
-    const font = `${weight} 12px ${this.style.fontFamily}`;
+  write(text, x, y, { colour = "muted", weight = 400, align = "left", size = 12 } = {}) {
+    const font = `${weight} ${size}px ${this.style.fontFamily}`;
     Object.assign(this.pen, { font, fillStyle: this.colour(colour), textAlign: align }).fillText(text, x, y);
   }
 
   drawBox(box, laneTop, leastWidth = 0) {
     const [from, to] = this.edges(box);
     // Whole device pixels leave no seams between neighbours. A thinner box fades instead, in true proportion.
-    const snap = (x) => (box.shares || to - from >= 1 ? Math.round(x * devicePixelRatio) / devicePixelRatio : x);
+    const snap = (x) => (box.shares || to - from >= 1 ? Math.round(x * this.scale) / this.scale : x);
     const [left, right, top] = [snap(from), snap(to), laneTop + box.top];
     if (box.shares) {
       let bottom = top + box.height;
@@ -73,11 +74,11 @@ class Sheet {
         bottom -= height;
         if (height) this.fill(name, data.causes[name].estimated, left, bottom, right - left, height);
       });
-    } else if (box.text) {
+    } else if (box.texts) {
       this.fill(box.colour, false, left, top, right - left - (right - left > 4), box.height);
-      const fits = (text) => text.length * 6.8 + 8 < right - Math.max(this.x(box.textStart), left);
-      const text = [box.text, box.text.split(" ").at(-1)].find(fits);
-      if (text) this.write(text, right - 5, top + box.height / 2 + 1, { colour: "ink", align: "right" });
+      const fits = (text) => text.length * 6.8 + 8 < right - Math.max(this.x(box.textStart ?? box.start), left);
+      const text = box.texts.find(fits);
+      if (text) this.write(text, right - 5, top + box.height / 2 + 1, { colour: box.textColour ?? "ink", align: "right" });
     } else {
       this.fill(box.colour, box.estimated, left, top, Math.max(right - left, leastWidth), box.height);
     }
@@ -88,14 +89,24 @@ class Sheet {
     this.pen.strokeRect(left, top, Math.max(right - left, 2), height);
   }
 
-  // The ticks are labelled at each of these heights.
+  // The ticks are labelled at each of these heights. Where the log has dates, they are round times of day.
   drawAxis(labelHeights) {
-    const leastMs = (this.range.end < 120e3 ? 56 : 96) / this.pixelsPerMs;
+    const isDated = wallTime(this.range.end) !== null;
+    const leastMs = (!isDated && this.range.end < 120e3 ? 56 : 96) / this.pixelsPerMs;
     const stepMs = CLOCK_STEPS_MS.find((step) => step >= leastMs) ?? 21600e3 * 2 ** Math.ceil(Math.log2(leastMs / 21600e3));
-    for (let tick = Math.ceil(this.range.start / stepMs); tick * stepMs < this.range.end; tick += 1) {
-      const x = Math.round(this.x(tick * stepMs));
+    const shiftMs = isDated ? data.epoch_ms % DAY_MS : 0;
+    const [first, last] = [this.range.start, this.range.end].map((atMs) => Math.floor((atMs + shiftMs) / DAY_MS));
+    const label = (atMs) => {
+      if (!isDated) return clock(atMs, 3);
+      const time = wallTime(atMs).slice(11, stepMs < 100 ? 23 : stepMs < 1e3 ? 21 : stepMs < 60e3 ? 19 : 16);
+      return first === last || stepMs < 60e3 ? time : `${wallTime(atMs).slice(5, 10)} ${time}`;
+    };
+    for (let tick = Math.ceil((this.range.start + shiftMs) / stepMs); tick * stepMs - shiftMs < this.range.end; tick += 1) {
+      const atMs = tick * stepMs - shiftMs;
+      const x = Math.round(this.x(atMs));
       this.fill("rule", false, x, AXIS_HEIGHT - 5, 1, this.height);
-      for (const y of x < this.width - 30 ? labelHeights : []) this.write(clock(tick * stepMs, 3), x, y, { align: "center" });
+      for (const y of x < this.width - 34 ? labelHeights : []) this.write(label(atMs), x, y, { align: "center" });
     }
+    if (isDated) this.write(data.zone === "UTC" ? "UTC" : "local", 0, labelHeights[0]);
   }
 }

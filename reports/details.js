@@ -1,15 +1,16 @@
-// The panel that shows the selected partition or gap. The timeline hears of it through two events.
+// The panel that shows the selected partition, job or gap. The timeline hears of it through two events.
 
 const panel = byId("details");
 let selected = null;
 let opener = null; // what had the focus when the selection was made. The panel follows it in tab order.
 
 const isGap = (item) => "gap" in item;
+const detailsOf = (item) => (isGap(item) ? gapDetails : "story" in item ? jobDetails : callDetails)(item);
 
 function select(item, from = opener) {
   [selected, opener] = [item, from];
   panel.hidden = !item;
-  panel.replaceChildren(...(item ? (isGap(item) ? gapDetails(item) : callDetails(item)) : []).filter(Boolean));
+  panel.replaceChildren(...(item ? detailsOf(item) : []).filter(Boolean));
   panel.scrollTop = 0;
   document.documentElement.classList.toggle("selecting", Boolean(item));
   document.querySelector("tr[aria-current]")?.removeAttribute("aria-current");
@@ -55,18 +56,17 @@ function pickButton(item, ...label) {
 
 function detailsHead(title, facts) {
   const reveal = () => document.dispatchEvent(new Event("reveal"));
-  return element(
-    "div",
-    { className: "toolbar" },
-    element("h3", {}, title),
-    element("span", { className: "muted" }, facts.filter(Boolean).join(" · ")),
-    element(
-      "span",
-      { className: "group" },
-      data.timeline && element("button", { onclick: reveal }, "Show on the timeline"),
-      element("button", { onclick: closeDetails }, "Close"),
-    ),
+  const isPlaced = data.timeline && selected.start !== null && selected.end !== null;
+  const buttons = element(
+    "span",
+    { className: "group" },
+    isPlaced && element("button", { onclick: reveal }, element("span", { className: "roomy" }, "Show on the timeline"), element("span", { className: "narrow" }, "Timeline")),
+    element("button", { onclick: closeDetails }, "Close"),
   );
+  return [
+    element("div", { className: "toolbar" }, element("h3", {}, title), buttons),
+    element("p", { className: "muted" }, facts.filter(Boolean).join(" · ")),
+  ];
 }
 
 // Parts are {colour, label, meaning, ms, amount, estimated}. Only a group with a `total` sums, and has a bar.
@@ -120,13 +120,37 @@ function callDetails(call) {
     { title: "Before the call", parts: before },
   ];
   const facts = [
-    data.timeline && `at ${clock(call.start)} on GPU ${call.gpu}`,
+    data.timeline && `at ${dated(call.start)} on GPU ${call.gpu}`,
+    call.is_stuck && `stuck for ${duration(call.end - call.start)}`,
     call.worker !== null && `worker ${call.worker}`,
     call.pinned !== null && (call.pinned ? "pinned" : "pageable"),
     call.gpu_ms !== null && `${data.call_total} ${call.gpu_ms}`,
   ];
   const marks = call.marks.map(([word, meaning]) => element("p", {}, element("span", { className: `tag ${word}` }, word), ` ${meaning}`));
-  return [detailsHead(call.label, facts), ...marks, partsAndLines(groups, call.lines)];
+  const jobs = data.jobs.filter((job) => job.calls.includes(call.call)).map((job) => pickButton(job, job.label));
+  const owners = jobs.length > 0 && element("p", { className: "calls" }, "Its job's story: ", ...jobs);
+  return [...detailsHead(call.label, facts), ...marks, partsAndLines(groups, call.lines), owners];
+}
+
+function jobDetails(job) {
+  const parts = job.parts
+    .filter(([, , ms, usualMs]) => Math.max(ms, usualMs) >= 0.5)
+    .map(([label, colour, ms, usualMs]) => ({ label, colour, ms, amount: duration(ms), meaning: usualMs === null ? "" : `usually ${duration(usualMs)}` }));
+  const total = duration(parts.reduce((sum, { ms }) => sum + ms, 0));
+  const [noun, nouns] = data.call_noun;
+  const calls = job.calls.map((number) => pickButton(callsByNumber.get(number), callsByNumber.get(number).label));
+  const missing = job.call_count - calls.length;
+  const story = element(
+    "div",
+    { className: "story" },
+    ...job.story.map((sentence) => element("p", {}, sentence)),
+    element("h4", {}, job.call_count ? `Its ${job.call_count === 1 ? noun : `${job.call_count} ${nouns}`}` : `It has no ${noun}`),
+    element("p", { className: "calls" }, ...calls),
+    missing > 0 && job.flags && element("p", {}, `This page leaves out ${missing} of them. For all, run `, diagnoseWith(job.flags), "."),
+  );
+  const group = parts.length > 0 && partGroup({ title: "Its parts", parts, total, explain: true });
+  const status = job.is_open && job.status === "cut" ? "unfinished" : job.status;
+  return [...detailsHead(job.label, [status]), element("div", { className: "split job" }, element("div", { className: "parts" }, group), story)];
 }
 
 function gapDetails(gap) {
@@ -137,14 +161,15 @@ function gapDetails(gap) {
   const side = (word, [number, label]) =>
     label ? [`${word} `, callsByNumber.has(number) ? pickButton(callsByNumber.get(number), label) : label, ". "] : [];
   const sides = gap.cause === "barrier_wait" ? side("Inside", gap.after) : [...side("After", gap.before), ...side("Before", gap.after)];
-  const facts = [`at ${clock(gap.start)} on GPU ${gap.gpu}`, gap.job_ends && "a job ends here"];
+  const facts = [`at ${dated(gap.start)} on GPU ${gap.gpu}`, gap.job_ends && "a job ends here"];
   const groups = [{ title: "Causes", parts, total: gap.length, explain: true }];
-  return [detailsHead(`A gap of ${gap.length}`, facts), element("p", {}, ...sides), partsAndLines(groups, gap.lines)];
+  return [...detailsHead(`A gap of ${gap.length}`, facts), element("p", {}, ...sides), partsAndLines(groups, gap.lines)];
 }
 
-for (const label of document.querySelectorAll("[data-call], [data-gap]")) {
-  const { call, gap } = label.dataset;
-  label.append(pickButton(call ? callsByNumber.get(Number(call)) : gapsByNumber.get(Number(gap)), ...label.childNodes));
+for (const label of document.querySelectorAll("[data-call], [data-job], [data-gap]")) {
+  const { call, job, gap } = label.dataset;
+  const items = call ? callsByNumber : job ? jobsByAttempt : gapsByNumber;
+  label.append(pickButton(items.get(Number(call ?? job ?? gap)), ...label.childNodes));
 }
 document.addEventListener("keydown", (event) => {
   if (selected && event.key === "Escape") closeDetails();

@@ -1,7 +1,8 @@
 // What the timeline holds: its lanes, and the boxes in them. Times are ms; `top` and `height` are pixels.
-// A box is {start, end, top, height, colour or shares, estimated, text, item, describe}. Later ones lie on top.
+// A box is {start, end, top, height, colour or shares, estimated, texts, item, describe}. Later ones lie on top.
 
 const AXIS_HEIGHT = 24;
+const JOB_COLOURS = { stalled: "ink", failed: "h2d_vectors", lost: "h2d_vectors", cut: "muted" };
 const CAUSE_NAMES = Object.keys(data.causes);
 
 function describeShares(title, shares) {
@@ -38,11 +39,31 @@ function synthesisLane(syntheses) {
   return { name: "Synthesis", height: Math.max(rows * pitch, 14), boxes };
 }
 
+// The jobs that are stalled, failed, were lost or are still open, from their arrival.
+function jobLane(jobs) {
+  const rows = Math.max(...jobs.map((job) => job.row + 1));
+  const pitch = Math.min(16, 130 / rows);
+  const boxes = jobs.map((job) => {
+    const texts = pitch < 13 ? [] : [`${job.label}, ${duration(job.end - job.start)}`, job.label];
+    const describe = () => [element("b", {}, job.label), element("div", {}, job.story[0])];
+    const place = { start: job.start, end: job.end, top: job.row * pitch, height: pitch * 0.85 };
+    return { ...place, colour: JOB_COLOURS[job.status], texts, textColour: "paper", item: job, describe };
+  });
+  return { name: "Jobs", height: Math.max(rows * pitch, 14), boxes, isWhole: true };
+}
+
+function stuckBox(call) {
+  const stuck = `stuck for ${duration(call.end - call.start)}`;
+  const describe = () => [element("b", {}, call.label), element("div", {}, `It is ${stuck}.`)];
+  const texts = [`${call.label}, ${stuck}`, stuck];
+  return { start: call.start, end: call.end, top: 0, height: 16, colour: "ink", texts, textColour: "paper", item: call, describe };
+}
+
 function sliceBoxes(gpu, height) {
   const widthMs = (data.timeline.end - data.timeline.start) / gpu.slices.length;
   return gpu.slices.map((shares, index) => {
     const [start, end] = [index, index + 1].map((edge) => data.timeline.start + edge * widthMs);
-    const describe = () => describeShares(`${duration(widthMs)} from ${clock(start, 0)}`, shares);
+    const describe = () => describeShares(`${duration(widthMs)} from ${moment(start, 0)}`, shares);
     return { start, end, top: 0, height, shares, describe };
   });
 }
@@ -64,14 +85,18 @@ function lockLane(calls, gaps) {
   const held = holds.map(([call, [start, end]]) => {
     const describe = () => [element("b", {}, call.label), element("div", {}, `Holds the lock for ${duration(end - start)}.`)];
     const textStart = call.spans.find(([phase]) => phase === "barrier")?.[2] ?? start; // clear of that gap
-    return { start, end, top: 0, height, colour: "rule", text: call.label, textStart, item: call, describe };
+    return { start, end, top: 0, height, colour: "rule", texts: [call.label, call.label.split(" ").at(-1)], textStart, item: call, describe };
   });
-  const free = gaps.map((gap) => {
-    const { label, meaning } = data.causes[gap.cause];
-    const title = `A gap of ${gap.length}`;
-    const describe = () => [element("b", {}, title), element("div", {}, swatch(gap.cause), `${label}. ${meaning}`)];
-    return { start: gap.start, end: gap.end, top: 0, height, colour: gap.cause, item: gap, describe };
-  });
+  const free = gaps.flatMap((gap) =>
+    [[gap.cause, gap.start, gap.end], ...gap.pieces].map(([cause, start, end]) => {
+      const { label, meaning } = data.causes[cause];
+      const part = gap.pieces.length ? `${label}, ${duration(end - start)}` : label;
+      const sides = data.calls.length ? [] : [gap.before[1] && `After ${gap.before[1]}.`, gap.after[1] && `Before ${gap.after[1]}.`];
+      const lines = () => [element("div", {}, swatch(cause), `${part}. ${meaning}`), ...sides.map((each) => element("div", {}, each))];
+      const describe = () => [element("b", {}, `A gap of ${gap.length}`), ...lines()];
+      return { start, end, top: 0, height, colour: cause, item: gap, describe };
+    }),
+  );
   return { name: data.calls.length ? "lock, gaps" : "gaps", height, boxes: [...held, ...free] };
 }
 
@@ -87,7 +112,7 @@ function workerLane(worker, calls) {
         return { start, end, top, height, colour: data.phases[phase].colour, estimated, item: call, describe };
       }),
   );
-  return { name: `worker ${worker ?? "?"}`, height: 25, boxes };
+  return { name: `worker ${worker ?? "?"}`, height: 25, boxes: [...calls.filter((call) => call.is_stuck).map(stuckBox), ...boxes] };
 }
 
 // Each figure of nvidia-smi's: its lane's name, its unit, what it means, and its full height if that is fixed.
@@ -118,7 +143,8 @@ function sampleLanes(samples) {
 }
 
 function buildLanes({ syntheses, gpus }) {
-  const lanes = syntheses.length ? [synthesisLane(syntheses)] : [];
+  const jobs = data.jobs.filter((job) => "row" in job);
+  const lanes = [jobs.length && jobLane(jobs), syntheses.length && synthesisLane(syntheses)].filter(Boolean);
   for (const gpu of gpus) {
     const [calls, gaps] = [data.calls, data.gaps].map((items) => items.filter((item) => item.gpu === gpu.gpu));
     lanes.push(gpuLane(gpu, gaps, gpus.length > 2 ? 34 : 60), lockLane(calls, gaps));

@@ -2,14 +2,24 @@
 
 const SHORTEST_VIEW_MS = 20;
 const MOST_CALLS_A_PIXEL = 0.2; // beyond this a GPU's lane shows its slices, as single phases would be noise
+const PICTURE_WIDTH = 1040;
+
+// A stall or a failure may lie outside the time that the calls cover.
+function withTrouble(worked) {
+  const troubles = [...data.incidents, ...data.jobs.filter((job) => "row" in job)];
+  const [since, until] = data.timeline.limits;
+  const moments = troubles.flatMap(({ start, end }) => [start, end]).map((atMs) => clamp(atMs, Math.max(since, 0), until));
+  return { start: Math.min(worked.start, ...moments), end: Math.max(worked.end, ...moments) };
+}
 
 class Timeline {
   constructor() {
-    this.whole = { start: data.timeline.start, end: data.timeline.end };
+    this.worked = { start: data.timeline.start, end: data.timeline.end }; // from the first call to the last that ended
+    this.whole = withTrouble(this.worked);
     this.windows = data.timeline.windows?.map(([start, end]) => ({ start, end }));
     this.lanes = buildLanes(data.timeline);
     this.canvas = byId("lanes");
-    this.callMs = (this.whole.end - this.whole.start) / data.timeline.calls_a_gpu;
+    this.callMs = (this.worked.end - this.worked.start) / data.timeline.calls_a_gpu;
     byId("explorer").hidden = false;
     this.view = this.whole;
     this.draw();
@@ -17,6 +27,7 @@ class Timeline {
     this.listenToPointer();
     this.listenToMinimap();
     this.listenToIncidents();
+    this.offerPictures();
     new ResizeObserver(() => this.canvas.clientWidth !== this.sheet.width && this.redraw()).observe(this.canvas);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.redraw());
     document.addEventListener("selected", () => this.redraw());
@@ -103,15 +114,22 @@ class Timeline {
   }
 
   draw() {
+    this.sheet = this.drawLanes(this.canvas);
+    if (data.incidents.length) this.drawIncidents(byId("incident-strip"));
+    this.drawMinimap();
+    this.describeView();
+  }
+
+  drawLanes(canvas) {
     const last = this.lanes.at(-1);
-    const sheet = (this.sheet = new Sheet(this.canvas, last.top + last.height + 6, this.view));
+    const sheet = new Sheet(canvas, last.top + last.height + 6, this.view);
     const coarse = this.spanMs / this.callMs > sheet.width * MOST_CALLS_A_PIXEL;
     const binned = this.binnedStretches().filter((stretch) => sheet.shows(stretch));
     const laterGpus = this.lanes.filter((lane) => lane.leads).filter((_, index) => index > 0 && index % 2 === 0);
     sheet.drawAxis([9, ...laterGpus.map((lane) => lane.top - 7)]);
     for (const lane of this.lanes) {
       sheet.write(lane.name, 0, lane.top + 8, lane.leads ? { colour: "ink", weight: 600 } : {});
-      lane.drawn = this.boxesInView(lane, coarse, binned);
+      lane.drawn = this.boxesInView(sheet, lane, coarse, binned);
       if (!lane.slices && !lane.isWhole) {
         for (const [left, right] of binned.map((stretch) => sheet.edges(stretch))) {
           sheet.fill("panel", false, left, lane.top, right - left, lane.height);
@@ -119,23 +137,56 @@ class Timeline {
         }
       }
       for (const box of lane.drawn) sheet.drawBox(box, lane.top, !coarse && box.item && isGap(box.item) ? 1 : 0);
-      this.outlineSelection(lane);
+      this.outlineSelection(sheet, lane);
     }
-    this.drawIncidents();
-    this.drawMinimap();
-    this.describeView(binned);
+    return sheet;
+  }
+
+  // The view as it is zoomed, at one width on any screen.
+  picture() {
+    const sheets = offstage(PICTURE_WIDTH, (newCanvas) => [
+      ...(data.incidents.length ? [this.drawIncidents(newCanvas())] : []),
+      this.drawLanes(newCanvas()),
+    ]);
+    this.draw(); // the lanes remember what was drawn last, for the pointer
+    const key = (item) => {
+      const { classList } = item.querySelector(".swatch");
+      const colour = [...classList].find((name) => name.startsWith("c-")).slice(2);
+      return { text: item.textContent, colour, estimated: classList.contains("estimated"), thin: item.matches(".beside") };
+    };
+    const legends = [...document.querySelectorAll(".keys .legend")].map((list) => ({
+      heading: list.previousElementSibling.textContent,
+      keys: [...list.children].map(key),
+    }));
+    const isHatched = legends.some(({ keys }) => keys.some(({ estimated }) => estimated));
+    return compose({
+      title: `Timeline, ${this.viewInWords()}`,
+      source: data.source,
+      images: sheets.map(({ pen, height }) => ({ image: pen.canvas, height })),
+      legends,
+      notes: `${isHatched ? "Hatching marks an estimate. " : ""}${byId("timeline-meaning").textContent}`,
+      width: PICTURE_WIDTH,
+    });
+  }
+
+  offerPictures() {
+    byId("explorer").append(pictureButtons("timeline", () => this.picture()));
+    addEventListener("beforeprint", () => {
+      const printed = byId("explorer").appendChild(Object.assign(this.picture(), { className: "printed" }));
+      addEventListener("afterprint", () => printed.remove(), { once: true });
+    });
   }
 
   // What lies between the stretches that are held in full.
   binnedStretches() {
     if (!this.windows) return [];
-    const edges = [this.whole.start, ...this.windows.flatMap(({ start, end }) => [start, end]), this.whole.end];
+    const edges = [this.worked.start, ...this.windows.flatMap(({ start, end }) => [start, end]), this.worked.end];
     const between = edges.flatMap((start, index) => (index % 2 ? [] : [{ start, end: edges[index + 1] }]));
     return between.filter(({ start, end }) => end - start > 1);
   }
 
-  boxesInView(lane, coarse, binned) {
-    const inView = (boxes) => boxes.filter((box) => this.sheet.shows(box));
+  boxesInView(sheet, lane, coarse, binned) {
+    const inView = (boxes) => boxes.filter((box) => sheet.shows(box));
     if (!lane.slices) return inView(lane.boxes);
     if (coarse) return inView(lane.slices);
     const cut = (slice, { start, end }) => ({ ...slice, start: Math.max(slice.start, start), end: Math.min(slice.end, end) });
@@ -143,25 +194,23 @@ class Timeline {
     return [...between.filter((slice) => slice.end > slice.start), ...inView(lane.boxes)];
   }
 
-  outlineSelection(lane) {
+  outlineSelection(sheet, lane) {
     const own = lane.drawn.filter((box) => selected && box.item === selected);
     if (!own.length) return;
     const least = (edge) => Math.min(...own.map(edge));
-    const [left, right] = this.sheet.edges({ start: least((box) => box.start), end: -least((box) => -box.end) });
+    const [left, right] = sheet.edges({ start: least((box) => box.start), end: -least((box) => -box.end) });
     const top = least((box) => box.top);
-    this.sheet.outline(left, right, lane.top + top - 1, -least((box) => -box.top - box.height) - top + 2);
+    sheet.outline(left, right, lane.top + top - 1, -least((box) => -box.top - box.height) - top + 2);
   }
 
-  // A stall may lie after the last call, and a failure takes no time, so each gets a least width inside the run.
+  // A failure takes no time, so each incident gets a least width.
   placed({ start, end }, sheet) {
     const leastMs = 5 / sheet.pixelsPerMs;
     const from = clamp(start, this.whole.start, this.whole.end - leastMs);
     return { start: from, end: clamp(end, from + leastMs, this.whole.end) };
   }
 
-  drawIncidents() {
-    const canvas = byId("incident-strip");
-    if (!canvas) return;
+  drawIncidents(canvas) {
     const sheet = new Sheet(canvas, 22, this.view);
     sheet.write("Incidents", 0, 14);
     let freeX = sheet.width;
@@ -174,6 +223,7 @@ class Timeline {
       sheet.write(incident.label, x, 7, { colour: "ink", weight: 600 });
       freeX = x - 8;
     }
+    return sheet;
   }
 
   listenToIncidents() {
@@ -195,6 +245,9 @@ class Timeline {
     const height = 22 / gpuLanes.length;
     sheet.write("Whole run", 0, 13);
     gpuLanes.forEach((lane, row) => lane.slices.forEach((slice) => sheet.drawBox({ ...slice, height }, 2 + row * height)));
+    for (const [left, right] of data.incidents.map((each) => sheet.edges(this.placed(each, sheet)))) {
+      sheet.fill("ink", false, left, 11, right - left, 4);
+    }
     for (const [left, right] of (this.windows ?? []).map((each) => sheet.edges(each))) {
       sheet.fill("ink", false, Math.min(left, sheet.width - 3), 27, Math.max(right - left, 3), 3);
     }
@@ -206,14 +259,20 @@ class Timeline {
     sheet.outline(left, Math.min(right, sheet.width - 1), 1, 24);
   }
 
-  describeView(binned) {
+  viewInWords() {
     const decimals = this.spanMs > 600e3 ? 0 : 2;
-    const [since, until] = [this.view.start, this.view.end].map((atMs) => clock(atMs, decimals));
-    const date = data.timeline.epoch_ms === null ? null : new Date(data.timeline.epoch_ms + this.view.start).toJSON();
-    byId("view").value = `${since} to ${until}${date ? `, from ${date.slice(0, 19).replace("T", " ")} UTC` : ""}`;
-    byId("binned").hidden = !binned.length;
+    const [since, until] = [this.view.start, this.view.end].map((atMs) => moment(atMs, decimals));
+    const [first, last] = [this.view.start, this.view.end].map((atMs) => wallTime(atMs)?.slice(0, 10));
+    if (!last) return `${since} to ${until}`;
+    return `${first} ${since} to ${last === first ? "" : `${last} `}${until} ${data.zone}`;
+  }
+
+  describeView() {
+    const [since, until] = [this.view.start, this.view.end].map((atMs) => clock(atMs, this.spanMs > 600e3 ? 0 : 2));
+    byId("view").value = data.epoch_ms === null ? this.viewInWords() : `${this.viewInWords()} (${since} to ${until})`;
+    byId("binned").hidden = !this.binnedStretches().some((stretch) => this.sheet.shows(stretch));
     const fits = (this.spanMs / this.callMs) * data.timeline.gpus.length < data.timeline.most_calls;
-    const flags = element("code", {}, `${byId("binned").dataset.flags}--since ${since} --until ${until}`);
+    const flags = code(`${data.run_flag}--since ${since} --until ${until}`);
     byId("binned").replaceChildren(
       "The marks under the top strip show the stretches that are held in full. ",
       ...(fits ? ["For this view in full, diagnose again with ", flags, "."] : ["Zoom in on any other for the flags that report on it."]),
@@ -252,6 +311,7 @@ class Timeline {
       in: () => this.zoom(0.5),
       out: () => this.zoom(2),
       all: () => this.show(this.whole.start, Infinity),
+      worked: () => this.centre(this.worked, this.worked.end - this.worked.start),
       left: () => this.pan(-0.2),
       right: () => this.pan(0.2),
       nextCall: () => this.step(data.calls, 1),
@@ -265,6 +325,7 @@ class Timeline {
       p: "nextCall", P: "previousCall", g: "nextGap", G: "previousGap",
     };
     for (const button of document.querySelectorAll("[data-action]")) button.onclick = actions[button.dataset.action];
+    document.querySelector("[data-action=worked]").hidden = this.worked.end - this.worked.start > 0.9 * this.spanMs;
     byId("explorer").onkeydown = (event) => {
       if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();

@@ -8,8 +8,10 @@ from gapscope.analysis.incidents import Incident
 from gapscope.analysis.job_story import JobStory
 from gapscope.analysis.jobs import latency_by_kind
 from gapscope.model.actions import Remedy
-from gapscope.model.result import Result
+from gapscope.model.result import Result, RunResult
 from gapscope.util.text import duration, shown
+
+MOST_INCIDENTS = 40  # that a report or a figure holds
 
 
 class IncidentText(NamedTuple):
@@ -31,6 +33,22 @@ def leading_incidents(result: Result, most: int) -> tuple[list[IncidentText], in
     return texts, len(found) - len(texts)
 
 
+def stuck_calls(run: RunResult) -> dict[int, tuple[float, float]]:
+    """By call, from its start until it ended or its stall did."""
+    calls = run.analysis.run.calls
+    return {
+        call: (calls["start_at_ms"][call], calls["end_at_ms"][call] or incident.last_at_ms)
+        for incident in run.incidents
+        for call in incident.stuck_calls
+    }
+
+
+def held_until_ms(run: RunResult) -> pl.Expr:
+    """Of a job: when it ended, or the log's last line if it is still in hand. Null if that is unknown."""
+    last_ms = pl.when(pl.col("stage").is_not_null()).then(float(run.analysis.run.last_line_at_ms))
+    return pl.coalesce("finished_at_ms", last_ms)
+
+
 def stories(result: Result) -> list[JobStory]:
     return [story for run in result.runs[-3:] for story in run.job_stories]
 
@@ -44,13 +62,19 @@ def job_counts(jobs: pl.DataFrame) -> str:
     return ", ".join(f"{counts[word]:,} {word}" for word in order if counts.get(word))
 
 
-def scope(result: Result) -> str | None:
-    """A warning where a stall lies after the time that the verdict's shares are of."""
-    run = result.main_run
+def stall_after(run: RunResult) -> Incident | None:
+    """The stall that lies after the time that the verdict's shares are of."""
     end_ms = max((gpu.end_at_ms for gpu in run.analysis.used_gpus), default=None)
-    if end_ms is None or not any(
-        each.kind == "stall" and each.start_at_ms >= end_ms for each in run.incidents
-    ):
+    stalls = (each for each in run.incidents if each.kind == "stall")
+    return next(
+        (each for each in stalls if end_ms is not None and each.last_at_ms - end_ms > each.duration_ms / 2),
+        None,
+    )
+
+
+def scope(result: Result) -> str | None:
+    run = result.main_run
+    if stall_after(run) is None:
         return None
     return f"The figures below are of the {duration(run.analysis.elapsed_ms)} before the stall."
 

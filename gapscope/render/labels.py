@@ -31,13 +31,23 @@ def utc(epoch: datetime | None, at_ms: float, form: str = "%Y-%m-%d %H:%M:%S UTC
         return None
 
 
+def zone(setup: Setup) -> str:
+    return "local time" if setup.is_local_time else "UTC"
+
+
+def moment(setup: Setup, at_ms: float, with_date: bool = False) -> str:
+    """The time of day where the log has one, and else the run's clock. A bare trace's has milliseconds."""
+    written = utc(setup.epoch, at_ms, "%d %b %H:%M:%S.%f" if with_date else "%H:%M:%S.%f")
+    return written[: -7 if setup.has_log else -3] if written else clock(at_ms)
+
+
 def narrowing(selection: Selection) -> str:
     """The flags that make this selection; empty for the whole log."""
 
-    def written(moment: Moment) -> str:
-        if isinstance(moment, datetime | time):
-            return moment.isoformat()
-        return ("-" if moment < 0 else "") + clock(abs(moment))
+    def written(limit: Moment) -> str:
+        if isinstance(limit, datetime | time):
+            return limit.isoformat()
+        return ("-" if limit < 0 else "") + clock(abs(limit))
 
     limits = {"--since": selection.since, "--until": selection.until}
     flags = [f"{flag} {written(moment)}" for flag, moment in limits.items() if moment is not None]

@@ -16,6 +16,9 @@ from gapscope.util.text import counted, duration, figure, percent, shown
 
 # Elements whose text is verbatim, which are passed over, or `code` in a sentence.
 _CODE = re.compile(r'<(script|style|svg|code|title)\b.*?</\1>|`(?<=[\s>("]`)([^`<>"\n]+)`', re.DOTALL)
+_FLAG = re.compile(
+    r"<(script|style|svg|title)\b.*?</\1>|(--(?<=[\s>(]--)[a-z][a-z0-9-]{0,30})(?![\w/-])", re.DOTALL
+)
 
 
 def render_page(
@@ -26,16 +29,26 @@ def render_page(
     script = "\n".join(map(_read, scripts))
     context["script_hash"] = b64encode(sha256(script.encode()).digest()).decode()
     page = _environment().get_template(template).render(style=Markup(style), script=Markup(script), **context)
-    return _CODE.sub(_mark_code, page)
+    return _FLAG.sub(_keep_whole, _CODE.sub(_mark_code, page))
 
 
 def _mark_code(match: re.Match[str]) -> str:
     """Sentences are shared with the terminal, where backticks mark code. An attribute can hold no element."""
     if match[2] is None:
         return match[0]
+    return match[2] if _is_in_tag(match) else f"<code>{match[2]}</code>"
+
+
+def _keep_whole(match: re.Match[str]) -> str:
+    """A browser would break a flag at its hyphens."""
+    if match[2] is None or _is_in_tag(match):
+        return match[0]
+    return f'<span style="white-space:nowrap">{match[2]}</span>'
+
+
+def _is_in_tag(match: re.Match[str]) -> bool:
     before = match.string.rfind
-    in_tag = before("<", 0, match.start()) > before(">", 0, match.start())
-    return match[2] if in_tag else f"<code>{match[2]}</code>"
+    return before("<", 0, match.start()) > before(">", 0, match.start())
 
 
 def _read(name: str) -> str:

@@ -42,8 +42,9 @@ ALIASES = {
 
 
 def palette_css() -> str:
+    """What is printed, or inside the class .light, keeps the light colours."""
     light = "".join(f"--{name}:{colour.light};" for name, colour in COLOURS.items())
     light += "".join(f"--{name}:var(--{colour});" for name, colour in ALIASES.items())
     dark = "".join(f"--{name}:{colour.dark};" for name, colour in COLOURS.items())
     classes = "".join(f".c-{name}{{--c:var(--{name})}}" for name in (*COLOURS, *ALIASES))
-    return f":root{{{light}}}@media screen and (prefers-color-scheme:dark){{:root{{{dark}}}}}{classes}"
+    return f":root,.light{{{light}}}@media screen and (prefers-color-scheme:dark){{:root{{{dark}}}}}{classes}"

@@ -1,7 +1,9 @@
 """Logs of every shape that the report, the trace and Markdown must bear, each diagnosed once."""
 
+import lzma
 import tempfile
 from dataclasses import replace
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from gapscope.analysis.window import Selection
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.app.fleet import rank_fleet, summarise_host
 from gapscope.model.advice import Advice, Baseline, Prediction, Unranked
-from tests.daemon import Config, Daemon, Job, porep_jobs
+from tests.daemon import EPOCH, Config, Daemon, Job, porep_jobs
 from tests.helpers import RECORDINGS, grep, recording
 
 HOSTILE_IDS = (
@@ -36,6 +38,27 @@ def _damaged():
     return "".join([*lines[:100], "CUZK_TIMING: gpu_tid=0 batch_add_ms=<b>\n", *lines[100:]])
 
 
+def _restarted():
+    """Started again an hour later with more synthesis workers, though still too few."""
+    return "".join(
+        Daemon(
+            Config(jobs=porep_jobs(3), slots=slots, synth=20_000, epoch=EPOCH + timedelta(hours=hours))
+        ).text
+        for hours, slots in enumerate((2, 4))
+    )
+
+
+def _unpacked(name):
+    return lzma.decompress((RECORDINGS.parent / f"{name}.log.xz").read_bytes()).decode()
+
+
+# Too slow to diagnose for every test of every shape, or like another in all but one thing.
+RARE_LOGS = {
+    "out-of-memory": lambda: _unpacked("cases/oom"),
+    "restarted": _restarted,
+    "batches": lambda: _unpacked("engine/batch"),
+    "srs-reload": lambda: _unpacked("engine/srs-reload"),
+}
 LOGS = {
     "mixed": lambda: recording("release-mixed"),
     "two-gpus": lambda: recording("two-gpus"),
@@ -67,6 +90,7 @@ LOGS = {
         ).text
     ),
     "long": _long,
+    "hung": lambda: _unpacked("cases/hung"),
 }
 REQUESTS = {
     "measured": ("mixed", {"activity": RECORDINGS / "release-mixed.gpu.csv.gz"}),
@@ -84,7 +108,7 @@ def diagnose_text(text, **request):
 
 @cache
 def sample_text(name):
-    return LOGS[name]()
+    return (LOGS | RARE_LOGS)[name]()
 
 
 @cache

@@ -15,6 +15,7 @@ KINDS = (
     "causes",
     "partitions",
     "timeline",
+    "whole-log",
     "days",
     "over-time",
     "waterfall",

@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gapscope.analysis import Analysis
+from gapscope.model.incident import Incident
 from gapscope.render.figures import marks, series
 from gapscope.render.figures.chart import Chart
 from gapscope.render.slices import Share, Slices, shares
@@ -22,6 +23,11 @@ class IncidentMark(NamedTuple):
     start_at_ms: float
     end_at_ms: float
     label: str
+
+    @classmethod
+    def of(cls, incident: Incident, zero_ms: float = 0) -> "IncidentMark":
+        took = f", {duration(incident.duration_ms)}" if incident.duration_ms >= 1000 else ""
+        return cls(zero_ms + incident.start_at_ms, zero_ms + incident.last_at_ms, incident.label + took)
 
 
 def cause_keys(analysis: Analysis, causes: Iterable[str]) -> list[Artist]:
@@ -134,22 +140,24 @@ def over_time_chart(analysis: Analysis, slices: Slices, incidents: Sequence[Inci
 
 
 def draw_incidents(axes: Axes, incidents: Sequence[IncidentMark], width: float) -> None:
-    """In the 30 points above y = 0: a bar for each, named where there is room, the latest first.
+    """In the 30 points above y = 0: a bar for each, named where there is room, the longest first.
 
-    One beyond the chart is at its edge.
+    One that goes on beyond the chart has an arrow at its edge.
     """
     first_ms, last_ms = axes.get_xlim()
-    least_ms, free_ms = (last_ms - first_ms) / 150, last_ms
+    least_ms = (last_ms - first_ms) / 150
+    named: list[tuple[float, float]] = []
     point_ms = (last_ms - first_ms) / (width - 120)
-    for each in reversed(incidents):
+    for each in sorted(incidents, key=lambda each: each.start_at_ms - each.end_at_ms):
         start_ms = min(max(each.start_at_ms, first_ms), last_ms - least_ms)
         marks.boxes(axes, (start_ms, min(max(each.end_at_ms, start_ms + least_ms), last_ms), -12, -7), "ink")
-        label_ms = 1.15 * marks.text_width(each.label) * point_ms
+        label = f"{each.label} →" if each.end_at_ms > last_ms + least_ms else each.label
+        label_ms = 1.15 * marks.text_width(label) * point_ms
         at_ms = min(start_ms, last_ms - label_ms)
-        if at_ms <= free_ms - label_ms:
+        if all(at_ms + label_ms < left_ms or right_ms < at_ms for left_ms, right_ms in named):
             x, side = (start_ms, "left") if at_ms == start_ms else (last_ms, "right")
-            marks.write(axes, (x, -23), each.label, ha=side, **marks.strong())
-            free_ms = at_ms - 8 * point_ms
+            marks.write(axes, (x, -23), label, ha=side, **marks.strong())
+            named.append((at_ms - 8 * point_ms, at_ms + label_ms + 8 * point_ms))
 
 
 def gaps_chart(analysis: Analysis) -> Chart | None:

@@ -10,12 +10,11 @@ from gapscope.render.figures import causes, check_choice, columns, marks, phases
 from gapscope.render.figures.causes import IncidentMark
 from gapscope.render.figures.chart import Chart
 from gapscope.render.figures.days import days_chart
-from gapscope.render.incidents import leading_incidents
+from gapscope.render.figures.whole_log import whole_log_chart
+from gapscope.render.incidents import MOST_INCIDENTS, leading_incidents
 from gapscope.render.slices import slice_causes
 from gapscope.render.tables import build_table
 from gapscope.util.errors import GapscopeError
-
-MOST_INCIDENTS = 40
 
 
 def chart_of(result: Result, kind: str | None, x: str | None = None, y: str | None = None) -> Chart:
@@ -33,10 +32,10 @@ def chart_of(result: Result, kind: str | None, x: str | None = None, y: str | No
             chart = columns.histogram_chart(analysis, calls, x or "")
         else:
             chart = columns.scatter_chart(analysis, calls, x or columns.TIME, y)
-    return replace(chart, source=_source(result, is_whole_log=kind == "days"))
+    return replace(chart, source=source_line(result, is_whole_log=kind in ("days", "whole-log")))
 
 
-def _source(result: Result, is_whole_log: bool) -> str:
+def source_line(result: Result, is_whole_log: bool) -> str:
     """It names no folder, since a figure is for passing on."""
     analysis, facts = result.main_run.analysis, [marks.plain(PurePath(result.name).name or result.name, 80)]
     if not is_whole_log:
@@ -48,7 +47,7 @@ def _source(result: Result, is_whole_log: bool) -> str:
 
 def incident_marks(result: Result) -> list[IncidentMark]:
     return [
-        IncidentMark(each.incident.start_at_ms, each.incident.last_at_ms, each.incident.label)
+        IncidentMark.of(each.incident)
         for each in leading_incidents(result, MOST_INCIDENTS)[0]
         if each.incident.run == result.main_run.analysis.run.number
     ]
@@ -78,6 +77,7 @@ _KINDS = {
     "causes": (_of_the_run(causes.causes_chart), "no call ran to its end. `gapscope diagnose` says why."),
     "partitions": (_of_the_run(phases.partitions_chart), _NO_PHASES),
     "timeline": (_on_the_clock(timeline.timeline_chart), _NO_CLOCK),
+    "whole-log": (whole_log_chart, _NO_CLOCK),
     "days": (by_day, "the log has no dates, or no finished work. Keep its lines' timestamps."),
     "over-time": (_on_the_clock(causes.over_time_chart), _NO_CLOCK),
     "waterfall": (_of_the_run(timeline.waterfall_chart), _NO_CLOCK),

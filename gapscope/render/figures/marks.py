@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from datetime import datetime, time, timedelta
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from matplotlib.textpath import text_to_path
 from numpy.typing import ArrayLike
 
 from gapscope.model.run import Setup
-from gapscope.render.labels import utc
+from gapscope.render.labels import utc, zone
 from gapscope.render.palette import ALIASES, COLOURS
 from gapscope.util.text import clock, shown
 
@@ -24,6 +25,7 @@ FONT_SIZE = 12
 # For groups that are no causes, such as kinds of proof. The last is for all the rest.
 GROUP_COLOURS = ("compute", "h2d_vectors", "lock_overhead", "starved", "cpu_msm", "muted")
 _CLOCK_STEPS_S = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
+_DAY_MS = 86_400_000
 
 
 def colour_of(name: str) -> str:
@@ -101,6 +103,10 @@ def line_key(label: str, colour: str = "ink", width: float = 1.2) -> Line2D:
     )
 
 
+def upright_key(label: str) -> Line2D:
+    return Line2D([], [], label=label, color=colour_of("ink"), linestyle="none", marker="|", markersize=12)
+
+
 def dots(x: ArrayLike, y: ArrayLike, group: int, label: str = "") -> Line2D:
     """Each group has a shape as well as a colour. A crowd of them is darker."""
     style: dict[str, Any] = {"linestyle": "none", "markersize": 6.5, "markeredgewidth": 0, "alpha": 0.7}
@@ -137,18 +143,48 @@ def duration_ticks(top_ms: float, count: int) -> dict[float, str]:
 def clock_axis(
     axes: Axes, limits_ms: tuple[float, float], setup: Setup, width: float, grid: bool = False
 ) -> None:
-    """On the run's clock, with the time of day beneath where the stretch is long enough for that to help."""
+    """Its values are on the run's clock. Its labels are the time of day, where the log has one."""
     start_ms, end_ms = limits_ms[0], max(limits_ms[1], limits_ms[0] + 1)
-    least_s = (
-        (end_ms - start_ms) / 1000 / room(width, 56 if end_ms < 120_000 else 70 if end_ms < 3_600_000 else 92)
-    )
-    longer_s = (21_600 * 2**doublings for doublings in range(200))
-    step_ms = 1000 * next(step for step in (*_CLOCK_STEPS_S, *longer_s) if step >= least_s)
-    ticks = np.arange(np.ceil(start_ms / step_ms), end_ms / step_ms - 0.3) * step_ms + 0.0  # never -0
-    form = "%d %b %H:%M" if step_ms > 3_600_000 else "%H:%M"
-    is_dated = setup.epoch is not None and step_ms >= 60_000
-    labels = {t: clock(t) + (f"\n{utc(setup.epoch, t, form) or ''}" if is_dated else "") for t in ticks}
+    days = [utc(setup.epoch, at_ms, "%Y-%m-%d") for at_ms in (start_ms, end_ms)]
+    if setup.epoch and days[0] and days[1]:
+        labels = _wall_ticks(setup.epoch, start_ms, end_ms, width)
+        axes.set_xlabel(f"{' to '.join(dict.fromkeys(map(str, days)))}, {zone(setup)}")
+    else:
+        label_width = 56 if end_ms < 120_000 else 70 if end_ms < 3_600_000 else 92
+        step_ms = _step_ms(end_ms - start_ms, room(width, label_width))
+        labels = {at_ms: clock(at_ms) for at_ms in _multiples(step_ms, start_ms, end_ms)}
+        axes.set_xlabel("time on the run's clock")
     set_ticks(axes.xaxis, labels, grid=grid)
     axes.set_xlim(start_ms, end_ms)
-    zone = "the host's local time" if setup.is_local_time else "UTC"
-    axes.set_xlabel(f"the run's clock, and {zone}" if is_dated else "time on the run's clock")
+
+
+def _wall_ticks(epoch: datetime, start_ms: float, end_ms: float, width: float) -> dict[float, str]:
+    """At round times of day. Over several days, the first tick of each has its date."""
+    midnight = datetime.combine(epoch.date(), time(), epoch.tzinfo)
+    shift_ms = (epoch - midnight) / timedelta(milliseconds=1)
+    step_ms = _step_ms(end_ms - start_ms, room(width, 72))
+    if step_ms < 1000:
+        step_ms = _step_ms(end_ms - start_ms, room(width, 96))
+    is_one_day = (start_ms + shift_ms) // _DAY_MS == (end_ms + shift_ms) // _DAY_MS
+    labels, dated = {}, None
+    for ms in _multiples(step_ms, start_ms + shift_ms, end_ms + shift_ms):
+        at = midnight + timedelta(milliseconds=ms)
+        label = f"{at:%H:%M:%S.%f}"[: 11 if step_ms < 1000 else 8 if step_ms < 60_000 else 5]
+        if step_ms >= _DAY_MS:
+            label = f"{at:%d %b}"
+        elif not is_one_day and at.date() != dated:
+            label, dated = f"{label}\n{at:%d %b}", at.date()
+        labels[ms - shift_ms] = label
+    return labels
+
+
+def _step_ms(span_ms: float, most_ticks: int) -> float:
+    longer_s = (21_600 * 2**doublings for doublings in range(200))
+    return 1000.0 * next(s for s in (*_CLOCK_STEPS_S, *longer_s) if 1000 * s >= span_ms / most_ticks)
+
+
+def _multiples(step_ms: float, start_ms: float, end_ms: float) -> list[float]:
+    """None is so near the end that its label would overhang."""
+    return [
+        number * step_ms for number in range(math.ceil(start_ms / step_ms), math.ceil(end_ms / step_ms - 0.3))
+    ]

@@ -26,6 +26,7 @@ _COLOUR = re.compile(r"#[0-9a-f]{6}\b")
 _NEEDLESS = re.compile(r'(?<=^<g) id="[^"]*"|(?<=\.\d\d)\d+(?=[ )])|\n')  # ids would repeat within a page
 # A chart across a page is drawn twice, since text that shrank to a phone's width could not be read.
 ACROSS, COLUMN = {"wide-chart": 1040, "phone-chart": 360}, {"column-chart": 440}  # by CSS class, widths
+PICTURE = {"picture-chart": 820}  # only for saving: the page shows its figures as a table
 
 
 def save_chart(chart: Chart, path: Path) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.analysis import Analysis
-from gapscope.analysis.gaps import gap_histogram
+from gapscope.analysis.gaps import HISTOGRAM_EDGES_MS, gap_histogram
 from gapscope.util.arrays import Columns, Floats, floats, known, or_zero
 from gapscope.util.text import call_label
 
@@ -86,22 +86,24 @@ def waterfall(analysis: Analysis, worst_call: int | None) -> Waterfall | None:
 class GapBars:
     labels: list[str]
     counts: list[int]
-    causes_ms: Columns  # each bar's time, by its gaps' main cause
+    causes_ms: Columns  # each bar's time, by cause
 
 
 def gap_bars(analysis: Analysis) -> GapBars | None:
-    gaps = analysis.gaps.select("cause", "duration_ms")
+    gaps, pieces = analysis.gaps, analysis.gap_pieces
     if gaps.is_empty():
         return None
     bins = gap_histogram(gaps)
-    by_cause = gaps.partition_by("cause", as_dict=True)
+    bar = np.searchsorted(HISTOGRAM_EDGES_MS, floats(gaps, "duration_ms"), "right")[pieces["gap"].to_numpy()]
+    length_ms = floats(pieces, "end_at_ms") - floats(pieces, "start_at_ms")
+    present = set(pieces["cause"].unique())
+    rows = {c: (pieces["cause"] == c).to_numpy() for c in analysis.vocabulary.cause_order if c in present}
     return GapBars(
         [_range_label(each["from_ms"] or 0, each["to_ms"]) for each in bins],
         [int(each["count"] or 0) for each in bins],
         {
-            cause: np.array([each["total_ms"] for each in gap_histogram(by_cause[cause,])], dtype=np.float64)
-            for cause in analysis.vocabulary.cause_order
-            if (cause,) in by_cause
+            cause: np.bincount(bar[own], length_ms[own], len(bins)).astype(np.float64)
+            for cause, own in rows.items()
         },
     )
 

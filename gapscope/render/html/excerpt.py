@@ -8,7 +8,7 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.gaps import longest
-from gapscope.model.findings import Findings
+from gapscope.model.result import RunResult
 from gapscope.render.slices import Slices
 from gapscope.util.arrays import Floats, Indices, first_known, floats
 from gapscope.util.intervals import Intervals
@@ -17,6 +17,8 @@ MOST_CALLS = 1200  # about 3 kB each, with their log lines
 MOST_GAPS = 2 * MOST_CALLS
 _MOST_STRETCHES = 18_000
 _WORST_OF_A_KIND = 5
+_SLOWEST_JOBS = 10  # of each kind
+_MOST_OF_A_KIND = MOST_CALLS // 4
 _SLICES_A_SPELL = 20  # one slice stands for its neighbours, so that one bad spell does not crowd out the rest
 _IDLE_SHARE = 0.1
 LEFT_AT_MS = pl.coalesce("end_at_ms", "unlock_at_ms", "start_at_ms")
@@ -29,15 +31,17 @@ class Excerpt:
     worst_call: int | None  # in the slice that lost most with work to do; None if it is whole
 
 
-def choose_excerpt(analysis: Analysis, findings: Findings, slices: Slices | None) -> Excerpt:
-    calls = analysis.calls
+def choose_excerpt(run: RunResult, slices: Slices | None) -> Excerpt:
+    analysis, calls = run.analysis, run.analysis.calls
     if calls.is_empty():
         return Excerpt(calls, _around_longest_gaps(analysis), None)
     if len(calls) <= MOST_CALLS:
         return Excerpt(calls, None, None)
     start_ms = np.maximum.accumulate(first_known(floats(calls, "start_at_ms"), -np.inf))
     in_worst_slices = _rows_in_worst_slices(slices, start_ms)
-    cited = [case.call for finding in findings.found for case in finding.instances]
+    cited = [case.call for finding in run.findings.found for case in finding.instances]
+    cited += [call for incident in run.incidents for call in incident.stuck_calls][:_MOST_OF_A_KIND]
+    cited += _calls_of_slowest_jobs(run)
     notable = calls["call"].is_in([call for call in (*cited, *_worst_calls(analysis)) if call is not None])
     anchors = np.unique(np.concatenate([[0], in_worst_slices, np.flatnonzero(notable)]))
     rows = _widest_around(anchors, len(calls))
@@ -82,6 +86,18 @@ def _rows_in_worst_slices(slices: Slices | None, start_ms: Floats) -> Indices:
     _, worst_of_spell = np.unique(order // _SLICES_A_SPELL, return_index=True)
     middles_ms = slices.edges_ms[order[np.sort(worst_of_spell)[:_WORST_OF_A_KIND]]] + slices.width_ms / 2
     return np.minimum(np.searchsorted(start_ms, middles_ms), len(start_ms) - 1)
+
+
+def _calls_of_slowest_jobs(run: RunResult) -> list[int]:
+    """The slowest job of each kind comes first, in case they are too many."""
+    whole = run.analysis.run
+    place = pl.col("total_ms").rank("ordinal", descending=True).over("proof_kind")
+    slowest = run.jobs.select("attempt", place=place).filter(pl.col("place") <= _SLOWEST_JOBS)
+    leaders = whole.jobs.select(pl.coalesce("leader", "attempt")).to_series().gather(slowest["attempt"])
+    calls = whole.calls.select("call", attempt="attempt").join(
+        slowest.with_columns(attempt=leaders), "attempt"
+    )
+    return calls.sort("place", "call")["call"].head(_MOST_OF_A_KIND).to_list()
 
 
 def _worst_calls(analysis: Analysis) -> list[int | None]:

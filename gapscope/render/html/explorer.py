@@ -14,7 +14,8 @@ from gapscope.analysis.stretches import cause_ms
 from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, MOST_GAPS, Excerpt
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.sample_lanes import sample_bars
-from gapscope.render.html.tables import GapList, PartitionTable, Row, call_labels
+from gapscope.render.html.tables import GapList, PartitionTable, Row, gap_rows
+from gapscope.render.labels import zone
 from gapscope.render.lanes import pack_rows
 from gapscope.render.slices import Slices
 from gapscope.util.arrays import floats
@@ -22,6 +23,7 @@ from gapscope.util.intervals import Intervals
 from gapscope.util.text import duration, job_label
 
 _MOST_PIECES = 16 * MOST_CALLS  # of one lane; a log can hold any number with no call among them
+_CALL_KEYS = ("call", "label", "marks", "gpu", "worker", "pinned", "gpu_ms")
 _STRETCHES_A_STEP = 8  # where there are no calls, the timeline counts so many stretches as one
 
 
@@ -33,7 +35,7 @@ def explorer_data(
     lists: dict[str, GapList],
 ) -> dict[str, Any]:
     calls, gaps = _calls(analysis, excerpt, table), _gaps(analysis, excerpt, lists)
-    words = analysis.vocabulary
+    words, epoch = analysis.vocabulary, analysis.setup.epoch
     return {
         "causes": {
             cause: {**words.causes[cause]._asdict(), "estimated": analysis.causes[cause].basis == "estimated"}
@@ -43,6 +45,10 @@ def explorer_data(
             name: {key: getattr(each, key) for key in ("label", "meaning", "colour", "place")}
             for name, each in words.phases.items()
         },
+        "epoch_ms": epoch and epoch.replace(tzinfo=UTC).timestamp() * 1000,
+        "zone": zone(analysis.setup),
+        "is_excerpt": excerpt.windows is not None,
+        "call_noun": words.call_noun,
         "call_total": words.call_total,
         "calls": calls,
         "gaps": gaps,
@@ -60,9 +66,10 @@ def _calls(analysis: Analysis, excerpt: Excerpt, table: PartitionTable) -> list[
     edges = excerpt.calls.select(pl.coalesce("start_at_ms", "lock_at_ms"), LEFT_AT_MS, "lock_at_ms")
     return [
         {
-            **{name: row[name] for name in ("call", "label", "marks", "gpu", "worker", "pinned", "gpu_ms")},
+            **{name: row[name] for name in _CALL_KEYS},
             "start": start_ms,
-            "end": end_ms,
+            "end": row["stuck"][1] if row["stuck"] else end_ms,
+            "is_stuck": bool(row["stuck"]),
             "holds": [] if lock_ms is None else _holds(analysis, row["call"]),
             "estimated": row["estimated"],
             "ms": {phase: ms for phase in analysis.vocabulary.phases if (ms := row.get(f"{phase}_ms"))},
@@ -96,50 +103,25 @@ def _gaps(analysis: Analysis, excerpt: Excerpt, lists: dict[str, GapList]) -> li
     listed = [row["gap"] for each in lists.values() for row in each.rows]
     gaps = every.filter(pl.col("gap").is_in(drawn + listed)).sort("start_at_ms", "gpu")
     before, after = gaps["call_before"], gaps["call_after"]
-    parts = _gap_parts(analysis, gaps)
     return [
         {
-            **{name: gap[name] for name in ("gap", "gpu", "cause", "job_ends")},
+            **{name: gap[name] for name in ("gap", "gpu", "cause", "job_ends", "parts")},
             "start": gap["start_at_ms"],
             "end": gap["end_at_ms"],
             "length": duration(gap["duration_ms"]),
-            "parts": parts.get(gap["gap"]) or [(gap["cause"], None, gap["duration_ms"])],
+            "pieces": gap["pieces"] if len(gap["causes"]) > 1 else [],
             "before": [gap["call_before"], gap["before"]],
             "after": [gap["call_after"], gap["after"]],
             "lines": at_barrier if gap["cause"] == "barrier_wait" else sorted({*leaving, *arriving}),
         }
         for gap, leaving, arriving, at_barrier in zip(
-            gaps.with_columns(
-                before=call_labels(analysis, before), after=call_labels(analysis, after)
-            ).to_dicts(),
+            gap_rows(analysis, gaps),
             _lines(analysis, before, "leaving"),
             _lines(analysis, after, "arriving"),
             _lines(analysis, after, "waiting"),
             strict=True,
         )
     ]
-
-
-def _gap_parts(analysis: Analysis, gaps: pl.DataFrame) -> dict[int, list[tuple[str, str | None, float]]]:
-    """Each gap's causes, in order of appearance: (cause, what starved it, ms)."""
-    pieces = (
-        analysis.stretches.select("gpu", "call", "cause", "reason", "start_at_ms", "end_at_ms")
-        .filter(pl.col("call").is_null())
-        .sort("start_at_ms")
-        .join_asof(
-            gaps.select("gap", "gpu", "start_at_ms", gap_end_ms="end_at_ms"),
-            on="start_at_ms",
-            by="gpu",
-            check_sortedness=False,
-        )
-        .filter(pl.col("start_at_ms") < pl.col("gap_end_ms"))
-        .group_by("gap", "cause", "reason", maintain_order=True)
-        .agg((pl.col("end_at_ms") - pl.col("start_at_ms")).sum())
-    )
-    parts = defaultdict(list)
-    for gap, cause, reason, ms in pieces.rows():
-        parts[gap].append((cause, analysis.vocabulary.reasons.get(reason), round(ms, 1)))
-    return parts
 
 
 def _inside(frame: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
@@ -153,13 +135,13 @@ def _inside(frame: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
 
 
 def _timeline(analysis: Analysis, excerpt: Excerpt, slices: Slices) -> dict[str, Any]:
-    epoch, windows = analysis.setup.epoch, excerpt.windows
+    windows = excerpt.windows
     stretches = _inside(analysis.stretches, excerpt).sort("start_at_ms")
     steps = len(analysis.calls) or len(analysis.stretches) / _STRETCHES_A_STEP
     return {
         "start": slices.edges_ms[0],
         "end": slices.edges_ms[-1],
-        "epoch_ms": epoch and epoch.replace(tzinfo=UTC).timestamp() * 1000,
+        "limits": [max(analysis.window.since_ms, -1e300), min(analysis.window.until_ms, 1e300)],
         "calls_a_gpu": max(steps / len(slices.causes_ms), 1),
         "most_calls": MOST_CALLS if len(analysis.calls) else MOST_GAPS / _STRETCHES_A_STEP,
         "windows": None if windows is None else np.column_stack([windows.start, windows.end]).tolist(),

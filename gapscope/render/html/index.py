@@ -22,8 +22,8 @@ def render_index(fleet: Fleet) -> str:
     has_days = len({day.date for _, day in days}) > 1
     return render_page(
         "index.html.j2",
-        styles=("report.css",),
-        scripts=("sorting.js",),
+        styles=("report.css", "print.css"),
+        scripts=("sorting.js", "printing.js"),
         fleet=fleet,
         words=words,
         CAUSES=fleet.causes,

@@ -63,7 +63,7 @@ def visit(tabs, tmp_path):
         page, troubles = tabs(**options)
         seen.append(troubles)
         page.set_viewport_size({"width": width, "height": height})
-        page.emulate_media(color_scheme="light")
+        page.emulate_media(color_scheme="light", media="null")
         page.goto(path.as_uri())
         return page
 

@@ -5,25 +5,16 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from gapscope.analysis.window import parse_moment
 from gapscope.render import verdict
 from gapscope.render.html import render_index, render_report
-from gapscope.render.palette import COLOURS
+from tests.render.html.browsing import PHONE, ROWS, overflows, painted, rgb, settle, view
 from tests.render.samples import HOSTILE_IDS, SAMPLES, advised, fleet, sample
 
-PHONE = 360
-ROWS = "#partition-table tbody tr:visible"
-PAINTED = """(canvas, rgb) => {
-  const pen = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
-  pen.drawImage(canvas, 0, 0);
-  const pixels = new Uint32Array(pen.getImageData(0, 0, canvas.width, canvas.height).data.buffer);
-  const at = pixels.indexOf(new Uint32Array(new Uint8Array([...rgb, 255]).buffer)[0]);
-  return at < 0 ? null : {x: at % canvas.width + 2, y: Math.floor(at / canvas.width) + 2};
-}"""
 # Hidden, the page is not laid out again after every click.
 CLICK_ROWS = """() => {
   document.body.hidden = true;
   [...document.querySelectorAll("main .pick")].slice(0, 150).forEach((each) => each.click());
+  document.querySelector("#partition-table .pick")?.click();
   document.body.hidden = false;
 }"""
 # Of all the text and tooltips but the log's own lines.
@@ -36,34 +27,9 @@ UNCOVERED = """(target, share) => {
 }"""
 
 
-def rgb(name, scheme="light"):
-    return tuple(bytes.fromhex(getattr(COLOURS[name], scheme)[1:]))
-
-
-def settle(page):
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-
-
-def painted(page, name, scheme="light"):
-    """A point just inside the topmost patch of this colour on the timeline, or None."""
-    settle(page)
-    return page.locator("#lanes").evaluate(PAINTED, list(rgb(name, scheme)))
-
-
-def view(page):
-    """The start and length, in ms, of what the timeline says it shows."""
-    settle(page)
-    start, end = map(parse_moment, re.match(r"(\S+) to ([^,]+)", page.inner_text("#view")).groups())
-    return start, end - start
-
-
 def column(page, name):
     index = page.locator(f"th[data-name={name}]").evaluate("header => header.cellIndex")
     return [int(text) for text in page.locator(f"{ROWS} > :nth-child({index + 1})").all_inner_texts()]
-
-
-def overflows(page):
-    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -79,7 +45,7 @@ def test_every_shape_of_log_fits_a_phone_and_answers_a_click(visit, report, name
     assert not overflows(page)
     if name != "hostile":  # whose job ids hold them
         assert page.evaluate(TEXTS_WITH, "`") == []
-    assert [text for text in page.evaluate(TEXTS_WITH, "--pinned") if "gapscope whatif" not in text] == []
+    assert not re.search(r"--pinned", re.sub(r"gapscope whatif.*", "", page.inner_text("body")))
 
 
 def test_it_reads_without_javascript(visit, report):
@@ -228,7 +194,7 @@ def test_the_filter_compares_columns_by_their_shown_names(visit, report):
         page.fill("#partition-filter", query)
         assert sorted(column(page, "gpu_ms")) == sorted(gpu_ms.filter(wanted)) != []
         assert page.inner_text("#partition-count") == f"{wanted.sum()} of 30 calls"
-    for heading in page.locator("#partition-table th.number").all_inner_texts():
+    for heading in page.locator("#partition-table thead .number").all_inner_texts():
         page.fill("#partition-filter", f"{heading} >= 0")
         assert page.inner_text("#partition-count") == "30 of 30 calls"
 
@@ -358,7 +324,7 @@ def test_job_ids_stay_text_everywhere(visit, report):
 
 def test_advice_opens_the_report_and_is_ranked(visit):
     page = visit(render_report(advised()))
-    expect(page.locator("header .callout")).to_contain_text("Fix alpha first.")
+    expect(page.locator("#first-step")).to_contain_text("Fix alpha first.")
     expect(page.locator(".finding").first).to_contain_text("Do alpha. A replay predicts about 20% less time")
     expect(page.locator(".ranking tbody tr")).to_contain_text(["~20%", "This goes beyond the log."])
     expect(page.locator("#no-gain")).to_contain_text("beta")

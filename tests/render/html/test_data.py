@@ -25,12 +25,12 @@ def analysis_of(name):
 
 def excerpt_of(diagnosis):
     run = diagnosis.main_run
-    return choose_excerpt(run.analysis, run.findings, slice_causes(run.analysis))
+    return choose_excerpt(run, slice_causes(run.analysis))
 
 
 def explorer_of(name):
     analysis, excerpt = analysis_of(name), excerpt_of(sample(name))
-    tables = partition_table(analysis, excerpt), gap_lists(analysis)
+    tables = partition_table(sample(name).main_run, excerpt), gap_lists(analysis)
     return explorer_data(analysis, excerpt, slice_causes(analysis), *tables)
 
 
@@ -88,7 +88,7 @@ def test_a_long_log_without_a_clock_is_bounded_too():
 
 @pytest.mark.parametrize("name", ["mixed", "old", "failed", "damaged", "timeline-only"])
 def test_the_columns_shown_sum_to_gpu_ms(name):
-    table = partition_table(analysis_of(name), excerpt_of(sample(name)))
+    table = partition_table(sample(name).main_run, excerpt_of(sample(name)))
     timed = [row for row in table.rows if row["gpu_ms"] is not None]
     assert timed
     for row in timed:
@@ -96,18 +96,18 @@ def test_the_columns_shown_sum_to_gpu_ms(name):
 
 
 def test_without_a_clock_the_table_claims_no_time_or_gpu():
-    table = partition_table(analysis_of("timing-only"), excerpt_of(sample("timing-only")))
+    table = partition_table(sample("timing-only").main_run, excerpt_of(sample("timing-only")))
     assert not table.known & {"start_at_ms", "gpu", "worker", "gpu_ms"}
     assert table.rows[0]["label"] == "call 1"
 
 
 @pytest.mark.parametrize(("name", "mark"), [("failed", "failed"), ("damaged", "cut"), ("mixed", "doubtful")])
 def test_unusual_calls_are_marked(name, mark):
-    assert mark in partition_table(analysis_of(name), excerpt_of(sample(name))).marks
+    assert mark in partition_table(sample(name).main_run, excerpt_of(sample(name))).marks
 
 
 def test_a_phase_that_no_line_gives_is_not_shown_as_zero():
-    table = partition_table(analysis_of("ntt-only"), excerpt_of(sample("ntt-only")))
+    table = partition_table(sample("ntt-only").main_run, excerpt_of(sample("ntt-only")))
     assert "h_msm" in table.phases
     assert not {"barrier", "batch_add", "tail_msm"} & set(table.phases)
 

@@ -28,7 +28,12 @@ def test_it_holds_the_whole_diagnosis(report, name):
     diagnosis, text = sample(name), words(report(name))
     run = diagnosis.main_run
     assert GENERATOR in report(name).encode()[:512]
-    wanted = [*diagnosis.caveats, *run.caveats, *(check.why[1:] for check in run.findings.ruled_out)]
+    wanted = [
+        *diagnosis.caveats,
+        *run.caveats,
+        *run.doubts,
+        *(check.why[1:] for check in run.findings.ruled_out),
+    ]
     for finding in run.findings.found:
         wanted += [finding.title, *(remedy.text for remedy in finding.remedies)]
         wanted += [f"line {case.line}" for case in finding.instances if case.line]
@@ -46,7 +51,7 @@ def test_ids_are_unique_and_links_lead_somewhere(report):
 
 def test_charts_take_every_colour_from_the_page(report):
     drawings = re.findall(r"<svg viewBox.*?</svg>", report("starved"), flags=re.DOTALL)
-    assert len(drawings) == 9
+    assert len(drawings) == 10
     assert not re.search(r"(fill|stroke)(: |=)(?!var\(--|url\(#h|none)", "".join(drawings))
 
 
