@@ -79,7 +79,7 @@ def with_ssh_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        command(HostTargets(**{name: given.pop(name) for name in flags}), **given)
+        command(reach=HostTargets(**{name: given.pop(name) for name in flags}), **given)
 
     run.__signature__ = inspect.Signature([*own.values(), *flags.values()])  # type: ignore[attr-defined]
     run.__annotations__ = {name: each.annotation for name, each in (own | flags).items()}
