@@ -325,7 +325,7 @@ class Timeline {
       p: "nextCall", P: "previousCall", g: "nextGap", G: "previousGap",
     };
     for (const button of document.querySelectorAll("[data-action]")) button.onclick = actions[button.dataset.action];
-    document.querySelector("[data-action=worked]").hidden = this.worked.end - this.worked.start > 0.9 * this.spanMs;
+    document.querySelector("[data-action=worked]")?.toggleAttribute("hidden", this.worked.end - this.worked.start > 0.9 * this.spanMs);
     byId("explorer").onkeydown = (event) => {
       if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();

@@ -59,7 +59,7 @@ def test_the_report_leads_with_them_and_marks_them():
     assert page.index("<b>Stall.</b>") < page.index("<h1>")
     assert re.findall(r'<section id="(\w+)"', page)[0] == "incidents"
     assert len(re.findall(r"<button data-incident", page)) == 7
-    assert re.search(r"<text[^>]*>Stall</text>", page)
+    assert re.search(r"<text[^>]*>Stall, [^<]+</text>", page)
     assert page.count('<span class="tag failed">failed</span></td>') == 6
     assert "<img" not in page
 
