@@ -163,17 +163,20 @@ def _findings(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]
 
 
 def _leading_finding(run: RunResult, detail: Detail) -> Iterator[Block]:
-    """The one behind the first step, or else the costliest. The others are only named."""
+    """The one behind the first step, else one that makes the host sick, else the costliest."""
     told = {incident.finding for incident in run.incidents}
     found = [finding for finding in run.findings.found if finding.cause or finding.id not in told]
     behind = next((each for each in found if run.advice and each.id in run.advice.answers), None)
-    first = behind if run.advice and run.advice.answers else next(iter(found), None)
+    sick = next((each for each in found if each.severity in ("warning", "critical")), None)
+    first = behind or sick or (None if run.advice and run.advice.answers else next(iter(found), None))
     if first:
         evidence = "".join(f" {sentence}" for sentence in first.evidence[: detail.evidence])
         label = Span("Why: " if behind else "Finding: ", "strong")
         yield Paragraph([label, *_title(run, first), Span(f".{evidence}")])
         # The first step is already the remedy of the finding behind it.
-        yield from map(_remedy, first.remedies[: 0 if behind else detail.remedies])
+        for remedy in first.remedies[: 0 if behind else detail.remedies]:
+            yield _remedy(remedy)
+            yield from settings_blocks(remedy.settings)
     others = []
     for finding in (each for each in found if each is not first):
         if finding.severity in ("notice", "warning"):
