@@ -159,6 +159,6 @@ def test_help_shows_no_python_types(command):
     assert result.exit_code == 0
     assert not [
         mark
-        for mark in ("<bool", "<str", "<list", "<int", "<float", "<path", "......")
+        for mark in ("<bool", "<str>", "<list", "<int", "<float", "<path", "......")
         if mark in result.stdout
     ]

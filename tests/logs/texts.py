@@ -61,8 +61,11 @@ def read(folder, data, **options):
 
 
 def content(events):
-    """What the lines say and their order, but not where they were."""
-    return events.frame().drop("seq", "source", "line")
+    """What the prover's lines say and their order, but not where they were."""
+    frame = events.frame().drop("seq", "source", "line")
+    if events.count("go_line"):  # Lotus's own, of which a few are read for their zone
+        frame = frame.filter(pl.col("kind") != "go_line").drop("zone", "stamp")
+    return frame
 
 
 def clean_content(lines):

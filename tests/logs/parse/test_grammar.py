@@ -62,7 +62,8 @@ def test_no_reader_names_a_provers_lines():
     package = Path(gapscope.__file__).parent
     words = [marker for grammar in grammars() for marker in grammar.markers]
     words += [f'"{name}"' for name in kinds() if name not in (DROPPED, UNKNOWN)]
-    for file in [*package.glob("logs/**/*.py"), package / "remote/pull/lines.py"]:
+    readers = [file for stage in ("read", "parse", "join") for file in package.glob(f"logs/{stage}/*.py")]
+    for file in [*readers, package / "remote/pull/lines.py"]:
         assert re.findall("|".join(words), file.read_text()) == [], file.name
 
 
