@@ -7,6 +7,7 @@ import polars as pl
 
 from gapscope.analysis import Analysis
 from gapscope.analysis.stretches import ROWS_AT_ONCE, cause_ms
+from gapscope.analysis.summaries import Spread
 from gapscope.model.actions import Remedy
 from gapscope.model.findings import (
     Finding,
@@ -82,9 +83,10 @@ class RuleContext:
             lost_ms[rows] = lost.overlap(np.maximum(start_ms[rows], counted_until_ms), end_ms[rows])
         return lost_ms
 
-    def typical(self, name: str) -> str:
+    def typical(self, name: str, among: Mask | None = None) -> str:
         """Such as `prep_msm_ms 402 (345-500)`: the median, then the least and the most."""
-        spread = self.analysis.spreads[name]
+        some = None if among is None else Spread.of(floats(self.analysis.logged, name)[among[self.chosen]])
+        spread = some or self.analysis.spreads[name]
         extent = f" ({spread.min_ms:.0f}-{spread.max_ms:.0f})" if spread.max_ms > spread.min_ms else ""
         return f"{name} {spread.median_ms:.0f}{extent}"
 

@@ -178,7 +178,9 @@ def _leading_finding(run: RunResult, detail: Detail) -> Iterator[Block]:
             yield _remedy(remedy)
             yield from settings_blocks(remedy.settings)
     others = []
-    for finding in (each for each in found if each is not first):
+    for finding in sorted(
+        (each for each in found if each is not first), key=lambda each: -(each.lost_ms or 0)
+    ):
         if finding.severity in ("notice", "warning"):
             yield note("Warning", f"{finding.title}: {finding.evidence[0]}", "warning")
         else:

@@ -64,7 +64,8 @@ def content(events):
     """What the prover's lines say and their order, but not where they were."""
     frame = events.frame().drop("seq", "source", "line")
     if events.count("go_line"):  # Lotus's own, of which a few are read for their zone
-        frame = frame.filter(pl.col("kind") != "go_line").drop("zone", "stamp")
+        frame = frame.filter(pl.col("kind") != "go_line")
+        frame = frame.select(column.name for column in frame if column.count())
     return frame
 
 

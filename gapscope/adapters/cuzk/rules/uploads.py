@@ -87,8 +87,8 @@ def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
     ]
     if context.logs("ntt_kernels_ms"):
         evidence.append(
-            f"{context.typical('ntt_kernels_ms')} is the host blocked on the copy, not kernels. The "
-            f"H MSM takes {context.typical('msm_invoke_ms')}."
+            f"{context.typical('ntt_kernels_ms', always)} is the host blocked on the copy, not kernels. The "
+            f"H MSM takes {context.typical('msm_invoke_ms', always)}."
         )
     elif context.logs("batch_add_ms"):
         evidence.append(

@@ -63,7 +63,8 @@ def with_verdict(
 def _first_change(advice: Advice) -> Prediction | None:
     """One change goes before several, a sure one before a trial, and a step before a search."""
     singles = [each for each in advice.fixes if each.takes != "code change"]
-    changes = [*singles, *filter(None, [advice.best])]
+    # A trial that could lose more than it is expected to gain is not worth a restart.
+    changes = [each for each in (*singles, advice.best) if each and each.gain_share > -each.low_gain_share]
     most_share = max((each.gain_share for each in changes), default=0)
     large = [each for each in changes if each.gain_share >= _LEADING_SHARE * most_share]
     return min(large, key=lambda each: (not each.is_step, each.is_trial), default=None)
