@@ -61,12 +61,8 @@ def read(folder, data, **options):
 
 
 def content(events):
-    """What the prover's lines say and their order, but not where they were."""
-    frame = events.frame().drop("seq", "source", "line")
-    if events.count("go_line"):  # Lotus's own, of which a few are read for their zone
-        frame = frame.filter(pl.col("kind") != "go_line")
-        frame = frame.select(column.name for column in frame if column.count())
-    return frame
+    """What the lines say and their order, but not where they were."""
+    return events.frame().drop("seq", "source", "line")
 
 
 def clean_content(lines):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 import zstandard
 
@@ -18,7 +19,8 @@ from tests.logs.texts import CLEAN, PLAIN, assert_same, content, joined, later_r
 @pytest.mark.parametrize("form", FORMS)
 def test_a_log_reads_the_same_however_it_was_saved(tmp_path, form):
     events = read(tmp_path, FORMS[form])
-    assert_same(events, CLEAN)
+    # A few of Curio's own lines are read too, for their zone.
+    assert_same(content(events).filter(pl.col("kind") != "go_line").select(CLEAN.columns), CLEAN)
     assert (events.notes.unreadable, events.notes.warnings) == (0, [])
     if form.startswith("journal-") and "verbose" not in form:
         assert events.notes.host == "prover"
