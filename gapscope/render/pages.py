@@ -60,6 +60,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read),
         autoescape=True,
+        optimized=False,  # folding constants takes longer than the one rendering that it would shorten
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
