@@ -7,7 +7,7 @@ from gapscope.adapters.bellperson.proofs import Proof
 from gapscope.adapters.bellperson.stages import Call
 from gapscope.adapters.bellperson.vocabulary import KINDS, PHASES
 from gapscope.model.actions import Remedy, remedy
-from gapscope.model.findings import Outcome, not_checked, ruled_out
+from gapscope.model.findings import Outcome, finding_types, not_checked, ruled_out
 from gapscope.model.run import DEADLINES_MS
 from gapscope.util.text import counted, duration, listed, percent
 
@@ -82,7 +82,8 @@ def _remedies_for(context: BellpersonContext, phase: str) -> list[Remedy]:
     if phase in _BY_PHASE:
         return [_BY_PHASE[phase]]
     if phase in _FINDINGS:
-        return [remedy("start-with-longest-stage", stage=PHASES[phase].label, finding=_FINDINGS[phase])]
+        title = finding_types()[_FINDINGS[phase]].title
+        return [remedy("start-with-longest-stage", stage=PHASES[phase].label, finding=title)]
     if phase in ("lock_wait", "shared"):
         return context.own_card()
     return [remedy("check-card-is-shared")]
