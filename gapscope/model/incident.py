@@ -38,6 +38,7 @@ class Incident:
     instances: tuple[Instance, ...] = ()
     counts: Mapping[str, int] = field(default_factory=dict)
     job_ids: tuple[str, ...] = ()  # those that failed, were lost or waited
+    restarts_at_ms: tuple[float, ...] = ()  # of a crash loop
     stuck_calls: tuple[int, ...] = ()  # rows of the run's calls; one that holds the lock comes first
     gpus: tuple[int, ...] = ()  # empty if it is about none in particular
     slower_by: float | None = None  # a slowdown's time as a multiple of the normal

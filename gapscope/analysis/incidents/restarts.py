@@ -68,4 +68,5 @@ def crash_loop_incident(context: RuleContext, loop: CrashLoop, now_ms: float) ->
         remedies=(remedy("find-what-kills"),),
         instances=context.instances([("a start after a crash", None, None, s.seq) for s in loop.starts[1:6]]),
         counts={"restarts": len(dead)},
+        restarts_at_ms=tuple(at_ms[1:]),
     )
