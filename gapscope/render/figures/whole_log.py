@@ -69,11 +69,7 @@ def whole_log(result: Result) -> WholeLog | None:
         mean_count(jobs),
         mean_count(jobs.filter(status="stalled")),
         np.histogram(failed_ms, edges_ms)[0].astype(np.float64),
-        [
-            max(zero_ms, earlier_ms + earlier.analysis.run.end_at_ms)
-            for (earlier, earlier_ms), (_, zero_ms) in pairwise(placed)
-            if earlier.analysis.run.is_over
-        ],
+        _restarts_ms(placed),
         [bar for run, zero_ms in reversed(placed) for bar in _stuck_bars(run, zero_ms)],
         [IncidentMark.of(each, zero_of[each.run]) for each in told if each.run in zero_of],
     )
@@ -99,6 +95,22 @@ def _moments_ms(run: RunResult) -> list[float]:
     moments_ms += run.jobs["accepted_at_ms"].drop_nulls().head(1).to_list()
     moments_ms.append(analysis.run.end_at_ms if analysis.run.is_over else analysis.run.last_line_at_ms)
     return [min(max(ms, window.since_ms), window.until_ms) for ms in moments_ms]
+
+
+def _restarts_ms(placed: list[tuple[RunResult, float]]) -> list[float]:
+    """A start that did no work begins no run, so a crash loop gives its own."""
+    loops = [
+        (zero_ms + each.start_at_ms, [zero_ms + at_ms for at_ms in each.restarts_at_ms])
+        for run, zero_ms in placed
+        for each in run.incidents
+        if each.restarts_at_ms and each.epoch
+    ]
+    restarts_ms = [at_ms for _, own in loops for at_ms in own]
+    for (earlier, earlier_ms), (_, zero_ms) in pairwise(placed):
+        ended_ms = earlier_ms + earlier.analysis.run.end_at_ms
+        if earlier.analysis.run.is_over and not any(first <= ended_ms <= own[-1] for first, own in loops):
+            restarts_ms.append(max(zero_ms, ended_ms))
+    return restarts_ms
 
 
 def _job_times(run: RunResult, zero_ms: float) -> pl.DataFrame:
@@ -198,7 +210,10 @@ def whole_log_chart(result: Result) -> Chart | None:
         title="The selected part of the log" if is_narrowed else "The whole log",
         draw=draw,
         height=foot + 2 + above,
-        legends={"": [*keys, *marks.estimate_key(bool(estimated))], "Beneath the GPU": others},
+        legends={
+            "": [*keys, *marks.estimate_key(bool(estimated))],
+            "The other lanes" if keys else "Lanes": others,
+        },
         notes=notes,
     )
 

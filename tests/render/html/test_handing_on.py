@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,7 @@ from gapscope.model.actions import RESTART_REMINDER, toml_block
 from gapscope.model.findings import finding_types
 from gapscope.render.history import restart_sentence
 from gapscope.render.html import render_index, render_report
+from tests.daemon import EPOCH, Config, Daemon, Job, porep_jobs
 from tests.helpers import run_main
 from tests.render.html.browsing import PHONE, ROWS, overflows, painted, rgb, view
 from tests.render.samples import diagnose_text, sample, sample_text
@@ -151,6 +153,17 @@ def test_the_filter_finds_a_job_as_the_page_names_it(visit, report):
     expect(page.locator("#filter-problem")).to_contain_text("porep-1000-7 has no call.")
     page.click("#filter-problem button")
     expect(page.locator("#details .story")).to_contain_text("has stalled")
+
+
+def test_the_filter_says_which_run_has_a_job_that_an_incident_names(visit):
+    killed = Daemon(Config(jobs=[Job("early")], epoch=EPOCH - timedelta(hours=1))).text.partition("GPU_END")[
+        0
+    ]
+    text = killed.rpartition("\n")[0] + "\n" + Daemon(Config(jobs=porep_jobs(2))).text
+    page = visit(render_report(diagnose_text(text, replays=False)))
+    expect(page.locator("#incidents")).to_contain_text("early")
+    page.fill("#partition-filter", "early")
+    expect(page.locator("#filter-problem code")).to_have_text("gapscope diagnose LOG --run 1 --job early")
 
 
 def test_a_job_inside_a_batch_has_its_batchs_call(visit, report):
