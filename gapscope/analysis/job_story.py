@@ -102,7 +102,11 @@ def _story(run: Run, job: Job, alike: _Peers, made: _Rows, calls: _Rows) -> JobS
 def _outcome(run: Run, job: Job) -> str:
     name = shown(job["job_id"] or "The job", 80) + (f" ({job['proof_kind']})" if job["proof_kind"] else "")
     at_ms, epoch = job["accepted_at_ms"] or 0, run.setup.epoch
-    when = f"{epoch + timedelta(milliseconds=at_ms):%Y-%m-%d %H:%M:%S} UTC" if epoch else clock(at_ms)
+    when = (
+        f"{epoch + timedelta(milliseconds=at_ms):%Y-%m-%d %H:%M:%S} {run.setup.zone}"
+        if epoch
+        else clock(at_ms)
+    )
     opening = f"{name} {'was first seen' if job['start_wait_ms'] is None else 'arrived'} at {when}"
     if job["finished_at_ms"] is None:
         later = f"{opening}. The run's last line is {duration(run.last_line_at_ms - at_ms)} later"

@@ -1,7 +1,7 @@
 """A log's runs while they are being worked on. Each step is done once, and only if a command needs it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gapscope.adapters import Adapter
@@ -69,7 +69,8 @@ class ExaminedRun:
     def _find_incidents(self, now_ms: float | None) -> list[Incident]:
         adapter = self.adapter
         own = adapter.own_incidents(self.analysis)
-        return find_incidents(self.analysis, adapter.findings, adapter.crash_loops(), now_ms, own)
+        found = find_incidents(self.analysis, adapter.findings, adapter.crash_loops(), now_ms, own)
+        return [replace(incident, zone=self.run.setup.zone) for incident in found]
 
 
 @dataclass(frozen=True, kw_only=True)

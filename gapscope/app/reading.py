@@ -201,7 +201,11 @@ def _why_nothing_is_selected(runs: list[Run], selection: Selection) -> str:
             f"no call ran on GPU {selection.gpus[0]}. The log has calls on GPU {', '.join(map(str, gpus))}."
         )
     last = runs[-1]
-    started = f", which started at {last.setup.epoch:%Y-%m-%dT%H:%M:%S} UTC" if last.setup.epoch else ""
+    started = (
+        f", which started at {last.setup.epoch:%Y-%m-%dT%H:%M:%S} {last.setup.zone}"
+        if last.setup.epoch
+        else ""
+    )
     first_ms = min(last.calls["start_at_ms"].drop_nulls(), default=0)
     return (
         f"the selection leaves no GPU time. The calls run from {clock(first_ms)} to "

@@ -29,6 +29,7 @@ class Incident:
     finding: str | None  # the id that explains it; None if no rule does
     run: int
     epoch: datetime | None  # UTC at 0 ms
+    zone: str = "UTC"  # or "local time", where the log gives no zone
     start_at_ms: float
     last_at_ms: float  # its end, or if it is open the last moment at which it is known to have held
     is_open: bool  # it lasts to the log's end
@@ -75,7 +76,7 @@ class Incident:
             time = "%H:%M:%S" if self.duration_ms < _SHORT_MS else "%H:%M"
             is_one_day = first.date() == last.date()
             start = first.strftime(f"%Y-%m-%d {time}")
-            end, zone = last.strftime(time if is_one_day else f"%Y-%m-%d {time}"), " UTC"
+            end, zone = last.strftime(time if is_one_day else f"%Y-%m-%d {time}"), f" {self.zone}"
         elif self.start_at_ms < 0:  # a crash loop begins before the run that it ends with
             return f"{'Since' if self.is_open else 'From'} {duration(-self.start_at_ms)} before the run"
         else:

@@ -139,6 +139,11 @@ class Setup:
     workers_per_gpu: int | None = None
     proves_on_cpu: bool = False
 
+    @property
+    def zone(self) -> str:
+        """The words that follow a time of day."""
+        return "local time" if self.is_local_time else "UTC"
+
 
 class Span(NamedTuple):
     """When each call was in a phase; NaN where it never was. A phase may come as several, in order."""

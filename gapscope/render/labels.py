@@ -31,10 +31,6 @@ def utc(epoch: datetime | None, at_ms: float, form: str = "%Y-%m-%d %H:%M:%S UTC
         return None
 
 
-def zone(setup: Setup) -> str:
-    return "local time" if setup.is_local_time else "UTC"
-
-
 def moment(setup: Setup, at_ms: float, with_date: bool = False) -> str:
     """The time of day where the log has one, and else the run's clock. A bare trace's has milliseconds."""
     written = utc(setup.epoch, at_ms, "%d %b %H:%M:%S.%f" if with_date else "%H:%M:%S.%f")
@@ -67,8 +63,9 @@ class Windowed(Protocol):
 def resolved_window(run: Windowed) -> str | None:
     """How --since and --until were read; None without them."""
     selection, window, epoch = run.window.selection, run.window, run.setup.epoch
+    form = f"%Y-%m-%d %H:%M:%S {run.setup.zone}"
     ends = [
-        f"{word} {utc(epoch, at_ms) or clock(max(at_ms, 0)) + ' into the run'}"
+        f"{word} {utc(epoch, at_ms, form) or clock(max(at_ms, 0)) + ' into the run'}"
         for word, moment, at_ms in (
             ("from", selection.since, window.since_ms),
             ("until", selection.until, window.until_ms),

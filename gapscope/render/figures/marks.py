@@ -17,7 +17,7 @@ from matplotlib.textpath import text_to_path
 from numpy.typing import ArrayLike
 
 from gapscope.model.run import Setup
-from gapscope.render.labels import utc, zone
+from gapscope.render.labels import utc
 from gapscope.render.palette import ALIASES, COLOURS
 from gapscope.util.text import clock, shown
 
@@ -148,7 +148,7 @@ def clock_axis(
     days = [utc(setup.epoch, at_ms, "%Y-%m-%d") for at_ms in (start_ms, end_ms)]
     if setup.epoch and days[0] and days[1]:
         labels = _wall_ticks(setup.epoch, start_ms, end_ms, width)
-        axes.set_xlabel(f"{' to '.join(dict.fromkeys(map(str, days)))}, {zone(setup)}")
+        axes.set_xlabel(f"{' to '.join(dict.fromkeys(map(str, days)))}, {setup.zone}")
     else:
         label_width = 56 if end_ms < 120_000 else 70 if end_ms < 3_600_000 else 92
         step_ms = _step_ms(end_ms - start_ms, room(width, label_width))

@@ -15,7 +15,6 @@ from gapscope.render.html.excerpt import LEFT_AT_MS, MOST_CALLS, MOST_GAPS, Exce
 from gapscope.render.html.quotes import quote_lines
 from gapscope.render.html.sample_lanes import sample_bars
 from gapscope.render.html.tables import GapList, PartitionTable, Row, gap_rows
-from gapscope.render.labels import zone
 from gapscope.render.lanes import pack_rows
 from gapscope.render.slices import Slices
 from gapscope.util.arrays import floats
@@ -46,7 +45,7 @@ def explorer_data(
             for name, each in words.phases.items()
         },
         "epoch_ms": epoch and epoch.replace(tzinfo=UTC).timestamp() * 1000,
-        "zone": zone(analysis.setup),
+        "zone": analysis.setup.zone,
         "is_excerpt": excerpt.windows is not None,
         "call_noun": words.call_noun,
         "call_total": words.call_total,
