@@ -23,8 +23,6 @@ tests:
     input_series:
       - { series: 'gapscope_problem{host="a", problem="lost-jobs", state="critical"}', values: 1x10 }
       - { series: 'gapscope_problem{host="b", problem="unused-gpu", state="warning"}', values: 1x10 }
-      - { series: 'gapscope_state{host="b", state="unknown"}', values: 0x10 }
-      - { series: 'gapscope_state{host="c", state="unknown"}', values: 1x10 }
     alert_rule_test:
       - eval_time: 0m
         alertname: ProverCritical
@@ -37,12 +35,35 @@ tests:
         exp_alerts:
           - exp_labels: { host: b, problem: unused-gpu, state: warning, severity: warning }
             exp_annotations: { summary: "b needs a look: unused-gpu." }
+
+  - name: a source that is down, is silent or has lost lines raises one alert each
+    interval: 1m
+    input_series:
+      - { series: 'gapscope_source_up{host="down"}', values: 0x10 }
+      - { series: 'gapscope_problem{host="down", problem="unreadable", state="unknown"}', values: 1x10 }
+      - { series: 'gapscope_source_up{host="blip"}', values: 1 0 0 1x7 }
+      - { series: 'gapscope_source_up{host="silent"}', values: 1x10 }
+      - { series: 'gapscope_problem{host="silent", problem="silent", state="unknown"}', values: 1x10 }
+      - { series: 'gapscope_source_up{host="holed"}', values: 1x10 }
+      - { series: 'gapscope_problem{host="holed", problem="lost-lines", state="unknown"}', values: 1x10 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: SourceDown }
+      - eval_time: 6m
+        alertname: SourceDown
+        exp_alerts:
+          - exp_labels: { host: down, severity: critical }
+            exp_annotations: { summary: The log of down cannot be reached or read. }
+      - eval_time: 0m
+        alertname: SourceSilent
+        exp_alerts:
+          - exp_labels: { host: silent, problem: silent, state: unknown, severity: critical }
+            exp_annotations: { summary: The log of silent has long been silent. }
       - { eval_time: 4m, alertname: ProverUnknown }
       - eval_time: 6m
         alertname: ProverUnknown
         exp_alerts:
-          - exp_labels: { host: c, state: unknown, severity: critical }
-            exp_annotations: { summary: The log of c cannot be reached or read. }
+          - exp_labels: { host: holed, problem: lost-lines, state: unknown, severity: critical }
+            exp_annotations: { summary: "The log of holed does not show whether it is well: lost-lines." }
 
   - name: a GPU is starved when more than a quarter of its time is
     interval: 1m

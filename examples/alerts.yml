@@ -10,7 +10,7 @@ groups:
         annotations:
           summary: "{{ $labels.host }} holds work and finishes none of it."
 
-      # A lost job, a crash loop, most proofs failing, or a missed deadline.
+      # A prover that is not running, a lost job, a crash loop, most proofs failing, or a missed deadline.
       - alert: ProverCritical
         expr: gapscope_problem{state="critical", problem!="stalled"}
         labels: { severity: critical }
@@ -25,12 +25,28 @@ groups:
         annotations:
           summary: "{{ $labels.host }} needs a look: {{ $labels.problem }}."
 
-      - alert: ProverUnknown
-        expr: gapscope_state{state="unknown"} == 1
+      # A host that cannot be reached, a file that is gone, or a pipe that has closed.
+      - alert: SourceDown
+        expr: gapscope_source_up == 0
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: "The log of {{ $labels.host }} cannot be reached or read."
+
+      # No `for`: it has been silent for --max-silence, and its process cannot be seen.
+      - alert: SourceSilent
+        expr: gapscope_problem{problem="silent"}
+        labels: { severity: critical }
+        annotations:
+          summary: "The log of {{ $labels.host }} has long been silent."
+
+      # Lines were lost, or the log is empty or filtered.
+      - alert: ProverUnknown
+        expr: gapscope_problem{state="unknown", problem!="silent"} and ignoring (problem, state) gapscope_source_up == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The log of {{ $labels.host }} does not show whether it is well: {{ $labels.problem }}."
 
       - alert: GpuStarved
         expr: |

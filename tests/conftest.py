@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+import pytest
+
 # Thread pools of their own would only compete with the other workers.
 for name in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
@@ -12,6 +14,13 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 # The shared fixtures are many objects, which the collector would otherwise search again and again.
 gc.set_threshold(50_000)
+
+
+@pytest.fixture
+def own_cache(tmp_path_factory, monkeypatch):
+    """For the bookmarks of `check` and `watch`."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
 
 
 def pytest_xdist_auto_num_workers():

@@ -51,7 +51,7 @@ def judge(
         why = "The log has no timestamps to set a date against. Keep the daemon's stdout, or give --now end."
         return Health.unknown(name, why)
     end_ms = log_end_ms(runs)
-    now_ms, notes = _now_ms(last, end_ms, now)
+    now_ms, notes = present_ms(last, end_ms, now)
     found = recent_runs(runs, now_ms, limits.last_ms)
     if not found.runs:
         return Health.unknown(name, "The log begins after that time. Give a later --now.")
@@ -68,6 +68,7 @@ def judge(
         *(problem for problem in incidents if problem.id.removeprefix("late-") not in missed),
         *missed.values(),
         *_beyond_limits(seconds, computing, limits),
+        *_missing_evidence(recent, now.lost_lines if isinstance(now, HostStatus) else None),
     ]
     until = last.setup.epoch and last.setup.epoch + timedelta(milliseconds=now_ms)
     counts = [ended["status"].to_list().count(status) for status in ("complete", "failed", "lost")]
@@ -94,7 +95,7 @@ def unjudged(name: str, why: str, is_running: bool | None) -> Health:
     return Health(name, (NOT_RUNNING, *unknown.problems)) if is_running is False else unknown
 
 
-def _now_ms(
+def present_ms(
     last: Run, end_ms: float, now: HostStatus | datetime | timedelta
 ) -> tuple[float, tuple[str, ...]]:
     """On the last run's clock, where the log ends at `end_ms`; and a sentence if that clock is wrong."""
@@ -104,6 +105,8 @@ def _now_ms(
     if isinstance(now, datetime):
         return (now - (epoch or now)).total_seconds() * 1000, ()
     age_ms = max(now.log_age_s or 0, 0) * 1000
+    if last.setup.is_local_time and now.prover_line_at:
+        return end_ms + max((now.now - now.prover_line_at).total_seconds() * 1000, 0), ()
     if epoch is None or last.setup.is_local_time:
         return end_ms + age_ms, ()
     # No line is newer than its file, so the file's age corrects a clock that is ahead.
@@ -165,6 +168,18 @@ def _is_it_alive(
     for finding in recent.judged.alarms(recent.analysis):
         if finding.severity == "warning":
             yield Problem(State.WARNING, finding.id, finding.evidence[0])
+
+
+def _missing_evidence(recent: list[_Recent], lost_lines: str | None) -> Iterator[Problem]:
+    if lost_lines:
+        yield Problem(State.UNKNOWN, "lost-lines", f"Lines were lost: {lost_lines}.")
+    elif all(
+        (each.jobs["status"] == "cut").all() and not in_hand(each.analysis.run).any() for each in recent
+    ) and any(len(each.jobs) or len(each.analysis.run.calls) for each in recent):
+        sentence = (
+            "The log shows work, but not what became of any job. Give the prover's whole log, unfiltered."
+        )
+        yield Problem(State.UNKNOWN, "unreadable", sentence)
 
 
 def _keeps_failing(recent: _Recent) -> bool:

@@ -5,7 +5,6 @@ A bookmark is a cache. One that is missing, damaged or of other contents only me
 
 import hashlib
 import os
-import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,8 +12,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import zstandard
 
 from gapscope import __version__
 from gapscope.app.carry import Cut
@@ -30,6 +31,44 @@ LEAST_BYTES = 2 * MIB  # a smaller log, even a compressed one, costs little more
 _SAMPLED_BYTES = 4096
 _LEAST_GAIN = 0.25  # of a mark's own lines; packing them anew for less would cost more than it saves
 
+Stored = TypeVar("Stored")
+
+
+def pack(text: bytes) -> str:
+    return b64encode(zstandard.ZstdCompressor(1, write_checksum=True).compress(text)).decode()
+
+
+def unpack(packed: str) -> bytes:
+    """Raises ValueError if it is damaged."""
+    try:
+        return zstandard.decompress(b64decode(packed)) if packed else b""
+    except zstandard.ZstdError as problem:
+        raise ValueError(problem) from problem
+
+
+def load(command: str, key: object, kind: type[Stored]) -> Stored | None:
+    """What `store` left, if this release did; another may need other lines."""
+    with suppress(GapscopeError, RuntimeError):  # the latter if the user has no home folder
+        stored = read_versioned(place := _place(command, key), FORMAT, VERSION, "")
+        if stored.get("gapscope") == __version__:
+            return validated(stored, kind, place, "")
+    return None
+
+
+def store(command: str, key: object, bookmark: Any) -> None:
+    try:
+        (place := _place(command, key)).parent.mkdir(0o700, parents=True, exist_ok=True)  # it holds log lines
+    except (OSError, RuntimeError) as problem:
+        raise GapscopeError(f"cannot make a folder for bookmarks: {problem}") from problem
+    write_versioned(place, FORMAT, VERSION, {"gapscope": __version__, **asdict(bookmark)}, again=True)
+
+
+def _place(command: str, key: object) -> Path:
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gapscope", command, f"{name}.json"
+    )
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -42,12 +81,12 @@ class Mark:
     path: str
     offset: int = 0
     digest: str = ""  # of the bytes at its start and just before the offset
-    packed: str = ""  # with zlib, in base 64
+    packed: str = ""
     is_plain: bool = True
 
     @cached_property
     def text(self) -> bytes:
-        return zlib.decompress(b64decode(self.packed)) if self.packed else b""
+        return unpack(self.packed)
 
     def pieces(self) -> Iterator[bytes]:
         if self.text:
@@ -67,19 +106,18 @@ class Mark:
 
 @dataclass(frozen=True)
 class Bookmark:
-    gapscope: str  # another release may need other lines
     last_ms: float  # the recent past that it has the lines for
     marks: list[Mark]
 
     @classmethod
     def of(cls, paths: Sequence[Path], last_ms: float) -> "Bookmark | None":
         """The saved one if it still fits, or else one at the start. None for a pipe or a small log."""
-        with suppress(OSError, RuntimeError):  # the latter if the user has no home folder
+        with suppress(OSError):
             if (
                 all(path.is_file() for path in paths)
                 and sum(path.stat().st_size for path in paths) > LEAST_BYTES
             ):
-                fresh = cls(__version__, last_ms, [Mark(str(path.absolute())) for path in paths])
+                fresh = cls(last_ms, [Mark(str(path.absolute())) for path in paths])
                 saved = fresh._saved()
                 return saved if saved and saved._fits(fresh) else fresh
         return None
@@ -100,33 +138,26 @@ class Bookmark:
                     source = events.sources.index(name_of(path))
                     carried = cut.carried["line"].filter(cut.carried["source"] == source)
                     marks[row] = _moved(marks[row], cut.first_lines[source], sorted(carried))
-            if marks == self.marks:
-                return
-            self._place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds lines of the log
-            write_versioned(self._place, FORMAT, VERSION, asdict(replace(self, marks=marks)), again=True)
+            if marks != self.marks:
+                store("check", self._key, replace(self, marks=marks))
 
     @property
-    def _place(self) -> Path:
+    def _key(self) -> object:
         """One for a log and its rotations, and for each length of the recent past."""
         live = sorted({os.fsencode(rotation_family(Path(mark.path))) for mark in self.marks})
-        name = hashlib.sha256(repr((live, float(self.last_ms))).encode()).hexdigest()[:32]
-        return Path(
-            os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gapscope", "check", f"{name}.json"
-        )
+        return live, float(self.last_ms)
 
     def _saved(self) -> "Bookmark | None":
-        with suppress(GapscopeError, ValueError, zlib.error):
-            saved = validated(read_versioned(self._place, FORMAT, VERSION, ""), Bookmark, self._place, "")
-            for mark in saved.marks:
-                _ = mark.text  # fails here if it is damaged
+        with suppress(ValueError):
+            if saved := load("check", self._key, Bookmark):
+                for mark in saved.marks:
+                    _ = mark.text  # fails here if it is damaged
             return saved
         return None
 
     def _fits(self, fresh: "Bookmark") -> bool:
-        return (
-            self.gapscope == fresh.gapscope
-            and [mark.path for mark in self.marks] == [mark.path for mark in fresh.marks]
-            and all(mark.digest == _digest(mark.path, mark.offset) for mark in self.marks if mark.offset)
+        return [mark.path for mark in self.marks] == [mark.path for mark in fresh.marks] and all(
+            mark.digest == _digest(mark.path, mark.offset) for mark in self.marks if mark.offset
         )
 
 
@@ -152,8 +183,7 @@ def _moved(mark: Mark, first_line: int, carried_lines: list[int]) -> Mark:
         return mark
     if offset < mark.offset or not (mark.is_plain or path.stat().st_size == size):
         return mark
-    packed = b64encode(zlib.compress(text, 1)).decode()
-    return Mark(mark.path, offset, _digest(mark.path, offset), packed, mark.is_plain)
+    return Mark(mark.path, offset, _digest(mark.path, offset), pack(text), mark.is_plain)
 
 
 def _lines_before(

@@ -31,7 +31,9 @@ class Cut(NamedTuple):
     carried: pl.DataFrame  # `source` and `line`
 
 
-def plan_cut(events: Events, judged: Sequence[JudgedRun], last_ms: float) -> Cut | None:
+def plan_cut(
+    events: Events, judged: Sequence[JudgedRun], last_ms: float, normal_ms: float = _NORMAL_MS
+) -> Cut | None:
     """The latest cut that leaves enough to judge `last_ms`, now or later. None if there is no safe one."""
     if len(judged) > 1 and judged[-1].run.jobs.is_empty():
         judged = judged[:-1]
@@ -39,7 +41,7 @@ def plan_cut(events: Events, judged: Sequence[JudgedRun], last_ms: float) -> Cut
         return None
     end_ms = log_end_ms(judged)
     recent = recent_runs(judged, end_ms, last_ms)
-    kept_ms = max(_kept_ms(each, now_ms, last_ms) for each, now_ms in recent.runs) + _NORMAL_MS
+    kept_ms = max(_kept_ms(each, now_ms, last_ms) for each, now_ms in recent.runs) + normal_ms
     if not (recent := recent_runs(judged, end_ms, kept_ms)).is_whole:
         return None
     runs = [(each.run, now_ms - kept_ms) for each, now_ms in recent.runs]

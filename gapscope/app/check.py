@@ -11,6 +11,7 @@ from gapscope.analysis.recent import log_end_ms, recent_runs
 from gapscope.app.bookmark import Bookmark
 from gapscope.app.carry import plan_cut
 from gapscope.app.examined import ExaminedRun
+from gapscope.app.rotations import rotations_of
 from gapscope.app.sampled import apply_samples, read_sample_files
 from gapscope.evidence.hostfacts import facts_beside
 from gapscope.evidence.sources import Evidence
@@ -28,6 +29,11 @@ def check_log(
 
     `status` is what the host said when the log was fetched.
     """
+    first = str(paths[0])
+    if now is None:
+        named = {path.resolve() for path in paths}
+        live = [path for path in paths if path.is_file()]
+        paths = [*(old for path in live for old in rotations_of(path) if old.resolve() not in named), *paths]
     present = _present(paths, status)  # before reading, since lines may come meanwhile
     try:
         facts = next(filter(None, map(facts_beside, paths)), None)
@@ -35,10 +41,10 @@ def check_log(
         events = bookmark.read(paths) if bookmark else read_events(paths)
         evidence = Evidence(facts=facts)
         runs = _with_samples([ExaminedRun(each, evidence) for each in adapt(events, evidence)], paths, limits)
-        name = facts.host if facts else events.notes.host or str(paths[0])
+        name = facts.host if facts else events.notes.host or first
         health = judge(name, runs, present if now is None else now, limits)
     except GapscopeError as problem:
-        return unjudged(str(paths[0]), str(problem), present.is_running if now is None else None)
+        return unjudged(first, str(problem), present.is_running if now is None else None)
     if bookmark and (cut := plan_cut(events, runs, limits.last_ms)):
         bookmark.save(paths, events, cut)
     return health
@@ -47,7 +53,8 @@ def check_log(
 def _present(paths: Sequence[Path], status: HostStatus | None) -> HostStatus:
     """A saved copy was written no sooner than the log, so its age stands in where the host gives none."""
     now = utc_now()
-    written_s = max((path.stat().st_mtime for path in paths if path.is_file()), default=None)
+    files = [path.stat() for path in paths if path.is_file()]
+    written_s = max((file.st_mtime for file in files if file.st_size), default=None)
     age_s = None if written_s is None else now.replace(tzinfo=UTC).timestamp() - written_s
     if status is None:
         return HostStatus(None, now, age_s)

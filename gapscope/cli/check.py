@@ -150,7 +150,7 @@ def limits_of(
     max_seconds_per_proof: float | None,
     min_computing: float | None,
     deadline: list[str] | None,
-    max_silence: str = "6h",
+    max_silence: str,
 ) -> "Limits":
     from gapscope.model.health import Limits
 

@@ -34,6 +34,7 @@ def watch(
     max_seconds_per_proof: check.MaxSecondsPerProof = None,
     min_computing: check.MinComputing = None,
     deadline: check.Deadline = None,
+    max_silence: check.MaxSilence = "6h",
     as_json: Annotated[
         bool, typer.Option("--json", metavar="", help="Print each change as a line of JSON.")
     ] = False,
@@ -48,7 +49,7 @@ def watch(
     from gapscope.cli.watching import Outputs, Session
     from gapscope.remote.user import User
 
-    limits = check.limits_of(last, max_seconds_per_proof, min_computing, deadline)
+    limits = check.limits_of(last, max_seconds_per_proof, min_computing, deadline, max_silence)
     session = Session(Outputs(listen, textfile, as_json))
     user = User(session.ask if sys.stdin and sys.stdin.isatty() else None)
     readers = readers_of(logs or [], reach.listed_hosts(), reach.request(), user)

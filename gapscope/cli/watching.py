@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.live import Live
 
 from gapscope.app.watch.watcher import Watcher
-from gapscope.render.metrics import Metrics
+from gapscope.render.metrics import Metrics, owning
 from gapscope.render.watch_table import Changes, live_table
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import shown
@@ -55,6 +55,7 @@ class Session:
                 where = f"Metrics are at {cleanup.enter_context(metrics.serving(outputs.listen))}"
                 footer = f"{where}  {footer}"
             if outputs.textfile:
+                cleanup.enter_context(owning(outputs.textfile))
                 metrics.write(outputs.textfile)
             if threading.current_thread() is threading.main_thread():
                 cleanup.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, self._stop))
@@ -82,7 +83,8 @@ class Session:
                 for line in changes.lines():
                     print(line, flush=True)
             elif is_last or now_s - drawn_s >= _REDRAW_S:
-                self._live.update(live_table(logs, *self._console.size, footer * (not is_last)), refresh=True)
+                table = live_table(logs, *self._console.size, "" if is_last else footer)
+                self._live.update(table, refresh=True)
                 drawn_s = now_s
             if is_last or now_s - written_s >= max(_WRITE_S, _WRITE_S_A_LOG * len(logs)):
                 self._write(metrics)

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
@@ -14,6 +14,7 @@ from gapscope.remote.pull.config import save_config
 from gapscope.remote.pull.discover import discover
 from gapscope.remote.pull.facts import ask_facts
 from gapscope.remote.pull.files import Files
+from gapscope.remote.pull.last_line import last_line_at
 from gapscope.remote.pull.local_copy import open_copy
 from gapscope.remote.pull.record import SUFFIX, Location, Origin, read_record
 from gapscope.remote.pull.samples import take_samples
@@ -27,6 +28,7 @@ from gapscope.remote.ssh.ssh_config import resolve
 from gapscope.remote.target import Target
 from gapscope.remote.user import User
 from gapscope.util.errors import GapscopeError
+from gapscope.util.text import shown
 
 
 @dataclass
@@ -72,21 +74,30 @@ def fetch_host(target: Target, request: Request, user: User, progress: Progress)
             label = source.label
             if since_s is not None and not copy.lines:
                 label += f" since {datetime.fromtimestamp(since_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            losses = list[str]()
             transfer = Transfer(
                 shell=shell,
                 copy=copy,
                 pattern=lines.EVERYTHING if request.keep_all else lines.USEFUL,
                 since_s=since_s,
                 note=note,
-                note_loss=note,
+                note_loss=losses.append,
                 report_share=lambda share: setattr(progress, "share", share),
             )
-            unfinished = source.pull(transfer)
+            try:
+                unfinished = source.pull(transfer)
+            finally:
+                progress.notes += losses
             has_daemon_lines = copy.has_daemon_lines or lines.matches(lines.DAEMON, unfinished)
             if not (has_daemon_lines or (request.keep_all and (copy.lines or unfinished))):
+                why = _why_empty(source, request, copy.opening(OPENING_BYTES) + unfinished)
                 copy.discard()
-                raise GapscopeError(_why_empty(source, request))
-            prover = ask_prover(shell, source, copy.opening(OPENING_BYTES), copy.was_running, note)
+                raise GapscopeError(why)
+            opening = copy.opening(OPENING_BYTES)
+            prover = ask_prover(shell, source, opening, copy.was_running)
+            line_at = None if prover.is_cuzk else last_line_at(shell, source, copy)
+            if lost_lines := prover.status.lost_lines:
+                note(lost_lines)
             copy.was_running |= prover.status.is_running is True
             copy.publish(unfinished)
         progress.step = "asking about the GPUs"
@@ -110,7 +121,7 @@ def fetch_host(target: Target, request: Request, user: User, progress: Progress)
         shell.received_bytes,
         facts,
         samples,
-        prover.status,
+        replace(prover.status, prover_line_at=line_at, lost_lines=lost_lines or next(iter(losses), None)),
         saved_config,
     )
 
@@ -152,7 +163,10 @@ def named_source(target: Target, request: Request) -> Source | None:
     return Container(request.container) if request.container else None
 
 
-def _why_empty(source: Source, request: Request) -> str:
+def _why_empty(source: Source, request: Request, text: bytes) -> str:
+    if errors := re.findall(rb"(?m)(?:^|: )(Error: .*)", text):
+        error = shown(errors[-1].decode(errors="replace"), 160)
+        return f'{source.label} has no prover\'s line, only "{error}". Mend that, or name another log.'
     if request.since:
         return f"{source.label} has no prover's line since {request.since}. Give an earlier --since."
     if isinstance(source, Journal):

@@ -120,6 +120,17 @@ part() {
     fi
 }
 
+# back_to_last FILE PATTERN: in reverse, up to 50 lines that follow the last match, and then that line.
+# With no match, the first 50.
+back_to_last() {
+    if is_packed "$1"; then
+        unpack "$1" | grep -a -A 50 -E -e "$2" | tail -n 51 | sed '1!G;h;$!d'
+    else
+        tac <"$1" | grep -a -m 1 -B 50 -E -e "$2" || head -n 50 <"$1" | sed '1!G;h;$!d'
+    fi 2>/dev/null
+    true
+}
+
 # before FILE END MOST: the bytes that lead up to END
 before() { if [ "$2" -gt "$3" ]; then part "$1" "$(($2 - $3))" "$3"; else part "$1" 0 "$2"; fi; }
 sum_before() { before "$1" "$2" "$WINDOW" | md5sum | tr -d ' -'; }

@@ -1,8 +1,10 @@
 """The snapshots as Prometheus metrics, served or written to a file."""
 
+import fcntl
+import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import get_args
 
@@ -16,6 +18,7 @@ from gapscope.model.health import State
 from gapscope.model.incident import Kind
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import write_text
+from gapscope.util.guard import cannot_write
 from gapscope.util.text import shown
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:]*)):)?(?P<port>[0-9]{1,5})")
@@ -35,11 +38,14 @@ class _Families:
             return HistogramMetricFamily(f"gapscope_{name}", text, labels=("host", label))
 
         self.up = gauge("source_up", "1 while the log can be read.")
+        self.running = gauge("prover_running", "1 while the prover runs, where its process can be seen.")
+        self.losses = counter("line_losses", "Times that lines of the log were found to be missing.")
         self.age = gauge("last_line_age_seconds", "Time since the prover's last line.")
         self.analysed = gauge("last_analysis_timestamp_seconds", "When the log was last analysed.")
         self.state = gauge("state", "1 for the state that the host is in.", "state")
         self.problems = gauge("problem", "1 for each problem behind that state.", "problem", "state")
         self.incidents = gauge("open_incidents", "Incidents that are still going on.", "kind")
+        self.open_jobs = gauge("open_jobs", "Jobs in hand, by whether they have stalled.", "status")
         self.seconds = counter("gpu_seconds", "A GPU's time by cause.", "gpu", "cause")
         self.calls = counter("calls", "Finished calls through the prover, such as partitions.", "gpu")
         self.proofs = counter("proofs", "Jobs that ended in a proof.", "kind")
@@ -51,6 +57,9 @@ class _Families:
         host, health = shown(log.inbox.name), log.health
         if log.inbox.has_started or health:
             self.up.add_metric([host], log.is_up)
+            self.losses.add_metric([host], log.inbox.losses)
+        if log.is_up and (status := log.inbox.status) and status.is_running is not None:
+            self.running.add_metric([host], status.is_running)
         if (age_s := log.last_line_age_s()) is not None:
             self.age.add_metric([host], round(age_s, 3))
         if health:
@@ -68,6 +77,9 @@ class _Families:
             self.incidents.add_metric(
                 [host, kind], sum(each.kind == kind for each in snapshot.open_incidents)
             )
+        if snapshot.jobs_in_hand is not None and (stalled := snapshot.health.stalled_jobs) is not None:
+            self.open_jobs.add_metric([host, "stalled"], stalled)
+            self.open_jobs.add_metric([host, "active"], max(snapshot.jobs_in_hand - stalled, 0))
         for (gpu, cause), seconds in totals.gpu_seconds.items():
             self.seconds.add_metric([host, str(gpu), cause], round(seconds, 3))
         for gpu, calls in totals.calls.items():
@@ -120,6 +132,30 @@ class Metrics(Collector):
         finally:
             server.shutdown()
             server.server_close()
+
+
+@contextmanager
+def owning(textfile: Path) -> Iterator[None]:
+    """Keeps a second watch from it. The lock is on a file beside it, since each writing replaces it."""
+    if textfile.exists() and not textfile.is_file():
+        yield
+        return
+    target = Path(os.path.realpath(textfile))
+    lock = target.with_name(f".{target.name}.lock")
+    with ExitStack() as cleanup:
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            held = os.open(lock, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+            cleanup.callback(os.close, held)
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise GapscopeError(
+                f"another watch writes {textfile}. Give each its own --textfile, or one watch all the logs."
+            ) from None
+        except OSError as problem:
+            raise cannot_write(textfile, problem.strerror or problem) from problem
+        cleanup.callback(lock.unlink, missing_ok=True)
+        yield
 
 
 def parse_address(text: str) -> tuple[str, int]:

@@ -15,10 +15,10 @@ from gapscope.util.errors import GapscopeError
 
 _STDIN = Path("-")
 _SAVED_BESIDE_A_LOG = (".host.json", ".fetch.json", ".cuzk.toml", ".samples")
-# The start of a report, a Perfetto trace, the tables and their list. A folder is read without these.
+# The start of a report, a Perfetto trace, tables, their list and metrics. A folder is read without these.
 _OUR_RESULTS = re.compile(
     rb'<!(?i:doctype).*<meta name="generator" content="gapscope|\{"displayTimeUnit"|PAR1'
-    rb'|(kind,)?seq,source,line|run,\w+,|\{\s*"format": "gapscope-tables"',
+    rb'|(kind,)?seq,source,line|run,\w+,|\{\s*"format": "gapscope-tables"|# HELP gapscope_',
     re.DOTALL,
 )
 

@@ -17,6 +17,7 @@ from gapscope.model.health import Limits, State
 from gapscope.util.times import utc_now
 from tests.daemon import faults as cuzk
 from tests.incidents.keeping import FORMS, keep
+from tests.watch.following import verdict, watch_briefly
 
 PROVERS = {"cuzk": (cuzk, FORMS)}  # with the forms that hold its lines
 AT_THE_END = {
@@ -38,7 +39,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "form", "fault", "twist", "seed"), CASES)
-def test_a_host_is_ok_only_if_it_is_well(tmp_path, name, form, fault, twist, seed):
+def test_a_host_is_ok_only_if_it_is_well(tmp_path, own_cache, name, form, fault, twist, seed):
     rng, (prover, _) = random.Random(f"{form} {fault} {twist} {seed}"), PROVERS[name]
     ahead = timedelta(hours=rng.choice([1, 2, 9]) if twist == "clock ahead" else 0)
     lines, victim = prover.lines_of(rng, fault, utc_now() + ahead - timedelta(milliseconds=prover.LENGTH_MS))
@@ -50,6 +51,7 @@ def test_a_host_is_ok_only_if_it_is_well(tmp_path, name, form, fault, twist, see
     assert health.state in ((State.WARNING, State.CRITICAL) if fault else (State.OK,)), health.sentence
     if fault and fault.startswith("hang"):
         assert (health.state, health.worst.id) == (State.CRITICAL, "stalled"), health.sentence
+    assert verdict(watch_briefly([tmp_path]).health) == verdict(health)
     if twist == "as it is" or SEEDS > 1:
         first, *others = (judged(paths) for judged in AT_THE_END.values())
         assert others == [first] * len(others)

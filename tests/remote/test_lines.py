@@ -34,6 +34,7 @@ NOTICES = [
     "rig systemd-journald[7]: Suppressed 12 messages from cuzk.service",
     "imuxsock lost 3 messages from pid 42",
     "Missed 9 messages",
+    "Error: failed to load config: TOML parse error at line 3, column 1",
     "systemd[1]: lotus-worker.service: Main process exited, code=killed, status=9/KILL",
     "Status error code: CL_OUT_OF_RESOURCES (-5)",
     "imjournal: 20 messages lost due to rate-limiting",

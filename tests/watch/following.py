@@ -1,6 +1,7 @@
 """A watch whose clock the test sets, and logs to feed it."""
 
 import lzma
+import threading
 import time
 from collections import Counter
 from datetime import UTC
@@ -8,7 +9,10 @@ from datetime import UTC
 from gapscope.app.diagnosis import Request, diagnose_log
 from gapscope.app.watch.inbox import Inbox
 from gapscope.app.watch.log import WatchedLog
+from gapscope.app.watch.sources import readers_of
 from gapscope.model.health import Limits
+from gapscope.remote.request import Request as HostRequest
+from gapscope.remote.user import User
 from tests.daemon import EPOCH, Config, Daemon
 from tests.helpers import ROOT
 
@@ -44,6 +48,27 @@ def update(log, text=b"", after_s=1):
     log.inbox.add(text)
     log.update()
     return log.health
+
+
+def watch_briefly(paths, at_s=None, limits=None):
+    """One watch of a daemon's files, from its start to its end."""
+    (reader,) = readers_of(list(map(str, paths)), [], HostRequest(), User())
+    if at_s is not None:
+        reader.inbox.clock = lambda: at_s
+    log = WatchedLog(reader.inbox, limits or Limits())
+    (reading := threading.Thread(target=reader.poll, daemon=True)).start()
+    while reading.is_alive():
+        if reader.inbox.is_full and not reader.inbox.has_started:
+            log.catch_up()
+        reading.join(0.01)
+    log.update()
+    log.close()
+    reader.close()
+    return log
+
+
+def verdict(health):
+    return health.state, [problem.id for problem in health.problems], health.stalled_jobs
 
 
 def taken(inbox):

@@ -113,7 +113,7 @@ def test_a_pipe_is_followed_to_its_end_and_the_textfile_holds_its_totals(tmp_pat
     assert (last["name"], last["state"], last["problems"]) == (
         "standard input",
         "critical",
-        ["deadline", "lost-jobs"],
+        ["deadline", "lost-jobs", "unreadable"],
     )
     (written,) = tmp_path.iterdir()
     assert 'gapscope_proofs_total{host="standard input",kind="porep-c2"} 6.0' in written.read_text()

@@ -10,7 +10,7 @@ from gapscope.app.watch.sources import Folders, readers_of
 from gapscope.remote.request import Request
 from gapscope.remote.user import User
 from gapscope.util.errors import GapscopeError
-from tests.watch.following import taken
+from tests.watch.following import fixture, taken
 
 
 class Followed:
@@ -66,7 +66,7 @@ def test_copytruncate_loses_nothing(log, hole):
 def test_truncation_without_a_copy_is_noted(log):
     log.path.write_bytes(b"a\n")
     assert log.new() == b"a\n"
-    assert "truncated" in log.inbox.notes[0] and log.inbox.lost_lines_s
+    assert "truncated" in log.inbox.notes[0] and log.inbox.loss
 
 
 def test_lines_written_to_a_file_that_was_left_are_reported_as_lost(log):
@@ -76,10 +76,10 @@ def test_lines_written_to_a_file_that_was_left_are_reported_as_lost(log):
         daemon.write(b"two\n")
         assert log.new() == b"two\n"
         log.write(b"from another program\n")
-        assert log.new() == b"from another program\n" and log.inbox.lost_lines_s is None
+        assert log.new() == b"from another program\n" and log.inbox.loss is None
         daemon.write(b"three\n")
-    assert log.new() == b""
-    assert "still being written" in log.inbox.notes[0] and log.inbox.lost_lines_s
+    assert log.new().strip(b"\0\n") == b""
+    assert "still being written" in log.inbox.notes[0] and log.inbox.loss
 
 
 def test_the_status_gives_the_files_age(log):
@@ -97,7 +97,7 @@ def test_a_log_named_by_date_goes_on_in_the_next_days_file(tmp_path):
     (tmp_path / "rig-20260314.log").write_bytes(b"14\n")
     reader.poll()
     reader.close()
-    assert (reader.inbox.name, taken(reader.inbox)) == (f"{tmp_path}/rig.log", b"13\n14\n")
+    assert (reader.inbox.name, taken(reader.inbox)) == (f"{tmp_path}/rig.log", b"12\n13\n14\n")
     assert folders.new_readers() == []
 
 
@@ -125,12 +125,15 @@ def test_a_deleted_log_is_down_until_it_is_back(log):
     assert log.new() == b"two\n" and log.inbox.problem is None
 
 
-def test_only_the_end_of_a_long_log_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "BACKLOG_BYTES", 8)
-    log = Followed(tmp_path / "rig.log")
-    log.write(b"two\nthree\n")
-    assert log.new() == b"three\n"
-    log.reader.close()
+def test_a_copy_that_is_compressed_at_once_loses_nothing(log):
+    log.path.with_name("rig.log.1.xz").write_bytes(lzma.compress(b"one\ntwo\n"))
+    log.path.write_bytes(b"three\n")
+    assert (log.new(), log.inbox.loss) == (b"two\nthree\n", None)
+
+
+def test_a_prover_that_empties_its_log_as_it_starts_has_lost_nothing(log):
+    log.path.write_bytes(start := fixture("cases/hung")[:4000].rpartition(b"\n")[0] + b"\n")
+    assert (log.new(), log.inbox.loss) == (start, None)
 
 
 def names(*logs, **request):

@@ -52,9 +52,12 @@ class Stepped:
 
 @pytest.fixture
 def follow(client, cleanup):
-    def follow(*targets, **request):
+    def follow(*targets, limits=None, **request):
         (reader,) = readers_of([], targets, Request(SshOptions(config=client.config), **request), User())
-        return cleanup.enter_context(closing(Stepped(reader)))
+        log = limits and WatchedLog(reader.inbox, limits)
+        stepped = cleanup.enter_context(closing(Stepped(reader)))
+        stepped.log = log
+        return stepped
 
     return follow
 
@@ -94,13 +97,30 @@ def test_the_inbox_tells_of_a_log_packed_while_open_and_of_a_killed_prover(
 ):
     monkeypatch.setattr(hosts, "STATUS_S", 0)
     kill, reader = run_daemon(">>cuzk.log 2>&1"), follow("rig")
-    assert reader.step().status.is_running is True and reader.inbox.lost_lines_s is None
+    assert reader.step().status.is_running is True and reader.inbox.loss is None
     rig.write("cuzk.log.1.gz", gzip.compress(daemon_lines(0, 100)))
     (rig.home / "cuzk.log").unlink()
     rig.write("cuzk.log", b"")
-    assert reader.step().lost_lines_s and "compressed while it was open" in reader.inbox.notes[0]
+    assert reader.step().loss and "compressed while it was open" in reader.inbox.notes[0]
     kill()
     assert reader.step().status.is_running is False
+
+
+def test_a_second_watch_of_a_host_knows_its_alarm_and_its_dead_provers_log(rig, follow, run_daemon):
+    def watch_once():
+        reader = follow("rig", limits=Limits())
+        reader.step()
+        reader.log.update()
+        reader.log.close()
+        return [problem.id for problem in reader.log.health.problems]
+
+    text = fixture("cases/hung")
+    rig.write("odd.log", text[: (last := text.rindex(b"\n", 0, -1) + 1)])
+    kill = run_daemon(">>odd.log 2>&1")
+    assert watch_once() == ["stalled"]
+    kill()
+    rig.write("odd.log", text[last:])
+    assert watch_once() == ["not-running", "stalled", "lost-lines"]
 
 
 def test_a_dead_host_is_tried_ever_less_often(follow, cleanup):

@@ -41,7 +41,8 @@ def test_random_pieces_and_a_rotation_give_the_totals_of_a_diagnosis(name, tmp_p
     assert_as_diagnosed(log.snapshot.totals, text, tmp_path)
 
 
-def test_dropping_old_lines_loses_no_waiting_job_no_setting_and_no_restart(tmp_path):
+def test_dropping_old_lines_loses_no_waiting_job_no_setting_and_no_restart(tmp_path, monkeypatch):
+    monkeypatch.setattr("gapscope.app.carry._LEAST_JOBS", 0)
     # Forty jobs at once: the last waits longer than the lines are kept. GPU 1 is named only at the start.
     jobs = [*porep_jobs(40), Job("porep-1000-late", arrive_ms=2_400_000, fails_at=3)]
     daemon = TimedDaemon(jobs=jobs, gpus=2, idle_gpus=(1,), dialect="ntt-detail")

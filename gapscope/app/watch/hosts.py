@@ -18,12 +18,14 @@ from typing import Any
 
 import msgspec
 
+from gapscope.app import bookmark
 from gapscope.app.watch.inbox import BACKLOG_BYTES, PIECE_BYTES, Inbox, Packed
 from gapscope.remote.host import known_locations, named_source
 from gapscope.remote.pull import lines
 from gapscope.remote.pull.discover import discover
 from gapscope.remote.pull.facts import ask_facts
 from gapscope.remote.pull.files import Files
+from gapscope.remote.pull.last_line import last_line_at
 from gapscope.remote.pull.local_copy import Position
 from gapscope.remote.pull.packed import unpack
 from gapscope.remote.pull.source import Source, Transfer
@@ -40,7 +42,6 @@ POLL_S = 5.0
 STATUS_S = 15.0  # between two questions about the prover's process
 FIRST_RETRY_S = 1.0
 _LAST_RETRY_S = 60.0
-_BACKLOG_S = 86_400  # a daemon that has been silent for longer is asked for all its lines
 _FETCH_AGAIN = re.compile(
     r" Fetch again to resume\.| Try again\.|; (fetch more often|to have all in order).*"
 )
@@ -53,10 +54,12 @@ class _InboxCopy:
 
     def __init__(self, inbox: Inbox, stream: str) -> None:
         self._inbox, self._stream = inbox, stream
-        self._position: dict[str, Any] = {}
+        self._position = inbox.resume(stream) or {}
+        kept = bookmark.unpack(saved.packed) if (saved := inbox.saved.streams.get(stream)) else b""
         self._pending, self._recent = Packed(), Packed()
-        self.lines = self._sure_lines = 0
-        self.opening = b""
+        self._recent.add(kept)
+        self.lines = self._sure_lines = kept.count(b"\n")
+        self.opening = kept[:OPENING_BYTES]
 
     def position_as(self, kind: type[Position]) -> Position | None:
         return msgspec.convert(self._position, kind) if self._position else None
@@ -76,6 +79,7 @@ class _InboxCopy:
         self._recent.extend(self._pending)
         self._recent.keep_last(BACKLOG_BYTES // 2)
         self._position, self._sure_lines = msgspec.to_builtins(position), self.lines
+        self._inbox.reached(self._stream, self._position)
         self.rewind()
 
     def rewind(self) -> None:
@@ -115,7 +119,8 @@ class HostReader:
         self._copies: dict[Source, _InboxCopy] = {}
         self._user, self._answers = user, dict[str, str]()
         self._retry_s = FIRST_RETRY_S
-        self._was_running, self._asked_s = False, -math.inf
+        self._asked_s, self._dated_lines = -math.inf, 0
+        inbox.key = target, request.ssh.port, request.ssh.config, request.unit, request.container
         self._has_asked_facts = False
 
     def run(self, stop: threading.Event) -> None:
@@ -159,15 +164,17 @@ class HostReader:
         with Connector(self._request.ssh, user, self._note).connect(config) as transport:
             shell = Shell(transport, config)
             shell.start(self._request.sudo, user)
-            inbox.clock_ahead_s = shell.now_s - inbox.clock()
             if not self._source:
                 host_key = transport.get_remote_server_key().fingerprint
-                self._source = discover(
-                    shell, self._note, known_locations(self._target, self._request, host_key)
-                )
+                known = [inbox.saved.location, *known_locations(self._target, self._request, host_key)]
+                self._source = discover(shell, self._note, list(dict.fromkeys(filter(None, known))))
+                inbox.saved.location = self._source.location
             yield shell
 
     def _follow(self, shell: Shell, stop: threading.Event) -> None:
+        labels = {source.label for source in self._streams()}
+        for other_log in self.inbox.saved.streams.keys() - labels:
+            self.inbox.start_afresh(other_log, is_new_log=True)
         while True:
             for source in self._streams():
                 self._pull(source, shell)
@@ -180,10 +187,18 @@ class HostReader:
 
     def _ask_status(self, shell: Shell) -> None:
         assert self._source
-        inbox, opening = self.inbox, b"".join(copy.opening for copy in self._copies.values())
-        prover = ask_prover(shell, self._source, opening, self._was_running, self._note_loss)
-        inbox.status, self._asked_s = prover.status, inbox.clock()
-        self._was_running |= prover.status.is_running is True
+        inbox, copies = self.inbox, list(self._copies.values())
+        opening = b"".join(copy.opening for copy in copies)
+        prover = ask_prover(shell, self._source, opening, inbox.saved.was_running)
+        if prover.status.lost_lines:
+            inbox.note_loss(prover.status.lost_lines, goes_on=True)
+        line_at = inbox.status.prover_line_at if inbox.status else None
+        count = sum(copy.lines for copy in copies)
+        if not prover.is_cuzk and (count != self._dated_lines or not line_at):  # the search can be long
+            line_at, self._dated_lines = last_line_at(shell, self._source, copies[-1]), count
+        inbox.tell_status(replace(prover.status, prover_line_at=line_at))
+        self._asked_s = inbox.clock()
+        inbox.saved.was_running |= prover.status.is_running is True
         if self._target and not self._has_asked_facts:
             self._has_asked_facts = True  # a hung nvidia-smi must not hold up every poll
             with suppress(GapscopeError):  # they only narrow the estimates
@@ -197,22 +212,13 @@ class HostReader:
         return [self._source]
 
     def _pull(self, source: Source, shell: Shell) -> None:
-        def pull(since_s: int | None) -> None:
-            (copy := self._copies[source]).rewind()
-            notes = self._note, self._note_loss
-            source.pull(
-                Transfer(shell, copy, lines.USEFUL, since_s, *notes, lambda _: None, keeps_startup=False)
-            )
-
-        self._copies.setdefault(source, _InboxCopy(self.inbox, source.label))
-        pull(int(self.inbox.clock() + self.inbox.clock_ahead_s) - _BACKLOG_S)
-        if not self.inbox.has_started and not self._copies[source].lines:
+        if source not in self._copies:
             self._copies[source] = _InboxCopy(self.inbox, source.label)
-            pull(None)
+        (copy := self._copies[source]).rewind()
+        source.pull(Transfer(shell, copy, lines.USEFUL, None, self._note, self._note_loss, lambda _: None))
 
     def _note(self, text: str) -> None:
-        if "--since" not in text:
-            self.inbox.notes.append(_for_a_watch(text))
+        self.inbox.notes.append(_for_a_watch(text))
 
     def _note_loss(self, text: str) -> None:
         self.inbox.note_loss(_for_a_watch(text))

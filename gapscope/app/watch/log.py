@@ -4,23 +4,27 @@ import copy
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from math import inf
 
 import numpy as np
 
-from gapscope.analysis.health import judge
-from gapscope.analysis.incidents import Incident, stall_after_ms
-from gapscope.analysis.incidents.stalls import find_stalls
-from gapscope.analysis.rules import RuleContext
+from gapscope.analysis.health import judge, present_ms, unjudged
+from gapscope.analysis.incidents import Incident
+from gapscope.analysis.ledger import in_hand, stalls_at_ms
+from gapscope.analysis.recent import log_end_ms
+from gapscope.app.carry import Cut, plan_cut
 from gapscope.app.reading import examine_events
+from gapscope.app.watch import saved
 from gapscope.app.watch.inbox import Batch, Inbox
 from gapscope.app.watch.recent import PlacedRun, RecentLines
 from gapscope.app.watch.totals import Tally, Totals
 from gapscope.evidence.sources import Evidence
+from gapscope.logs import Events
 from gapscope.logs.read.limits import MIB
-from gapscope.model.health import Health, Limits
+from gapscope.model.health import Health, Limits, Problem, State
+from gapscope.model.host_status import HostStatus
 from gapscope.model.run import Run
 from gapscope.util.arrays import floats
 from gapscope.util.errors import GapscopeError
@@ -31,7 +35,8 @@ _MARGIN_MS = 600_000  # kept before the time that is judged, so that nothing in 
 _NORMAL_MS = 1_800_000  # kept before a slowdown that goes on, or it would become the normal
 _MOST_BYTES_AN_HOUR = 32 * MIB
 _HOUR_MS = 3_600_000
-_RECHECK_S = 20
+_SAVE_S = 300  # between two bookmarks. An older one only means that more is read again
+_CLOSED = Problem(State.UNKNOWN, "unreadable", "The pipe has closed, so what the prover does now is unknown.")
 
 _freeze_once = cache(gc.freeze)  # the libraries' own objects would make every collection twenty times as slow
 
@@ -52,6 +57,7 @@ class Snapshot:
     shares: Sequence[Share] = ()  # of the last minutes; none if no call ran in them
     last_line_s: float | None = None
     stall_due_s: float = inf  # when a stall begins to show if no more lines come
+    jobs_in_hand: int | None = None  # the stalled ones too
 
 
 class WatchedLog:
@@ -62,6 +68,17 @@ class WatchedLog:
         self._end: tuple[float, float] | None = None  # the last line's time: in the log, and by this clock
         self.snapshot: Snapshot | None = None
         self.is_finished = False
+        self._heard = self._news()
+        self._saved_s = -inf
+        if inbox.key is not None:
+            inbox.saved = saved.load((inbox.key, float(limits.last_ms)))
+            inbox.loss, inbox.has_stalled_jobs = inbox.saved.loss, inbox.saved.has_stalled_jobs
+            self._recent.is_cut_short = inbox.saved.is_cut_short
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the reader has learnt something since the last pass that no line shows."""
+        return self._news() != self._heard
 
     @property
     def health(self) -> Health | None:
@@ -79,10 +96,18 @@ class WatchedLog:
         latest_s = max((at_s for at_s in times if at_s is not None), default=None)
         return None if latest_s is None else max(self.inbox.clock() - latest_s, 0)
 
+    def catch_up(self) -> None:
+        """Of a part of what the log held at the start, keep only what its health will need."""
+        self._take()
+        try:
+            self._forget(*self._examine(), inf)
+        except Exception:  # the first pass will say what is wrong
+            self._recent.forget(None, (), -inf, lambda: None)
+        self._tidy()
+
     def update(self) -> None:
-        has_ended, now_s, batch = self.inbox.has_ended, self.inbox.clock(), self.inbox.take()
-        if batch:
-            self._recent.add(batch)
+        has_ended, now_s, self._heard = self.inbox.has_ended, self.inbox.clock(), self._news()
+        batch = self._take()
         try:
             self.snapshot = self._analyse(batch, now_s, has_ended)
         except Exception as problem:  # one odd log must not end the watch on the others
@@ -90,22 +115,73 @@ class WatchedLog:
             why = str(problem) if isinstance(problem, GapscopeError) else why
             why = why if self._recent.size_bytes else "The log is empty."
             totals = self.snapshot.totals if self.snapshot else Totals()
-            self.snapshot = Snapshot(Health.unknown(self.inbox.name, why), now_s, totals)
-            self._recent.forget(None, (), -inf)
-        self.is_finished = has_ended
+            self.snapshot = Snapshot(unjudged(self.inbox.name, why, self._heard[0]), now_s, totals)
+            self._recent.forget(None, (), -inf, lambda: None)
+        self.is_finished, self.inbox.has_stalled_jobs = has_ended, bool(self.snapshot.health.stalled_jobs)
+        self._tidy()
+
+    def save(self) -> None:
+        """Leave a bookmark, from which the next watch of this log goes on."""
+        inbox = self.inbox
+        if inbox.key is None or not (streams := self._recent.saved(inbox.taken_places)):
+            return
+        self._saved_s = inbox.clock()
+        bookmark = replace(
+            inbox.saved,
+            streams=inbox.saved.streams | streams,
+            loss=inbox.loss,
+            has_stalled_jobs=inbox.has_stalled_jobs,
+            is_cut_short=self._recent.is_cut_short,
+        )
+        try:
+            saved.store((inbox.key, float(self._limits.last_ms)), bookmark)
+        except GapscopeError as problem:
+            inbox.notes.append(
+                f"{str(problem).rstrip('.')}. The next watch will read the whole log; set "
+                "XDG_CACHE_HOME to a folder that can be written"
+            )
+
+    def close(self) -> None:
+        self._take()
+        self.save()
+
+    def _news(self) -> tuple[bool | None, str | None]:
+        """Whether the prover runs, and why lines of the recent past are missing."""
+        status, (lost_s, why) = self.inbox.status, self.inbox.loss or (-inf, None)
+        is_recent = self.inbox.clock() - lost_s < self._limits.last_ms / 1000
+        return status.is_running if status else None, why if is_recent else None
+
+    def _take(self) -> Batch | None:
+        has_started, batch, earlier = self.inbox.has_started, self.inbox.take(), self.inbox.saved.streams
+        for name in list(earlier):  # by then the reader has found out whether they fit
+            if has_started or (batch and name in batch.streams):
+                self._recent.restore(name, earlier.pop(name))
+        if batch:
+            self._recent.add(batch)
+        return batch
+
+    def _tidy(self) -> None:
+        if not 0 <= self.inbox.clock() - self._saved_s < _SAVE_S:
+            self.save()
         gc.collect()  # a pass's tables refer to each other, and polars keeps every job id while one lives
         _freeze_once()
         trim_heap()
 
-    def _analyse(self, batch: Batch | None, now_s: float, has_ended: bool) -> Snapshot:
-        events, name = self._recent.events(), self.inbox.name
-        examined = examine_events(events, Evidence(facts=self.inbox.facts))
-        runs = self._recent.place(events, examined)
-        last_line_s = self._date_last_line(runs[-1].run, batch, now_s)
-        silent = timedelta(seconds=max(now_s - last_line_s, 0))
-        now_ms = runs[-1].run.end_at_ms + silent / timedelta(milliseconds=1)
+    def _examine(self) -> tuple[Events, list[PlacedRun]]:
+        events = self._recent.events()
+        return events, self._recent.place(events, examine_events(events, Evidence(facts=self.inbox.facts)))
 
-        is_skipped = not self._counts_backlog and batch is not None and batch.earliest_s == -inf
+    def _analyse(self, batch: Batch | None, now_s: float, has_ended: bool) -> Snapshot:
+        events, runs = self._examine()
+        examined = [run.examined for run in runs]
+        last, end_ms, is_first = runs[-1].run, log_end_ms(examined), self._end is None
+        last_line_s = self._date_last_line(last, end_ms, batch, now_s)
+        silent_s = max(now_s - last_line_s, 0)
+        now_ms = end_ms + silent_s * 1000
+
+        is_skipped = not self._counts_backlog and is_first and (not batch or batch.earliest_s == -inf)
+        if is_first and not self._recent.is_whole:
+            self._tally.since_ms = min(self._recent.whole_since_ms(runs), end_ms)
         uncounted_ms = self._tally.add(runs, now_ms, settles_all=has_ended or is_skipped)
         if is_skipped:
             self._tally.start_from_zero()
@@ -113,59 +189,72 @@ class WatchedLog:
         if self._recent.is_cut_short:
             whole_ms = now_ms - self._recent.whole_since_ms(runs) - _MARGIN_MS / 10
             limits = replace(limits, last_ms=float(np.clip(whole_ms, _MARGIN_MS / 10, limits.last_ms)))
+        health = judge(self.inbox.name, examined, self._status(last, end_ms, silent_s, now_s), limits)
+        if has_ended:
+            problems = sorted((*health.problems, _CLOSED), key=lambda each: each.gravity, reverse=True)
+            health = replace(health, problems=tuple(problems))
         live = [run for run in runs if not run.run.is_over]
         incidents = [
-            (run, incident)
+            replace(incident, instances=())
             for run in live
             for incident in run.examined.incidents_at(now_ms - run.zero_ms)
             if incident.is_open
         ]
+        due_ms = (run.zero_ms + at_ms for run in live for at_ms in stalls_at_ms(run.run).tolist())
         snapshot = Snapshot(
-            judge(name, examined, silent, limits),
+            health,
             now_s,
             copy.deepcopy(self._tally.totals),
-            [replace(incident, instances=()) for _, incident in incidents],
+            incidents,
             _last_shares(runs[-1], now_ms),
-            last_line_s,
-            now_s + min((_until_stall_s(run, now_ms - run.zero_ms) for run in live), default=inf),
+            last_line_s - (end_ms - max(run.zero_ms + run.run.end_at_ms for run in runs)) / 1000,
+            now_s + 1 + (min((at_ms for at_ms in due_ms if at_ms >= now_ms), default=inf) - now_ms) / 1000,
+            sum(int(in_hand(run.run).sum()) for run in live),
         )
+        self._forget(events, runs, uncounted_ms)
+        return snapshot
+
+    def _forget(self, events: Events, runs: list[PlacedRun], uncounted_ms: float) -> None:
         # The recent past counts back from the last work, so a daemon that hangs keeps the lines that show it.
         worked_ms = max(
             run.zero_ms + np.nanmax(floats(run.run.calls, "start_at_ms"), initial=-inf) for run in runs
         )
-        slow_ms = (
-            run.zero_ms + each.start_at_ms - _NORMAL_MS for run, each in incidents if each.kind == "slowdown"
-        )
-        needed_ms = min(worked_ms - self._limits.last_ms, uncounted_ms, *slow_ms)
-        self._recent.forget(events, runs, needed_ms - _MARGIN_MS)
-        return snapshot
+        last_ms = float(np.fmax(self._limits.last_ms, worked_ms - uncounted_ms))
 
-    def _date_last_line(self, run: Run, batch: Batch | None, now_s: float) -> float:
+        def plan() -> Cut | None:
+            incidents = (each for run in runs if not run.run.is_over for each in run.examined.incidents)
+            is_slow = any(each.is_open and each.kind == "slowdown" for each in incidents)
+            normal_ms = _MARGIN_MS + _NORMAL_MS if is_slow else _MARGIN_MS
+            return plan_cut(events, [run.examined for run in runs], last_ms, normal_ms)
+
+        self._recent.forget(events, runs, worked_ms - last_ms - _MARGIN_MS, plan)
+
+    def _status(self, last: Run, end_ms: float, silent_s: float, now_s: float) -> HostStatus:
+        """The host's clock is believed unless the lines that were seen to arrive are older by it."""
+        now = self._host_now(now_s)
+        if last.setup.epoch:
+            now = min(now, last.setup.epoch + timedelta(milliseconds=end_ms, seconds=silent_s))
+        return HostStatus(self._heard[0], now, silent_s, lost_lines=self._heard[1])
+
+    def _host_now(self, now_s: float) -> datetime:
+        return datetime.fromtimestamp(now_s + self.inbox.clock_ahead_s, UTC).replace(tzinfo=None)
+
+    def _date_last_line(self, run: Run, end_ms: float, batch: Batch | None, now_s: float) -> float:
         """By this machine's clock. A line that was seen to arrive is new, whatever its timestamp says."""
-        epoch = run.setup.epoch
-        logged_s = run.end_at_ms / 1000 + (epoch.replace(tzinfo=UTC).timestamp() if epoch else 0)
+        epoch, status = run.setup.epoch, self.inbox.status
+        logged_s = end_ms / 1000 + (epoch.replace(tzinfo=UTC).timestamp() if epoch else 0)
         if self._end and (not batch or abs(logged_s - self._end[0]) < 0.01):
             at_s = self._end[1]
-        elif not batch:
-            at_s = now_s
-        else:
-            if self._end:
-                at_s = self._end[1] + logged_s - self._end[0] if logged_s > self._end[0] else inf
-            else:
-                is_dated = epoch and not run.setup.is_local_time and batch.earliest_s == -inf
-                at_s = logged_s - self.inbox.clock_ahead_s if is_dated else inf
-            at_s = min(max(at_s, batch.earliest_s), batch.latest_s)
+        elif batch and batch.earliest_s > -inf:
+            is_later = self._end and logged_s > self._end[0]
+            at_s = self._end[1] + logged_s - self._end[0] if self._end and is_later else inf
+            at_s = min(max(at_s, batch.earliest_s), max(batch.latest_s, batch.earliest_s))
+        else:  # the log held it at the start, so it is dated as `check` does
+            status = status or HostStatus(None, self._host_now(now_s), 0)
+            asked_s = now_s - (self._host_now(now_s) - status.now).total_seconds()
+            at_s = asked_s - (present_ms(run, end_ms, status)[0] - end_ms) / 1000
         self._end = logged_s, at_s
         return at_s
-
-
-def _until_stall_s(run: PlacedRun, now_ms: float) -> float:
-    limit_ms = stall_after_ms(run.run)
-    context = RuleContext(run.examined.analysis)
-    shown = {stall.start_at_ms for stall in find_stalls(context, now_ms)}
-    coming = [stall.start_at_ms for stall in find_stalls(context, now_ms + 4 * limit_ms)]
-    wait_ms = min((start_ms + limit_ms - now_ms for start_ms in coming if start_ms not in shown), default=inf)
-    return wait_ms / 1000 + 1 if wait_ms > 0 else _RECHECK_S  # a run's first call is given longer
 
 
 def _last_shares(placed: PlacedRun, now_ms: float) -> list[Share]:

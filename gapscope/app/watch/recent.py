@@ -3,7 +3,7 @@
 start-up lines    a job that still waits    | every line since the cut
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -12,9 +12,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gapscope.app.carry import carried_lines
+from gapscope.app import bookmark
+from gapscope.app.carry import Cut, carried_lines
 from gapscope.app.examined import ExaminedRun
 from gapscope.app.watch.inbox import PIECE_BYTES, Batch, Packed
+from gapscope.app.watch.saved import Place, SavedStream
 from gapscope.logs import Events, read_texts
 from gapscope.logs.parse.grammar import PLACE_SCHEMA, kinds
 from gapscope.logs.read.blocks import Block
@@ -25,6 +27,8 @@ Ids = NDArray[np.int64]
 _SLACK_MS = 300_000  # so that not every pass cuts
 _MOST_ENDED_RUNS = 12  # each costs a tenth of a second in every pass, and a crash loop has hundreds
 _STREAM_BITS = 48
+_KEPT_SHARE = 0.75  # of the room, once it was full
+_OTHERS_LINES = "go_line"  # Lotus's, of which the last are enough
 _COLUMNS = pl.Schema({**PLACE_SCHEMA, "time": pl.Datetime("us")})
 
 
@@ -67,7 +71,9 @@ class _Stream:
         self.older_ids, self.first_id = self.ids(older_lines), int(self.ids(np.array([first_line]))[0])
         self.packed = Packed()
         self.packed.add(b"".join(line + b"\n" for line in block.lines(older_lines - 1)))
-        for start in range(int(block.starts[first_line - 1]), len(block.data), 8 * PIECE_BYTES):
+        for start in range(
+            len(block.data) - _bytes_from(block, first_line), len(block.data), 8 * PIECE_BYTES
+        ):
             self.packed.add(block.data[start : start + 8 * PIECE_BYTES])
 
 
@@ -84,6 +90,21 @@ class RecentLines:
     def add(self, batch: Batch) -> None:
         for name, packed in batch.streams.items():
             self._streams.setdefault(name or self._name, _Stream(len(self._streams))).packed.extend(packed)
+
+    def restore(self, name: str, saved: SavedStream) -> None:
+        stream = self._streams[name] = _Stream(len(self._streams))
+        stream.older_ids = stream.first_id + np.arange(saved.carried_lines)
+        stream.first_id += saved.carried_lines
+        stream.packed.add(bookmark.unpack(saved.packed))
+
+    def saved(self, places: Mapping[str, Place | None]) -> dict[str, SavedStream] | None:
+        """None if the reader is in the middle of some lines."""
+        saved = {}
+        for name, stream in self._streams.items():
+            if not (place := places.get(name)):
+                return None
+            saved[name] = SavedStream(bookmark.pack(stream.packed.text()), len(stream.older_ids), place)
+        return saved
 
     def events(self) -> Events:
         return read_texts({name: stream.packed.pieces() for name, stream in self._streams.items()})
@@ -114,38 +135,92 @@ class RecentLines:
         )
         return min(starts, default=inf)
 
-    def forget(self, events: Events | None, runs: Sequence[PlacedRun], before_ms: float) -> None:
-        """Drop the lines before a moment on the last run's clock, and more if there is too much text."""
+    @property
+    def is_whole(self) -> bool:
+        """Whether no line has been dropped."""
+        return not any(stream.first_id % (1 << _STREAM_BITS) for stream in self._streams.values())
+
+    def forget(
+        self,
+        events: Events | None,
+        runs: Sequence[PlacedRun],
+        before_ms: float,
+        plan: Callable[[], Cut | None],
+    ) -> None:
+        """Cut as `plan` says, once there are calls before a moment on the last run's clock.
+
+        A long crash loop or too much text is cut further than that.
+        """
         is_large = self.size_bytes > self._most_bytes
         ended_ms = sorted(run.zero_ms for run in runs if run.run.is_over)
-        if is_looping := len(ended_ms) > _MOST_ENDED_RUNS:
-            before_ms = max(before_ms, ended_ms[-_MOST_ENDED_RUNS // 2])
+        is_looping = len(ended_ms) > _MOST_ENDED_RUNS
         if not (is_large or is_looping or self.whole_since_ms(runs) < before_ms - _SLACK_MS):
             return
-        self.is_cut_short = is_large or is_looping
-        lines = _dated_lines(events, runs) if events else None
         blocks = {name: Block(stream.packed.text()) for name, stream in self._streams.items()}
-        firsts = {name: self._first_line_that_fits(name, block) for name, block in blocks.items()}
+        firsts = dict.fromkeys(blocks, 1)
         older = dict.fromkeys(blocks, np.zeros(0, np.int64))
-        if events and lines is not None:
+        if events and (cut := plan()):
+            firsts |= zip(events.sources, cut.first_lines, strict=True)
+            older |= _by_source(events, cut.carried)
+        lines = _dated_lines(events, runs) if events and (is_large or is_looping) else None
+        planned = dict(firsts)
+        if events and lines is not None and is_looping:
             for source, name in enumerate(events.sources):
                 own = lines.filter(pl.col("source") == source)
-                firsts[name] = max(firsts[name], _last_line_before(own, before_ms))
-            first = pl.Series([firsts[name] for name in events.sources]).gather(lines["source"])
-            dropped = lines.filter(lines["line"] < first)
-            cut_ms = max(dropped["at_ms"].drop_nulls(), default=-inf)
-            own_cuts = [(each.run, cut_ms - each.zero_ms) for each in runs]
-            kept = carried_lines(events, own_cuts, [firsts[name] for name in events.sources])
-            for source, name in enumerate(events.sources):
-                older[name] = np.unique(kept.filter(pl.col("source") == source)["line"]).astype(np.int64)
+                firsts[name] = max(firsts[name], _last_line_before(own, ended_ms[-_MOST_ENDED_RUNS // 2]))
+        size_bytes = sum(_bytes_from(blocks[name], first) for name, first in firsts.items())
+        if is_large := size_bytes > _KEPT_SHARE * self._most_bytes and is_large:
+            share = _KEPT_SHARE * self._most_bytes / size_bytes
+            for name, block in blocks.items():
+                dropped_bytes = len(block.data) - share * _bytes_from(block, firsts[name])
+                firsts[name] = max(firsts[name], int(np.searchsorted(block.ends, dropped_bytes)) + 1)
+        self.is_cut_short = is_large or is_looping
+        if events and lines is not None and self.is_cut_short:
+            own_lines = _provers_lines(events, lines, planned, firsts)
+            own_bytes = sum(
+                np.diff(blocks[name].ends, prepend=-1)[each - 1].sum() for name, each in own_lines.items()
+            )
+            if not is_looping and own_bytes < (1 - _KEPT_SHARE) * self._most_bytes / 2:
+                # The text is mostly another program's, so all of the prover's own lines can stay.
+                older |= {name: np.union1d(older[name], each) for name, each in own_lines.items()}
+                self.is_cut_short = False
+            else:
+                older |= _by_source(events, _carried(events, runs, lines, firsts))
         for name, block in blocks.items():
             if firsts[name] > len(self._streams[name].older_ids) + 1:
                 self._streams[name].cut(block, firsts[name], older[name])
 
-    def _first_line_that_fits(self, name: str, block: Block) -> int:
-        size_bytes = self.size_bytes
-        share = 1 - 0.75 * self._most_bytes / size_bytes if size_bytes > self._most_bytes else 0
-        return int(np.searchsorted(block.ends, share * len(block.data))) + 1
+
+def _bytes_from(block: Block, line: int) -> int:
+    return len(block.data) - (int(block.ends[line - 2]) + 1 if line > 1 else 0)
+
+
+def _by_source(events: Events, lines: pl.DataFrame) -> dict[str, Ids]:
+    return {
+        name: np.unique(lines.filter(pl.col("source") == source)["line"]).astype(np.int64)
+        for source, name in enumerate(events.sources)
+    }
+
+
+def _provers_lines(
+    events: Events, lines: pl.DataFrame, firsts: Mapping[str, int], ends: Mapping[str, int]
+) -> dict[str, Ids]:
+    """Between two cuts, with the line after each, which may finish it or give its zone."""
+    others = events.table(_OTHERS_LINES, "seq")["seq"].implode()
+    found = {}
+    for name, own in _by_source(events, lines.filter(~pl.col("seq").is_in(others))).items():
+        own = np.union1d(own, own + 1)
+        found[name] = own[(own >= firsts[name]) & (own < ends[name])]
+    return found
+
+
+def _carried(
+    events: Events, runs: Sequence[PlacedRun], lines: pl.DataFrame, firsts: Mapping[str, int]
+) -> pl.DataFrame:
+    first_lines = [firsts[name] for name in events.sources]
+    dropped = lines.filter(lines["line"] < pl.Series(first_lines).gather(lines["source"]))
+    cut_ms = max(dropped["at_ms"].drop_nulls(), default=-inf)
+    return carried_lines(events, [(each.run, cut_ms - each.zero_ms) for each in runs], first_lines)
 
 
 def _dated_lines(events: Events, runs: Sequence[PlacedRun]) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """From the command line's words to a reader for each log."""
 
+import os
 import re
 import sys
 import threading
@@ -113,6 +114,7 @@ def _file_readers(files: list[Found]) -> list[Reader]:
     readers: list[Reader] = []
     for name, streams in _by_daemon(list(paths)).items():
         own, inbox = [paths[stream] for stream in streams], Inbox(name_of(name))
+        inbox.key = os.fsencode(name.absolute()), sorted(map(os.fsencode, streams))
         inbox.facts = next(filter(None, map(facts_beside, own)), None)
         readers.append(FileReader(own, inbox, dated=set(latest.values())))
     return readers

@@ -71,6 +71,7 @@ class _Progress:
     calls_ms: float = -inf
     jobs_ms: float = -inf
     counted_jobs: set[int] = field(default_factory=set)
+    open_jobs: set[int] = field(default_factory=set)  # whose end, once it shows, may be dated far back
 
     def shift(self, by_ms: float) -> None:
         self.gpus_ms = {gpu: at_ms + by_ms for gpu, at_ms in self.gpus_ms.items()}
@@ -80,6 +81,7 @@ class _Progress:
 class Tally:
     def __init__(self) -> None:
         self.totals = Totals()
+        self.since_ms = -inf  # for the next pass alone: before it, the log has only carried lines
         self._runs: list[_Progress] = []
 
     def add(self, placed_runs: Sequence[PlacedRun], now_ms: float, settles_all: bool = False) -> float:
@@ -87,6 +89,9 @@ class Tally:
         known_runs, self._runs, needed_ms = self._runs, [], inf
         for placed in (each for each in placed_runs if each.run.setup.has_clock):
             run, progress = placed.run, _progress_of(placed, known_runs)
+            progress.calls_ms = max(progress.calls_ms, self.since_ms - placed.zero_ms)
+            if self.since_ms > placed.zero_ms:
+                progress.gpus_ms = dict.fromkeys(run.setup.gpus, progress.calls_ms)
             own_now_ms = inf if settles_all or run.is_over else now_ms - placed.zero_ms
             for gpu in run.setup.gpus:  # a series that begins above 0 loses its first rise
                 self.totals.calls[gpu] += 0
@@ -102,6 +107,7 @@ class Tally:
             if not run.is_over:
                 needed_ms = min(needed_ms, placed.zero_ms + min(progress.gpus_ms.values(), default=first_ms))
             self._runs.append(progress)
+        self.since_ms = -inf
         return needed_ms
 
     def start_from_zero(self) -> None:
@@ -115,7 +121,9 @@ class Tally:
     def _add_jobs(self, run: PlacedRun, progress: _Progress, until_ms: float) -> None:
         jobs, totals = run.run.jobs, self.totals
         finished_ms = floats(jobs, "finished_at_ms")
-        is_new = (finished_ms > progress.jobs_ms - _LATE_MS) & (finished_ms <= until_ms)
+        is_new = (finished_ms > progress.jobs_ms - _LATE_MS) | np.isin(run.job_ids, list(progress.open_jobs))
+        is_new &= finished_ms <= until_ms
+        progress.open_jobs = set(run.job_ids[~(finished_ms <= until_ms)].tolist()) - {-1}
         is_new &= ~np.isin(run.job_ids, list(progress.counted_jobs)) & (jobs["status"] != "cut").to_numpy()
         is_new &= (run.job_ids >= 0) | (finished_ms > progress.jobs_ms)
         for kind in jobs["proof_kind"].unique():

@@ -32,6 +32,7 @@ class Watcher:
         self.logs = [WatchedLog(reader.inbox, limits, counts_backlog) for reader in readers]
         self._cost_s = dict.fromkeys(self.logs, 0.0)
         self._credit_s = _SAVED_CPU_S
+        self._has_just_caught_up = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -46,16 +47,24 @@ class Watcher:
             for reader in self._readers:
                 reader.inbox.close()
             analyser.join()  # Python must not exit under a thread that is inside polars
+            for log in self.logs:
+                log.close()
 
     def step(self) -> bool:
         """Analyse the log that most needs it, if any does."""
         ready = [log for log in self.logs if log.inbox.has_started and not log.is_finished]
+        behind = next((log for log in self.logs if not log.inbox.has_started and log.inbox.is_full), None)
         waits = {log: self._urgent_in_s(log) for log in ready}
-        if min(waits.values(), default=inf) > 0 and self._credit_s > 0:
+        # Reading a long log takes all the credit, so the others get every second turn meanwhile.
+        if min(waits.values(), default=inf) > 0 and (self._has_just_caught_up or self._credit_s > 0):
             waits = {log: self._routine_in_s(log) for log in ready}
         log = min(waits, key=waits.__getitem__, default=None)
+        self._has_just_caught_up = False
         if log is None or waits[log] > 0:
-            return False
+            if behind:
+                behind.catch_up()
+                self._has_just_caught_up = True
+            return self._has_just_caught_up
         began_s = time.process_time()
         is_first = log.snapshot is None  # which may also load libraries
         log.update()
@@ -88,7 +97,7 @@ class Watcher:
 
     def _urgent_in_s(self, log: WatchedLog) -> float:
         inbox, snapshot = log.inbox, log.snapshot
-        if snapshot is None or inbox.has_ended:
+        if snapshot is None or inbox.has_ended or log.has_news:
             return 0
         if inbox.is_full:
             return min(snapshot.at_s - inbox.clock(), 0) / 1000  # the longest waiting, after any stall

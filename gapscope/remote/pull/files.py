@@ -212,7 +212,7 @@ class _Pass:
         for number, file in enumerate(files):
             lines_before = self._copy.lines
             # A log that earlier fetches have added to has its start-up lines already.
-            is_first = self._transfer.keeps_startup and not (self._had_lines and any(marks))
+            is_first = not (self._had_lines and any(marks))
             if mark := self._read_file(file, tails, since_s, files[:number] if is_first else None):
                 if self._copy.lines > lines_before or (self._had_lines and marks[number]):
                     since_s = None  # later files are wanted from their first line

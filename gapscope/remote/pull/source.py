@@ -40,7 +40,6 @@ class Transfer:
     note: Callable[[str], None]
     note_loss: Callable[[str], None]  # for a note that lines are missing
     report_share: Callable[[float], None]
-    keeps_startup: bool = True  # also the start-up lines from before `since_s`
 
 
 class Source(Protocol):

@@ -23,6 +23,7 @@ _STAGES = {
     if isinstance(kind, dict) and (kind.get("starts_run") or kind.get("lasts"))
 }
 PATTERN = b"|".join(_STAGES)
+START_LINE = b"|".join(text for text, stage in _STAGES.items() if stage)
 FIRST_LINE = b"|".join(text for text, stage in _STAGES.items() if 0 < stage < max(_STAGES.values()))
 
 

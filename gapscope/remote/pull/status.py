@@ -1,7 +1,6 @@
 """Asking a host whether the prover that wrote a log still runs, and what time it is there."""
 
 import posixpath
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -33,9 +32,7 @@ class _LogState:
     writers: tuple[str, ...] = ()
 
 
-def ask_prover(
-    shell: Shell, source: Source, opening: bytes, was_running: bool, note_loss: Callable[[str], None]
-) -> Prover:
+def ask_prover(shell: Shell, source: Source, opening: bytes, was_running: bool) -> Prover:
     """`opening` is the start of the log's text. `was_running` says that its prover was seen here before.
 
     A missing process is not always a dead prover: it may have another name, be hidden from this user, or
@@ -55,17 +52,16 @@ def ask_prover(
         is_named_file = isinstance(source, Files) and not source.was_found
         if was_running or not (log.is_active or is_named_file):
             is_running = False
+    lost_lines = None
     if isinstance(source, Files) and not source.open_as:
         for path in {each.path for pair in own for each in pair if each.is_deleted and _names(source, each)}:
-            note_loss(
+            lost_lines = (
                 f"the prover writes to {path}, which was deleted or compressed while it was open, so its "
                 "later lines are missing; restart the prover, and rotate its log with copytruncate"
             )
-    status = HostStatus(
-        is_running,
-        datetime.fromtimestamp(int(now_s), UTC).replace(tzinfo=None),
-        None if log.written_s is None else max(int(now_s) - log.written_s, 0),
-    )
+    age_s = None if log.written_s is None else max(int(now_s) - log.written_s, 0)
+    now = datetime.fromtimestamp(int(now_s), UTC).replace(tzinfo=None)
+    status = HostStatus(is_running, now, age_s, lost_lines=lost_lines)
     return Prover(status, is_cuzk, tuple(stdout.process for stdout, _ in own) if is_running else ())
 
 

@@ -11,7 +11,7 @@ from gapscope.remote.pull import startup
 from gapscope.remote.pull.lines import CUZK
 from gapscope.remote.pull.packed import unpack, whole_lines
 from gapscope.remote.pull.record import Location
-from gapscope.remote.pull.source import Transfer
+from gapscope.remote.pull.source import Copy, Transfer
 from gapscope.remote.ssh.shell import CommandFailed
 from gapscope.util.errors import GapscopeError
 
@@ -131,6 +131,12 @@ class _Position:
     recent: list[list[int]] = field(default_factory=list)  # [time_s, CRC] of each line since from_s
 
 
+def last_line_s(copy: Copy) -> int | None:
+    """When the journal or Docker received the last line that was pulled."""
+    position = copy.position_as(_Position)
+    return position.recent[-1][0] if position and position.recent else None
+
+
 class _StreamPass:
     def __init__(self, transfer: Transfer, label: str) -> None:
         self._transfer, self._label = transfer, label
@@ -142,7 +148,7 @@ class _StreamPass:
     @property
     def cut_s(self) -> int | None:
         """The time before which start-up lines are still to be fetched."""
-        return self.at.from_s if self._transfer.keeps_startup and not self._transfer.copy.lines else None
+        return None if self._transfer.copy.lines else self.at.from_s
 
     def start_with(self, lines: list[bytes], until_s: int) -> None:
         """They are saved only if other lines follow."""

@@ -1,12 +1,15 @@
 """Every proof is accounted for: no sick host is OK, no healthy one alarms, and the commands agree."""
 
 import json
+import os
 import random
+from datetime import UTC
 
 import pytest
 
-from tests.adapters.bellperson.host import HANGS, Host, Proof, window, winning
+from tests.adapters.bellperson.host import HANGS, START, Host, Proof, window, winning
 from tests.helpers import by_id, incidents_in, only_run, run_main
+from tests.watch.following import verdict, watch_briefly
 
 FAILURES = ("error", "self-check", "panic", "faulty-sector")
 FAULTS = ("none", "none", "none", "kill", "kills", *FAILURES, *HANGS)
@@ -45,7 +48,7 @@ def simulated(fault, draw):
 
 @pytest.mark.parametrize("unit", [None, "lotus-worker"])
 @pytest.mark.parametrize(("seed", "fault"), list(enumerate(FAULTS)))
-def test_health_follows_the_injected_fault(seed, fault, unit, tmp_path):
+def test_health_follows_the_injected_fault(seed, fault, unit, tmp_path, own_cache):
     draw = random.Random(f"{seed} {unit}")
     host, until = simulated(fault, draw)
     text = host.log(debug=draw.random() < 0.5, unit=unit, lotus_until=until, zone=draw.choice([-7, 0, 8]))
@@ -58,6 +61,13 @@ def test_health_follows_the_injected_fault(seed, fault, unit, tmp_path):
     (by_default,) = json.loads(run_main("check", log, "--now", "end", "--json").stdout)["hosts"]
     diagnosed = json.loads(run_main("diagnose", log, "--json").stdout)
     assert diagnosed["health"]["state"] == by_default["state"]
+    os.utime(log, (end_s := START.replace(tzinfo=UTC).timestamp() + until, end_s))
+    for _ in ("from the log", "from its bookmark"):
+        state, problems, _ = verdict(watch_briefly([log], end_s).health)
+        assert (state.name.lower(), problems) == (
+            by_default["state"],
+            [e["id"] for e in by_default["problems"]],
+        )
     (run,) = diagnosed["runs"]
     finished = [bool(proof.truth["total"]) and not proof.fault for proof in host.proofs]
     assert [job["status"] == "complete" for job in run["jobs"]] == finished

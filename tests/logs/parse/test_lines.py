@@ -9,7 +9,7 @@ from gapscope.logs.parse.lines import read_line
 from tests.logs.texts import DAEMON_LINES, RECORDINGS
 
 HEADER = "2026-03-13T10:00:01.123456Z  INFO cuzk_core::engine: "
-RARE = ("exit_error", "new_event", "new_tracing", "unknown_timing")
+RARE = ("new_event", "new_tracing", "unknown_timing")
 WINDOW_POST = "wdpost-1000-3-[12 0 255 7 1 2 3 4]"
 
 
