@@ -1,4 +1,4 @@
-"""Print the tables in docs/prover-accuracy.md: the analyser against the reference prover's measurements.
+"""Print the figures in docs/method.md: the analyser against the reference prover's measurements.
 
 usage: python benchmarks/prover_accuracy.py     needs no GPU
 """

@@ -1,4 +1,4 @@
-"""A sweep as JSON and as a table. docs/compare.md lists the keys."""
+"""A sweep as JSON and as a table. docs/output.md lists the keys."""
 
 from dataclasses import asdict
 from typing import Any
