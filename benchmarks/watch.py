@@ -87,7 +87,10 @@ def fleet(options, folder):
     for path in paths:
         path.write_bytes(history)
     command = [sys.executable, "-m", "gapscope", "watch", folder, "--listen", "0", "--json"]
-    watch = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / ".cache")}
+    watch = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
+    )
     began_s, seen, stalled_s, hung_s = time.time(), set(), {}, {}
 
     def listen():

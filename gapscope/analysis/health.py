@@ -23,6 +23,11 @@ _RESTART_MS = 300_000  # a prover that stopped this long ago is not merely being
 _CLOCK_SLACK_MS = 60_000
 _FAILED_IN_A_ROW = 3  # after so many, a host is not well again until a proof succeeds
 NOT_RUNNING = Problem(State.CRITICAL, "not-running", "The prover is not running.")
+_NO_OUTCOME = Problem(
+    State.UNKNOWN,
+    "unreadable",
+    "The log does not show what became of any job. A whole, unfiltered one would.",
+)
 
 
 class _Recent(NamedTuple):
@@ -68,9 +73,14 @@ def judge(
         *(problem for problem in incidents if problem.id.removeprefix("late-") not in missed),
         *missed.values(),
         *_beyond_limits(seconds, computing, limits),
-        *_missing_evidence(recent, now.lost_lines if isinstance(now, HostStatus) else None),
     ]
+    if isinstance(now, HostStatus) and now.lost_lines:
+        problems.append(Problem(State.UNKNOWN, "lost-lines", f"Lines were lost: {now.lost_lines}."))
+    if not problems and _shows_no_outcome(recent):
+        problems.append(_NO_OUTCOME)
     until = last.setup.epoch and last.setup.epoch + timedelta(milliseconds=now_ms)
+    if isinstance(now, HostStatus) and last.setup.is_local_time:
+        until = now.now
     counts = [ended["status"].to_list().count(status) for status in ("complete", "failed", "lost")]
     complete, failed, lost = counts if found.is_whole else (None, None, None)
     return Health(
@@ -170,16 +180,12 @@ def _is_it_alive(
             yield Problem(State.WARNING, finding.id, finding.evidence[0])
 
 
-def _missing_evidence(recent: list[_Recent], lost_lines: str | None) -> Iterator[Problem]:
-    if lost_lines:
-        yield Problem(State.UNKNOWN, "lost-lines", f"Lines were lost: {lost_lines}.")
-    elif all(
+def _shows_no_outcome(recent: list[_Recent]) -> bool:
+    """Whether there was work, of which the log shows neither that it ended nor that it is in hand."""
+    has_work = any(len(each.jobs) or len(each.analysis.run.calls) for each in recent)
+    return has_work and all(
         (each.jobs["status"] == "cut").all() and not in_hand(each.analysis.run).any() for each in recent
-    ) and any(len(each.jobs) or len(each.analysis.run.calls) for each in recent):
-        sentence = (
-            "The log shows work, but not what became of any job. Give the prover's whole log, unfiltered."
-        )
-        yield Problem(State.UNKNOWN, "unreadable", sentence)
+    )
 
 
 def _keeps_failing(recent: _Recent) -> bool:

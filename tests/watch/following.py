@@ -50,17 +50,25 @@ def update(log, text=b"", after_s=1):
     return log.health
 
 
+def catch_up(log, read):
+    """Takes in what `read` finds at the start. Returns in how many parts it was cut down."""
+    (reading := threading.Thread(target=read, daemon=True)).start()
+    parts = 0
+    while reading.is_alive():
+        if log.inbox.is_full and not log.inbox.has_started:
+            log.catch_up()
+            parts += 1
+        reading.join(0.01)
+    return parts
+
+
 def watch_briefly(paths, at_s=None, limits=None):
     """One watch of a daemon's files, from its start to its end."""
     (reader,) = readers_of(list(map(str, paths)), [], HostRequest(), User())
     if at_s is not None:
         reader.inbox.clock = lambda: at_s
     log = WatchedLog(reader.inbox, limits or Limits())
-    (reading := threading.Thread(target=reader.poll, daemon=True)).start()
-    while reading.is_alive():
-        if reader.inbox.is_full and not reader.inbox.has_started:
-            log.catch_up()
-        reading.join(0.01)
+    catch_up(log, reader.poll)
     log.update()
     log.close()
     reader.close()

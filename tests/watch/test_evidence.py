@@ -18,24 +18,12 @@ from gapscope.model.host_status import HostStatus
 from gapscope.render.metrics import Metrics, owning
 from gapscope.render.watch_table import Changes, live_table
 from tests.adapters.bellperson.host import START, Host, Proof
-from tests.daemon import EPOCH, Job, porep_jobs
+from tests.daemon import EPOCH, porep_jobs
 from tests.helpers import run_main
 from tests.watch.following import START_S, TimedDaemon, update, verdict, wait_for, watch_briefly, watched
 
 HOUR = 3600
 STALLED = State.CRITICAL, ["stalled", "unused-gpu"], 1
-
-
-@pytest.fixture(scope="module")
-def hung():
-    """Six hours, in the first of which one of four GPUs hangs."""
-    jobs = [Job(f"porep-1-{n}", 8, 600_000 * n) for n in range(36)]
-    return TimedDaemon(
-        gpus=4,
-        workers=1,
-        jobs=jobs,
-        batch=lambda _, call: inf if (call.order, call.partition) == (5, 1) else 830,
-    )
 
 
 def write(path, text, at_s, pack=bytes):
@@ -71,6 +59,17 @@ def test_an_alarm_outlives_the_watch_and_the_file_that_showed_it(hung, tmp_path,
     write(live, hung.between(4 * HOUR, inf), 6 * HOUR)
     health = watch_briefly([live], START_S + 6 * HOUR).health
     assert (verdict(health), health.complete_jobs) == (STALLED, 6)
+
+
+@pytest.mark.parametrize("order", [("out", "err"), ("err", "out")])
+def test_two_long_streams_that_are_read_one_after_the_other_show_the_hang_alone(
+    hung, tmp_path, monkeypatch, order
+):
+    monkeypatch.setattr(inbox, "BACKLOG_BYTES", 100_000)
+    lines = hung.between(0, inf).splitlines(keepends=True)
+    texts = {name: b"".join(e for e in lines if e.startswith(b"20") == (name == "out")) for name in order}
+    paths = [write(tmp_path / f"rig-{name}.log", text, 6 * HOUR) for name, text in texts.items()]
+    assert verdict(watch_briefly(paths, START_S + 6 * HOUR).health) == STALLED
 
 
 def test_a_damaged_bookmark_or_another_log_under_the_name_is_read_anew(hung, tmp_path, own_cache):

@@ -17,7 +17,7 @@ from gapscope.remote.user import User
 from tests.remote import sshd, stand_ins
 from tests.remote.conftest import cleanup, client, has_sshd, new_server, relay, rig, run_daemon, start  # noqa: F401
 from tests.remote.logs import daemon_lines
-from tests.watch.following import assert_as_diagnosed, fixture, pieces, taken
+from tests.watch.following import assert_as_diagnosed, catch_up, fixture, pieces, taken
 
 # ruff: noqa: F811 (fixtures)
 
@@ -121,6 +121,16 @@ def test_a_second_watch_of_a_host_knows_its_alarm_and_its_dead_provers_log(rig, 
     kill()
     rig.write("odd.log", text[last:])
     assert watch_once() == ["not-running", "stalled", "lost-lines"]
+
+
+def test_a_hang_far_behind_the_end_of_a_hosts_log_is_found(rig, follow, hung, monkeypatch):
+    monkeypatch.setattr("gapscope.app.watch.inbox.BACKLOG_BYTES", 100_000)
+    rig.write("cuzk.log.1.gz", gzip.compress(hung.between(0, 10_000)))
+    rig.write("cuzk.log", hung.between(10_000, 1e9))
+    reader = follow("rig:cuzk.log", limits=Limits())
+    assert catch_up(reader.log, reader.step) > 1
+    reader.log.update()
+    assert "porep-1-5 partition 1 is stuck" in reader.log.health.sentence
 
 
 def test_a_dead_host_is_tried_ever_less_often(follow, cleanup):
