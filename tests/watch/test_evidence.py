@@ -41,7 +41,7 @@ def test_a_first_watch_finds_a_hang_in_a_rotation_far_behind_the_logs_end(hung, 
     assert log._recent.size_bytes < len(hung.between(0, inf)) / 3
     assert sum(log.snapshot.totals.gpu_seconds.values()) < 4 * 4 * HOUR  # none between the carried lines
     assert f'gapscope_open_jobs{{host="{live}",status="stalled"}} 1.0' in Metrics([log]).text()
-    assert "GPU" in check_log([live], None, Limits()).sentence
+    assert "porep-1-5 partition 1 is stuck" in check_log([live], None, Limits()).sentence
 
 
 @pytest.mark.parametrize("copy", ["rig.log.1.gz", None])
