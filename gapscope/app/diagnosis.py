@@ -29,7 +29,8 @@ def diagnose_log(paths: Sequence[Path], request: Request, on_progress: Progress 
 
 
 def conclude(log: ExaminedLog, request: Request) -> Result:
-    replayed = log.telling_runs[-_REPLAYED_RUNS:] if request.replays else []
+    shown = _REPLAYED_RUNS if request.every_run else 1  # otherwise only the main run's advice is read
+    replayed = log.telling_runs[-shown:] if request.replays else []
     results = {run: conclude_run(run, run in replayed) for run in log.runs}
     health, main = health_at_end(log), results[log.main_run]
     if main.advice and log.main_run in log.whole_runs:
