@@ -1,6 +1,6 @@
 """No output of a command may land on one of its inputs or on another output, by any name or link.
 
-`cli.command` opens a guard around every command, and `core.files.replacing` asks it before each write.
+`cli.command` opens a guard around every command, and `util.files.replacing` asks it before each write.
 """
 
 import os
