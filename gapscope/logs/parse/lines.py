@@ -27,10 +27,12 @@ TEARABLE = _any_of(start for grammar in grammars() if grammar.can_be_torn for st
 
 _OFFSET_AND_EVENT = re.compile(r"(?P<offset_ms>\d+(?:\.\d+)?),(?P<event>[A-Z][A-Z0-9_]*),", re.ASCII)
 _DETAIL = re.compile(r"([A-Za-z_]\w*)=(\S+)", re.ASCII)
+_NAME = r"[A-Za-z_][\w.-]*"
 _PAIR = re.compile(
-    rf"[\s,]*([A-Za-z_]\w*)=(\S+?(?:(?<=\d) (?:{ANY_UNIT}))?)(?=,? |,[A-Za-z_]\w*=|\s|$)", re.ASCII
+    rf'[\s,;]*[(\[]?({_NAME})=("[^"]*"|\S+?(?:(?<=\d) (?:{ANY_UNIT})[)\]]?)?)(?=[,;]? |[,;]{_NAME}=|\s|$)',
+    re.ASCII,
 )
-_WORDS = re.compile(r"(?:,? +[!-<>-~]+(?= |$))+", re.ASCII)
+_WORDS = re.compile(r"(?:[,;]? +[!-<>-~]+(?= |$))+", re.ASCII)
 _SPAN = re.compile(r"\{(.*?)(?:\}(?=:|$)|$)")
 _FIELD = re.compile(
     r'(?<![^ {])([A-Za-z_][\w.]*)=(?:"((?:[^"\\]|\\.)*+)"|(.*?))(?= {1,4}[A-Za-z_][\w.]*=|$)', re.ASCII
@@ -173,19 +175,17 @@ def _pairs(form: _Format, line: str, start: re.Match[str]) -> Record | None:
     words = None if kind else _WORDS.match(line, len(line[:position].rstrip()))
     head = line[start.start() : words.end() if words else position]
     position = words.end() if words else position
-    while True:
-        if pair := _PAIR.match(line, position):
-            values.append(Value(pair[1], *pair.span(2)))
-        elif not (pair := _WORDS.match(line, position)):
-            break
-        else:
-            words = pair
-        position = pair.end()
-    if position < len(line):
-        return None
+    ends_in_words = False
+    while position < len(line):
+        if not (piece := _PAIR.match(line, position) or _WORDS.match(line, position)):
+            return None
+        if not (ends_in_words := piece.re is _WORDS):
+            values.append(Value(piece[1], *piece.span(2)))
+        position = piece.end()
     kind = kind or next(filter(None, (form.kind_with(value.name) for value in values)), None)
     if kind and not _has_renamed_field(kind, line, values):
-        return None if words else record_of(kind, line, start.start(), values)  # such words are damage
+        is_damaged = words or ends_in_words  # words between its fields only lead to a new one
+        return None if is_damaged else record_of(kind, line, start.start(), values)
     new = kind_for_new_lines("pairs")
     names = [value.name for value in values if new.column_for(value.name) not in new.fields]
     if not names or any(names == list(other.fields)[: len(names)] for other in form.by_word.values()):

@@ -20,7 +20,8 @@ MOST_FIELDS = 200
 _MOST_LAYOUTS = 2000  # the commonest; a counter in a name makes one for each line
 _MOST_TEXTS = 1000  # different values of `extra` that are searched for a field's name
 _SPELLING = re.compile(r"(\S+)=#(\.#)?(\S*)")
-_TEXT_FIELD = re.compile(r"(?<!\S)([\w.]+)=(?!None(?!\S))")
+_TEXT_FIELD = re.compile(r"(?<!\S)([\w.-]+)=(?!None(?!\S))(\S*)")
+_NEARLY_A_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*[A-Za-z/]{0,8}")  # such as 5k, 3min or 1,234
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ def find_new_lines(tables: Tables, grammar: UserGrammar) -> NewLines:
     found.sort(key=lambda line: line.first_seq)
     notes += _keep_commonest(found, has_more)
     found = [line for line in found if line.fields or line.is_event]
-    return NewLines(found, [*notes, *_changes_of_type(found, tables)])
+    texts = _text_fields(tables)
+    return NewLines(found, [*notes, *_changes_of_type(found, tables, texts), *_unread_numbers(found, texts)])
 
 
 def _head_column(kind: Kind) -> str:
@@ -185,16 +187,32 @@ def _keep_commonest(lines: list[NewLine], has_more: bool) -> Iterator[str]:
         )
 
 
-def _changes_of_type(lines: list[NewLine], tables: Tables) -> Iterator[str]:
-    texts = {
-        name: tables[name]["extra"].drop_nulls()
-        for name in {line.kind.name for line in lines}
-        if "extra" in tables[name]
-    }
-    as_text = {
-        name: set(_TEXT_FIELD.findall(" ".join(extra.unique().head(_MOST_TEXTS))))
-        for name, extra in texts.items()
-    }
+def _text_fields(tables: Tables) -> dict[str, dict[str, str]]:
+    """For each kind of timing line, its fields that were no number, each with one such value."""
+    texts = {}
+    for name, table in tables.items():
+        if kinds()[name].is_timing and "extra" in table:
+            some = table["extra"].drop_nulls().unique(maintain_order=True).head(_MOST_TEXTS)
+            texts[name] = dict(_TEXT_FIELD.findall(" ".join(some)))
+    return texts
+
+
+def _unread_numbers(lines: list[NewLine], texts: dict[str, dict[str, str]]) -> Iterator[str]:
+    columns = {new.name for line in lines for new in line.fields.values()}
+    unread = [
+        shown(f"{name}={value}", 60)
+        for kind, fields in texts.items()
+        for name, value in fields.items()
+        if name not in columns and name not in kinds()[kind].fields and _NEARLY_A_NUMBER.fullmatch(value)
+    ]
+    if unread:
+        yield (
+            f"{listed(unread, 3)} could not be read as a number, and became no column. Print plain digits, "
+            "with no unit or one such as ms, us, s, B, MiB or GB/s."
+        )
+
+
+def _changes_of_type(lines: list[NewLine], tables: Tables, texts: dict[str, dict[str, str]]) -> Iterator[str]:
     for line in lines:
         for new in line.fields.values():
             if odd := sum(each.lines for each in new.spellings if new.scale(each) is None):
@@ -203,8 +221,8 @@ def _changes_of_type(lines: list[NewLine], tables: Tables) -> Iterator[str]:
                     f"{new.name} is mostly {usual}, but measures something else on {counted(odd, 'line')}, "
                     "which were not used. Print it in one way."
                 )
-            if new.name in as_text.get(line.kind.name, ()):
-                count = texts[line.kind.name].str.contains(rf"(^| ){re.escape(new.name)}=").sum()
+            if new.name in texts.get(line.kind.name, ()):
+                count = tables[line.kind.name]["extra"].str.contains(rf"(^| ){re.escape(new.name)}=").sum()
                 yield (
                     f"{new.name} is no number on {counted(int(count), 'line')}, so its column is null there. "
                     "That text is in the `extra` column of `events`."

@@ -18,9 +18,9 @@ _BYTES = {"B": 1, "bytes": 1, "kB": 10**3, "KB": 10**3, "MB": 10**6, "GB": 10**9
 _BYTES |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 UNITS = {
     "ns": Unit("ms", Fraction(1, 10**6)),
-    **dict.fromkeys(("us", "\u00b5s", "\u03bcs"), _MICROSECOND),
-    "ms": Unit("ms"),
-    "s": Unit("ms", Fraction(1000)),
+    **dict.fromkeys(("us", "usec", "\u00b5s", "\u03bcs"), _MICROSECOND),
+    **dict.fromkeys(("ms", "msec"), Unit("ms")),
+    **dict.fromkeys(("s", "sec", "secs"), Unit("ms", Fraction(1000))),
     **{name: Unit("bytes", Fraction(size)) for name, size in _BYTES.items()},
     **{f"{name}/s": Unit("gbps", Fraction(size, 10**9)) for name, size in _BYTES.items()},
     "%": Unit("percent"),
@@ -30,8 +30,8 @@ _NAME_ENDINGS = {name.lower(): name for name in UNITS if name.isalpha() and name
 _NAME_ENDINGS |= {"sec": "s", "secs": "s", "gbps": "GB/s", "percent": "%", "pct": "%"}
 ANY_UNIT = "|".join(map(re.escape, sorted(UNITS, key=len, reverse=True)))
 QUANTITY = re.compile(
-    r"(?:Some\()?(?P<sign>[-+])?(?P<whole>\d{1,30})(?:\.(?P<fraction>\d{1,30}))?(?P<exponent>[eE][-+]\d\d?)?"
-    rf"(?: ?(?P<unit>{ANY_UNIT}))?\)?[,;]?",
+    r"(?:Some\()?(?P<sign>[-+])?(?P<whole>\d{1,30})(?:\.(?P<fraction>\d{1,30}))?(?P<exponent>[eE][-+]?\d\d?)?"
+    rf"(?: ?(?P<unit>{ANY_UNIT}))?[)\]]?[,;]?",
     re.ASCII,
 )
 

@@ -59,9 +59,10 @@ def record_of(kind: Kind, line: str, start: int, values: list[Value], **labels: 
                 row[column] = _known_value(record, column, kind.fields[column], line, value)
                 continue
             except ValueError:
-                if kind.is_timing or column == "time":
+                if (kind.is_timing and not kind.takes_new_lines) or column in CLOCKS:
                     raise
-                record.has_misfits = True  # A daemon line still says that something happened.
+                # A daemon line still says that something happened, and a new one may mean another `gpu`.
+                record.has_misfits = True
         elif kind.is_timing and len(layout) < len(NUMBER_COLUMNS) and (number := new_number(line, value)):
             row[stored := NUMBER_COLUMNS[len(layout)]] = number.value
             record.numbers[value] = stored, number

@@ -16,7 +16,7 @@ from gapscope.util.errors import GapscopeError
 from gapscope.util.opener import read_text
 from gapscope.util.text import shown, with_nearest
 
-_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
+_NAME = re.compile(r"[A-Za-z_][\w.-]{0,79}", re.ASCII)
 _LINE_KEYS = ("meaning", "pattern", "rename", "fields")
 
 

@@ -93,7 +93,7 @@ def tally(daemon, text=None):
     counts = {}
     for column, values in daemon.truth.items():
         keys = {id(call): (call.job.id, call.partition, int(call.start)) for call in daemon.proved}
-        pairs = [(rows[key][column], values[call]) for call, key in keys.items() if key in rows]
+        pairs = [(rows[key].get(column), values[call]) for call, key in keys.items() if key in rows]
         null = sum(got is None for got, _ in pairs)
         right = sum(got == pytest.approx(wanted) for got, wanted in pairs)
         counts[column] = right, null, len(pairs) - right - null
@@ -131,12 +131,11 @@ def test_several_gpus_leave_nulls_rather_than_guess(gpus):
     assert_right_or_null_with_a_note(daemon, 0.7)
 
 
-def test_a_log_cut_at_both_ends():
-    daemon = TimedDaemon(PLACES, jobs=porep_jobs(6))
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_a_log_cut_at_both_ends(gpus):
+    daemon = TimedDaemon(PLACES, gpus=gpus, jobs=porep_jobs(4), slots=12 * gpus, budget=24 * gpus)
     lines = daemon.text.splitlines(keepends=True)
-    counts, _ = tally(daemon, "".join(lines[len(lines) // 4 : -len(lines) // 4]))
-    right, _, wrong = map(sum, zip(*counts.values(), strict=True))
-    assert right > 1000 and wrong <= 2  # a line at an end may be that of a call which the log lacks
+    assert_right_or_null_with_a_note(daemon, 0.5, "".join(lines[len(lines) // 4 : -len(lines) // 4]))
 
 
 def test_whole_jobs():

@@ -13,6 +13,7 @@ from gapscope.util.text import nearest
 _LEAST_LIKENESS = 0.6
 # The lines that every build prints, and those that every build with any of them prints.
 _IN_EVERY_BUILD = ("ntt_msm_h", "batch_add", "tail_msm", *PREP_THREAD)
+_EVENTS_OF_EVERY_BUILD = ("synth_end", "gpu_end", "synth_start", "gpu_start")  # those with a duration first
 _WITH_MUTEX_LINES = tuple(kind for kind in LOCKED if kind != "prestage_setup")
 
 
@@ -23,9 +24,14 @@ def renamed_fields(log: RunLog, unexplained: list[str]) -> dict[str, str]:
         if not log.has(line.kind.name):
             continue
         names = [new.name for new in line.fields.values()]
-        if kind := _known_kind(line, names):
+        if line.is_event and (event := _absent_event(log, str(line.head), names)):
+            aliases[str(line.head)] = event
+        elif kind := _known_kind(log, line, names):
             logged = {kind.column_for(name) for name in names}
-            missing = [name for name in _missing_ms(log, kind) if name not in logged]
+            lacked = _missing_ms(log, kind) + (kind.required if line.head else [])
+            missing = [name for name in dict.fromkeys(lacked) if name not in logged]
+            if "worker" in missing and len(missing) > 1:  # a new line keeps its worker apart from its fields
+                missing.remove("worker")
             spare = [name for name in names if kind.column_for(name) not in kind.fields]
             is_sole = len(missing) == len(spare) == 1 and (
                 line.head is not None or missing[0] in kind.call_columns
@@ -55,7 +61,17 @@ def alias_notes(log: RunLog, aliases: dict[str, str]) -> Iterator[str]:
             yield f"The log has no field {declared}, which the grammar declares. Try {near}."
 
 
-def _known_kind(line: NewLine, names: list[str]) -> Kind | None:
+def _absent_event(log: RunLog, event: str, names: list[str]) -> str | None:
+    """One that the log lacks, whose name begins with the same word and which has the same durations."""
+    for kind in (kinds()[name] for name in _EVENTS_OF_EVERY_BUILD if not log.has(name)):
+        known, durations = kind.events[0], _missing_ms(log, kind)
+        is_alike = event.partition("_")[0] == known.partition("_")[0] and set(durations) <= set(names)
+        if is_alike and not any(event in each.events for each in kinds().values()):
+            return known
+    return None
+
+
+def _known_kind(log: RunLog, line: NewLine, names: list[str]) -> Kind | None:
     """The line's own, or the one that it would be if it had all its fields."""
     if line.head is None:
         return line.kind
@@ -63,7 +79,12 @@ def _known_kind(line: NewLine, names: list[str]) -> Kind | None:
         if kind.is_timing and not kind.takes_new_lines:
             is_marked = any(line.head.startswith(marker) for marker in kind.grammar.markers)
             has_pattern = kind.grammar.syntax == "tracing" and kind.pattern and kind.pattern.match(line.head)
-            if line.head in kind.events or has_pattern or (is_marked and kind.key in names):
+            shares_a_field = not log.has(kind.name) and kind.call_columns.keys() & map(kind.column_for, names)
+            if (
+                line.head in kind.events
+                or has_pattern
+                or (is_marked and (kind.key in names or shares_a_field))
+            ):
                 return kind
     return None
 

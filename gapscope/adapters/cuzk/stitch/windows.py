@@ -47,6 +47,7 @@ class Window:
     before: str
     open_seq: Floats
     close_seq: Floats
+    is_cut: Mask  # the log's edge hides one of the two, so the call may not have printed the line
 
     @property
     def is_locked(self) -> bool:
@@ -151,6 +152,7 @@ def _window_ends(anchors: Columns) -> list[tuple[str, str]]:
 
 def _window(anchors: Columns, key: Floats, after: str, before: str) -> Window:
     """Where a call lacks one of the two lines, its window reaches to its next known line."""
+    is_cut = np.zeros(len(key), bool)
     if after == "earlier":
         close_seq = anchors[before]
         open_seq = first_known(take(close_seq, neighbour_in_group(key, close_seq, -1)), 0)
@@ -163,10 +165,11 @@ def _window(anchors: Columns, key: Floats, after: str, before: str) -> Window:
             thread = ("start", *PREP_THREAD, "end") if {after, before} & {*PREP_THREAD} else _MAIN_THREAD
             seqs = [anchors[kind] for kind in thread if kind in anchors]
             kinds = [kind for kind in thread if kind in anchors]
-            never = np.where(known(open_seq) | known(close_seq), 0, np.nan)
+            is_cut = np.isnan(open_seq + close_seq) & np.isnan(anchors["start"] + anchors["end"])
+            never = np.where(known(open_seq) | known(close_seq) | is_cut, 0, np.nan)
             open_seq = first_known(*seqs[kinds.index(after) :: -1], 0) + never
             close_seq = first_known(*seqs[kinds.index(before) :], np.inf) + never
-    return Window(after, before, keyed_seq(open_seq, key), keyed_seq(close_seq, key))
+    return Window(after, before, keyed_seq(open_seq, key), keyed_seq(close_seq, key), is_cut)
 
 
 def _misfits(window: Window, seq: Floats, each: int | None) -> int:
@@ -189,7 +192,7 @@ def _misfits(window: Window, seq: Floats, each: int | None) -> int:
 
 def _width(window: Window, seq: Floats, marks: Floats) -> float:
     """In known lines. A line that keeps next to one end is printed together with it."""
-    real = window.close_seq > window.open_seq
+    real = (window.close_seq > window.open_seq) & ~window.is_cut
     first, end = (np.searchsorted(marks, edges[real]) for edges in (window.open_seq, window.close_seq))
     place = np.searchsorted(marks, seq)
     if window.after != "earlier" and np.isin(place - 1, first).mean() >= _ADJACENT_SHARE:
@@ -216,12 +219,15 @@ def _assign(window: Window, seq: Floats, each: int | None, likeness: Floats, is_
         if np.count_nonzero(np.bincount(line[fits])) >= _ON_TIME_SHARE * np.count_nonzero(choices):
             call, line = call[fits], line[fits]
             break
-    has_all = np.count_nonzero(choices) >= 0.98 * (each or np.inf) * np.count_nonzero(counts) - 1
+    has_all = (
+        np.count_nonzero(choices) >= 0.98 * (each or np.inf) * np.count_nonzero(counts[~window.is_cut]) - 1
+    )
     for _ in range(_MOST_ROUNDS):
         is_sure = np.bincount(line, minlength=len(seq))[line] == 1
         if has_all:  # A call with no more lines to choose from than it prints has them all.
             held = np.bincount(owner + 1, minlength=len(counts) + 1)[1:]
             is_needed = (np.bincount(call, minlength=len(counts)) + held)[call] == each
+            is_needed &= ~window.is_cut[call]
             is_sure |= is_needed & (np.bincount(line[is_needed], minlength=len(seq))[line] == 1)
         owner[line[is_sure]] = call[is_sure]
         is_full = np.bincount(owner + 1, minlength=len(counts) + 1)[1:] >= (each or np.inf)
