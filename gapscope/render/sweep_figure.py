@@ -25,9 +25,14 @@ def chart_of(sweep: Sweep) -> Chart:
 
 
 def gpus_note(sweep: Sweep) -> str:
-    if len({entry.side.gpus for entry in sweep.entries}) == 1:
+    if len({_strips(entry.side) for entry in sweep.entries}) == 1:
         return ""
-    return "A bar shows each cause's share of the time, so more GPUs shorten it without saving any computing."
+    return "Each strip is a GPU, and shows the mean of them, so a cause's area is its GPU-seconds a proof."
+
+
+def _strips(side: Side) -> int:
+    """A call's time under the lock is one GPU's, however many there are."""
+    return side.gpus if side.pace else 1
 
 
 def _bar(entry: Entry, sweep: Sweep) -> SweepRun:
@@ -39,6 +44,7 @@ def _bar(entry: Entry, sweep: Sweep) -> SweepRun:
         name=f"{entry.label} ({', '.join(marks)})" if marks else entry.label,
         settings={name: side.settings[name] for name in sweep.varied if name in side.settings},
         seconds=side.total.value,
+        gpus=_strips(side),
         low_seconds=None if margin is None else max(side.total.value - margin, 0),
         high_seconds=None if margin is None else side.total.value + margin,
         causes=_causes(side),

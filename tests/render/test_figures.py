@@ -141,6 +141,17 @@ def test_a_sweep_shows_settings_causes_and_the_best():
     assert areas(figure)[colour_of("compute")] == pytest.approx(2 * areas(figure)[colour_of("starved")])
 
 
+def test_more_gpus_leave_the_area_of_the_same_work_as_it_is():
+    runs = [
+        SweepRun(
+            name=cause, seconds=8 / gpus, gpus=gpus, causes=[CauseSeconds(cause, cause, 8 / gpus, False)]
+        )
+        for cause, gpus in (("compute", 1), ("starved", 4))
+    ]
+    drawn = areas(figure_of(sweep_chart(runs)))
+    assert drawn[colour_of("compute")] == pytest.approx(drawn[colour_of("starved")])
+
+
 @pytest.mark.parametrize("suffix", STARTS)
 def test_the_command_writes_each_format(log, tmp_path, suffix):
     path = tmp_path / f"figure{suffix}"

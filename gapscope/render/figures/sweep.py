@@ -14,6 +14,7 @@ from gapscope.render.figures.chart import Chart
 from gapscope.util.arrays import Floats
 
 _LEAST_SHARE_IN_LEGEND = 0.001
+_BAR_PX, _TALLEST_BAR_PX, _CAPTION_PX = 23, 80, 25
 _STANDINGS = {"best": ", the best", "tied": ", like the best", None: ""}
 
 
@@ -29,6 +30,7 @@ class SweepRun:
     name: str
     settings: Mapping[str, str] = field(default_factory=dict)  # only those that differ between the runs
     seconds: float
+    gpus: int = 1
     low_seconds: float | None = None
     high_seconds: float | None = None
     causes: Sequence[CauseSeconds] = ()  # they sum to `seconds`
@@ -44,27 +46,32 @@ def sweep_chart(
     ends = [max(run.seconds, run.high_seconds or 0) for run in runs]
     top = max(ends) or 1
     values = [f"{run.seconds:.{decimal_places(top)}f} s{_STANDINGS[run.standing]}" for run in runs]
+    # A strip for each GPU makes a cause's area its GPU-seconds, which another card does not shrink.
+    counts = [run.gpus for run in runs] if len({run.gpus for run in runs}) > 1 else [1] * len(runs)
+    strip_px = min(_BAR_PX / min(counts), _TALLEST_BAR_PX / max(counts))
+    rows_px = np.cumsum([0, *(count * strip_px + _CAPTION_PX for count in counts)]).tolist()
 
     def draw(axes: Axes, width: float) -> None:
-        for row, (run, end, value) in enumerate(zip(runs, ends, values, strict=True)):
-            left = 0.0
+        for row, count, run, end, value in zip(rows_px, counts, runs, ends, values, strict=False):
+            left, strips, middle = 0.0, row + strip_px * np.arange(count), row + strip_px * count / 2
             for part in run.causes or [CauseSeconds("muted", "", run.seconds, False)]:
-                marks.boxes(axes, (left, left + part.seconds, row, row + 0.48), part.cause, part.is_estimated)
+                edges = (left, left + part.seconds, strips, strips + 0.92 * strip_px)
+                marks.boxes(axes, edges, part.cause, part.is_estimated)
                 left += part.seconds
             if run.low_seconds is not None and run.high_seconds is not None:
-                marks.whisker(axes, run.low_seconds, run.high_seconds, row + 0.24)
+                marks.whisker(axes, run.low_seconds, run.high_seconds, middle)
             marks.write(axes, (0, row), _caption(run, width), (0, 10), color=marks.colour_of("ink"))
-            marks.write(axes, (end, row + 0.24), value, (7, 0), **(marks.strong() if run.standing else {}))
+            marks.write(axes, (end, middle), value, (7, 0), **(marks.strong() if run.standing else {}))
         ticks = marks.round_ticks(top, marks.room(width, 90))
         marks.set_ticks(axes.xaxis, {tick: f"{tick:g}" for tick in ticks})
-        axes.set(xlim=(0, 1.01 * top), ylim=(len(runs) - 0.35, -0.4), yticks=[], xlabel=unit)
+        axes.set(xlim=(0, 1.01 * top), ylim=(rows_px[-1] - 17, -19), yticks=[], xlabel=unit)
 
     if any(run.standing == "tied" for run in runs):
         notes = ["Like the best: noise could explain the difference from it.", *notes]
     return Chart(
         title=f"{unit.capitalize()} in {len(runs)} runs; shorter is better",
         draw=draw,
-        height=48 * len(runs),
+        height=rows_px[-1],
         legends={"": _keys(runs, top, interval)},
         notes=notes,
         right=1.15 * max(map(marks.text_width, values)) + 10,
