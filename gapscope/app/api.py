@@ -32,7 +32,10 @@ class Diagnosis:
         self._diagnosis = conclude(log, request)
 
     def to_polars(self, table: str) -> "pl.DataFrame":
-        """`events`, `calls`, `breakdown`, `spans`, `gaps`, `causes`, `jobs`, `incidents` or `findings`."""
+        """One of the tables that `gapscope parse` writes, or the findings.
+
+        `events`, `runs`, `calls`, `breakdown`, `spans`, `gaps`, `causes`, `jobs`, `incidents` or `findings`.
+        """
         from gapscope.render.tables import build_table
 
         return build_table(table, self._diagnosis)

@@ -4,7 +4,7 @@
 which `Lines` gives its file, number and text.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol
@@ -178,6 +178,7 @@ class CallRecords:
     loose_timings: Mapping[str, Floats] = field(default_factory=dict)  # those that belong to no known call
     job_stages: pl.DataFrame = field(default_factory=pl.DataFrame)  # more columns for the run's jobs
     notes: Sequence[str] = ()  # on the fields that are new, renamed or null
+    minor_fields: Callable[[], list[pl.Series]] = list  # more columns of `logged`, made only for an export
 
 
 class CircuitSize(NamedTuple):

@@ -33,7 +33,8 @@ def _causes(analysis: Analysis) -> pl.DataFrame:
 
 
 def _calls(analysis: Analysis) -> pl.DataFrame:
-    calls = analysis.logged
+    records = analysis.run.records
+    calls = analysis.of_chosen(records.logged.hstack(records.minor_fields()))
     # Without a clock the calls were only laid end to end, on a GPU that no line names.
     unknown = () if analysis.setup.has_clock else ("gpu", *calls.select(pl.col("^.*_at_ms$")).columns)
     return calls.with_columns(pl.lit(None, calls.schema[name]).alias(name) for name in unknown)

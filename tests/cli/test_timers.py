@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 import gapscope
-from gapscope.remote.pull import lines as fetched
 from tests.helpers import examined, grep, load_text, recording, run_main
 
 LOG = recording("release-pinned")
@@ -55,6 +54,10 @@ def grammar(tmp_path):
     ("added", "column", "dtype", "factor"),
     [
         (r" chunks=\1", "chunks", pl.Int64, 1),
+        (r" (chunks=\1)", "chunks", pl.Int64, 1),
+        (r' mode="a b" using msm.window=\1', "msm_window", pl.Int64, 1),
+        (r"\nCUZK_H2D: gpu=H100 done [a=1;h2d-copy=\1sec]", "h2d_copy_ms", pl.Int64, 1000),
+        (r"\nCUZK_H2D: points=\1.0e3", "points", pl.Float64, 1000),
         (r", Chunks=\1,", "chunks", pl.Int64, 1),
         (r" wait_us=\1ms", "wait_us", pl.Int64, 1000),
         (r"\nCUZK_TIMING: upload_ms=\1", "new_upload_ms", pl.Int64, 1),
@@ -106,25 +109,52 @@ def test_every_output_shows_it(tmp_path):
     assert all((row["chunks"], row["wait_s"]) == (row["batch_add_ms"], 0.0004) for row in run["partitions"])
 
 
-@pytest.mark.parametrize(
-    "line", ["CUZK_H2D: staging=3ms", "MSM_TIMING sums=3", "TIMELINE,5,UPLOAD_DONE,job,bytes=4"]
-)
-def test_fetch_keeps_new_lines(line):
-    assert fetched.matches(fetched.USEFUL, line.encode())
+def test_a_number_that_cannot_be_read_gets_a_note():
+    _, notes = analysed(edited(r"\g<0> points=\1k mode=fast ptr=0x7f00"))
+    assert re.match(r"points=\d+k could not be read as a number", notes)
+
+
+@pytest.mark.parametrize("kept", ["", "CUZK_"])
+def test_the_table_of_calls_has_every_number_of_a_known_line(kept):
+    text = edited(r"finish_ms=\1 drop_res_ms=\1", r"finish_ms=(\d+) drop_res_ms=\d+")
+    calls = load_text(grep(edited(r"\g<0> total_ms=7", text=text), kept)).to_polars("calls")
+    assert (calls["ntt_h_total_ms"] - calls["ntt_msm_h_ms"]).abs().max() <= 3 and calls["total_ms"].max() == 7
+    if not kept:
+        assert calls["drop_res_ms"].to_list() == calls["finish_ms"].to_list()
+        assert calls["split_vectors_ms"].count() == calls["spawn_blocking_wall_ms"].count() == len(calls)
+
+
+def test_compare_names_the_alias_of_a_run_that_it_cannot_measure_or_lacks_a_phase(tmp_path):
+    for name, old, new in [("a", "", ""), ("b", "prep_msm_ms", "prep_ms"), ("c", "GPU_END", "GPU_DONE")]:
+        (tmp_path / f"{name}.log").write_text(LOG.replace(old, new))
+    done = run_main("compare", tmp_path)
+    assert "prep_ms=prep_msm_ms" in done.stderr and "GPU_DONE=GPU_END" in done.stdout
+
+
+@pytest.mark.parametrize("old", ["batch_add_ms", "gpu_total_ms", "GPU_START", "SYNTH_END"])
+def test_check_is_not_alarmed_by_a_new_name(tmp_path, old):
+    (tmp_path / "run.log").write_text(edited(r"\g<0>\nCUZK_H2D: errors=\1").replace(old, f"NEW_{old}"))
+    done = run_main("check", "run.log", "--now", "end", cwd=tmp_path)
+    assert done.returncode == 0 and "3 jobs done" in done.stdout
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("batch_add_ms", "batch_addition_ms"),
-        ("batch_add_ms", "ones_ms"),
-        ("gpu_total_ms", "all_ms"),
-        ("msm_invoke", "msm_run"),
-        ("prep_msm_ms", "prep_ms"),
+        ("batch_add_ms=", "batch_addition_ms="),
+        ("batch_add_ms=", "ones_ms="),
+        ("gpu_total_ms=", "all_ms="),
+        ("msm_invoke=", "msm_run="),
+        ("prep_msm_ms=", "prep_ms="),
+        ("mutex_held_ms=", "lock_ms="),
+        ("ntt_kernels=", "launches="),
+        (",worker=", ",thread="),
+        ("GPU_START", "GPU_BEGIN"),
+        ("SYNTH_END", "SYNTH_DONE"),
     ],
 )
 def test_the_suggested_alias_reads_a_renamed_field(clean, old, new):
-    text = LOG.replace(f"{old}=", f"{new}=")
+    text = LOG.replace(old, new)
     (alias,) = re.findall(r"add --alias (\S+)\.", analysed(text)[1])
     analysis, notes = analysed(text, aliases=[alias])
     assert analysis.logged.equals(clean.logged) and not notes

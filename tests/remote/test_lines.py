@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import gapscope
 from gapscope.logs import read_events
 from gapscope.logs.parse.grammar import kinds
 from gapscope.logs.parse.lines import read_line
@@ -114,6 +115,18 @@ def test_a_fetched_log_holds_the_same_events(rig, client, form):
     assert before.notes.torn_repaired > 50
     assert after.notes.unreadable == before.notes.unreadable
     assert after.frame().drop("line", "seq").equals(before.frame().drop("line", "seq"))
+
+
+def test_a_fetched_log_has_the_same_new_fields(rig, client):
+    text = (RECORDINGS / "release-pinned.log").read_bytes()
+    text = re.sub(rb"batch_add_ms=(\d+)", rb"\g<0> chunks=\1\nCUZK_H2D: up=\1us\nMSM_TIMING sums=\1", text)
+    event = rb"\g<0>\nTIMELINE,\1,SENT,\2,partition=\3,size=\1"
+    text = re.sub(rb"TIMELINE,(\d+),GPU_START,(\S+),worker=\d,partition=(\d+)", event, text)
+    log = rig.write("cuzk.log", with_noise(text))
+    client.fetches("rig:cuzk.log", "-o", "fetched.log.gz")
+    columns = ["chunks", "up_ms", "sums", "sent_at_ms", "size"]
+    before, after = (gapscope.load(each).to_polars("calls")[columns] for each in (log, "fetched.log.gz"))
+    assert len(after.drop_nulls()) == 30 and after.equals(before)
 
 
 def without_places(entry):

@@ -1,11 +1,14 @@
 """cuzk's own account of each call, to show and to export."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.new_phases import field_notes
 from gapscope.adapters.cuzk.queue import waits_in_queue_ms
 from gapscope.adapters.cuzk.stitch import StitchedRun
+from gapscope.adapters.cuzk.stitch.minor_fields import minor_fields
 from gapscope.adapters.cuzk.stitch.schema import LINE_KINDS
 from gapscope.analysis.summaries import CallTime
 from gapscope.model.run import CallRecords
@@ -39,6 +42,7 @@ def call_records(stitched: StitchedRun, locked_ms: Columns, vocabulary: Vocabula
         {role: seqs[[f"{kind}_seq" for kind in kinds]] for role, kinds in _LINES.items()},
         {f"{kind}_ms": stitched.log.numbers(kind, f"{kind}_ms") for kind in loose},
         notes=field_notes(stitched),
+        minor_fields=partial(minor_fields, stitched.log, stitched.calls),
     )
 
 

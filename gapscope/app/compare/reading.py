@@ -22,6 +22,7 @@ from gapscope.logs.read.paths import STDIN, rotation_family
 from gapscope.logs.read.source import NotALogError
 from gapscope.model.incident import Incident
 from gapscope.util.errors import GapscopeError
+from gapscope.util.text import listed
 
 Examine = Callable[[Sequence[Path], Request], ExaminedLog]
 _ONE_RUN = (
@@ -50,6 +51,7 @@ class _Reading:
     sides: list[Side] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    field_notes: dict[str, list[str]] = field(default_factory=dict)  # each with the runs that it is about
     unused_samples: list[tuple[str, str]] = field(default_factory=list)  # a path, and why
     used_samples: set[str] = field(default_factory=set)
 
@@ -75,7 +77,12 @@ def compare_logs(
         raise GapscopeError(reading.left_out[0].why if reading.left_out else _ONE_RUN)
     # Each file of samples goes to the log that it fits, so only one that fits none is worth a note.
     unused = [why for path, why in reading.unused_samples if path not in reading.used_samples]
-    return sweep_of(reading.sides, reading.left_out), list(dict.fromkeys([*unused, *reading.notes]))
+    on_fields = [
+        f"{listed([*dict.fromkeys(names)], 3)}: {note}" for note, names in reading.field_notes.items()
+    ]
+    return sweep_of(reading.sides, reading.left_out), list(
+        dict.fromkeys([*unused, *on_fields, *reading.notes])
+    )
 
 
 def _logs_at(path: Path) -> list[_Log]:
@@ -126,8 +133,8 @@ def _read_log(reading: _Reading, name: str, log: ExaminedLog, choice: Choice, lo
             if not choice.all_runs:
                 raise
             reading.left_out.append(LeftOut(own_name, str(problem)))
-        if run.analysis.causes["unattributed"].ms:  # such as from a renamed field
-            reading.notes += [f"{own_name}: {note}" for note in run.run.records.notes]
+        for note in run.run.records.notes:
+            reading.field_notes.setdefault(note, []).append(own_name)
         samples = run.analysis.evidence.samples
         reading.used_samples |= {str(series.path) for series in samples.series}
         reading.notes += [f"{own_name}: {note}" for note in samples.notes]

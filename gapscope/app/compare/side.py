@@ -84,7 +84,7 @@ def measure_side(
     lock_time = measure_lock_time(analysis)
     total = pace.total if pace else None if analysis.setup.has_clock else lock_time
     if total is None:
-        raise _nothing_timed(name, incidents)
+        raise _nothing_timed(name, incidents, analysis.run.records.notes)
     told = {incident.finding or incident.kind for incident in incidents}
     problems = health.problems if health and ends_log else ()
     phases = analysis.vocabulary.phases
@@ -151,8 +151,10 @@ def _like(side: Side, sides: Sequence[Side]) -> Side:
     return replace(side, pace=pace, total=pace.total)
 
 
-def _nothing_timed(name: str, incidents: Sequence[Incident]) -> GapscopeError:
+def _nothing_timed(name: str, incidents: Sequence[Incident], notes: Sequence[str] = ()) -> GapscopeError:
+    """The first of the notes names any field that looks renamed."""
     why = incidents[-1].sentence if incidents else "Capture a longer run, with the daemon's whole stderr."
+    why = " ".join([why, *notes[:1]])
     return GapscopeError(
         f"{name} has no call that was timed to its end, so there is nothing to compare. {why}"
     )

@@ -48,7 +48,7 @@ class Pairs:
 
 
 class LineCalls:
-    def __init__(self, calls: Columns, syntheses: Columns, timeline: Timeline) -> None:
+    def __init__(self, calls: Columns, syntheses: Columns | None, timeline: Timeline) -> None:
         self._calls, self._syntheses, self._timeline = calls, syntheses, timeline
         self.count = len(calls["job"])
 
@@ -57,10 +57,12 @@ class LineCalls:
         """The seq of each call's line, for the kinds that this run has."""
         calls = self._calls
         anchors = {kind: calls[f"{kind}_seq"] for kind in _ANCHORS if f"{kind}_seq" in calls}
-        if known(calls["open_seq"]).any():
+        has_clock = known(calls["open_seq"]).any()
+        if has_clock and self._syntheses is not None:
             synthesis = invert(first_known(self._syntheses["call"], -1).astype(np.int64), self.count)
             anchors["synth_start"] = take(self._syntheses["start_seq"], synthesis)
             anchors["synth_end"] = take(self._syntheses["end_seq"], synthesis)
+        if has_clock:
             anchors["end"] = first_known(calls["end_seq"], calls["failure_seq"])
         else:  # With no clock, a call reaches from the section before its own to the one after.
             first_seq, last_seq = seq_range(calls)
@@ -93,7 +95,7 @@ class LineCalls:
         # A line with ids stays inside its own call, whichever call has the lines around it.
         is_unsure = np.zeros(self.count, bool)
         if not ids.keys() & {"job", "worker"}:
-            is_unsure = self._is_doubtful(window.after) | self._is_doubtful(window.before)
+            is_unsure = self._is_doubtful(window.after) | self._is_doubtful(window.before) | window.is_cut
         is_unsure[placing.unsure_calls] = True
         line = np.flatnonzero((placing.call >= 0) & ~is_unsure[placing.call])
         return Pairs(
@@ -122,6 +124,8 @@ class LineCalls:
         is_doubtful = np.zeros(self.count, bool)
         for mark in marks:
             is_doubtful |= self._calls.get(mark, 0.0) > 0
+        if anchor in PREP_THREAD:  # Of the calls that outlast the log, nothing shows which got that far.
+            is_doubtful |= np.isnan(self._anchors["end"])
         return is_doubtful
 
     def _ids(self, lines: pl.DataFrame) -> Columns:
@@ -189,7 +193,7 @@ class LineCalls:
     ) -> Iterator[Mask]:
         """For each duration: whether it, begun at the window's opening, ends inside the line's bracket."""
         calls = self._calls
-        if not known(calls["open_seq"]).any() or (after not in LOCKED and after not in _MOMENTS):
+        if not times_ms or not known(calls["open_seq"]).any() or after not in (*LOCKED, *_MOMENTS):
             return
         if after in LOCKED:
             opened_ms = calls["phases_start_at_ms"] + line_offsets_ms(calls)[after]

@@ -26,7 +26,7 @@ _LINE_NAMES = {
     **{"lock_taken": "mutex_wait", "lock_released": "mutex_held", "ntt_h": "CUZK_NTT_H"},
 }
 # The names that a table of calls has, in any output.
-_TAKEN = {
+TAKEN_NAMES = {
     *CALLS,
     *run.CALLS,
     *("run", "start_utc", "end_utc", "syntheses_running", "queue_depth"),
@@ -166,8 +166,8 @@ def _column_names(lines: list[NewLine]) -> dict[tuple[NewLine, NewField | None],
             ending = f"_{field_.unit}" if field_.unit and not unit_in_name(field_.name) else ""
             plain[line, field_] = _word(field_.name) + ending
     uses = Counter(plain.values())
-    names = {key: name for key, name in plain.items() if uses[name] == 1 and name not in _TAKEN}
-    used = {*_TAKEN, *names.values()}
+    names = {key: name for key, name in plain.items() if uses[name] == 1 and name not in TAKEN_NAMES}
+    used = {*TAKEN_NAMES, *names.values()}
     for (line, new), name in plain.items():
         if (line, new) not in names:
             name = f"{_line_word(line, new)}_{name}"
