@@ -192,6 +192,14 @@ def test_a_split_phase_is_unattributed_until_a_grammar_names_it(name, grammar):
     )
 
 
+def test_compare_takes_no_split_for_a_change_of_cause(tmp_path, grammar):
+    (tmp_path / "a.log").write_text(LOG)
+    (tmp_path / "b.log").write_text(split())
+    text = repr(gapscope.compare([tmp_path / "a.log", tmp_path / "b.log"], grammar=grammar()))
+    assert re.findall(r"(?m)^(\S.*?)  .* (?:less|more) *$", text) == ["batch add"]
+    assert "times srs_upload_ms apart from the known phases" in text
+
+
 def test_time_that_no_line_explains_is_unattributed():
     analysis, notes = analysed(edited(lambda old: old[0].replace(old[1], str(int(old[1]) - 50))))
     assert analysis.causes["unattributed"].ms == pytest.approx(50 * 30, rel=0.05)

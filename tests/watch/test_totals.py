@@ -41,6 +41,16 @@ def test_random_pieces_and_a_rotation_give_the_totals_of_a_diagnosis(name, tmp_p
     assert_as_diagnosed(log.snapshot.totals, text, tmp_path)
 
 
+def test_new_lines_and_a_renamed_field_raise_no_alarm(tmp_path):
+    text = fixture("engine/one-worker").replace(b"batch_add_ms=", b"ones_ms=")
+    text = re.sub(rb"ones_ms=(\d+)", rb"\g<0>.5 chunks=4\nCUZK_H2D: errors=\1", text)
+    log = watched()
+    states = [update(log, each).state for each in pieces(text, 4, random.Random(0))]
+    assert states == [State.OK] * 4
+    update(log, after_s=40)
+    assert_as_diagnosed(log.snapshot.totals, text, tmp_path)
+
+
 def test_dropping_old_lines_loses_no_waiting_job_no_setting_and_no_restart(tmp_path, monkeypatch):
     monkeypatch.setattr("gapscope.app.carry._LEAST_JOBS", 0)
     # Forty jobs at once: the last waits longer than the lines are kept. GPU 1 is named only at the start.

@@ -1,11 +1,11 @@
 """Two runs, their difference, and whether it is more than noise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gapscope.app.compare.likeness import different_work, varied_settings
-from gapscope.app.compare.side import Measure, Side, in_one_measure, side_effects
+from gapscope.app.compare.side import Measure, Side, in_one_measure, side_effects, split_phases
 from gapscope.app.compare.statistics import (
     CONFIDENCE,
     Difference,
@@ -134,10 +134,14 @@ def cause_rows(before: Side, after: Side, confidence: float, gpus: int = 1) -> l
     least = _LEAST_CAUSE_SHARE * max(side.total.value * side.gpus / gpus for side in (before, after))
     estimated = before.estimated_causes | after.estimated_causes
     was, now = before.pace.causes, after.pace.causes
-    return [
+    rows = [
         _row(name, was[name].times(1 / gpus), now[name].times(1 / gpus), confidence, name in estimated, least)
         for name in after.vocabulary.causes
     ]
+    if split_phases(before.vocabulary) == split_phases(after.vocabulary):
+        return rows
+    # Splitting a phase moves the estimates by itself.
+    return [replace(row, is_clear=False) if row.is_estimated else row for row in rows]
 
 
 def phase_rows(before: Side, after: Side, confidence: float) -> list[Row]:

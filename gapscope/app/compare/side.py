@@ -16,7 +16,7 @@ from gapscope.model.incident import Incident
 from gapscope.model.run import Setup
 from gapscope.model.vocabulary import Vocabulary
 from gapscope.util.errors import GapscopeError
-from gapscope.util.text import counted, percent
+from gapscope.util.text import counted, listed, percent
 
 Measure = Literal["seconds_per_proof", "lock_seconds_per_call"]  # the second where a log has no clock
 LEAST_CALLS = 10
@@ -138,6 +138,11 @@ def side_effects(sides: Sequence[Side]) -> dict[str, list[str | None]]:
     return effects
 
 
+def split_phases(vocabulary: Vocabulary) -> list[str]:
+    """The user's fields that lie under the lock, outside every known phase."""
+    return sorted(name for name, new in vocabulary.new_columns.items() if new.is_phase)
+
+
 def _like(side: Side, sides: Sequence[Side]) -> Side:
     if not all(each.pace for each in sides):
         if side.lock_time is None:
@@ -174,6 +179,11 @@ def _doubts(analysis: Analysis) -> Iterator[str]:
         )
     if unknown >= _NOTABLE_SHARE:
         yield f"has {percent(unknown)} of its time that no known line explains, so its causes are incomplete."
+    if split := split_phases(analysis.vocabulary):
+        yield (
+            f"times {listed(split, 3)} apart from the known phases, which misleads the estimated causes. "
+            "Go by its pace and its phases."
+        )
     if failed := int((analysis.calls["status"] == "failed").sum()):
         calls = counted(failed, *analysis.vocabulary.call_noun)
         yield f"had {calls} fail, which took time and made no proof."
