@@ -79,8 +79,9 @@ def judge(
     if not problems and _shows_no_outcome(recent):
         problems.append(_NO_OUTCOME)
     until = last.setup.epoch and last.setup.epoch + timedelta(milliseconds=now_ms)
+    zone = last.setup.zone
     if isinstance(now, HostStatus) and last.setup.is_local_time:
-        until = now.now
+        until, zone = now.now, "UTC"
     counts = [ended["status"].to_list().count(status) for status in ("complete", "failed", "lost")]
     complete, failed, lost = counts if found.is_whole else (None, None, None)
     return Health(
@@ -88,6 +89,7 @@ def judge(
         tuple(sorted(problems, key=lambda problem: problem.gravity, reverse=True)),
         since=until and until - timedelta(milliseconds=limits.last_ms),
         until=until,
+        zone=zone,
         complete_jobs=complete,
         failed_jobs=failed,
         lost_jobs=lost,

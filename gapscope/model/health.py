@@ -56,6 +56,7 @@ class Health:
     problems: tuple[Problem, ...] = ()  # the most urgent first
     since: datetime | None = None  # UTC
     until: datetime | None = None
+    zone: str = "UTC"  # of those two: "local time" where only a log with no zone dates them
     complete_jobs: int | None = None
     failed_jobs: int | None = None
     lost_jobs: int | None = None

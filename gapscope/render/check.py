@@ -26,7 +26,11 @@ def check_lines(hosts: list[Health], limits: Limits, is_quiet: bool = False) -> 
 
 
 def _line(health: Health) -> str:
-    window = f" [{health.since:%Y-%m-%d %H:%M} to {health.until:%Y-%m-%d %H:%M} UTC]" if health.until else ""
+    window = (
+        f" [{health.since:%Y-%m-%d %H:%M} to {health.until:%Y-%m-%d %H:%M} {health.zone}]"
+        if health.until
+        else ""
+    )
     text = shown(f"{health.name}: {health.sentence}", 600).replace("|", "/")  # a bar would begin the data
     return f"{health.state.name} {text}{window}"
 
