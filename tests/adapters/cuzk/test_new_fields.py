@@ -123,10 +123,11 @@ def test_every_place_at_once(dialect):
     assert_right_or_null_with_a_note(daemon, 1)
 
 
-@pytest.mark.parametrize("gpus", [2, 8])
-def test_several_gpus_leave_nulls_rather_than_guess(gpus):
+# With seed 25, calls that start together fit one another's prep lines.
+@pytest.mark.parametrize(("gpus", "seed"), [(2, 2), (4, 25), (8, 8)])
+def test_several_gpus_leave_nulls_rather_than_guess(gpus, seed):
     daemon = TimedDaemon(
-        PLACES, gpus, gpus=gpus, jobs=porep_jobs(2 * gpus), slots=12 * gpus, budget=24 * gpus
+        PLACES, seed, gpus=gpus, jobs=porep_jobs(2 * gpus), slots=12 * gpus, budget=24 * gpus
     )
     assert_right_or_null_with_a_note(daemon, 0.7)
 

@@ -143,4 +143,6 @@ def _swappable(rank: Indices, line: Indices, cost: Floats, chosen: Indices, valu
         masks.append(mask := np.zeros(len(chosen), dtype=bool))
         mask[owner[trade]] = True
         mask[rival[trade & (rival >= 0)]] = True
+    # Three may trade in a ring, so an owner that fits the line of a tied one is no surer than that one.
+    masks[1][owner[(rival >= 0) & masks[1][rival]]] = True
     return masks

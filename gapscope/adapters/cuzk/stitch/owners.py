@@ -168,7 +168,7 @@ def match_cpu_lines(
     calls["cpu_doubtful"] = (prep.doubtful | b_g2.doubtful).astype(np.float64)
     if log.events.new_lines.lines:
         calls["prep_msm_seq_tied"] = prep.is_tied.astype(np.float64)
-        calls["b_g2_msm_seq_tied"] = b_g2.is_tied.astype(np.float64)
+        calls["b_g2_msm_seq_tied"] = (b_g2.is_tied | prep.is_tied).astype(np.float64)  # dated from its prep
 
 
 def _lines(log: RunLog, kind: str, *own_fields: str) -> Columns:
