@@ -28,6 +28,13 @@ class KindWork(NamedTuple):
         return self.held_ms / self.proofs
 
 
+class KindPace(NamedTuple):
+    proof_kind: str | None
+    proofs: float
+    seconds_per_proof: float  # its share of the run's time, idle time included
+    lock_seconds_per_proof: float
+
+
 @dataclass(frozen=True)
 class Work:
     by_kind: dict[str | None, KindWork]  # the most GPU time first
@@ -64,6 +71,15 @@ class Work:
     def equivalent_proofs(self) -> float:
         """In proofs of the main kind."""
         return sum(work.proofs * self.weight(kind) for kind, work in self.by_kind.items())
+
+    def paces(self, seconds_per_proof: float | None) -> list[KindPace]:
+        """Of each kind, given that of the main one. Times their proofs, they sum to the run's time."""
+        if seconds_per_proof is None:
+            return []
+        return [
+            KindPace(kind, work.proofs, seconds_per_proof * self.weight(kind), work.held_ms_a_proof / 1000)
+            for kind, work in self.by_kind.items()
+        ]
 
 
 def are_of_one_size(one: CircuitSize, other: CircuitSize) -> bool:

@@ -89,10 +89,11 @@ def evidence(real: "Evidence") -> "Evidence":
         if isinstance(value, list):
             return list(map(replaced, value))
         if isinstance(value, dict):
-            return {key: replaced(each) for key, each in value.items()}
+            return {names.text(key): replaced(each) for key, each in value.items()}
         return names.text(value) if isinstance(value, str) else value
 
-    values = {key: replaced(value) for key, value in config.values.items()}
+    names.watch_for_hosts([real.facts.host] if real.facts else [])
+    values = {names.text(key): replaced(value) for key, value in config.values.items()}
     return replace(real, config=replace(config, path=Path(names.file(config.path)), text="", values=values))
 
 

@@ -10,12 +10,14 @@ from typing import Any
 from gapscope.analysis import Analysis
 from gapscope.app.diagnosis import health_at_end
 from gapscope.app.examined import ExaminedLog
+from gapscope.app.restart import pending_restart
 from gapscope.evidence.config import edited_text
 from gapscope.model.advice import Advice, Answer
 from gapscope.model.change import Change, parse_speedups
 from gapscope.util.errors import GapscopeError
 from gapscope.util.files import replacing
 from gapscope.util.guard import protect
+from gapscope.util.text import listed
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ def predict_log(log: ExaminedLog, change: Change, cost_per_hour: float | None = 
     if len(log.runs) > 1:
         notes.append(
             f"This is run {analysis.run.number}, the latest with enough calls. Choose another with --run."
+        )
+    if restart := pending_restart(log, replays=False):
+        changed = listed(list(map(str, restart.settings)), 4)
+        notes.append(
+            f"The daemon has restarted since with other settings ({changed}). Let it prove more first."
         )
     notes += [*log.unused_samples.values(), *analysis.evidence.samples.notes]
     if change:

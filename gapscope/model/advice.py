@@ -134,6 +134,7 @@ class Advice:
     answers: tuple[str, ...] = ()  # ids of the findings behind the verdict
     notes: tuple[str, ...] = ()  # sentences on the replay itself: a sample, a poor match
     best_is_first: bool = False  # no single action comes near it
+    host_is_sick: bool = False  # so no hardware is offered, but for the sickness itself
 
     @property
     def fixes(self) -> list[Prediction]:
@@ -161,7 +162,16 @@ class Advice:
         title = finding_types()[worst.id].title
         verdict = f"Fix first: {title[0].lower()}{title[1:]}. Tuning can wait until the host is well."
         answers = tuple(problem.id for problem in health.problems)
-        return replace(self, verdict=verdict, first_fix=verdict, settings=(), answers=answers)
+        return replace(
+            self,
+            ranking=tuple(each for each in self.ranking if not each.is_purchase),
+            unranked=tuple(each for each in self.unranked if not each.is_purchase),
+            verdict=verdict,
+            first_fix=verdict,
+            settings=(),
+            answers=answers,
+            host_is_sick=True,
+        )
 
     def gain_for(self, finding_id: str) -> Prediction | None:
         """The best action that answers a finding; None where the model has none."""
@@ -170,7 +180,20 @@ class Advice:
 
     def applied_to(self, findings: Findings) -> Findings:
         """Each finding's remedies become the ranked actions that answer it, and then those never tried."""
-        return replace(findings, found=[replace(f, remedies=self._remedies(f)) for f in findings.found])
+        found = [replace(each, remedies=self._remedies(each)) for each in findings.found]
+        return self.without_purchases(replace(findings, found=found))
+
+    def without_purchases(self, findings: Findings) -> Findings:
+        """On a sick host, a loss that is not the sickness itself is no reason to buy hardware."""
+
+        def kept(finding: Finding) -> Finding:
+            if not self.host_is_sick or finding.id in self.answers or finding.severity != "loss":
+                return finding
+            return replace(
+                finding, remedies=tuple(each for each in finding.remedies if each.takes != "hardware")
+            )
+
+        return replace(findings, found=list(map(kept, findings.found)))
 
     def _worthwhile_for(self, finding_id: str) -> list[Prediction]:
         """In the order in which to try them. Changes that pay only together count as one."""

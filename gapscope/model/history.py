@@ -25,6 +25,9 @@ class ChangedSetting(NamedTuple):
     before: str
     after: str
 
+    def __str__(self) -> str:
+        return f"{self.name} {self.before} to {self.after}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Restart:
@@ -35,5 +38,5 @@ class Restart:
     at: datetime | None  # UTC
     settings: tuple[ChangedSetting, ...]
     before_seconds_per_proof: float
-    after_seconds_per_proof: float
+    after_seconds_per_proof: float | None  # None until the later run has enough calls
     predicted_seconds_per_proof: float | None  # by a replay of the earlier run with those settings

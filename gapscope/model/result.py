@@ -46,7 +46,7 @@ class Result:
     main_run: RunResult  # the one to lead with
     health: Health  # at the log's end, whatever is selected
     days: list[Day]  # empty where the log has no dates
-    restart: Restart | None  # the one that began the main run, if settings changed at it
+    restart: Restart | None  # the one that began the main run, or one after it, if settings changed at it
     caveats: list[str]  # about reading the log
     unused_samples: dict[str, str]  # by path, why; among the caveats too
 

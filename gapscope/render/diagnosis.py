@@ -14,7 +14,7 @@ from gapscope.render.advice import advice_blocks, settings_blocks
 from gapscope.render.device_work import work_blocks
 from gapscope.render.document import Block, Emphasis, Heading, Item, Paragraph, Span, note, paragraph
 from gapscope.render.fields import field_blocks
-from gapscope.render.history import days_table, restart_sentence
+from gapscope.render.history import are_worth_a_table, days_table, restart_sentence
 from gapscope.render.labels import narrowing
 from gapscope.render.markdown import to_markdown
 from gapscope.render.terminal import print_document, print_fitting
@@ -62,7 +62,7 @@ def print_verdict(screen: Console, result: Result, lines_after: int = 0, *, verb
     if verbose:
         print_document(screen, diagnosis_document(result, EVERYTHING))
         return
-    if len(result.days) > 1:  # first, so that it is this and not the verdict that scrolls away
+    if are_worth_a_table(result.days):  # first, so that it is this and not the verdict that scrolls away
         print_document(screen, [days_table(result.days[-_DAYS_A_SCREEN:]), paragraph("")])
     print_fitting(screen, (diagnosis_document(result, detail) for detail in _SCREENS), lines_after)
 
@@ -220,11 +220,13 @@ def _remedy(remedy: Remedy) -> Paragraph:
 
 
 def _days(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
-    if len(result.days) > 1 and run is result.main_run and detail.level != "screen":
+    if are_worth_a_table(result.days) and run is result.main_run and detail.level != "screen":
         yield days_table(result.days)
 
 
 def _jobs(result: Result, run: RunResult, detail: Detail) -> Iterator[Block]:
+    if detail.level != "screen":
+        yield from run_tables.paces(run.analysis)
     if len(run.jobs) and run.analysis.selection.job is None:
         if detail.level == "page":
             yield run_tables.latencies(run.jobs)

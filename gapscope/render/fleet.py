@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gapscope.app.fleet import Fleet
 from gapscope.render.document import Block, Row, Span, Table, note, paragraph
-from gapscope.render.history import days_table
+from gapscope.render.history import are_worth_a_table, days_table
 from gapscope.util.text import counted, percent
 
 _COLUMNS = ("Host", "State", "GPU-seconds a proof", "Time lost", "Look at")
@@ -40,8 +40,8 @@ def fleet_document(fleet: Fleet) -> Iterator[Block]:
     for host in fleet.ranked:
         if host.differs:
             yield note("Differs", f"{host.name}: {' '.join(host.differs)}", "warning")
-    if any(len(host.days) > 1 for host in fleet.ranked):
-        rows = [(host.name, day) for host in fleet.ranked for day in host.days]
+    if any(are_worth_a_table(host.days) for host in fleet.ranked):
+        rows = [("" if n else host.name, day) for host in fleet.ranked for n, day in enumerate(host.days)]
         yield days_table([day for _, day in rows], [name for name, _ in rows])
 
 

@@ -8,6 +8,11 @@ from gapscope.render.document import Table
 from gapscope.util.text import listed, percent, shown
 
 
+def are_worth_a_table(days: Sequence[Day]) -> bool:
+    """One day's figures are the run's own, but for its cost."""
+    return len(days) > 1 or any(day.cost_per_proof for day in days)
+
+
 def days_table(days: Sequence[Day], hosts: Sequence[str] = ()) -> Table:
     """`hosts` names the host of each row, in a fleet."""
     has_cost = any(day.cost_per_proof for day in days)
@@ -34,9 +39,15 @@ def restart_sentence(restart: Restart, spans_days: bool) -> str:
     when = f"that began run {restart.after_run}"
     if restart.at:
         when = f"at {restart.at:%Y-%m-%d %H:%M} UTC" if spans_days else f"at {restart.at:%H:%M} UTC"
-    changed = listed([f"{each.name} {each.before} to {each.after}" for each in restart.settings], 4)
+    changed = listed(list(map(str, restart.settings)), 4)
     before, after = _figure(restart.before_seconds_per_proof), _figure(restart.after_seconds_per_proof)
     predicted = restart.predicted_seconds_per_proof
+    if restart.after_seconds_per_proof is None:
+        expected = f"; predicted {_figure(predicted)} s a proof, from {before}" if predicted else ""
+        return (
+            f"Too few calls to judge the restart {when} ({changed}){expected}. The figures and the advice "
+            "here are from before it."
+        )
     return f"Since the restart {when} ({changed}): {before} to {after} s a proof" + (
         f"; predicted {_figure(predicted)}." if predicted else "."
     )

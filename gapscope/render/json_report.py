@@ -69,6 +69,7 @@ def _run(run: RunResult, partitions: bool) -> dict[str, Any]:
         "calls": len(analysis.calls),
         "proofs": analysis.proofs if setup.has_clock and setup.has_log else None,
         "seconds_per_proof": analysis.seconds_per_proof,
+        "pace_by_kind": [each._asdict() for each in analysis.work.paces(analysis.seconds_per_proof)],
         "gpus": [_gpu(gpu, setup.has_clock) for gpu in analysis.gpus],
         "findings": [_finding(finding, run) for finding in run.findings.found],
         "ruled_out": [asdict(check) for check in run.findings.ruled_out],

@@ -10,7 +10,7 @@ from gapscope.analysis.jobs import latency_by_kind
 from gapscope.model.vocabulary import is_lost
 from gapscope.render.document import Bar, Emphasis, Paragraph, Row, Span, Table, note
 from gapscope.render.verdict import share_range
-from gapscope.util.text import clock, counted, duration, percent
+from gapscope.util.text import clock, counted, duration, percent, shown
 
 _BAR_EMPHASIS: dict[str, Emphasis] = {"compute": "good", "locked_work": "unknown"}
 
@@ -54,6 +54,20 @@ def latencies(jobs: pl.DataFrame) -> Table:
         for kind in latency_by_kind(jobs).to_dicts()
     ]
     return Table(["Jobs", "Complete", "Failed", "Lost", "Stalled", "Latency, p50", "p95"], "lrrrrrr", rows)
+
+
+def paces(analysis: Analysis) -> Iterator[Table]:
+    """Nothing where the proofs are all of one kind, since the headline gives that pace."""
+    rows = [
+        [
+            shown(each.proof_kind or "unknown", 40),
+            f"{round(each.proofs, 1):,g}",
+            *(duration(1000 * seconds) for seconds in (each.seconds_per_proof, each.lock_seconds_per_proof)),
+        ]
+        for each in analysis.work.paces(analysis.seconds_per_proof)
+    ]
+    if len(rows) > 1:
+        yield Table(["Kind", "Proofs", "Time a proof", "Under the lock"], "lrrr", rows)
 
 
 def job_parts(story: JobStory) -> Table:

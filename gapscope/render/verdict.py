@@ -1,5 +1,6 @@
 """The verdict in plain words, shared by the terminal, the HTML report and Markdown."""
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
@@ -120,7 +121,10 @@ def lead(run: RunResult) -> list[str]:
 
 
 def share_range(window_ms: float, figure: TimeEstimate) -> str:
-    return f"{100 * figure.low_ms / (window_ms or 1):.0f}-{100 * figure.high_ms / (window_ms or 1):.0f}%"
+    low, high = (100 * ms / (window_ms or 1) for ms in (figure.low_ms, figure.high_ms))
+    if round(low) == round(high):  # 4-4% would claim no doubt, and miss an estimate of 3.6%
+        return f"{math.floor(low)}-{math.ceil(high)}%"
+    return f"{low:.0f}-{high:.0f}%"
 
 
 def cost(analysis: Analysis, finding: Finding) -> str | None:

@@ -24,7 +24,7 @@ from gapscope.render.advice import (
 from gapscope.render.document import Block, Code, Paragraph, Row, Span, Table, note, paragraph
 from gapscope.render.labels import resolved_window
 from gapscope.render.run_tables import cause_bar
-from gapscope.util.text import counted, duration, percent
+from gapscope.util.text import counted, duration, listed, percent
 
 SCHEMA = 1
 _LEAST_SHARE_SHOWN = 0.005
@@ -115,11 +115,14 @@ def _ranking(terms: Terms, advice: Advice, pastes: bool) -> Iterator[Block]:
         yield _hardware_table(advice, hardware)
     named = [(_fix_name(advice, each), each) for each in fixes(advice)]
     named += [(row.option, row.prediction) for row in hardware if row.prediction]
-    said: set[str] = set()
+    said: dict[str, str] = {}  # under which name each step stands
     for name, each in named:
+        earlier = list(dict.fromkeys(f'"{said[step.text]}"' for step in each.steps if step.text in said))
         texts = [text for text in (*(step.text for step in each.steps), *each.notes) if text not in said]
-        said.update(texts)
-        how = note(name, " ".join(texts) or "As above.")
+        said |= dict.fromkeys(texts, name)
+        if earlier:
+            texts.append(f"{'The rest is' if texts else 'It is'} under {listed(earlier)}.")
+        how = note(name, " ".join(texts))
         yield Paragraph([*how.spans, Span(f" ({each.flags})", "faint")])
         if pastes and each is advice.best and not advice.best_is_first:
             yield from settings_blocks(each.settings, reminds=not advice.settings)

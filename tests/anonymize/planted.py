@@ -41,7 +41,7 @@ def cuzk_log(**settings):
         "job_id=porep-3141592-2718281 proof_len=1920 sector=2718281 miner=3141592",
         f"{stamp} ERROR cuzk_core::engine: synthesis failed error={ERROR}",
         "thread 'main' panicked at /home/quokka/curio/cuzk-core/src/engine.rs:7:9:",
-        "CUZK_TIMING: upload_ms=12 sector=2718281 tenant=wombat",
+        "CUZK_TIMING: upload_ms=12 sector=2718281 miner_no=3141592 tenant=wombat",
         "TIMELINE,9x,GPU_END,marmot",
         "sshd: accepted key for quokka",
     ]

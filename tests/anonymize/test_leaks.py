@@ -40,7 +40,8 @@ def fetched(home):
     log = saved(home / "quokka@zanzibar-7.log", CUZK)
     card = GpuFacts(0, "NVIDIA H100", uuid=CARD)
     save_facts(log, HostFacts("quokka@zanzibar-7:2222", (card,), cuda_visible_devices=CARD[:12]))
-    saved(log.with_name(f"{log.name}.cuzk.toml"), '[memory]\ntotal_budget = ["/home/quokka", "203.0.113.9"]')
+    config = '[memory]\ntotal_budget = ["/home/quokka", "203.0.113.9"]\n[zanzibar-7]\nf03141592 = 1'
+    saved(log.with_name(f"{log.name}.cuzk.toml"), config)
     saved(log.with_name(f"{log.name}.samples") / "20260313T100000Z.smi.csv", "marmot\n")
     return log
 

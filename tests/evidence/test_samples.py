@@ -191,3 +191,14 @@ def test_fetched_samples_are_found_beside_their_log_and_are_in_utc(tmp_path):
         (folder / name).write_text(QUERY)
     assert samples_beside(log) == [folder / name for name in names]
     assert read_samples(folder / names[1]).is_utc and not read_samples(folder / "notes.txt").is_utc
+
+
+def test_respelt_headings_are_read_or_else_named(tmp_path):
+    path = tmp_path / "samples.csv"
+    path.write_text(
+        "Timestamp, Index, power.draw [W], Utilization GPU (%), clocks_sm, fan.speed [%], Load\n"
+        "2026/03/13 10:00:00.000, 0, 300 W, 50 %, 1500 MHz, 30 %, 7\n"
+    )
+    samples = read_samples(path)
+    assert samples.table["utilisation_share", "sm_clock_hz"].row(0) == (0.5, 1.5e9)
+    assert samples.notes == ("In samples.csv, `load` went unread. Keep the headings that nvidia-smi prints.",)

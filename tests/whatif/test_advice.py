@@ -89,7 +89,7 @@ def test_a_tight_budget_is_raised_only_as_far_as_the_ram_goes():
     assert roomy.advice.settings == (Setting("memory", "total_budget", "251GiB"),)
     assert len(remedies_of(unknown, "starved-memory-budget")) == 1
     assert full.advice.first_fix is None
-    assert "The budget is automatic" in remedies_of(full, "starved-memory-budget")[0].text
+    assert "RAM from 155 GiB" in remedies_of(full, "starved-memory-budget")[0].text
     assert hardware(full)["ram"].further_gain_share > 0.3
 
 

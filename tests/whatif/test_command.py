@@ -40,7 +40,7 @@ def test_with_no_change_it_ranks_and_names_what_gains_nothing():
     words = gapscope("whatif", log("narrow-1worker")).words
     assert words.startswith("Fix first: run 2 workers a GPU")
     assert "[gpus] gpu_workers_per_device = 2 The daemon reads cuzk.toml only when it starts" in words
-    assert "All together: As above." in words
+    assert 'All together: It is under "Action' in words
     assert words.count("Move to Curio") == words.count("Would not help") == 1
     assert "RAM, cores or another GPU?" in words
     assert "synthesis workers" in words.partition("Would not help")[2]

@@ -85,7 +85,8 @@ def test_what_the_daemon_ignores_or_misreads_is_pointed_out(tmp_path, entry, wor
 
 
 def test_a_sound_file_has_no_problem(tmp_path):
-    text = RIG + '[memory]\ntotal_budget = "400 GiB"\neviction_min_idle = "600"\n[gpus]\ndevices = [0]\n'
+    text = RIG.replace("= 4", "= 18")
+    text += '[memory]\ntotal_budget = "150 GiB"\neviction_min_idle = "600"\n[gpus]\ndevices = [0]\n'
     assert adapter_with(config=config_of(tmp_path, text)).config_problems() == []
 
 

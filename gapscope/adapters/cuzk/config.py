@@ -6,9 +6,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from gapscope.adapters.cuzk.host import Host, size_gib
+from gapscope.adapters.cuzk.host import Host, most_synthesis_workers, size_gib
 from gapscope.adapters.cuzk.remedies import budget_setting, is_outdated
-from gapscope.adapters.cuzk.settings import MISREAD_GIB
+from gapscope.adapters.cuzk.settings import MISREAD_GIB, settings_of
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.evidence.config import Config
 from gapscope.model.actions import Setting
@@ -40,6 +40,11 @@ _IGNORED = {
     "scheduler.sort_by_type": "jobs are not sorted by kind",
     "logging.format": "the log has only one format",
 }
+_LOGGED_AS = {
+    _BUDGET: f"{_BUDGET} in GiB",
+    _WORKERS: "synthesis workers",
+    "gpus.gpu_workers_per_device": "workers a GPU",
+}
 _MEANT_GIB = {"m": 2**-10, "g": 1.0, "t": 2.0**10}
 _MEANT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -47,12 +52,16 @@ _MEANT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 def config_problems(stitched: StitchedRun, host: Host, config: Config | None) -> Iterator[Problem]:
     if stitched.setup.prover != "cuzk":
         return
-    if host.budget_gib and host.ram_gib and host.budget_gib > host.ram_gib and host.most_budget_gib:
+    if host.is_overcommitted and host.most_budget_gib:
         sentence = (
             f"The memory budget is about {host.budget_gib:.0f} GiB, but the daemon may use only "
             f"{host.ram_gib:.0f} GiB of RAM, so it can be killed for lack of memory."
         )
+        if host.says_automatic:
+            sentence += """ An "auto" budget follows the machine's RAM, and not a container's limit."""
         yield sentence, budget_setting(host.most_budget_gib)
+    if config and stitched.log.is_last:  # the file says nothing of earlier runs
+        yield from _not_in_force(stitched, host, config)
     for name, value in config.values.items() if config else ():
         if name in _IGNORED:
             if not is_outdated(stitched):
@@ -93,6 +102,31 @@ def check_settings(
             )
 
 
+def _not_in_force(stitched: StitchedRun, host: Host, config: Config) -> Iterator[Problem]:
+    """As where the file was edited, and the daemon has not been restarted."""
+    logged = settings_of(stitched, None)
+    for name, value in config.values.items():
+        ran = logged.get(_LOGGED_AS.get(name, name))
+        if ran is None or type(value) is not _TYPES.get(name):
+            continue
+        if name == _BUDGET:
+            gib = size_gib(str(value)) or 0  # a misread size has a sentence of its own
+            differs, ran = gib >= 1 and abs(gib - float(ran)) > 1, f"{ran} GiB"
+        elif type(value) is not int or (name, value) in (("synthesis.threads", 0), (_WORKERS, 0)):
+            continue
+        elif name == _WORKERS:  # the budget bounds them too
+            most = most_synthesis_workers(host.budget_gib) if host.budget_gib else value
+            differs = int(ran) != max(min(value, most), 2)
+        else:
+            differs = ran != str(value)
+        if differs:
+            yield (
+                f"{config.path.name} has {_entry(name, value)}, but the daemon ran with {ran}. Restart it if "
+                "the file is newer than the run, or else give the file that it started with.",
+                None,
+            )
+
+
 def _unknown(name: str) -> str:
     key = name.rpartition(".")[2]
     meant = [each for each in _TYPES if each.endswith(f".{key}")] or difflib.get_close_matches(
@@ -113,6 +147,11 @@ def _misread_size(name: str, text: str, host: Host) -> Iterator[Problem]:
     if gib is not None:
         if text.strip().isdigit() and 0 < gib < 2**-10:
             yield f"The daemon reads {_entry(name, text)} as bytes. Add the unit, GiB.", None
+        if name == _BUDGET and gib > (host.ram_gib or math.inf) and not host.is_overcommitted:
+            sentence = (
+                f"The daemon may use only {host.ram_gib:.0f} GiB of RAM, less than {_entry(name, text)}."
+            )
+            yield sentence, budget_setting(host.most_budget_gib or 0)
         return
     unit = next((unit for unit in ("GiB", "MiB", "GB", "MB") if text.strip().endswith(unit)), "GiB")
     taken = "0" if unit.startswith("M") else f"{MISREAD_GIB} {unit}"

@@ -14,6 +14,7 @@ from gapscope.evidence.numbering import card_of
 from gapscope.evidence.sources import Evidence
 
 PARTITION_GIB = 14  # PoRep's. The daemon runs at most one synthesis worker for each in its budget
+KEPT_GIB = 70  # PoRep's SRS and its precompiled circuit, which come out of the budget first
 SAFETY_MARGIN_GIB = 5  # the default, which an automatic budget leaves to the rest of the host
 _DEFAULT_SYNTHESIS_WORKERS = 18
 NEWEST_GENERATION = 5
@@ -50,18 +51,26 @@ class Host:
     says_automatic: bool | None = None  # of the budget, in the configuration file
 
     @property
-    def has_automatic_budget(self) -> bool | None:
-        """The log gives only the result, so this is judged from how near it comes to the RAM."""
-        if self.says_automatic is False:
+    def has_automatic_budget(self) -> bool:
+        """Whether it follows the RAM. Under a container's limit "auto" does not: it follows the machine's."""
+        if not self.says_automatic or not self.budget_gib or not self.ram_gib:
             return False
-        if not self.budget_gib or not self.ram_gib:
-            return None
         return -1 <= self.ram_gib - self.budget_gib <= max(self.margin_gib + 2, 0.02 * self.ram_gib)
 
     @property
     def most_budget_gib(self) -> int | None:
         """The largest budget that the host's RAM holds."""
         return max(math.floor(self.ram_gib - self.margin_gib), 1) if self.ram_gib else None
+
+    @property
+    def is_overcommitted(self) -> bool:
+        """The budget would let the daemon outgrow its RAM."""
+        return bool(self.budget_gib and self.ram_gib and self.budget_gib > self.ram_gib)
+
+    @property
+    def usable_budget_gib(self) -> float | None:
+        """As much of the budget as advice may count on."""
+        return self.most_budget_gib if self.is_overcommitted else self.budget_gib
 
     def ram_for_gib(self, budget_gib: float) -> int:
         return math.ceil(budget_gib + self.margin_gib)

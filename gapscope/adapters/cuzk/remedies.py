@@ -2,9 +2,18 @@
 
 import math
 
-from gapscope.adapters.cuzk.host import NEWEST_GENERATION, PARTITION_GIB, Host, Link
+from gapscope.adapters.cuzk.host import (
+    KEPT_GIB,
+    NEWEST_GENERATION,
+    PARTITION_GIB,
+    Host,
+    Link,
+    most_synthesis_workers,
+)
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.model.actions import Remedy, Setting, remedy
+from gapscope.util.arrays import floats, known
+from gapscope.util.intervals import most_at_once
 from gapscope.util.text import counted, listed
 
 RELEASE = "Curio v1.28.1 or later"
@@ -52,8 +61,48 @@ def synthesis_setting(stitched: StitchedRun) -> str:
     return "memory.total_budget" if stitched.log.has("memory_budget") else "synthesis.partition_workers"
 
 
-def fewer_syntheses(stitched: StitchedRun, why: str) -> Remedy:
-    return remedy("fewer-syntheses", key=synthesis_setting(stitched), why=why)
+def syntheses_at_once(stitched: StitchedRun) -> int:
+    """As many as the daemon allows, or else the most that the log shows."""
+    start_ms, end_ms = (floats(stitched.syntheses, f"{name}_at_ms") for name in ("start", "end"))
+    is_timed = known(start_ms + end_ms)
+    if stitched.setup.synthesis_workers or not is_timed.any():
+        return stitched.setup.synthesis_workers or 0
+    return most_at_once(start_ms[is_timed], end_ms[is_timed])
+
+
+def _syntheses_setting(stitched: StitchedRun, host: Host, count: int) -> Setting:
+    key = synthesis_setting(stitched)
+    if key != "memory.total_budget":
+        return Setting.named(key, count)
+    size_gib = (host.budget_gib or 0) + (count - syntheses_at_once(stitched)) * PARTITION_GIB
+    return budget_setting(min(max(size_gib, KEPT_GIB + PARTITION_GIB), host.most_budget_gib or math.inf))
+
+
+def fewer_syntheses(stitched: StitchedRun, host: Host, needed: float, why: str) -> list[Remedy]:
+    """A third fewer, but no fewer than are `needed` to keep up, which is NaN where it is unknown."""
+    was = syntheses_at_once(stitched)
+    count = math.ceil(max(was * 2 / 3, needed if needed > 0 else 0, 2))
+    if count >= was:
+        return []
+    return [remedy("fewer-syntheses", setting=_syntheses_setting(stitched, host, count), why=why)]
+
+
+def more_syntheses(stitched: StitchedRun, host: Host, needed: float) -> list[Remedy]:
+    was, budget_gib = syntheses_at_once(stitched), host.usable_budget_gib or host.most_budget_gib
+    wanted = _wanted_syntheses(was, needed)
+    if host.cores and host.cores <= was:
+        return []
+    has_own_limit = synthesis_setting(stitched) != "memory.total_budget"
+    most = most_synthesis_workers(budget_gib) if budget_gib else wanted
+    if not has_own_limit or most <= was:
+        return larger_budget(stitched, host, needed)
+    count = min(wanted, most, host.cores or wanted)
+    return [remedy("more-syntheses", setting=_syntheses_setting(stitched, host, count))]
+
+
+def _wanted_syntheses(was: int, needed: float) -> int:
+    """Half as many again, where the pace does not say how many more it takes."""
+    return math.ceil(needed if needed > was else max(1.5 * was, 2))
 
 
 def budget_setting(size_gib: float) -> Setting:
@@ -61,9 +110,13 @@ def budget_setting(size_gib: float) -> Setting:
     return Setting("memory", "total_budget", f"{math.floor(size_gib)}GiB")
 
 
-def larger_budget(host: Host) -> list[Remedy]:
+def larger_budget(stitched: StitchedRun, host: Host, needed: float) -> list[Remedy]:
     if not host.most_budget_gib:
-        return [remedy("raise-budget"), MORE_RAM]
+        was = syntheses_at_once(stitched)
+        added_gib = (_wanted_syntheses(was, needed) - was) * PARTITION_GIB
+        size_gib = math.ceil((host.budget_gib or KEPT_GIB + was * PARTITION_GIB) + added_gib)
+        ram_gib = host.ram_for_gib(size_gib)
+        return [remedy("raise-budget-if-ram", ram_gib=ram_gib, setting=budget_setting(size_gib)), MORE_RAM]
     if host.budget_gib and host.most_budget_gib < host.budget_gib + PARTITION_GIB:
         return [MORE_RAM]
     return [remedy("raise-budget-to", setting=budget_setting(host.most_budget_gib)), MORE_RAM]

@@ -1,7 +1,7 @@
 """The table of samples, and which of nvidia-smi's columns fill it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import polars as pl
@@ -95,11 +95,37 @@ _REASONS = {
 _REASON = "clocks_event_reasons."
 _NO_VALUE = r"(?i)^(?:|-|n/a|err!|not supported|\[.*\])$"  # [N/A], [GPU is lost] and the like
 MEASURES = tuple(name for name in (*_FIGURES, *_REASONS) if name != "index")
+_UNREAD = r"\w+(?:\.\w+)+|count|serial|\w+_(?:version|mode|cap|active|serial)"
+
+
+def _letters(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading)
+
+
+_HEADINGS = {
+    _letters(name): name
+    for name in (
+        *(name for _, names in _FIGURES.values() for name in names.split()),
+        *(name for names in _TEXTS.values() for name in names.split()),
+        *(_REASON + name for bits, _ in _REASONS.values() for name in bits),
+        *(f"{_REASON}active", "timestamp", "date", "time"),
+    )
+}
 
 
 def plain_heading(heading: str) -> str:
-    name = re.sub(r"\[.*", "", heading).strip(' \t"#').lower()
-    return name.replace("clocks_throttle_reasons.", _REASON)
+    """As nvidia-smi spells it, where only case, a unit or the marks between its words differ."""
+    name = re.sub(r"[\[(].*", "", heading).strip(' \t\xa0"#').lower()
+    return _HEADINGS.get(_letters(name).replace("throttlereasons", "eventreasons"), name)
+
+
+def foreign_headings(headings: Iterable[str]) -> list[str]:
+    """Of a query's plain headings, those that are not read and do not look like nvidia-smi's own."""
+    return [
+        each
+        for each in headings
+        if each and each not in _HEADINGS.values() and not re.fullmatch(_UNREAD, each)
+    ]
 
 
 def read_cells(cells: Mapping[str, pl.Expr]) -> tuple[dict[str, pl.Expr], pl.Expr]:

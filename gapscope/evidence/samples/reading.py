@@ -10,10 +10,10 @@ import polars as pl
 
 from gapscope.evidence.cards import plain_bus, plain_uuid
 from gapscope.evidence.recognise import DMON_HEADER, QUERY_HEADER, Form, form_of
-from gapscope.evidence.samples.columns import MEASURES, SAMPLES, plain_heading, read_cells
+from gapscope.evidence.samples.columns import MEASURES, SAMPLES, foreign_headings, plain_heading, read_cells
 from gapscope.util.errors import GapscopeError
 from gapscope.util.opener import Opened, opened, split_lines
-from gapscope.util.text import counted
+from gapscope.util.text import counted, listed, shown
 
 _EXPECTED = (
     "Expected what `nvidia-smi --query-gpu=timestamp,index,utilization.gpu,... --format=csv -lms 200` or "
@@ -66,6 +66,9 @@ def read_samples(path: Path) -> Samples:
     if reading.skipped:
         lines = counted(reading.skipped, "line")
         notes.append(f"{lines} of {path.name} could not be read, from line {reading.first_skipped[0]} on.")
+    if reading.first.form is Form.QUERY and (foreign := foreign_headings(reading.first.headings)):
+        named = listed([f"`{shown(each, 40)}`" for each in foreign], 4)
+        notes.append(f"In {path.name}, {named} went unread. Keep the headings that nvidia-smi prints.")
     if len(reading.datings) > 1:
         raise GapscopeError(
             f"{path} joins samples that are dated in different ways. Give each in its own file."

@@ -2,10 +2,12 @@
 
 import re
 
+_NUMBER_WORD = r"ids?|idx|index|no|nr|num(?:ber)?s?"
 MINER_KEY = (
-    r"(?i:(?:[a-z]+_){0,3}(?:(?:miner|provider|actor)(?:[_ ]?(?:id|addr(?:ess)?))?|(?:sp|prover)_?id))"
+    rf"(?i:(?:[a-z]+_){{0,3}}(?:(?:miner|provider|actor)(?:[_ ]?(?:{_NUMBER_WORD}|addr(?:ess)?))?"
+    r"|(?:sp|prover)_?id))"
 )
-SECTOR_KEY = r"(?i:(?:[a-z]+_){0,3}sector(?:[_ ]?(?:ids?|num(?:ber)?s?)|s(?=\W{1,4}\[|\[| \[))?)|Number"
+SECTOR_KEY = rf"(?i:(?:[a-z]+_){{0,3}}sector(?:[_ ]?(?:{_NUMBER_WORD})|s(?=\W{{1,4}}\[|\[| \[))?)|Number"
 CURIO_JOB = re.compile(r"((?:ps-)?(?:porep|snap|wdpost|winpost))-(?:(\d+)(?:-(.+))?|.*)", re.DOTALL)
 SOURCE_FILE = re.compile(r"(?:^|/)([\w-]+\.(?:rs|cuh?|[ch]pp|go))$")
 # A panic is taken for the prover's if its path has one of these, so they stay.

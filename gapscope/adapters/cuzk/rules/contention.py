@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gapscope.adapters.cuzk.remedies import fewer_syntheses, upgrade
+from gapscope.adapters.cuzk.remedies import upgrade
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.model.actions import remedy
 from gapscope.model.findings import Outcome, not_checked, ruled_out
@@ -50,7 +50,7 @@ def memory_contention(context: CuzkContext) -> Iterator[Outcome]:
         costly = context.is_costly(worst.cause, worst.lost_ms.sum())
         evidence = [slowdown.sentence for slowdown in real]
         evidence += [] if costly else ["Other work hides this for now, so it costs the GPU little."]
-        remedies = [fewer_syntheses(context.stitched, "leaves the rest more memory bandwidth")]
+        remedies = context.fewer_syntheses("leaves the rest more memory bandwidth")
         if worst.cause == "h2d_vectors" and context.setup.dialect != "lock-timed":
             remedies.append(upgrade(context.stitched))
         remedies.append(remedy("fill-memory-channels"))

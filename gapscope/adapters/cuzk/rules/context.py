@@ -6,10 +6,12 @@ import numpy as np
 
 from gapscope.adapters.cuzk.estimate.phases import Phases
 from gapscope.adapters.cuzk.host import Host, read_host, synthesis_cores
+from gapscope.adapters.cuzk.remedies import fewer_syntheses
 from gapscope.adapters.cuzk.stitch import StitchedRun
 from gapscope.analysis import Analysis
 from gapscope.analysis.rules import RuleContext
-from gapscope.util.arrays import Floats, floats
+from gapscope.model.actions import Remedy
+from gapscope.util.arrays import Floats, floats, quantile
 
 
 class CuzkContext(RuleContext):
@@ -28,6 +30,18 @@ class CuzkContext(RuleContext):
     def logs(self, name: str) -> bool:
         """Whether any selected call has this field."""
         return self.analysis.logged[name].count() > 0
+
+    def median_ms(self, start: str, end: str) -> float:
+        return quantile((self.column(f"{end}_at_ms") - self.column(f"{start}_at_ms"))[self.chosen], 0.5)
+
+    @cached_property
+    def needed_syntheses(self) -> float:
+        """How many at once keep the GPUs fed; NaN where it is unknown."""
+        held_ms, gpus = self.median_ms("lock", "unlock"), len(self.analysis.used_gpus)
+        return self.median_ms("synth_start", "queued") / held_ms * gpus if held_ms > 0 else np.nan
+
+    def fewer_syntheses(self, why: str) -> list[Remedy]:
+        return fewer_syntheses(self.stitched, self.host, self.needed_syntheses, why)
 
     @cached_property
     def pinned(self) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from gapscope.adapters.cuzk.records import call_time
-from gapscope.adapters.cuzk.remedies import b_g2_threads, fewer_syntheses, second_worker, upgrade
+from gapscope.adapters.cuzk.remedies import b_g2_threads, second_worker, upgrade
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.adapters.cuzk.stitch.sections import residual_ms
 from gapscope.analysis.stretches import cause_ms
@@ -85,7 +85,7 @@ def barrier_wait(context: CuzkContext) -> Iterator[Outcome]:
         )
     remedies = [
         *second_worker(context.stitched, "the other's prep"),
-        fewer_syntheses(context.stitched, "speeds up prep"),
+        *context.fewer_syntheses("speeds up prep"),
         remedy("lock-after-prep"),
     ]
     yield context.finding(

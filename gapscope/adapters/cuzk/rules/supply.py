@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from gapscope.adapters.cuzk.host import most_synthesis_workers
-from gapscope.adapters.cuzk.remedies import PACER_OFF, larger_budget, more_jobs, synthesis_setting
+from gapscope.adapters.cuzk.remedies import PACER_OFF, larger_budget, more_jobs, more_syntheses
 from gapscope.adapters.cuzk.rules.context import CuzkContext
 from gapscope.adapters.cuzk.settings import MISREAD_GIB, threads_may_be_limited
 from gapscope.analysis.rules import LEAST_SHARE
@@ -44,7 +43,7 @@ def starvation(context: CuzkContext) -> Iterator[Outcome]:
         if context.is_costly("starved", total_ms):
             main, *others = sorted(reasons, key=lambda reason: -lost_ms.get(reason, 0))
             slots = context.setup.synthesis_workers or 0
-            if main == "last_jobs" and lost_ms.get("slots") and _pace(context)[1] > slots:
+            if main == "last_jobs" and lost_ms.get("slots") and context.needed_syntheses > slots:
                 # With more workers, the last jobs would have begun sooner too.
                 main, others = "slots", ["last_jobs", "late_jobs"]
             running = _running(context, starved.filter(pl.col("reason") == main))
@@ -87,36 +86,26 @@ def _at_once(running: float) -> str:
     return f"about {counted(round(running) or 1, 'partition was', 'partitions were')} being synthesised"
 
 
-def _pace(context: CuzkContext) -> tuple[list[str], float]:
-    """A sentence on how many syntheses it takes to keep up, and that number; NaN where it is unknown."""
-    synthesis_ms, held_ms = (
-        quantile((context.column(f"{end}_at_ms") - context.column(f"{start}_at_ms"))[context.chosen], 0.5)
-        for start, end in (("synth_start", "queued"), ("lock", "unlock"))
-    )
-    needed = synthesis_ms / held_ms * len(context.analysis.used_gpus) if held_ms > 0 else np.nan
-    if not needed > 0:
-        return [], needed
-    sentence = (
-        f"A partition takes {duration(synthesis_ms)} to synthesise and holds a GPU for {duration(held_ms)}"
-    )
-    return [f"{sentence}, so it takes {np.ceil(needed):.0f} at once to keep up."], needed
+def _pace(context: CuzkContext) -> list[str]:
+    """A sentence on how many syntheses it takes to keep up, where that is known."""
+    if not context.needed_syntheses > 0:
+        return []
+    synthesis_ms, held_ms = context.median_ms("synth_start", "queued"), context.median_ms("lock", "unlock")
+    return [
+        f"A partition takes {duration(synthesis_ms)} to synthesise and holds a GPU for {duration(held_ms)}, "
+        f"so it takes {math.ceil(context.needed_syntheses)} at once to keep up."
+    ]
 
 
 def _by_slots(context: CuzkContext, running: float) -> _Advice:
-    slots, (pace, needed) = context.setup.synthesis_workers, _pace(context)
+    slots, needed = context.setup.synthesis_workers, context.needed_syntheses
     allowed = f", of {slots} allowed" if slots else ""
-    evidence = [f"While the GPU waited, {_at_once(running)}{allowed}.", *pace]
+    evidence = [f"While the GPU waited, {_at_once(running)}{allowed}.", *_pace(context)]
     if slots and slots >= needed:
         evidence.append(
             "That many run, but they start and finish together, and the queue empties in between."
         )
-    key, host = synthesis_setting(context.stitched), context.host
-    most = min(most_synthesis_workers(host.budget_gib) if host.budget_gib else np.inf, host.cores or np.inf)
-    count = min(np.ceil(needed), most)
-    more = remedy("more-syntheses", key=key)
-    if count > (slots or 0) and "total_budget" not in key:
-        more = remedy("more-syntheses-to", setting=Setting.named(key, int(count)))
-    return evidence, [more, remedy("more-cores")]
+    return evidence, [*more_syntheses(context.stitched, context.host, needed), remedy("more-cores")]
 
 
 def _by_synthesis(context: CuzkContext, running: float) -> _Advice:
@@ -142,7 +131,7 @@ def _by_cores(context: CuzkContext, running: float) -> _Advice:
     evidence = [
         f"While the GPU waited, {_at_once(running)} on {cores}, so more workers would only share them."
     ]
-    return evidence + _pace(context)[0], remedies
+    return evidence + _pace(context), remedies
 
 
 def _by_late_jobs(context: CuzkContext, running: float) -> _Advice:
@@ -179,7 +168,7 @@ def _by_budget(context: CuzkContext, running: float) -> _Advice:
         evidence.append(f"The daemon logged {counted(waits, 'wait')} for the budget.")
     else:
         evidence.append("This is inferred; RUST_LOG=info,cuzk_core::memory=debug logs each wait.")
-    return evidence, larger_budget(context.host)
+    return evidence, larger_budget(context.stitched, context.host, context.needed_syntheses)
 
 
 def _by_srs_load(context: CuzkContext, running: float) -> _Advice:

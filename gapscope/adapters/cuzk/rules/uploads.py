@@ -15,7 +15,6 @@ from gapscope.adapters.cuzk.estimate.srs import is_known_to_fit
 from gapscope.adapters.cuzk.remedies import (
     NO_BATCHES,
     examine_pool,
-    fewer_syntheses,
     link_remedies,
     upgrade,
 )
@@ -106,13 +105,13 @@ def pageable_upload(context: CuzkContext) -> Iterator[Outcome]:
 
 
 def _pinning_remedies(context: CuzkContext, always: Mask) -> list[Remedy]:
-    calmer = fewer_syntheses(context.stitched, "leaves the copy more memory bandwidth")
+    calmer = context.fewer_syntheses("leaves the copy more memory bandwidth")
     if context.setup.dialect != "lock-timed":
-        return [upgrade(context.stitched), calmer]
+        return [upgrade(context.stitched), *calmer]
     whole_jobs = [NO_BATCHES] if (always & (context.column("circuits") > 1)).any() else []
     if context.setup.has_clock and np.isnan(context.column("partition")[always]).all():
         return [*whole_jobs, remedy("pool-for-whole-jobs")]
-    return [*whole_jobs, examine_pool(context.stitched), calmer]
+    return [*whole_jobs, examine_pool(context.stitched), *calmer]
 
 
 def pool_fallback(context: CuzkContext) -> Iterator[Outcome]:

@@ -21,7 +21,7 @@ class AlreadySoError(RuledOutError):
 @dataclass(frozen=True)
 class Action:
     change: Change
-    label: str
+    label: str  # empty for a step that only goes with others
     remedy: Remedy
     answers: tuple[str, ...] = ()  # ids of findings
     extrapolations: tuple[str, ...] = ()

@@ -76,7 +76,7 @@ def together(replay: Replay, actions: Sequence[Action]) -> list[Action]:
             if cores and running > cores:
                 action = replace(action, notes=(*action.notes, f"They would share {counted(cores, 'core')}."))
         adjusted.append(action)
-    return adjusted
+    return [*adjusted, *filter(None, [supply_actions.within_ram(replay, change)])]
 
 
 def _upgrade(replay: Replay, change: Change) -> Action:

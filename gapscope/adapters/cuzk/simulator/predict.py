@@ -165,7 +165,10 @@ def described(actions: Sequence[Action]) -> dict[str, Any]:
     def once_each(texts: Iterable[str | None]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, texts)))
 
-    labels = [actions[0].label, *(action.label[0].lower() + action.label[1:] for action in actions[1:])]
+    labels = [
+        actions[0].label,
+        *(action.label[0].lower() + action.label[1:] for action in actions[1:] if action.label),
+    ]
     return {
         "label": listed(labels, len(labels)),
         "takes": max((action.remedy.takes for action in actions), key=get_args(Takes).index),

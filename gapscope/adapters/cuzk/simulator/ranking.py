@@ -145,7 +145,8 @@ def _synthesis_workers(replay: Replay) -> Change:
         raise RuledOutError(FED)
     if host.cores and was + CORES_PER_GPU * replay.layout.gpus >= host.cores:
         raise RuledOutError(f"the {was} that run already fill the {counted(host.cores, 'core')}")
-    raise RuledOutError("the memory budget has no room for another")
+    limit = "memory budget" if host.budget_gib and not host.is_overcommitted else "RAM"
+    raise RuledOutError(f"the {limit} has no room for another")
 
 
 def _memory_budget(replay: Replay) -> Change:
@@ -210,7 +211,7 @@ def _as_purchase(
     replay: Replay, whole: Prediction, name: str, plan: list[Action], fixed: Change
 ) -> Prediction:
     """Described by what it adds to the fixes; its figures and flags are of all together."""
-    added = [action for action in plan if fixed | action.change != fixed]
+    added = [action for action in plan if fixed | action.change != fixed or not action.change]
     for n, action in enumerate(added):
         if action.needs:
             how = replace(action.remedy, takes="hardware")

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gapscope.adapters.cuzk.host import PARTITION_GIB, most_synthesis_workers
+from gapscope.adapters.cuzk.host import KEPT_GIB, PARTITION_GIB, most_synthesis_workers
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.predict import LEAST_GAIN_SHARE
 from gapscope.adapters.cuzk.simulator.replay import Replay
@@ -68,7 +68,10 @@ def gpu_queue_depth(replay: Replay) -> Change:
 
 def more_synthesis_workers(replay: Replay) -> Change | None:
     """None where the budget or the cores leave no room for another."""
-    was, most = replay.layout.synthesis_workers, _most_workers(replay, Change(), replay.host.budget_gib)
+    was, most = (
+        replay.layout.synthesis_workers,
+        _most_workers(replay, Change(), replay.host.usable_budget_gib),
+    )
     needed = max(needed_workers(replay, Change()), was + 1)
     counts = [min(math.ceil(needed * margin), most) for margin in _MARGINS]
     return best_of(replay, (Change(synthesis_workers=count) for count in counts)) if most > was else None
@@ -90,7 +93,7 @@ def fewer_synthesis_workers(replay: Replay) -> Change | None:
 
 def larger_budget(replay: Replay, most_gib: float) -> Change | None:
     """None where the present budget holds all that the workers can use, or the RAM holds no more."""
-    was_gib = replay.host.budget_gib or math.inf
+    was_gib = replay.host.usable_budget_gib or math.inf
     running = replay.spelt_out(Change(memory_budget_gib=max(was_gib, 1000))).synthesis_workers
     workers = min(running or replay.layout.synthesis_workers, needed_workers(replay, Change()) * _MARGINS[1])
     sizes_gib = [min(needed_gib(replay, Change(), workers * margin), most_gib) for margin in _MARGINS]
@@ -102,7 +105,8 @@ def well_fed(replay: Replay, change: Change, most_gib: float) -> Change:
     """The change, with the synthesis workers and the budget that it then needs, if those gain anything."""
     if not any(demand.gates for demand in replay.demands) or not is_idle(replay, change):
         return change
-    was_gib, running = replay.host.budget_gib, replay.outcome(change, "steady").layout.synthesis_workers
+    was_gib = replay.host.usable_budget_gib
+    running = replay.outcome(change, "steady").layout.synthesis_workers
     most_gib = max(most_gib, was_gib or 0)
     workers = math.ceil(needed_workers(replay, change) * _MARGINS[1])
     workers = max(min(workers, _most_workers(replay, change, most_gib)), running)
@@ -142,7 +146,11 @@ def _most_workers(replay: Replay, change: Change, budget_gib: float | None) -> i
     most = min(max(2 * replay.layout.synthesis_workers, _USUAL_SYNTHESIS_WORKERS), MAX_WORKERS)
     if cores := change.cores or replay.host.cores:
         most = min(most, cores - CORES_PER_GPU * (change.gpus or replay.layout.gpus))
-    if replay.host.budget_gib and budget_gib and budget_gib < math.inf:
-        room = int((budget_gib - replay.kept_gib) // replay.partition_gib)
+    kept_gib = replay.kept_gib
+    if not replay.host.budget_gib:  # then only the RAM is known to bound them
+        budget_gib = replay.host.most_budget_gib if replay.stitched.setup.prover == "cuzk" else None
+        kept_gib = KEPT_GIB
+    if budget_gib and budget_gib < math.inf:
+        room = int((budget_gib - kept_gib) // replay.partition_gib)
         most = min(most, most_synthesis_workers(budget_gib), room)
     return most

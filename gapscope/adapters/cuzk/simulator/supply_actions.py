@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from gapscope.adapters.cuzk import remedies
-from gapscope.adapters.cuzk.host import PARTITION_GIB
+from gapscope.adapters.cuzk.host import KEPT_GIB, PARTITION_GIB
 from gapscope.adapters.cuzk.settings import threads_may_be_limited
 from gapscope.adapters.cuzk.simulator.action import Action, AlreadySoError, as_setting
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
@@ -24,8 +24,8 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
     if count == was:
         raise AlreadySoError(f"synthesis already has {counted(was, 'worker')}")
     label, key = f"Run {counted(count, 'synthesis worker')}", remedies.synthesis_setting(replay.stitched)
-    by_budget = remedy("budget-for-partitions", key=key, partitions=counted(count, "partition"))
-    action = Action(change, label, by_budget, ("memory-contention", "barrier-wait", "pageable-upload"))
+    how = remedy("set", setting=Setting.named(key, count), why="")
+    action = Action(change, label, how, ("memory-contention", "barrier-wait", "pageable-upload"))
     if count > was:
         beyond = (
             f"The log never shows more than {counted(was, 'synthesis', 'syntheses')} at once, and they "
@@ -40,7 +40,29 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
             how = remedy("raise-unlogged-budget", added_gib=added_gib, setting=Setting.named(key, count))
             label = f"Raise the memory budget by {added_gib} GiB"
             return Action(change, label, how, _STARVED, (beyond,), needs=f"{added_gib} GiB of RAM to spare")
-    return action if key == "memory.total_budget" else as_setting(action, key, count)
+    if key == "memory.total_budget" and replay.host.budget_gib:  # this build has no other limit on them
+        size_gib = replay.host.budget_gib + (count - was) * replay.partition_gib
+        budget = _budget(replay, change, max(size_gib, replay.kept_gib + replay.partition_gib))
+        return replace(action, remedy=budget.remedy, needs=budget.needs)
+    return action
+
+
+def within_ram(replay: Replay, change: Change) -> Action | None:
+    """A fixed budget to go with a change that would otherwise let the daemon outgrow its RAM."""
+    host, was = replay.host, replay.layout.synthesis_workers
+    count = replay.spelt_out(change).synthesis_workers or was
+    # An upgrade brings an automatic budget, which follows the machine's RAM and not a container's limit.
+    is_unbounded = change.upgrade and not host.budget_gib
+    takes_more = host.is_overcommitted and (count > was or change.upgrade)
+    if change.memory_budget_gib or not host.most_budget_gib or not (is_unbounded or takes_more):
+        return None
+    how = remedy("budget-within-ram", setting=remedies.budget_setting(host.most_budget_gib))
+    size_gib = (replay.kept_gib if host.budget_gib else KEPT_GIB) + count * replay.partition_gib
+    short = (
+        f"{counted(count, 'synthesis worker')} need {host.ram_for_gib(size_gib)} GiB of RAM or more, and the "
+        f"daemon may use only {host.ram_gib:.0f} GiB, so expect less than this gain."
+    )
+    return Action(Change(), "", how, notes=(short,) if size_gib > host.most_budget_gib else ())
 
 
 def _has_an_unlogged_budget(replay: Replay) -> bool:
@@ -60,9 +82,14 @@ def memory_budget(replay: Replay, change: Change) -> Action:
         raise AlreadySoError(f"the budget is already {size_gib:g} GiB")
     if size_gib < (least_gib := replay.srs_gib + replay.partition_gib):
         raise GapscopeError(f"the SRS and one partition need about {least_gib:.0f} GiB, so nothing would run")
+    return _budget(replay, change, size_gib)
+
+
+def _budget(replay: Replay, change: Change, size_gib: float) -> Action:
+    host = replay.host
     setting, ram_gib = remedies.budget_setting(size_gib), host.ram_for_gib(size_gib)
     action = Action(change, f"Budget {size_gib:g} GiB of memory", remedy("set", setting=setting, why=""))
-    if size_gib < host.budget_gib:
+    if size_gib <= (host.usable_budget_gib or 0):
         return action
     action = replace(action, label="Raise the memory budget", answers=_STARVED)
     if host.most_budget_gib is None:

@@ -40,7 +40,8 @@ def with_verdict(
         )
 
     if trouble := pressing(incidents, len(analysis.run.jobs)):
-        return leading(_TROUBLE_FIRST[trouble.kind], [trouble.finding or trouble.kind])
+        first_step = leading(_TROUBLE_FIRST[trouble.kind], [trouble.finding or trouble.kind])
+        return replace(first_step, host_is_sick=True)
     if first := _first_change(advice):
         return replace(
             leading(_first_fix(first), first.answers, first.settings), best_is_first=first is advice.best
@@ -50,9 +51,7 @@ def with_verdict(
             step = _uncapitalised(named.text)
             if finding.id == "configuration":
                 hardware = _on_hardware(advice, analysis, findings, incidents)
-                return leading(
-                    f"Correct first: {step} {finding.evidence[0]}{hardware}", [finding.id], named.settings
-                )
+                return leading(f"Correct first: {step}{hardware}", [finding.id], named.settings)
             return leading(
                 f"Try first: {step} A replay cannot predict what that gains.", [finding.id], named.settings
             )
