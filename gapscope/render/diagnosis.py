@@ -170,7 +170,8 @@ def _leading_finding(run: RunResult, detail: Detail) -> Iterator[Block]:
     sick = next((each for each in found if each.severity in ("warning", "critical")), None)
     first = behind or sick or (None if run.advice and run.advice.answers else next(iter(found), None))
     if first:
-        evidence = "".join(f" {sentence}" for sentence in first.evidence[: detail.evidence])
+        said = run.advice.verdict if run.advice else ""
+        evidence = "".join(f" {each}" for each in first.evidence[: detail.evidence] if each not in said)
         label = Span("Why: " if behind else "Finding: ", "strong")
         yield Paragraph([label, *_title(run, first), Span(f".{evidence}")])
         # The first step is already the remedy of the finding behind it.

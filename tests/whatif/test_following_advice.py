@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import re
 
 import pytest
@@ -15,7 +16,7 @@ from gapscope.model.actions import action_types
 from gapscope.model.change import Change
 from tests.helpers import ROOT
 from tests.whatif.command import gapscope
-from tests.whatif.runs import ask, case, case_run, diagnosed, engine, unranked
+from tests.whatif.runs import analysed, ask, case, case_run, diagnosed, engine, unranked
 
 ENGINE, TUTORIAL = ROOT / "fixtures/engine", ROOT / "fixtures/tutorial"
 
@@ -60,6 +61,18 @@ def test_workers_that_the_limit_cannot_hold_are_not_advised():
     assert values(run.advice) == {"memory.total_budget": "123GiB"}
     assert "GiB of RAM" in run.advice.verdict
     assert "expect less" in " ".join(ask(run, Change(synthesis_workers=18)).prediction.notes)
+
+
+def test_where_the_log_gives_no_budget_the_ram_bounds_the_workers():
+    lines = lzma.decompress((ENGINE / "synth-4.log.xz").read_bytes()).decode().splitlines(keepends=True)
+    advice = analysed("".join(lines[60:]), Evidence(facts=HostFacts("rig", ram_gib=128.0))).advice
+    assert advice.first_fix is None and re.search(r"Hardware would: have \d+ GiB of RAM", advice.verdict)
+
+
+def test_turning_the_pacer_off_comes_with_a_budget_that_fits():
+    advice = engine("pacer-starved", ram_gib=400.0).advice
+    assert values(advice) == {"pipeline.max_gpu_queue_depth": 0, "memory.total_budget": "395GiB"}
+    assert "may lessen that gain" in advice.verdict
 
 
 def test_an_upgrade_comes_with_a_fixed_budget_where_the_ram_is_known():

@@ -12,6 +12,7 @@ from gapscope.adapters.cuzk.simulator.actions import link_gbps
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.predict import LEAST_GAIN_SHARE
 from gapscope.adapters.cuzk.simulator.replay import Replay
+from gapscope.adapters.cuzk.simulator.supply_actions import ram_bound_gib
 from gapscope.model.change import MAX_WORKERS, Change
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import counted
@@ -87,9 +88,13 @@ def _ram(replay: Replay, fixed: Change, hoped: Change) -> Change:
         raise GapscopeError(f"only if the host has under {ram_gib} GiB, which the larger budget needs")
     if not search.is_idle(replay, fixed):
         raise RuledOutError(FED)
-    if not replay.host.budget_gib:
+    if not replay.host.budget_gib and not ram_bound_gib(replay):
         raise GapscopeError("no line gives the daemon's memory budget")
     change = search.well_fed(replay, fixed, math.inf)
+    if not replay.host.budget_gib:
+        if change == _fed(replay, fixed):
+            raise GapscopeError("no line gives the daemon's memory budget")
+        return change
     if (change.memory_budget_gib or 0) <= (replay.host.most_budget_gib or 0):
         raise RuledOutError("memory is not what holds synthesis back")
     return change

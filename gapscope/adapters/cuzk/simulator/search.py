@@ -12,6 +12,7 @@ from gapscope.adapters.cuzk.host import KEPT_GIB, PARTITION_GIB, most_synthesis_
 from gapscope.adapters.cuzk.simulator.contention import CORES_PER_GPU
 from gapscope.adapters.cuzk.simulator.predict import LEAST_GAIN_SHARE
 from gapscope.adapters.cuzk.simulator.replay import Replay
+from gapscope.adapters.cuzk.simulator.supply_actions import ram_bound_gib
 from gapscope.model.change import MAX_WORKERS, Change
 
 _CLOSE_SHARE = 0.01  # a smaller value that comes this near is preferred
@@ -147,9 +148,8 @@ def _most_workers(replay: Replay, change: Change, budget_gib: float | None) -> i
     if cores := change.cores or replay.host.cores:
         most = min(most, cores - CORES_PER_GPU * (change.gpus or replay.layout.gpus))
     kept_gib = replay.kept_gib
-    if not replay.host.budget_gib:  # then only the RAM is known to bound them
-        budget_gib = replay.host.most_budget_gib if replay.stitched.setup.prover == "cuzk" else None
-        kept_gib = KEPT_GIB
+    if not replay.host.budget_gib and budget_gib != math.inf:
+        budget_gib, kept_gib = ram_bound_gib(replay), KEPT_GIB
     if budget_gib and budget_gib < math.inf:
         room = int((budget_gib - kept_gib) // replay.partition_gib)
         most = min(most, most_synthesis_workers(budget_gib), room)

@@ -35,6 +35,11 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
         memory = f"It assumes RAM for {counted(count - was, 'more partition')}, at {PARTITION_GIB} GiB each."
         notes = (memory,) if not replay.host.budget_gib else ()
         action = replace(action, answers=_STARVED[:1], extrapolations=(beyond,), notes=notes)
+        size_gib, host = KEPT_GIB + count * PARTITION_GIB, replay.host
+        if not host.budget_gib and size_gib > (ram_bound_gib(replay) or math.inf):
+            needs = f"{host.ram_for_gib(size_gib)} GiB of RAM"
+            short = f"That takes {needs} or more, and the daemon may use only {host.ram_gib:.0f} GiB."
+            action = replace(action, needs=needs, notes=(short,))
         if _has_an_unlogged_budget(replay):
             added_gib = math.ceil((count - was) * replay.partition_gib)
             how = remedy("raise-unlogged-budget", added_gib=added_gib, setting=Setting.named(key, count))
@@ -47,13 +52,19 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
     return action
 
 
+def ram_bound_gib(replay: Replay) -> int | None:
+    """What bounds cuzk's partitions where the log gives no budget."""
+    return replay.host.most_budget_gib if replay.stitched.setup.prover == "cuzk" else None
+
+
 def within_ram(replay: Replay, change: Change) -> Action | None:
     """A fixed budget to go with a change that would otherwise let the daemon outgrow its RAM."""
     host, was = replay.host, replay.layout.synthesis_workers
     count = replay.spelt_out(change).synthesis_workers or was
     # An upgrade brings an automatic budget, which follows the machine's RAM and not a container's limit.
     is_unbounded = change.upgrade and not host.budget_gib
-    takes_more = host.is_overcommitted and (count > was or change.upgrade)
+    is_unpaced = change.gpu_queue_depth is not None
+    takes_more = host.is_overcommitted and (count > was or change.upgrade or change.keep_queued or is_unpaced)
     if change.memory_budget_gib or not host.most_budget_gib or not (is_unbounded or takes_more):
         return None
     how = remedy("budget-within-ram", setting=remedies.budget_setting(host.most_budget_gib))

@@ -51,7 +51,9 @@ def with_verdict(
             step = _uncapitalised(named.text)
             if finding.id == "configuration":
                 hardware = _on_hardware(advice, analysis, findings, incidents)
-                return leading(f"Correct first: {step}{hardware}", [finding.id], named.settings)
+                return leading(
+                    f"Correct first: {step} {finding.evidence[0]}{hardware}", [finding.id], named.settings
+                )
             return leading(
                 f"Try first: {step} A replay cannot predict what that gains.", [finding.id], named.settings
             )
@@ -79,6 +81,8 @@ def _first_fix(first: Prediction) -> str:
     if first.is_trial:
         loss = percent(-first.low_gain_share)
         sentence = f"Try first: {step}. It is a trial: expect {gain}, but it could take {loss} more."
+    if any(each.id == "budget-within-ram" for each in first.steps):
+        sentence += " The fixed budget keeps the daemon within its RAM, and may lessen that gain."
     if first.needs:
         sentence += f" That needs {listed(first.needs)}, and the log does not say what the host has."
     return sentence
