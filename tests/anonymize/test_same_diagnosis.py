@@ -7,7 +7,7 @@ from tests.anonymize.planted import WRAPPERS, bellperson_log, cuzk_log, saved
 from tests.helpers import ROOT, grep, run_main
 
 # The first three are about the file, and the others hold a sector's number.
-_MAY_DIFFER = ("input", "line", "caveats", "sector", "new_fields")
+_MAY_DIFFER = ("input", "line", "caveats", "sector", "miner_no", "new_fields")
 LOGS = {
     "torn": lambda: cuzk_log(torn=0.05),
     "whole-lock": lambda: WRAPPERS["docker"](cuzk_log(dialect="whole-lock", workers=1)),

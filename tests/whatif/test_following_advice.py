@@ -14,7 +14,7 @@ from gapscope.evidence.hostfacts import HostFacts
 from gapscope.evidence.sources import Evidence
 from gapscope.model.actions import action_types
 from gapscope.model.change import Change
-from tests.helpers import ROOT
+from tests.helpers import ROOT, recording
 from tests.whatif.command import gapscope
 from tests.whatif.runs import analysed, ask, case, case_run, diagnosed, engine, unranked
 
@@ -49,6 +49,16 @@ def test_synthesis_workers_get_a_value_even_where_the_pace_is_unknown():
     assert values(*remedies.fewer_syntheses(many.stitched, many.host, unknown, "helps")) == {key: 12}
     assert values(*remedies.fewer_syntheses(many.stitched, many.host, 14.2, "helps")) == {key: 15}
     assert remedies.fewer_syntheses(few.stitched, few.host, 14.2, "helps") == []
+
+
+def test_a_build_whose_budget_is_its_only_limit_gets_a_size():
+    line = "2026-03-13T10:00:00.000000Z  INFO cuzk_core::engine: memory budget initialized"
+    text = re.sub(r".*(synth_worker_count|partition_workers).*\n", "", recording("ntth-pageable"))
+    first, _, rest = text.partition("\n")
+    run = analysed(f"{first}\n{line} total_budget_gib=300\n{rest}")
+    was = remedies.syntheses_at_once(run.adapter.stitched)
+    prediction = ask(run, Change(synthesis_workers=was - 2)).prediction
+    assert values(prediction) == {"memory.total_budget": "272GiB"}
 
 
 def test_under_a_containers_limit_more_workers_come_with_a_budget_that_fits():

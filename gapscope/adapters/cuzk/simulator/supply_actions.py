@@ -46,8 +46,8 @@ def synthesis_workers(replay: Replay, change: Change) -> Action:
             label = f"Raise the memory budget by {added_gib} GiB"
             return Action(change, label, how, _STARVED, (beyond,), needs=f"{added_gib} GiB of RAM to spare")
     if key == "memory.total_budget" and replay.host.budget_gib:  # this build has no other limit on them
-        size_gib = replay.host.budget_gib + (count - was) * replay.partition_gib
-        budget = _budget(replay, change, max(size_gib, replay.kept_gib + replay.partition_gib))
+        holding_gib = replay.host.budget_gib + (count - was) * replay.partition_gib
+        budget = _budget(replay, change, max(holding_gib, replay.kept_gib + replay.partition_gib))
         return replace(action, remedy=budget.remedy, needs=budget.needs)
     return action
 
