@@ -34,7 +34,8 @@ def conclude(log: ExaminedLog, request: Request) -> Result:
     results = {run: conclude_run(run, run in replayed) for run in log.runs}
     health, main = health_at_end(log), results[log.main_run]
     if main.advice and log.main_run in log.whole_runs:
-        results[log.main_run] = replace(main, advice=main.advice.after_mending(health))
+        advice = main.advice.after_mending(health)
+        results[log.main_run] = replace(main, advice=advice, findings=advice.without_purchases(main.findings))
     incidents = [incident for run in log.runs for incident in run.incidents]
     return Result(
         name=log.name,
