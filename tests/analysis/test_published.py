@@ -13,6 +13,10 @@ def test_the_public_excerpt():
         (3290, None),
     ]
     assert run["gpus"][0]["window_ms"] == 9458 + 3888
+    # Its authors give about 1,200 ms of computing a call.
+    computing = run["gpus"][0]["causes"]["compute"]
+    assert computing["low_ms"] < 2 * 1200 < computing["high_ms"]
+    assert computing["ms"] == pytest.approx(2 * 1200, rel=0.5)
     first = run["findings"][0]
     assert (first["id"], first["cause"]) == ("pageable-upload", "h2d_vectors")
     assert "inside ntt_msm_h" in first["evidence"][0]

@@ -28,6 +28,7 @@ class Floors:
     last_ntts: float  # coset_intt_sync after a pageable upload, when only kernels are left
     pinned_ntt_msm_h: float
     pageable_ntt_msm_h: float
+    pageable_swing: float  # by how much the median of that phase exceeds its floor
     ntt: float  # ntt_kernels and coset_intt_sync together
     pinned_ntt: float
     batch_add: float
@@ -89,13 +90,15 @@ def find_floors(calls: Columns, hardware: Hardware) -> Floors:
         # A host short of cores delays all bucket sums, and the H MSM's steady kernels show by how much.
         slowdown = max(slowdown, 1 + jitter_ms / model.h_msm_host_ms)
     lone_tail_ms = calls["tail_msm_ms"] / calls["circuits"] / (1 + (slowdown - 1) * overlap)
+    pageable_ms = calls["ntt_msm_h_ms"] + pageable
     return Floors(
         constraints=constraints,
         link_gbps=link_gbps,
         msm_invoke=kernel_floor(calls["msm_invoke_ms"]),
         last_ntts=floor(calls["coset_intt_sync_ms"] + pageable) + _ROUNDING_MS,
         pinned_ntt_msm_h=kernel_floor(calls["ntt_msm_h_ms"] + pinned),
-        pageable_ntt_msm_h=floor(calls["ntt_msm_h_ms"] + pageable),
+        pageable_ntt_msm_h=floor(pageable_ms),
+        pageable_swing=quantile(pageable_ms / calls["circuits"], 0.5) - floor(pageable_ms),
         ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"]),
         pinned_ntt=floor(calls["ntt_kernels_ms"] + calls["coset_intt_sync_ms"] + pinned) + _ROUNDING_MS,
         batch_add=batch_add_ms,

@@ -96,7 +96,11 @@ def _fit_to_phase(
             error = model.staging_error * Ranges.profiled_doubt
         else:
             error = model.staging_error * (1 - floors.pinned_vectors_ms / usual_ms)
-        return kernels_ms, np.log(np.maximum(rest_ms, 1e-3) / usual_ms) / max(error, model.link_error)
+        error = max(error, model.link_error)
+        # Kernels do not swing. Uploads that swing by more than hosts differ are held up, the fastest too.
+        slower_error = max(error, math.log1p(floors.pageable_swing / usual_ms))
+        misses = np.log(np.maximum(rest_ms, 1e-3) / usual_ms)
+        return kernels_ms, misses / np.where(misses > 0, slower_error, error)
     if not floors.msm_invoke >= 0:
         rest_ms -= pinned_upload_ntt_ms(floors.pinned_vectors_ms, ntt_ms, model)
         link_ms += floors.pinned_vectors_ms
