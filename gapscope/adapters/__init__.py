@@ -1,6 +1,7 @@
 """events -> Runs. Each prover has a package here, and other code reaches it only through this registry."""
 
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -41,7 +42,9 @@ def adapt(events: Events, evidence: Evidence) -> list[Adapter]:
     return [start.adapter(number) for number, start in enumerate(starts, start=1)]
 
 
-def all_causes() -> dict[str, Term]:
+@cache
+def all_causes() -> Mapping[str, Term]:
+    """This loads every prover, so only a fleet asks for it."""
     return {cause: term for name in _REGISTRY for cause, term in _prover(name).CAUSES.items()}
 
 

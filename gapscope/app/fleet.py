@@ -16,7 +16,6 @@ from gapscope.model.run import CircuitSize
 from gapscope.model.vocabulary import Term, is_lost
 from gapscope.util.text import percent
 
-CAUSES = all_causes()
 _UNUSUAL_SHARE = 0.1  # of the window: a cause this far from the other hosts' sets a host apart
 _UNUSUAL_PACE = 1.25
 
@@ -84,7 +83,7 @@ class Fleet:
     failures: list[tuple[str, str]]  # (log, why it could not be diagnosed)
     ranked: list[HostSummary]  # the hosts and the failures, by rank
     shared: dict[str, str]  # the findings that every host has: each id and its title
-    causes: Mapping[str, Term] = field(default_factory=lambda: CAUSES)
+    causes: Mapping[str, Term] = field(default_factory=all_causes)
 
     @property
     def proves_one_thing(self) -> bool:
@@ -103,14 +102,14 @@ def summarise_host(result: Result, report: str | None) -> HostSummary:
     analysis, found = result.main_run.analysis, result.main_run.findings.found
     gpus = []
     for gpu in analysis.gpus:
-        causes_ms = {cause: gpu.causes[cause].ms if cause in gpu.causes else 0.0 for cause in CAUSES}
+        causes_ms = {cause: gpu.causes[cause].ms if cause in gpu.causes else 0.0 for cause in all_causes()}
         window_ms = sum(causes_ms.values())
         fitting = [f for f in found if (f.cause in causes_ms if window_ms else f.id == "unused-gpu")]
         top = max(fitting, key=lambda finding: causes_ms.get(finding.cause or "", 0), default=None)
         gpus.append(
             GpuSummary(gpu.gpu, window_ms, _lost_ms(causes_ms), causes_ms, top.title if top else None)
         )
-    total_ms = {cause: sum(gpu.causes_ms[cause] for gpu in gpus) for cause in CAUSES}
+    total_ms = {cause: sum(gpu.causes_ms[cause] for gpu in gpus) for cause in all_causes()}
     window_ms, proofs = sum(total_ms.values()), analysis.work.equivalent_proofs
     worst = result.health.worst
     return HostSummary(
@@ -179,7 +178,7 @@ def _not_diagnosed(log: str, why: str) -> HostSummary:
         calls=0,
         window_ms=0,
         lost_ms=0,
-        causes_ms=dict.fromkeys(CAUSES, 0.0),
+        causes_ms=dict.fromkeys(all_causes(), 0.0),
         gpu_seconds_per_proof=None,
         top_finding_id=None,
         top_finding=None,
@@ -200,7 +199,7 @@ def _lost_ms(causes_ms: dict[str, float]) -> float:
 def _differences(host: HostSummary, others: list[HostSummary]) -> tuple[str, ...]:
     others = [other for other in others if other.prover == host.prover]  # the rest have other causes
     shares = []
-    for cause, term in CAUSES.items():
+    for cause, term in all_causes().items():
         share, usual = host.share(cause), [other.share(cause) for other in others]
         if _stands_out(share, usual, _UNUSUAL_SHARE):
             sentence = (
