@@ -5,12 +5,12 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from gapscope.adapters import adapt
 from gapscope.analysis.health import judge, unjudged
 from gapscope.analysis.recent import log_end_ms, recent_runs
 from gapscope.app.bookmark import Bookmark
 from gapscope.app.carry import plan_cut
 from gapscope.app.examined import ExaminedRun
+from gapscope.app.reading import examine_events
 from gapscope.app.rotations import rotations_of
 from gapscope.app.sampled import apply_samples, read_sample_files
 from gapscope.evidence.hostfacts import facts_beside
@@ -40,7 +40,7 @@ def check_log(
         bookmark = None if isinstance(now, datetime) else Bookmark.of(paths, limits.last_ms)
         events = bookmark.read(paths) if bookmark else read_events(paths)
         evidence = Evidence(facts=facts)
-        runs = _with_samples([ExaminedRun(each, evidence) for each in adapt(events, evidence)], paths, limits)
+        runs = _with_samples(examine_events(events, evidence), paths, limits)
         name = facts.host if facts else events.notes.host or first
         health = judge(name, runs, present if now is None else now, limits)
     except GapscopeError as problem:

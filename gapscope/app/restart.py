@@ -1,7 +1,7 @@
 """Did it work? What came of the settings that changed at the last restart."""
 
 from gapscope.app.examined import ExaminedLog, ExaminedRun
-from gapscope.model.history import ChangedSetting, Restart
+from gapscope.model.history import ChangedSetting, Restart, varied_settings
 
 
 def last_restart(log: ExaminedLog, replays: bool) -> Restart | None:
@@ -31,11 +31,8 @@ def _restart(
     before: ExaminedRun, after: ExaminedRun, after_seconds: float | None, replays: bool
 ) -> Restart | None:
     was = before.analysis
-    changed = tuple(
-        ChangedSetting(name, value, after.run.settings[name])
-        for name, value in before.run.settings.items()
-        if after.run.settings.get(name, value) != value
-    )
+    old, new = before.run.settings, after.run.settings
+    changed = tuple(ChangedSetting(name, old[name], new[name]) for name in varied_settings([old, new]))
     # A run that is not over is another daemon's, beside this one.
     is_successor = before.run.is_over and was.setup.prover == after.run.setup.prover
     if not (is_successor and changed and was.seconds_per_proof):

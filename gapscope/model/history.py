@@ -1,5 +1,6 @@
 """How a host fared over time: day by day, and across a restart."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import NamedTuple
@@ -40,3 +41,9 @@ class Restart:
     before_seconds_per_proof: float
     after_seconds_per_proof: float | None  # None until the later run has enough calls
     predicted_seconds_per_proof: float | None  # by a replay of the earlier run with those settings
+
+
+def varied_settings(runs: Sequence[Mapping[str, str]]) -> list[str]:
+    """A log that does not tell a setting does not make it differ."""
+    names = dict.fromkeys(name for settings in runs for name in settings)
+    return [name for name in names if len({settings[name] for settings in runs if name in settings}) > 1]

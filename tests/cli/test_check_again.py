@@ -34,9 +34,11 @@ def checked(tmp_path, monkeypatch):
     """Gives the health at the log's end, and the number of lines that were read for it."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(bookmark, "LEAST_BYTES", 0)
-    counts, adapt = [], check.adapt
+    counts, examine = [], check.examine_events
     monkeypatch.setattr(
-        check, "adapt", lambda events, known: counts.append(events.notes.lines_read) or adapt(events, known)
+        check,
+        "examine_events",
+        lambda events, known: counts.append(events.notes.lines_read) or examine(events, known),
     )
     return lambda *paths: (check.check_log(paths, timedelta(), LIMITS), counts[-1])
 

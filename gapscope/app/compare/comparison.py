@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gapscope.app.compare.likeness import different_work, varied_settings
+from gapscope.app.compare.likeness import different_work
 from gapscope.app.compare.side import Measure, Side, in_one_measure, side_effects, split_phases
 from gapscope.app.compare.statistics import (
     CONFIDENCE,
@@ -15,7 +15,7 @@ from gapscope.app.compare.statistics import (
     share_bounds,
 )
 from gapscope.app.compare.trouble import Trouble, trouble_in
-from gapscope.model.history import ChangedSetting
+from gapscope.model.history import ChangedSetting, varied_settings
 
 Verdict = Literal["better", "worse", "within noise", "not comparable"]
 NO_CLOCK = (

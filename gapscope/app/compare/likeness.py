@@ -1,6 +1,6 @@
-"""Whether runs did the same work, and what was set differently."""
+"""Whether runs did the same work."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gapscope.analysis import Analysis
@@ -49,12 +49,6 @@ def different_work(before: Workload, after: Workload) -> Iterator[str]:
             yield f"The circuits seem to differ in size, going by {guess}: about {sizes}."
         else:
             yield f"The circuits differ in size: {sizes}."
-
-
-def varied_settings(runs: Sequence[Mapping[str, str]]) -> list[str]:
-    """A log that does not tell a setting does not make it differ."""
-    names = dict.fromkeys(name for settings in runs for name in settings)
-    return [name for name in names if len({settings[name] for settings in runs if name in settings}) > 1]
 
 
 def _are_other_kinds(before: Workload, after: Workload) -> bool:

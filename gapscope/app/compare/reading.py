@@ -11,7 +11,6 @@ from typing import NamedTuple
 from gapscope.analysis import Analysis, analyse
 from gapscope.analysis.window import Moment, parse_moment, select
 from gapscope.app import anonymous
-from gapscope.app.compare.likeness import varied_settings
 from gapscope.app.compare.side import Side, measure_side
 from gapscope.app.compare.sweep import LeftOut, Sweep, sweep_of
 from gapscope.app.diagnosis import health_at_end
@@ -20,6 +19,7 @@ from gapscope.app.reading import Request, examine_log
 from gapscope.logs import group_by_host
 from gapscope.logs.read.paths import STDIN, rotation_family
 from gapscope.logs.read.source import NotALogError
+from gapscope.model.history import varied_settings
 from gapscope.model.incident import Incident
 from gapscope.util.errors import GapscopeError
 from gapscope.util.text import listed

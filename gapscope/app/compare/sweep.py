@@ -16,10 +16,11 @@ from gapscope.app.compare.comparison import (
     field_rows,
     phase_rows,
 )
-from gapscope.app.compare.likeness import different_work, varied_settings
+from gapscope.app.compare.likeness import different_work
 from gapscope.app.compare.side import Measure, Side, in_one_measure, side_effects
 from gapscope.app.compare.statistics import confidence_among
 from gapscope.app.compare.trouble import Trouble, faults, trouble_in
+from gapscope.model.history import varied_settings
 
 # tied: it cannot be told from the best. unranked: no other run of its work can be ranked.
 Standing = Literal["best", "tied", "slower", "sick", "too short", "unranked"]
